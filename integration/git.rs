@@ -320,6 +320,50 @@ fn hooks_and_includes_in_the_working_tree_are_protected() {
 }
 
 #[test]
+fn the_target_of_every_linked_hook_is_protected() {
+    each_user(|site| {
+        repository(site);
+        site.file("scripts/free", "");
+        for number in 0..100 {
+            let script = format!("scripts/{number}");
+            site.file(&script, "").link(format!(".git/hooks/{number}"), format!("../../{script}"));
+        }
+        site.file("shared.sh", "").link("tools/pre-commit", "../shared.sh");
+        site.file(site.outside.join("included"), "[core]\nhooksPath = tools\n");
+        site.unconfined("git config include.path $PWD/../outside/included").succeeded();
+        site.confined("for file in scripts/* shared.sh; do echo x > $file; done; true").succeeded();
+        site.unconfined("grep -l x scripts/* shared.sh").prints("scripts/free\n");
+    });
+}
+
+#[test]
+fn git_settings_that_cannot_be_read_refuse_the_run() {
+    let site = Site::new();
+    repository(&site);
+    for file in [".gitmodules", ".git/config", "../home/.gitconfig"] {
+        site.file(file, "[a]\nb = c\n").confined("true").succeeded();
+        site.file(file, "[a]\nb = c\n<<<<<<< HEAD\n");
+        let name = Path::new(file).file_name().unwrap().display();
+        site.confined("touch ran").exits(125).says(&format!("{name}:3 is not in git's syntax"));
+        site.file(file, "#".repeat(2 << 20)).confined("touch ran").exits(125).says("larger than");
+        site.file(file, "");
+    }
+    assert!(!site.has("ran"));
+}
+
+#[test]
+fn credentials_go_from_every_one_of_many_submodules() {
+    let site = Site::new();
+    repository(&site);
+    for number in 0..1200 {
+        let login = if number % 12 == 0 { "me:SECRET@" } else { "" };
+        let config = format!("[remote \"o\"]\nurl = https://{login}h.test/r\n");
+        site.file(format!(".git/modules/{number}/config"), config);
+    }
+    site.confined("cat .git/modules/*/config").succeeded().says("h.test").never_says("SECRET");
+}
+
+#[test]
 fn git_settings_come_through_without_credentials() {
     each_user(|site| {
         repository(site);

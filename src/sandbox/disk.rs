@@ -218,7 +218,24 @@ impl AsFd for Folder {
     }
 }
 
-/// Up to `most` entries of `path`, and none when it cannot be listed.
+/// Takes a path that is absent, or closed to its user and so to every task, for an empty one.
+pub fn or_nothing<T: Default>(read: io::Result<T>) -> io::Result<T> {
+    use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    match read {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => {
+            Ok(T::default())
+        }
+        read => read,
+    }
+}
+
+/// Every entry of the folder that `path` leads to, for a caller that must miss none.
+pub fn entries(path: &Path) -> io::Result<Vec<Listed>> {
+    or_nothing(Folder::open(&path.join(".")).and_then(|folder| folder.entries()))
+}
+
+/// Up to `most` entries of `path`, and none when it cannot be listed. It is for callers that only
+/// show a task less when they miss one.
 pub fn glance(path: &Path, most: usize) -> Vec<Listed> {
     Folder::open(path).and_then(|folder| folder.list(most)).unwrap_or_default()
 }

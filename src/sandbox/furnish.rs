@@ -33,7 +33,7 @@ pub fn furnish(
     let scene = &mut Scene { view, host, grants, survey: &survey, bounds, dry };
     environment::furnish(scene);
     let store = toolchain::furnish(scene)?;
-    let repository = git::Repository::around(scene);
+    let repository = git::Repository::around(scene)?;
     secrets::hide(scene, repository.as_ref())?;
     let git = git::furnish(scene, repository.as_ref())?;
     Ok(Afterwards { store, git, reads_git: repository.is_some() && grants.git == Git::Read })

@@ -1,5 +1,7 @@
 //! Formats with a setting on each line. Lines that stay are kept byte for byte.
 
+use std::borrow::Cow;
+
 use super::{Cleaner, Owner};
 
 pub fn clean(cleaner: &mut Cleaner, text: &str) -> String {
@@ -7,11 +9,17 @@ pub fn clean(cleaner: &mut Cleaner, text: &str) -> String {
     let mut dropping = false;
     let mut continued = false;
     let breaks: &[char] = if text.contains('\n') { &['\n'] } else { &['\r'] };
-    for line in text.split_inclusive(breaks) {
-        let body = line.trim();
-        let follows = continued || line.starts_with([' ', '\t']);
-        continued = body.ends_with('\\');
-        dropping = (dropping && follows) || !keeps(cleaner, body);
+    let mut lines = text.split_inclusive(breaks);
+    while let Some(line) = lines.next() {
+        let mut body = Cow::Borrowed(line.trim());
+        // pip's values may begin on the next line.
+        if body.ends_with(['=', ':']) {
+            let next = lines.clone().find(|next| !next.trim().is_empty());
+            body += next.filter(|next| next.starts_with([' ', '\t'])).map_or("", str::trim);
+        }
+        let follows = continued || line.starts_with([' ', '\t', '\r', '\n']);
+        continued = line.trim_end().ends_with('\\');
+        dropping = (dropping && follows) || !keeps(cleaner, &body);
         if !dropping {
             clean.push_str(&cleaner.text(line));
         }

@@ -152,7 +152,8 @@ mod tests {
         let text = "@auth0:registry=https://u:SECRET@m.test/\n//m.test/:_authToken=SECRET\n\
             _auth = \"SECRET\"\n; old one SECRET\n\"//m.test/:_password\" \"SECRET\"\n\
             //a.test/:_authToken=${GRANTED}\n//b.test/:_authToken=${SECRET}\n\
-            [global]\npassword: a\n  SECRET\nextra-index-url =\n  https://SECRET@n.test/\n\
+            [global]\npassword: a\n  SECRET\ntoken =\n\n  SECRET\n\n  SECRET\n\
+            extra-index-url =\n  https://SECRET@n.test/\n\
             proxy = http://SECRET.test\nsigning.key=a\\\nSECRET\nGOPROXY=https://g.test,direct\n";
         let kept =
             ["@auth0:registry=https://m.test/", "${GRANTED}", "  https://n.test/", "GOPROXY"];

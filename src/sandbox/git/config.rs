@@ -7,6 +7,7 @@ use std::str::Chars;
 
 use crate::sandbox::credentials::Cleaner;
 use crate::sandbox::disk;
+use crate::sandbox::view::Error;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {
@@ -24,14 +25,29 @@ pub struct Config(pub Vec<Setting>);
 type Text<'a> = Peekable<Chars<'a>>;
 
 impl Config {
-    /// `None` when it is absent, or when git would refuse it too.
-    pub fn read(path: &Path) -> Option<Self> {
-        Self::parse(&disk::read_text(path).ok()?)
+    /// Empty where git on the host gets nothing from it either. Any other failure is an error, since
+    /// the file may name what must be protected.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::of(path, disk::read_text(&crate::host::real(path)))
     }
 
-    pub fn parse(text: &str) -> Option<Self> {
+    /// As [`Config::read`], from an attempt to read `path`.
+    pub fn of(path: &Path, text: std::io::Result<String>) -> Result<Self, Error> {
+        let text = disk::or_nothing(text).map_err(Error::at(path))?;
+        Self::parse(&text).map_err(|line| Error::GitSyntax { path: path.to_owned(), line })
+    }
+
+    /// The error is the line at which git would refuse it too.
+    pub fn parse(text: &str) -> Result<Self, usize> {
         let text = text.replace("\r\n", "\n");
-        let text = &mut text.chars().peekable();
+        let mut rest = text.chars().peekable();
+        Self::settings(&mut rest).ok_or_else(|| {
+            let stop = text.len() - rest.map(char::len_utf8).sum::<usize>();
+            text[..stop].lines().count().max(1)
+        })
+    }
+
+    fn settings(text: &mut Text) -> Option<Self> {
         let (mut section, mut subsection, mut settings) = (String::new(), None, Vec::new());
         while let Some(&next) = text.peek() {
             match next {
@@ -43,7 +59,7 @@ impl Config {
                     let (section, subsection) = (section.clone(), subsection.clone());
                     settings.push(Setting { section, subsection, key, value });
                 }
-                _ => return None,
+                _ => return text.next().and(None),
             }
         }
         Some(Self(settings))
@@ -190,11 +206,12 @@ mod tests {
             (config.0[1].value.as_deref(), config.0[2].value.as_deref()),
             (None, Some("\""))
         );
-        assert_eq!(Config::parse(&config.to_string()), Some(config));
+        assert_eq!(Config::parse(&config.to_string()), Ok(config));
+        assert_eq!(Config::parse("[a]\nk = v\n<<<<<<< HEAD\nk = w\n"), Err(3));
         assert!(
             ["[a", "[a]\nk = \"x", "[a \"b]", "[a \"b\\\nc\"]", "="]
                 .iter()
-                .all(|bad| Config::parse(bad).is_none())
+                .all(|bad| Config::parse(bad).is_err())
         );
     }
 
@@ -216,8 +233,8 @@ mod tests {
         let sample = "[Core] hooksPath = \" a;é\" \\\r\n d # note\n\tbare\n[x.y]\nk=\\\"\\t\n\
             [remote \"o\\\"r\"]\nurl = https://h.test/r\n";
         crate::fuzz::text(&[sample], 10_000, |text| {
-            let Some(config) = Config::parse(text) else { return false };
-            assert_eq!(Config::parse(&config.to_string()), Some(config));
+            let Ok(config) = Config::parse(text) else { return false };
+            assert_eq!(Config::parse(&config.to_string()), Ok(config));
             true
         });
     }

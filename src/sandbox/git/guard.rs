@@ -3,17 +3,20 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::FileType;
+
 use super::config::Config;
 use super::user::MOST_FILES;
 use super::{ORIGIN, Repository};
+use crate::host::real;
 use crate::sandbox::credentials::{Cleaner, Owner};
 use crate::sandbox::disk;
 use crate::sandbox::furnish::Scene;
 use crate::sandbox::view::Error;
 
 const MOST_REPOSITORIES: usize = 1000;
-/// How deep a submodule's name may be under `.git/modules`.
-const DEEPEST_NAME: usize = 16;
+/// How many folders under `.git/modules` are looked into.
+const MOST_FOLDERS: usize = 16 * MOST_REPOSITORIES;
 
 /// Guards one repository. When `done`, its git folder is read-only and its `config` clean already.
 pub fn repository(
@@ -27,40 +30,49 @@ pub fn repository(
         protect(scene, common)?;
     }
     let mut hooks = users_hooks.to_vec();
-    let mut pending = vec![(common.join("config"), config.clone())];
-    if config.iter().any(|config| config.all("extensions", "worktreeconfig").next().is_some()) {
-        let path = private.join("config.worktree");
-        pending.push((path.clone(), Config::read(&path)));
+    let mut pending = vec![common.join("config")];
+    if config.all("extensions", "worktreeconfig").next().is_some() {
+        pending.push(private.join("config.worktree"));
     }
-    for _ in 0..MOST_FILES {
-        let Some((path, config)) = pending.pop() else { break };
-        for included in config.iter().flat_map(Config::includes) {
+    let mut seen = BTreeSet::new();
+    while let Some(path) = pending.pop() {
+        if !seen.insert(path.clone()) {
+            continue;
+        }
+        if seen.len() > MOST_FILES {
+            return Err(Error::TooMany { path, most: MOST_FILES, what: "included files" });
+        }
+        let is_read = seen.len() == 1 && path == common.join("config") && !config.0.is_empty();
+        let config = if is_read { config.clone() } else { Config::read(&path)? };
+        for included in config.includes() {
             let included = path.with_file_name("").join(scene.user_path(included));
             protect(scene, &included)?;
-            let real = included
-                .canonicalize()
-                .ok()
-                .filter(|real| repository.shows(&scene.view.workspace, real));
-            pending.extend(real.map(|real| (real.clone(), Config::read(&real))));
+            // A task may have made a nested repository, so that one cannot lead out of its sight.
+            let (included, workspace) = (real(&included), &scene.view.workspace);
+            let followed = workspace.starts_with(top) || repository.shows(workspace, &included);
+            pending.extend((followed && included.is_file()).then_some(included));
         }
-        for file in config.iter().flat_map(Config::login_files) {
-            let file = crate::host::real(&top.join(scene.user_path(file)));
+        for file in config.login_files() {
+            let file = real(&top.join(scene.user_path(file)));
             let mirrored = done && file.starts_with(common);
             let shown = !mirrored && repository.shows(&scene.view.workspace, &file);
             if shown && file.is_file() && !scene.is_granted(&file) {
                 scene.view.hide(&file, ORIGIN)?;
             }
         }
-        hooks.extend(config.iter().flat_map(|it| it.all("core", "hookspath")).map(str::to_owned));
-        if !(done && path == common.join("config")) {
+        hooks.extend(config.all("core", "hookspath").map(str::to_owned));
+        let mirrored = done && path == common.join("config");
+        if !mirrored && repository.shows(&scene.view.workspace, &path) {
             cover(scene, &path, config)?;
         }
     }
     for folder in hooks {
-        protect(scene, &top.join(scene.user_path(&folder)))?;
+        let folder = top.join(scene.user_path(&folder));
+        protect(scene, &folder)?;
+        protect_linked_hooks(scene, &folder)?;
     }
     protect_linked_hooks(scene, &common.join("hooks"))?;
-    cover_modules(scene, &private.join("modules"), 0)
+    cover_modules(scene, &private.join("modules"))
 }
 
 /// Guards submodules and the other repositories that the survey found.
@@ -77,13 +89,14 @@ pub fn nested(scene: &mut Scene, users_hooks: &[String]) -> Result<(), Error> {
             continue;
         }
         if seen.len() > MOST_REPOSITORIES {
-            let source = format!("it lists more than {MOST_REPOSITORIES} submodules");
-            let (path, source) = (workspace.join(".gitmodules"), std::io::Error::other(source));
-            return Err(Error::Io { path, source });
+            let path = workspace.join(".gitmodules");
+            return Err(Error::TooMany { path, most: MOST_REPOSITORIES, what: "submodules" });
         }
         protect(scene, &top.join(".git"))?;
-        let real = top.canonicalize().is_ok_and(|real| real == top);
-        let Some(found) = Repository::at(&top).filter(|_| real) else { continue };
+        if real(&top) != top {
+            continue;
+        }
+        let Some(found) = Repository::at(&top)? else { continue };
         pending.extend(submodules(scene, &top)?);
         if found.common.starts_with(&workspace) {
             // One that lives in another git folder is protected and cleaned with that folder.
@@ -97,8 +110,10 @@ pub fn nested(scene: &mut Scene, users_hooks: &[String]) -> Result<(), Error> {
 /// Also protects the list, or a task could take a submodule out of the next run's sight.
 fn submodules(scene: &mut Scene, top: &Path) -> Result<Vec<PathBuf>, Error> {
     let path = top.join(".gitmodules");
-    let Some(list) = Config::read(&path) else { return Ok(Vec::new()) };
-    protect(scene, &path)?;
+    let list = Config::read(&path)?;
+    if !list.0.is_empty() {
+        protect(scene, &path)?;
+    }
     let beneath = |path: &&Path| path.components().all(|step| matches!(step, Component::Normal(_)));
     let paths = list.all("submodule", "path").filter(|path| !path.is_empty()).map(Path::new);
     Ok(paths.filter(beneath).map(|path| top.join(path)).collect())
@@ -106,17 +121,17 @@ fn submodules(scene: &mut Scene, top: &Path) -> Result<Vec<PathBuf>, Error> {
 
 /// `ln -s ../../scripts/pre-commit .git/hooks` makes a hook of a file in the working tree.
 fn protect_linked_hooks(scene: &mut Scene, hooks: &Path) -> Result<(), Error> {
-    let entries = disk::glance(hooks, usize::MAX).into_iter();
-    let links = entries.filter(|entry| entry.kind == rustix::fs::FileType::Symlink);
+    let entries = disk::entries(hooks).map_err(Error::at(hooks))?.into_iter();
+    let links = entries.filter(|entry| entry.kind == FileType::Symlink);
     let links: Vec<_> = links.map(|entry| hooks.join(entry.name)).collect();
-    let folder = (links.is_empty() && hooks.is_symlink()).then(|| hooks.to_owned());
+    let folder = hooks.is_symlink().then(|| hooks.to_owned());
     links.into_iter().chain(folder).try_for_each(|link| protect(scene, &link))
 }
 
 /// Protects `path` if it leads into the workspace.
 fn protect(scene: &mut Scene, path: &Path) -> Result<(), Error> {
     let workspace = &scene.view.workspace;
-    let real = crate::host::real(path);
+    let real = real(path);
     let inside = |path: &Path| path.starts_with(workspace) && path != workspace;
     match (inside(path), inside(&real)) {
         _ if real == *workspace => Ok(()),
@@ -126,32 +141,37 @@ fn protect(scene: &mut Scene, path: &Path) -> Result<(), Error> {
     }
 }
 
-fn cover_modules(scene: &mut Scene, folder: &Path, depth: usize) -> Result<(), Error> {
-    for entry in disk::glance(folder, MOST_REPOSITORIES) {
-        let module = folder.join(entry.name);
-        let config = module.join("config");
-        if config.is_file() {
-            cover(scene, &config, Config::read(&config))?;
-            cover_modules(scene, &module.join("modules"), depth)?;
-        } else if depth < DEEPEST_NAME {
-            cover_modules(scene, &module, depth + 1)?;
+fn cover_modules(scene: &mut Scene, modules: &Path) -> Result<(), Error> {
+    let mut pending = vec![modules.to_owned()];
+    for _ in 0..MOST_FOLDERS {
+        let Some(folder) = pending.pop() else { return Ok(()) };
+        let entries = disk::entries(&folder).map_err(Error::at(&folder))?;
+        for entry in entries.iter().filter(|entry| entry.kind == FileType::Directory) {
+            let module = folder.join(&entry.name);
+            let config = module.join("config");
+            if config.is_file() {
+                cover(scene, &config, Config::read(&config)?)?;
+                pending.push(module.join("modules"));
+            } else {
+                pending.push(module);
+            }
         }
     }
-    Ok(())
+    Err(Error::TooMany { path: modules.to_owned(), most: MOST_FOLDERS, what: "folders" })
 }
 
 /// Shows a configuration without its credentials. Most have none, and cost no mount.
-fn cover(scene: &mut Scene, path: &Path, config: Option<Config>) -> Result<(), Error> {
-    if scene.is_granted(path) {
-        return Ok(());
+fn cover(scene: &mut Scene, path: &Path, mut config: Config) -> Result<(), Error> {
+    let real = real(path);
+    if real != path {
+        protect(scene, path)?;
+        protect(scene, &real)?;
     }
-    let Some(mut config) = config else {
-        return if path.is_file() { scene.view.hide(path, ORIGIN) } else { Ok(()) };
-    };
     let mut cleaner = Cleaner::new(Owner::Project);
     config.clean(&mut cleaner);
-    if cleaner.changed {
-        scene.view.file(path, config.to_string(), ORIGIN);
+    let elsewhere = real != path && !real.starts_with(&scene.view.workspace);
+    if cleaner.changed && !elsewhere && !scene.is_granted(path) {
+        scene.view.file(&real, config.to_string(), ORIGIN);
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ const LAUNCHERS: &str = "launchers";
 /// Whether git would stop at a configuration file that is closed to the task. With mounts, such a
 /// file is replaced or absent.
 pub fn is_stuck(scene: &Scene, repository: &Repository) -> bool {
-    let Some(config) = &repository.config else { return false };
+    let config = &repository.config;
     let mut cleaner = Cleaner::new(Owner::Project);
     config.clone().clean(&mut cleaner);
     (cleaner.changed && !scene.is_granted(&repository.common.join("config")))

@@ -90,7 +90,7 @@ impl Mirror {
         for (path, right) in mounts {
             scene.view.mount(&path, &path, right, ORIGIN)?;
         }
-        let mut config = repository.config.clone().unwrap_or_default();
+        let mut config = repository.config.clone();
         if !scene.is_granted(&common.join("config")) {
             config.clean(&mut Cleaner::new(Owner::Project));
         }

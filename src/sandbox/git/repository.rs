@@ -10,6 +10,7 @@ use super::config::Config;
 use super::index::{Hash, Index};
 use crate::sandbox::disk;
 use crate::sandbox::furnish::Scene;
+use crate::sandbox::view::Error;
 
 /// No path here holds a link.
 pub struct Repository {
@@ -19,66 +20,73 @@ pub struct Repository {
     pub private: PathBuf,
     /// Holds the objects, refs and configuration. Only in a linked worktree is it another folder.
     pub common: PathBuf,
-    pub config: Option<Config>,
+    pub config: Config,
     /// The workspace from `top`: empty, or ending in a slash.
     pub prefix: Vec<u8>,
 }
 
 impl Repository {
     /// The repository of the workspace, when it can be shown that the workspace is part of it.
-    pub fn around(scene: &mut Scene) -> Option<Self> {
+    pub fn around(scene: &mut Scene) -> Result<Option<Self>, Error> {
         let workspace = scene.view.workspace.clone();
         if scene.survey.has(".git") {
-            let found = Self::above([workspace.as_path()].into_iter(), &workspace);
+            let found = Self::above([workspace.as_path()].into_iter(), &workspace)?;
             if found.is_none() {
                 let note = ".git leads to a folder that does not point back here, so git cannot \
                     read it; run `git worktree repair`, or grant the folder under `read`";
                 scene.view.notes.push(note.into());
             }
-            return found.filter(|found| !scene.is_hidden(&found.common));
+            return Ok(found.filter(|found| !scene.is_hidden(&found.common)));
         }
         // A repository of dotfiles at home has nothing to do with each project beneath it.
         let above = workspace.ancestors().skip(1);
         let above = above.take_while(|folder| !scene.host.home.starts_with(folder));
-        let found = Self::above(above, &workspace)?;
-        let mut tracked = false;
-        found.index().ok()?.visit(|entry| tracked |= entry.path.starts_with(&found.prefix))?;
-        let owner = found.common.metadata().ok()?.uid();
-        let mine = owner == scene.view.identity.user.outside;
-        (tracked && mine && !scene.is_hidden(&found.common)).then_some(found)
+        let holds_the_workspace = |found: Self| {
+            let mut tracked = false;
+            found.index().ok()?.visit(|entry| tracked |= entry.path.starts_with(&found.prefix))?;
+            let owner = found.common.metadata().ok()?.uid();
+            let mine = owner == scene.view.identity.user.outside;
+            (tracked && mine && !scene.is_hidden(&found.common)).then_some(found)
+        };
+        Ok(Self::above(above, &workspace)?.and_then(holds_the_workspace))
     }
 
     /// The repository at the first of `folders` that has a `.git`.
-    fn above<'a>(mut folders: impl Iterator<Item = &'a Path>, workspace: &Path) -> Option<Self> {
-        let top = folders.find(|folder| folder.join(".git").symlink_metadata().is_ok())?;
-        let mut found =
-            Self::at(top).filter(|it| it.common.starts_with(top) || it.points_back())?;
-        for step in workspace.strip_prefix(top).ok()? {
-            found.prefix.extend([step.as_bytes(), b"/"].concat());
-        }
-        Some(found)
+    fn above<'a>(
+        mut folders: impl Iterator<Item = &'a Path>,
+        workspace: &Path,
+    ) -> Result<Option<Self>, Error> {
+        let top = folders.find(|folder| folder.join(".git").symlink_metadata().is_ok());
+        let found = top.map(Self::at).transpose()?.flatten();
+        Ok(found.filter(|it| it.common.starts_with(&it.top) || it.points_back()).map(|found| {
+            let steps = workspace.iter().skip(found.top.iter().count());
+            Self {
+                prefix: steps.flat_map(|step| [step.as_bytes(), b"/"].concat()).collect(),
+                ..found
+            }
+        }))
     }
 
     /// Whatever `top/.git` leads to. A task may have written that, so by itself it grants nothing.
-    pub fn at(top: &Path) -> Option<Self> {
+    pub fn at(top: &Path) -> Result<Option<Self>, Error> {
         let dot_git = top.join(".git");
-        let kind = dot_git.symlink_metadata().ok()?.file_type();
-        let private = if kind.is_file() {
-            named_in(&dot_git, "gitdir:", top)?
-        } else if kind.is_dir() {
-            dot_git
-        } else {
-            dot_git.canonicalize().ok()?
+        let private = match dot_git.symlink_metadata().map(|found| found.file_type()) {
+            Ok(kind) if kind.is_file() => named_in(&dot_git, "gitdir:", top),
+            Ok(kind) if kind.is_dir() => Some(dot_git),
+            _ => dot_git.canonicalize().ok(),
         };
+        let Some(private) = private else { return Ok(None) };
         let common = named_in(&private.join("commondir"), "", &private).unwrap_or(private.clone());
-        let config = Config::read(&common.join("config"));
-        Some(Self { top: top.to_owned(), private, common, config, prefix: Vec::new() })
+        // A mirror shows the task these settings, so a link must not choose them.
+        let file = common.join("config");
+        let config = if file.is_symlink() { Config::default() } else { Config::read(&file)? };
+        Ok(Some(Self { top: top.to_owned(), private, common, config, prefix: Vec::new() }))
     }
 
     /// Whether the git folder names this working tree, which takes write access to that folder.
     fn points_back(&self) -> bool {
         if self.private == self.common {
-            let named = self.config.iter().flat_map(|config| config.all("core", "worktree")).last();
+            let named = self.config.all("core", "worktree").last();
             let named = named.and_then(|path| self.private.join(path).canonicalize().ok());
             return named.as_ref() == Some(&self.top) && self.private.join("HEAD").exists();
         }
@@ -93,7 +101,7 @@ impl Repository {
     }
 
     pub fn hash(&self) -> Hash {
-        let mut formats = self.config.iter().flat_map(|it| it.all("extensions", "objectformat"));
+        let mut formats = self.config.all("extensions", "objectformat");
         if formats.any(|format| format == "sha256") { Hash::Sha256 } else { Hash::Sha1 }
     }
 

@@ -11,7 +11,7 @@ use crate::sandbox::view::Error;
 use crate::variables::matches_any;
 
 /// Bounds a chain or a cycle of includes.
-pub const MOST_FILES: usize = 16;
+pub const MOST_FILES: usize = 64;
 
 /// Brings the settings in, and returns each `core.hooksPath` that they hold.
 pub fn furnish(scene: &mut Scene) -> Result<Vec<String>, Error> {
@@ -30,16 +30,17 @@ pub fn furnish(scene: &mut Scene) -> Result<Vec<String>, Error> {
         }
     }
     let mut hooks = Vec::new();
-    for round in 0..MOST_FILES {
+    for round in 0.. {
         let Some((path, inside)) = pending.pop() else { break };
+        if round == MOST_FILES {
+            return Err(Error::TooMany { path, most: MOST_FILES, what: "included files" });
+        }
         if path.starts_with(&scene.view.workspace) {
             scene.view.protect(&path, ORIGIN)?;
             continue;
         }
-        let Some(mut config) = scene.read(&path).and_then(|(_, text)| Config::parse(&text.ok()?))
-        else {
-            continue;
-        };
+        let Some((real, text)) = scene.read(&path) else { continue };
+        let mut config = Config::of(&real, text)?;
         hooks.extend(config.all("core", "hookspath").map(str::to_owned));
         // Each included file is brought in under a name of its own, wherever it was.
         config.rewrite_includes(|name| {

@@ -76,7 +76,7 @@ impl Finder<'_, '_> {
         if is_system(&real) || self.managed(&real)? || !self.seen.insert(real.clone()) {
             return Ok(());
         }
-        let entries = disk::glance(&real, MOST_ENTRIES);
+        let entries = disk::entries(&real).map_err(Error::at(&real))?;
         for personal in entries.iter().filter(|entry| is_personal(entry)) {
             self.scene.view.hide(&real.join(&personal.name), ORIGIN)?;
         }
@@ -84,7 +84,7 @@ impl Finder<'_, '_> {
         if let Some(prefix) = prefix_of(&real) {
             self.installation(prefix)?;
         }
-        self.follow_links(&real, &entries)
+        self.follow_links(&real, &entries[..entries.len().min(MOST_ENTRIES)])
     }
 
     /// Shows the version manager that holds `path`, if one does.
@@ -109,12 +109,16 @@ impl Finder<'_, '_> {
         if !may_show(self.scene, prefix) || !self.seen.insert(prefix.join("*")) {
             return Ok(());
         }
-        let entries = disk::glance(prefix, MOST_ENTRIES);
+        let entries = disk::entries(prefix).map_err(Error::at(prefix))?;
         let is = |patterns: &[&str], entry: &Listed| matches_any(patterns, entry.name.as_bytes());
         let recognised = entries.iter().any(|entry| is(&rules().signatures, entry))
             || prefix.parent().is_some_and(|parent| rules().packages.contains(&parent))
             || entries.iter().all(|entry| is(&rules().parts, entry));
-        if recognised && entries.len() < MOST_ENTRIES && !entries.iter().any(is_personal) {
+        if recognised
+            && !entries.is_empty()
+            && entries.len() < MOST_ENTRIES
+            && !entries.iter().any(is_personal)
+        {
             self.shown.extend(self.scene.view.expose(prefix, ORIGIN));
         } else {
             for part in entries.iter().filter(|entry| is(&rules().parts, entry)) {

@@ -53,6 +53,19 @@ pub enum Error {
     HardLink { path: PathBuf },
     #[error("{} is listed under `{key}` but is not one; start what provides it, or remove the line", path.display())]
     WrongKind { path: PathBuf, key: &'static str },
+    #[error(
+        "{}:{line} is not in git's syntax, so what the file names cannot be protected; correct that line",
+        path.display()
+    )]
+    GitSyntax { path: PathBuf, line: usize },
+    #[error("{} leads to more than {most} {what}, which cannot all be protected; remove some", path.display())]
+    TooMany { path: PathBuf, most: usize, what: &'static str },
+}
+
+impl Error {
+    pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Io { path: path.to_owned(), source }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -210,8 +223,7 @@ impl View {
         right: Right,
         origin: Origin,
     ) -> Result<(), Error> {
-        let found = Found::at(source)
-            .map_err(|source_error| Error::Io { path: source.to_owned(), source: source_error })?;
+        let found = Found::at(source).map_err(Error::at(source))?;
         let kind = Kind::Host { source: source.to_owned(), right, found };
         self.put(at.to_owned(), kind, Rank::Made, origin);
         Ok(())
@@ -342,6 +354,6 @@ impl View {
 
     fn walk(&self, path: &Path) -> Result<resolve::Walk, Error> {
         let known = if path.is_within(&self.workspace) { &self.workspace } else { Path::new("/") };
-        resolve::walk(known, path).map_err(|source| Error::Io { path: path.to_owned(), source })
+        resolve::walk(known, path).map_err(Error::at(path))
     }
 }
