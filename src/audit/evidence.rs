@@ -1,7 +1,6 @@
 //! What the ledger knows of one workspace.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use crate::host::Host;
@@ -9,6 +8,8 @@ use crate::receipt::{Ledger, Receipt, Step};
 
 /// How many of the ledger's newest receipts are read, so that its length does not matter.
 const WINDOW: usize = 1000;
+/// How many refusals a report lists. More runs that went alike than that say nothing new.
+pub const REFUSALS: usize = 20;
 
 #[derive(Default)]
 pub struct Evidence {
@@ -23,13 +24,10 @@ pub type Steps<'a> = HashMap<&'a str, Vec<(&'a Receipt, &'a Step)>>;
 
 impl Evidence {
     pub fn read(host: &Host, workspace: &Path) -> Self {
-        let (mut receipts, mut seen, workspace) = (Vec::new(), 0, workspace.to_string_lossy());
-        let read = Ledger::under(&host.state).newest_first(|receipt| {
-            receipts.extend((receipt.workspace == workspace).then_some(receipt));
-            seen += 1;
-            if seen < WINDOW { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        });
-        Self { receipts, fault: read.err().map(|error| error.to_string()) }
+        match Ledger::under(&host.state).recent(workspace, WINDOW, REFUSALS) {
+            Ok(receipts) => Self { receipts, fault: None },
+            Err(error) => Self { receipts: Vec::new(), fault: Some(error.to_string()) },
+        }
     }
 
     /// The steps that declared tasks ran under exactly this contract.

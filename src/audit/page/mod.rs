@@ -13,7 +13,7 @@ use proof::Proof;
 
 use super::authority::{Authority, Standing};
 use super::claims::Claim;
-use super::evidence::Evidence;
+use super::evidence::{Evidence, REFUSALS};
 use super::findings::{Finding, Severity};
 use super::prose::runs;
 use super::review::{Review, with_authorities};
@@ -22,8 +22,6 @@ use crate::plan::NodeId;
 use crate::project::{Error, Project};
 use crate::receipt::Receipt;
 use crate::report::{Text, count, word, words};
-
-const MOST_REFUSALS: usize = 20;
 
 /// The template escapes every value, and [`Text`] then takes out what a terminal would obey.
 pub fn page(project: &Project) -> Result<Text, Error> {
@@ -94,7 +92,7 @@ impl<'a> Page<'a> {
             suppressed,
             parts: authorities.iter().map(|it| Part::new(it, &claims, &alarms)).collect(),
             proof: Proof::latest(&authorities[0], evidence),
-            refusals: refusals.take(MOST_REFUSALS).collect(),
+            refusals: refusals.take(REFUSALS).collect(),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::digest::sha256;
 pub const VERSION: u32 = 1;
 
 /// The length of `,"hash":"…"}` and the newline.
-const SEAL: usize = 9 + 64 + 3;
+pub const SEAL: usize = 9 + 64 + 3;
 
 /// The line that holds `receipt`, and its hash.
 pub fn seal(sequence: u64, previous: &str, receipt: &[u8]) -> (Vec<u8>, String) {

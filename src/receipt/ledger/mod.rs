@@ -10,6 +10,7 @@ mod head;
 mod line;
 mod prune;
 mod read;
+mod skim;
 mod verify;
 
 use std::fs::{self, DirBuilder, File};
@@ -159,9 +160,8 @@ impl Ledger {
 
 /// Opens a file that only its owner can read, making it and its folders when they are missing.
 fn open_private(path: &Path) -> io::Result<File> {
-    let open = || {
-        File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
-    };
+    let open =
+        || open_regular(File::options().read(true).write(true).create(true).mode(0o600), path);
     match (open(), path.parent()) {
         (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
@@ -169,6 +169,11 @@ fn open_private(path: &Path) -> io::Result<File> {
         }
         (opened, _) => opened,
     }
+}
+
+/// A pipe in a file's place then fails at the first read or write, and holds nobody up.
+fn open_regular(options: &mut fs::OpenOptions, path: &Path) -> io::Result<File> {
+    options.custom_flags(libc::O_NONBLOCK).open(path)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::*;
-use crate::receipt::Status;
+use crate::receipt::{Status, Step, Trace};
 
 fn started(id: usize) -> Receipt {
     let receipt = serde_json::json!({
@@ -149,4 +149,44 @@ fn a_damaged_ledger_takes_no_record_that_it_then_loses() {
             bytes.len() == sample.len()
         });
     }
+}
+
+#[test]
+fn lines_of_any_length_are_read_back_in_order() {
+    let (state, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(3));
+    let ledger = Ledger::under(state.path());
+    for id in 0..40 {
+        let notes = vec!["x".repeat((1 << random.usize(..19)) + random.usize(..100))];
+        ledger.append(&Receipt { notes, ..ended(id) }).unwrap();
+    }
+    let wanted: Vec<_> = (0..40).rev().map(|id| (id.to_string(), Status::Succeeded)).collect();
+    assert_eq!(listed(&ledger), wanted);
+}
+
+#[test]
+fn only_runs_that_went_alike_are_passed_over() {
+    let (_state, ledger) = ledger(3);
+    let step = |trace, duration_ms| Step { trace, duration_ms, ..Step::default() };
+    let run = |id: usize, step| started(id).ended(vec![step], 0, Duration::from_millis(id as u64));
+    ledger.append(&run(3, Step { exit_code: Some(1), ..step(None, 0.0) })).unwrap();
+    (4..7).for_each(|id| ledger.append(&run(id, step(Some(Trace::default()), 0.0))).unwrap());
+    (7..12).for_each(|id| ledger.append(&run(id, step(None, id as f64))).unwrap());
+    ledger.append(&Receipt { workspace: "/w/other".into(), ..ended(12) }).unwrap();
+    ledger.append(&started(13)).unwrap();
+    let ids = |window| {
+        let recent = ledger.recent(Path::new("/w"), window, 2).unwrap();
+        recent.into_iter().map(|receipt| receipt.id).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!((ids(100).as_str(), ids(7).as_str()), ("11 10 6 5 4 3 2 1", "11 10 6"));
+}
+
+#[test]
+fn a_pipe_in_place_of_a_segment_holds_nobody_up() {
+    let (_state, ledger) = ledger(1);
+    let path = newest_segment(&ledger);
+    fs::remove_file(&path).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+    assert_eq!(damage(&ledger), Some(Damage::Truncated { missing: 2 }));
+    ledger.append(&ended(1)).unwrap();
+    assert_eq!(listed(&ledger), [("1".to_owned(), Status::Succeeded)]);
 }
