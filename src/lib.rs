@@ -79,3 +79,5 @@ pub use project::{Ask, Error, Event, Project, Running, Selection};
 pub use receipt::{Receipt, Status};
 pub use supervisor::job::{Output, Stream};
 pub use supervisor::{Cancel, RunOptions, Settings};
+#[doc(hidden)]
+pub use sys::entry::begin;

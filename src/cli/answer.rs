@@ -45,7 +45,8 @@ impl Answer {
     /// Prints it, and returns the exit code. A reader that has gone away changes nothing.
     pub fn deliver(self) -> u8 {
         let _ = io::stderr().write_all(self.stderr.as_str().as_bytes());
-        match io::stdout().write_all(self.stdout.as_str().as_bytes()) {
+        let mut stdout = io::stdout();
+        match stdout.write_all(self.stdout.as_str().as_bytes()).and_then(|()| stdout.flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 let _ = writeln!(io::stderr(), "pinfold: cannot write to standard output: {error}");
                 if self.code == 0 { exit::USAGE } else { self.code }

@@ -8,7 +8,6 @@ use std::sync::Mutex;
 use super::objects::next_object;
 use crate::contract::SandboxKeys;
 use crate::gate::{Admitted, Gate};
-use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::plan::{self, Command, Lane};
 use crate::policy::{Operator, Trust};
@@ -28,7 +27,7 @@ impl Git {
         start.ancestors().find(|folder| folder.join(".git").exists())
     }
 
-    pub fn open(host: &Host, root: &Path, waived: Vec<Guarantee>) -> Result<Self, String> {
+    pub fn open(host: &Host, root: &Path, settings: Settings) -> Result<Self, String> {
         let program = host.program_outside(root, "git").ok_or("git is not on PATH")?;
         let read_only = SandboxKeys { write: Some(Vec::new()), ..SandboxKeys::default() };
         let command = Command::new([program], Path::new(""));
@@ -36,7 +35,7 @@ impl Git {
         let (operator, trust) = (&Operator::default(), &Trust::default());
         let admitted = Gate::plain(host, operator, trust).admit(plan);
         let admitted = admitted.map_err(|refusal| refusal.obstacles[0].why.clone())?;
-        let session = Session::new(host, root, Settings { waived, ..Settings::default() });
+        let session = Session::new(host, root, settings);
         Ok(Self { admitted, session })
     }
 

@@ -10,6 +10,7 @@ use super::{Error, Selection};
 use crate::contract::{Contents, Source};
 use crate::host::{Host, real};
 use crate::policy::{Operator, Sources};
+use crate::supervisor::Settings;
 
 pub struct Revision {
     objects: Arc<Objects>,
@@ -31,7 +32,8 @@ impl Revision {
         };
         let waived = Operator::load(&sources)?.waived.into_iter();
         let waived = waived.chain(selection.waived.iter().copied()).collect();
-        let git = Git::open(host, root, waived).map_err(|why| fail(&why))?;
+        let settings = Settings { waived, single: true, ..Settings::default() };
+        let git = Git::open(host, root, settings).map_err(|why| fail(&why))?;
         let objects = Objects::open(git).map_err(|error| fail(&error.to_string()))?;
         Self { objects: objects.into(), root: root.to_owned(), commit: String::new() }.beside(name)
     }

@@ -12,6 +12,7 @@ use crate::approval::{
 use crate::gate::{Approved, Reason, Standing, Terms};
 use crate::plan::{Lane, Plan};
 use crate::receipt::Receipt;
+use crate::supervisor::Settings;
 
 /// More changed files than this are only counted.
 const NAMED: usize = 10;
@@ -136,7 +137,12 @@ impl Project {
     /// Git and the commit at `HEAD`. Without them nothing is ignored, which only binds more.
     pub(super) fn git(&self) -> Option<(Git, String)> {
         let waived = self.operator.waived.iter().copied().collect();
-        let git = Git::open(&self.host, Git::root_above(&self.workspace)?, waived).ok()?;
+        let git = Git::open(
+            &self.host,
+            Git::root_above(&self.workspace)?,
+            Settings { waived, ..Settings::default() },
+        )
+        .ok()?;
         let commit = git.commit("HEAD").ok()?;
         Some((git, commit))
     }

@@ -66,6 +66,7 @@ fn roots_part_of_proc(mut found: impl FnMut(&Path, bool)) {
         }
         let stat = || rustix::fs::statat(&proc, name, AtFlags::SYMLINK_NOFOLLOW);
         if entry.file_type() != FileType::Symlink
+            && !name.to_bytes().starts_with(b".")
             && stat().is_ok_and(|stat| stat.st_mode & 0o404 == 0o400)
         {
             let path = Path::new("/proc").join(std::ffi::OsStr::from_bytes(name.to_bytes()));

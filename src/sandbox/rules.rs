@@ -54,6 +54,12 @@ impl Rules {
         }
     }
 
+    /// Lets a file, or the files beneath a folder, be read and run. The listing is left to a rule above.
+    pub fn allow_reading(&self, fd: BorrowedFd<'_>) -> Result<()> {
+        let bits = (access(Right::Read) & AccessFs::from_file(self.abi)).bits();
+        self.descriptor().map_or(Ok(()), |ruleset| landlock_allow(ruleset, fd, bits))
+    }
+
     /// Confines the calling process, which must have set no_new_privs.
     pub fn enforce(&self) -> Result<()> {
         self.descriptor().map_or(Ok(()), landlock_enforce)

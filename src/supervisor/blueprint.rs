@@ -113,7 +113,7 @@ impl Blueprint {
     pub fn add_remaining_rules(&self, rules: &Rules) -> Result<(), view::Error> {
         let items =
             self.layout.iter().filter(|_| self.premises.is_none()).flat_map(|layout| &layout.items);
-        let allow = |file: OwnedFd| rules.allow(file.as_fd(), Right::Read);
+        let allow = |file: OwnedFd| rules.allow_reading(file.as_fd());
         for placed in items {
             let added = match &placed.item {
                 Item::Readable => {

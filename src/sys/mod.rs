@@ -4,6 +4,7 @@
 
 pub mod calls;
 pub mod descriptors;
+pub mod entry;
 pub mod flawed;
 pub mod memory;
 pub mod net;

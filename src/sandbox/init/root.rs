@@ -92,7 +92,7 @@ impl Root {
             }
             Op::File { at, content, rule } => create(at.0, &|folder, name| {
                 let file = write_file(folder, name, content)?;
-                if rule { rules.allow(file.as_fd(), Right::Read) } else { Ok(()) }
+                if rule { rules.allow_reading(file.as_fd()) } else { Ok(()) }
             }),
             Op::Link { at, target } => {
                 create(at.0, &|folder, name| rustix::fs::symlinkat(target.0, folder, name))

@@ -158,6 +158,7 @@ pub struct View {
     untrusted: Vec<PathBuf>,
     /// The paths of the rules that the operator has seen and accepted.
     consented: Vec<PathBuf>,
+    folders: resolve::Folders,
 }
 
 impl View {
@@ -180,6 +181,7 @@ impl View {
             firm: Vec::new(),
             untrusted: vec![workspace.to_owned(), host.cache.clone()],
             consented: Vec::new(),
+            folders: resolve::Folders::default(),
         };
         rules::apply(&mut view, host, grants)?;
         system::apply(&mut view, host);
@@ -354,6 +356,6 @@ impl View {
 
     fn walk(&self, path: &Path) -> Result<resolve::Walk, Error> {
         let known = if path.is_within(&self.workspace) { &self.workspace } else { Path::new("/") };
-        resolve::walk(known, path).map_err(Error::at(path))
+        self.folders.walk(known, path).map_err(Error::at(path))
     }
 }

@@ -1,5 +1,7 @@
 //! Follows a path one component at a time, so that the caller can judge each link.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -61,6 +63,24 @@ pub struct Walk {
 /// Resolves `path`, whose ancestor `known` is a folder that holds no link.
 pub fn walk(known: &Path, path: &Path) -> io::Result<Walk> {
     walk_by(known, path, Found::at, Path::read_link)
+}
+
+/// The folders that the walks of one view have passed, since most begin alike.
+#[derive(Debug, Default)]
+pub struct Folders(RefCell<BTreeSet<OsString>>);
+
+impl Folders {
+    pub fn walk(&self, known: &Path, path: &Path) -> io::Result<Walk> {
+        let look = |path: &Path| {
+            if self.0.borrow().contains(path.as_os_str()) {
+                return Ok(Found::Folder);
+            }
+            let found = Found::at(path)?;
+            self.0.borrow_mut().extend((found == Found::Folder).then(|| path.into()));
+            Ok(found)
+        };
+        walk_by(known, path, look, Path::read_link)
+    }
 }
 
 /// As [`walk`], in the file system that `look` and `read_link` describe.
