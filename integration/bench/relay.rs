@@ -14,7 +14,7 @@ use crate::measure::Target::{AtLeast, AtMost};
 use crate::measure::{Table, installed, median, medians, peak_memory, site};
 
 const NAME: &str = "allowed.test";
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 25;
 const DOWNLOAD: usize = 1 << 30;
 const CONNECTIONS: usize = 1000;
 
@@ -72,8 +72,10 @@ fn measure() -> ([[f64; 2]; 3], f64) {
         let mut commands = [pinfold(&argv), sandlock(&site, port, &argv), site.command("env")];
         commands[2].args(argv);
         let figure = |command: &mut Command| command.ran().succeeded().json().as_f64().unwrap();
-        let rounds = [(); ROUNDS].map(|()| commands.each_mut().map(figure));
-        [0, 1, 2].map(|which| median(rounds.map(|round| round[which]).into()))
+        // The machine has fast and slow spells, so only figures of one round are compared.
+        let mut rounds = [(); ROUNDS].map(|()| commands.each_mut().map(figure));
+        rounds.sort_by(|[a, b, _], [c, d, _]| (a / b).total_cmp(&(c / d)));
+        rounds[ROUNDS / 2]
     };
     let [ours, theirs, _] = figures("download");
     let [through_ours, through_theirs, direct] = figures("connect");

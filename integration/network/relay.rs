@@ -27,6 +27,18 @@ fails(ConnectionResetError, rest, broken)",
 }
 
 #[test]
+fn a_long_stream_that_pauses_holds_nothing_back() {
+    let site = Site::new();
+    World::new(&site).python(
+        PORTS,
+        r"stream = dial('listed.test', 7); echoes(stream, b'\0')
+for size in [40_000_001, 1, 34_000_000, 100]:
+    threading.Thread(target=stream.sendall, args=[bytes(size)]).start()
+    while size: size -= len(stream.recv(size)) or os._exit(1)",
+    );
+}
+
+#[test]
 fn more_streams_than_pipes_keep_their_own_bytes() {
     let site = Site::new();
     World::new(&site).python(

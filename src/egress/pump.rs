@@ -6,12 +6,16 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use rustix::pipe::{PipeFlags, SpliceFlags};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::sys::net::set_option;
 
 const BUFFER: usize = 64 << 10;
 const PIPE: usize = 1 << 20;
@@ -38,6 +42,46 @@ impl Drop for Loan<'_> {
     }
 }
 
+/// A long stream wakes the relay once for each batch, where it would for each packet. When it
+/// pauses, what is waiting goes on and the count starts again.
+struct Batches<'a> {
+    from: &'a TcpStream,
+    unbroken: usize,
+}
+
+impl Batches<'_> {
+    const LONG: usize = 32 << 20;
+    const SIZE: i32 = 512 << 10;
+    const PAUSE: Duration = Duration::from_millis(2);
+
+    async fn ready(&mut self) -> io::Result<()> {
+        if self.unbroken >= Self::LONG && timeout(Self::PAUSE, self.from.readable()).await.is_err() {
+            self.end()?;
+        }
+        self.from.readable().await
+    }
+
+    fn count(&mut self, moved: usize) -> io::Result<()> {
+        let was_short = self.unbroken < Self::LONG;
+        self.unbroken = Self::LONG.min(self.unbroken + moved);
+        if was_short && self.unbroken == Self::LONG { self.wake_at(Self::SIZE) } else { Ok(()) }
+    }
+
+    fn end(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.unbroken) == Self::LONG { self.wake_at(1) } else { Ok(()) }
+    }
+
+    fn wake_at(&self, bytes: i32) -> io::Result<()> {
+        set_option(self.from, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes)
+    }
+}
+
+impl Drop for Batches<'_> {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
 impl Pump {
     pub fn new() -> Self {
         Self { buffer: vec![0; BUFFER].into(), idle: RefCell::default(), lent: Cell::new(0) }
@@ -50,10 +94,10 @@ impl Pump {
         to: &TcpStream,
         mut length: u64,
     ) -> io::Result<bool> {
-        let mut flowing = false;
+        let (mut flowing, mut batches) = (false, Batches { from, unbroken: 0 });
         while length > 0 {
             let most = length.min(PIPE as u64) as usize;
-            from.readable().await?;
+            batches.ready().await?;
             to.writable().await?;
             let spliced = if flowing { self.splice(from, to, most).await? } else { 0 };
             // Splice also stops at urgent data, so only a copy can tell that there is no more.
@@ -64,6 +108,7 @@ impl Pump {
                 Err(error) => return Err(error),
             };
             (flowing, length) = (moved >= BUFFER / 4, length - moved as u64);
+            batches.count(moved)?;
             tokio::task::consume_budget().await;
         }
         Ok(true)
