@@ -17,7 +17,9 @@ enum Difference {
 
 fn difference(one: &Path, other: &Path) -> Difference {
     let (one, other) = (one.as_os_str().as_bytes(), other.as_os_str().as_bytes());
-    let same = one.iter().zip(other).take_while(|(a, b)| a == b).count();
+    let words = one.as_chunks::<8>().0.iter().zip(other.as_chunks::<8>().0);
+    let same = 8 * words.take_while(|(a, b)| a == b).count();
+    let same = same + one[same..].iter().zip(&other[same..]).take_while(|(a, b)| a == b).count();
     let name = |path: &'_ [u8], from: usize| {
         let length = path[from..].iter().take_while(|byte| **byte != b'/').count();
         Some(from..from + length).filter(|name| !matches!(&path[name.clone()], b"" | b"." | b".."))
@@ -99,7 +101,7 @@ mod tests {
                 .collect::<String>()
         };
         for _ in 0..300_000 {
-            let shared = text(6);
+            let shared = text(20);
             let [one, other] = [(); 2].map(|()| PathBuf::from(shared.clone() + &text(5)));
             assert_eq!(order(&one, &other), one.cmp(&other), "{one:?} {other:?}");
             assert_eq!(one.is_within(&other), one.starts_with(&other), "{one:?} {other:?}");

@@ -17,10 +17,29 @@ pub fn rows(table: &mut Table) {
         let work = format!("`{name}` of a 24-task, 300-line contract");
         table.compare(&work, "ms", ours, ("bubblewrap", peer), AtMost(2.0, 1.0));
     }
+    with_history(table, &small);
     let [some, many] = [1_000, 10_000].map(|tasks| medians(3, commands(&project(tasks))));
     for (name, (some, many)) in NAMES.iter().zip(some.into_iter().zip(many)) {
         let work = format!("`{name}` of 10,000 tasks");
         table.compare(&work, "ms", many, ("1,000 tasks", some), AtMost(15.0, 11.0));
+    }
+}
+
+/// The same project as a repository, after 1,000 runs.
+fn with_history(table: &mut Table, site: &Site) {
+    let commit = "git -c user.name=t -c user.email=t@example.com commit -qam x";
+    let script = format!(
+        "cp pinfold.yaml new.yaml && cp old.yaml pinfold.yaml && git init -q && git add . \
+         && {commit} && cp new.yaml pinfold.yaml && {commit}"
+    );
+    site.unconfined(&script).succeeded();
+    (0..1000).for_each(|_| drop(site.run(&["exec", "--", "/bin/true"]).succeeded()));
+    let [_, audit, _, report] = commands(site);
+    let diff = (site.pinfold(&["diff", "HEAD~", "HEAD"]), 1);
+    let [ours @ .., peer] = medians(200, [diff, audit, report, (bubblewrap(site), 0)]);
+    let works = ["`diff` of two git revisions", "`audit` after 1,000 runs", "`report` after those"];
+    for (work, ours) in works.into_iter().zip(ours) {
+        table.compare(work, "ms", ours, ("bubblewrap", peer), AtMost(2.0, 1.0));
     }
 }
 

@@ -3,8 +3,9 @@
 use clap::Args;
 
 use super::{Answer, Context, Failure};
-use crate::audit::diff::diff;
+use crate::audit::diff::{diff, is_path};
 use crate::exit;
+use crate::supervisor::Session;
 
 #[derive(Args)]
 pub struct Diff {
@@ -35,7 +36,9 @@ impl Diff {
                 "`diff` takes its revisions as OLD and NEW: leave out --contract-from",
             ));
         }
-        let found = diff(host, selection, [&self.old, &self.new], &self.accept)?;
+        let names = [&*self.old, &self.new];
+        let warm = (!names.into_iter().all(is_path)).then(|| Session::warm().for_the_last_run());
+        let found = diff(host, selection, names, &self.accept, warm)?;
         let code = if found.ok { 0 } else { exit::FINDING };
         let text = || if self.format == Format::Markdown { found.markdown() } else { found.text() };
         Ok(Answer::either(*json || self.format == Format::Json, code, &found, text))

@@ -55,7 +55,8 @@ impl Batches<'_> {
     const PAUSE: Duration = Duration::from_millis(2);
 
     async fn ready(&mut self) -> io::Result<()> {
-        if self.unbroken >= Self::LONG && timeout(Self::PAUSE, self.from.readable()).await.is_err() {
+        if self.unbroken >= Self::LONG && timeout(Self::PAUSE, self.from.readable()).await.is_err()
+        {
             self.end()?;
         }
         self.from.readable().await

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::paths::{Statements, absolute};
+use super::paths::{Settled, Statements, absolute};
 use super::{Access, Capability, Granted, Grants, Operator, Origin, PathRule, Protections, origin};
 use crate::contract::{Located, Location, Target};
 use crate::host::Host;
@@ -34,7 +34,8 @@ pub struct Denied {
 /// The policy of every node of `plan`, in the order of its nodes.
 pub fn derive(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Derived> {
     let context = Context { plan, operator, host, protections: Protections::of(plan) };
-    plan.nodes.iter().map(|node| context.derive(node, Statements::settle)).collect()
+    let settled = &mut Settled::default();
+    plan.nodes.iter().map(|node| context.derive(node, |said| said.settle(settled))).collect()
 }
 
 /// What [`derive`] would hold against each node, without the cost of settling its paths.
@@ -51,7 +52,11 @@ struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    fn derive(&'a self, node: &'a Node, settle: fn(Statements<'a>) -> Vec<PathRule>) -> Derived {
+    fn derive(
+        &'a self,
+        node: &'a Node,
+        settle: impl FnOnce(Statements<'a>) -> Vec<PathRule>,
+    ) -> Derived {
         let statements = Statements::gather(self.plan, node, self.host, &self.protections);
         let mut asked: Vec<_> =
             statements.grants().map(|rule| self.path_capability(rule, &statements)).collect();

@@ -39,6 +39,10 @@ enum Rank {
     Flag,
 }
 
+/// The rules of one plan's nodes that name no path, as most do, by their right to the workspace.
+#[derive(Default)]
+pub(super) struct Settled(BTreeMap<Access, Vec<PathRule>>);
+
 /// The statements about one node's paths.
 pub(super) struct Statements<'a> {
     plan: &'a Plan,
@@ -184,9 +188,17 @@ impl<'a> Statements<'a> {
     }
 
     /// One rule for each path, sorted.
-    pub fn settle(mut self) -> Vec<PathRule> {
-        self.built_in();
+    pub fn settle(mut self, earlier: &mut Settled) -> Vec<PathRule> {
         self.workspace();
+        let is_plain = self.said.len() == 1 && self.node.kind != NodeKind::Command;
+        match is_plain.then(|| self.said[0].1.access) {
+            Some(access) => earlier.0.entry(access).or_insert_with(|| self.weigh()).clone(),
+            None => self.weigh(),
+        }
+    }
+
+    fn weigh(mut self) -> Vec<PathRule> {
+        self.built_in();
         if self.plan.lane == Lane::Agent {
             self.agent_protected();
         }

@@ -43,7 +43,7 @@ pub fn is_env_secret(name: &OsStr) -> bool {
 }
 
 pub(super) fn is_root_secret(workspace: &Path, path: &Path) -> bool {
-    path.parent() == Some(workspace) && path.file_name().is_some_and(is_env_secret)
+    path.file_name().is_some_and(is_env_secret) && path.parent() == Some(workspace)
 }
 
 /// The names of the folders that toolchains fill.

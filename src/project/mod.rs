@@ -108,7 +108,7 @@ impl Project {
         let revision = selection
             .revision
             .as_ref()
-            .map(|name| Revision::find(&host, &selection, name))
+            .map(|name| Revision::find(&host, &selection, name, None))
             .transpose()?;
         let from_git = revision.as_ref().map(|revision| revision as &dyn Source);
         let load = |member| {

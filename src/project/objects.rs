@@ -1,7 +1,7 @@
 //! One confined `git cat-file` that answers any number of questions, since a sandbox for each file
 //! would cost more than all the rest of reading a revision.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
@@ -31,11 +31,10 @@ impl Objects {
         let serve = move || {
             // The run's signals are for the thread that supervises it.
             Set::ALL.block()?;
-            let answer = |bytes: &[u8]| drop((&theirs).write_all(bytes));
             git.stream(
                 &["cat-file", "--batch", "--follow-symlinks"],
-                Input::Socket(theirs.as_fd()),
-                &answer,
+                Input::Conversation(theirs.as_fd()),
+                &|_| {},
             )
         };
         let git = Some(std::thread::Builder::new().name("git".into()).spawn(serve)?);

@@ -10,7 +10,7 @@ use super::{Error, Selection};
 use crate::contract::{Contents, Source};
 use crate::host::{Host, real};
 use crate::policy::{Operator, Sources};
-use crate::supervisor::Settings;
+use crate::supervisor::{Settings, Warm};
 
 pub struct Revision {
     objects: Arc<Objects>,
@@ -19,7 +19,12 @@ pub struct Revision {
 }
 
 impl Revision {
-    pub fn find(host: &Host, selection: &Selection, name: &str) -> Result<Self, Error> {
+    pub fn find(
+        host: &Host,
+        selection: &Selection,
+        name: &str,
+        warm: Option<Warm>,
+    ) -> Result<Self, Error> {
         let fail = |why: &str| Error::Revision { name: name.to_owned(), why: why.to_owned() };
         let start = real(&host.cwd.join(selection.file.as_deref().unwrap_or(Path::new(""))));
         let root = Git::root_above(&start).ok_or_else(|| fail("this is not a git repository"))?;
@@ -32,7 +37,7 @@ impl Revision {
         };
         let waived = Operator::load(&sources)?.waived.into_iter();
         let waived = waived.chain(selection.waived.iter().copied()).collect();
-        let settings = Settings { waived, single: true, ..Settings::default() };
+        let settings = Settings { waived, warm, single: true, ..Settings::default() };
         let git = Git::open(host, root, settings).map_err(|why| fail(&why))?;
         let objects = Objects::open(git).map_err(|error| fail(&error.to_string()))?;
         Self { objects: objects.into(), root: root.to_owned(), commit: String::new() }.beside(name)

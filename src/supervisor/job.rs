@@ -79,6 +79,8 @@ pub enum Input<'a> {
     Bytes(&'a [u8]),
     /// One end of a pair of connected sockets.
     Socket(BorrowedFd<'a>),
+    /// The same, which also takes the standard output that would be captured.
+    Conversation(BorrowedFd<'a>),
 }
 
 #[derive(Clone, Copy)]

@@ -90,7 +90,10 @@ impl<'a> Streams<'a> {
             Output::Inherit => (Own::inspect(stdout())?, Own::inspect(stderr())?),
             Output::Stderr => Own::inspect(stderr()).map(|own| (own, own))?,
             Output::Capture(capture) => {
-                streams.stdio[1] = streams.tap(Sink::Capture(capture, job::Stream::Stdout))?;
+                streams.stdio[1] = match input {
+                    Input::Conversation(socket) => streams.pass(socket.try_clone_to_owned()?),
+                    _ => streams.tap(Sink::Capture(capture, job::Stream::Stdout))?,
+                };
                 streams.stdio[2] = streams.tap(Sink::Capture(capture, job::Stream::Stderr))?;
                 return Ok(streams);
             }
@@ -123,7 +126,9 @@ impl<'a> Streams<'a> {
                 file.rewind()?;
                 return Ok(self.pass(file.into()));
             }
-            Input::Socket(socket) => return Ok(self.pass(socket.try_clone_to_owned()?)),
+            Input::Socket(socket) | Input::Conversation(socket) => {
+                return Ok(self.pass(socket.try_clone_to_owned()?));
+            }
             Input::Inherit => Own::inspect(stdin())?,
         };
         Ok(match own.kind {

@@ -9,12 +9,14 @@ mod words;
 use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
+pub use side::is_path;
 
 use super::authority::Authority;
 use crate::contract::{Canary, Location};
 use crate::digest::sha256;
 use crate::host::Host;
 use crate::project::{Error, Selection};
+use crate::supervisor::Warm;
 
 #[derive(Serialize)]
 pub struct Difference {
@@ -84,15 +86,18 @@ impl Changes {
 }
 
 /// Compares two files, folders or git revisions. The machine's own policy and trust have no part
-/// in it, so the answer is the same everywhere.
+/// in it, so the answer is the same everywhere. Git runs in `warm`.
 pub fn diff(
     host: &Host,
     selection: &Selection,
     names: [&str; 2],
     accepted: &[String],
+    warm: Option<Warm>,
 ) -> Result<Difference, Error> {
-    let [old, new] = side::open(host, selection, names)?;
-    let (before, after) = (old.authorities(host, &new)?, new.authorities(host, &old)?);
+    let [old, new] = side::open(host, selection, names, warm)?;
+    let [before, after] =
+        side::both([(&old, &new), (&new, &old)], |(side, other)| side.authorities(host, other));
+    let (before, after) = (before?, after?);
     let by_member: BTreeMap<_, _> = before.iter().map(|old| (&old.contract.member, old)).collect();
     let mut changes = Changes::default();
     for new in &after {

@@ -1,6 +1,7 @@
 //! The two versions that are compared, and where each is read from.
 
 use std::io;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
 use crate::audit::authority::Authority;
@@ -9,6 +10,10 @@ use crate::gate::Gate;
 use crate::host::Host;
 use crate::policy::{Operator, Sources, Trust};
 use crate::project::{Error, Revision, Selection};
+use crate::supervisor::Warm;
+
+/// As much as the main thread has.
+const STACK: usize = 8 << 20;
 
 pub struct Side {
     revision: Option<Revision>,
@@ -21,16 +26,31 @@ pub struct Side {
 }
 
 /// Told by its form alone. A pull request could add a file that has a branch's name.
-fn is_path(name: &str) -> bool {
+pub fn is_path(name: &str) -> bool {
     name.starts_with(['.', '/'])
         || name.ends_with('/')
         || name.ends_with(".yaml")
         || name.ends_with(".yml")
 }
 
-pub fn open(host: &Host, selection: &Selection, names: [&str; 2]) -> Result<[Side; 2], Error> {
-    let new = Side::open(host, selection, names[1], None)?;
-    let mut sides = [Side::open(host, selection, names[0], Some(&new))?, new];
+pub fn open(
+    host: &Host,
+    selection: &Selection,
+    names: [&str; 2],
+    mut warm: Option<Warm>,
+) -> Result<[Side; 2], Error> {
+    let newer = revision(host, selection, names[1], None, &mut warm)?;
+    let older = revision(host, selection, names[0], newer.as_ref(), &mut warm)?;
+    let [old, new] = both([(names[0], &older), (names[1], &newer)], |(name, from)| {
+        load(host, selection, name, from)
+    });
+    let new = Side::new(host, names[1], newer, new?);
+    let old = match old {
+        // A revision from before there was a contract has an empty one.
+        Err(LoadError::NotFound(_)) => vec![contract::parse(&new.found_in, "tasks: {}")?],
+        loaded => loaded?,
+    };
+    let mut sides = [Side::new(host, names[0], older, old), new];
     // A copy stands for the contract of the real workspace, so that their paths can be compared.
     let realness =
         |side: &&Side| (side.revision.is_some(), !side.is_lone, side.found_in == host.cwd);
@@ -43,41 +63,42 @@ pub fn open(host: &Host, selection: &Selection, names: [&str; 2]) -> Result<[Sid
     Ok(sides)
 }
 
+/// Does the same work for each side, on two cores if a thread can be had.
+pub fn both<S: Copy + Send, T: Send>([old, new]: [S; 2], work: impl Fn(S) -> T + Sync) -> [T; 2] {
+    let work = &work;
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, move || work(old));
+        let new = work(new);
+        let joined = thread.map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        [joined.unwrap_or_else(|_| work(old)), new]
+    })
+}
+
+/// The contract, then its members'.
+fn load(
+    host: &Host,
+    selection: &Selection,
+    name: &str,
+    revision: &Option<Revision>,
+) -> Result<Vec<Contract>, LoadError> {
+    let source = revision.as_ref().map_or(&Disk as &dyn Source, |revision| revision);
+    let file = if revision.is_some() { selection.file.as_deref() } else { Some(name.as_ref()) };
+    let contract = contract::load(source, &Search { cwd: &host.cwd, file, member: None })?;
+    let is_root = contract.member.as_os_str().is_empty();
+    let members = if is_root { contract::load_members(source, &contract)? } else { Vec::new() };
+    Ok([contract].into_iter().chain(members).collect())
+}
+
 impl Side {
-    /// A revision from before there was a contract has an empty one, in the `newer` side's workspace.
-    fn open(
-        host: &Host,
-        selection: &Selection,
-        name: &str,
-        newer: Option<&Self>,
-    ) -> Result<Self, Error> {
-        let revision =
-            (!is_path(name)).then(|| revision(host, selection, name, newer)).transpose()?;
-        let source = revision.as_ref().map_or(&Disk as &dyn Source, |revision| revision);
-        let file = if revision.is_some() { selection.file.as_deref() } else { Some(name.as_ref()) };
-        let contract = match (
-            contract::load(source, &Search { cwd: &host.cwd, file, member: None }),
-            newer.map(|newer| &newer.found_in),
-        ) {
-            (Err(LoadError::NotFound(_)), Some(workspace)) => {
-                contract::parse(workspace, "tasks: {}")?
-            }
-            (loaded, _) => loaded?,
-        };
-        let is_root = contract.member.as_os_str().is_empty();
-        let members = if is_root { contract::load_members(source, &contract)? } else { Vec::new() };
-        let found_in = contract.workspace.clone();
+    fn new(host: &Host, name: &str, revision: Option<Revision>, contracts: Vec<Contract>) -> Self {
+        let found_in = contracts[0].workspace.clone();
         let has = |name| found_in.join(name).exists();
         let is_lone = revision.is_none()
             && host.cwd.join(name).is_file()
             && !has("package.json")
             && !has(".ota");
-        Ok(Self {
-            revision,
-            found_in,
-            is_lone,
-            contracts: [contract].into_iter().chain(members).collect(),
-        })
+        Self { revision, found_in, is_lone, contracts }
     }
 
     pub fn authorities<'a>(
@@ -109,13 +130,15 @@ fn revision(
     host: &Host,
     selection: &Selection,
     name: &str,
-    newer: Option<&Side>,
-) -> Result<Revision, Error> {
-    let found = match newer.and_then(|newer| newer.revision.as_ref()) {
+    newer: Option<&Revision>,
+    warm: &mut Option<Warm>,
+) -> Result<Option<Revision>, Error> {
+    let found = match newer {
+        _ if is_path(name) => return Ok(None),
         Some(other) => other.beside(name),
-        None => Revision::find(host, selection, name),
+        None => Revision::find(host, selection, name, warm.take()),
     };
-    found.map_err(|error| match error {
+    found.map(Some).map_err(|error| match error {
         Error::Revision { name, why } if host.cwd.join(&name).exists() => Error::Revision {
             why: format!("{why}\nFor the path of that name, write `./{name}`."),
             name,

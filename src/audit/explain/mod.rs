@@ -17,7 +17,7 @@ use serde::Serialize;
 use crate::contract::Safety;
 use crate::gate::Refusal;
 use crate::plan::{EdgeKind, Lane, NodeId, NodeKind, Plan, Request};
-use crate::policy::{Grants, derive};
+use crate::policy::{Grants, Origin, derive};
 use crate::project::{Ask, Error, Project};
 use crate::report::words;
 use crate::sandbox::foreseen;
@@ -133,10 +133,7 @@ impl Explanation {
             let look = || look(project, grants, question, &mut profiles);
             let sight = match node.commands.is_empty() {
                 true => Sight::default(),
-                false => sights
-                    .entry(crate::digest::sha256(format!("{grants:?}").as_bytes()))
-                    .or_insert_with(look)
-                    .clone(),
+                false => sights.entry(likeness(grants, question)).or_insert_with(look).clone(),
             };
             let link = |kind, to: NodeId| Link { kind, task: plan.nodes[to].label(), to };
             let stated = (!node.commands.is_empty()).then(|| rows::stated(node, &derived));
@@ -165,6 +162,16 @@ impl Explanation {
             false => Filter::in_folder(project.host(), project.workspace()),
         }
     }
+}
+
+/// The same for grants that give the same sight. Only a reply about a host names a host's line.
+fn likeness(grants: &Grants, question: Option<&Question>) -> String {
+    let mut grants = grants.clone();
+    grants.env.iter_mut().for_each(|name| name.origin = Origin::Flag);
+    if !matches!(question, Some(Question::Connect(_))) {
+        grants.network.iter_mut().for_each(|host| host.origin = Origin::Flag);
+    }
+    crate::digest::sha256(format!("{grants:?}").as_bytes())
 }
 
 fn look(
