@@ -37,7 +37,7 @@ use std::path::PathBuf;
 
 use answer::{Answer, Failure};
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::guarantee::Guarantee;
 use crate::host::Host;
@@ -188,7 +188,7 @@ fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
     if let Some(name) = command_position(&words) {
         words[1..=name].rotate_right(1);
     }
-    match Cli::try_parse_from(&words) {
+    match parse_as_named(&words).map_or_else(|| Cli::try_parse_from(&words), Ok) {
         Err(error)
             if error.kind() == ErrorKind::UnknownArgument
                 && (words[1] == "run" || words[1] == "learn" || words[1] == "request") =>
@@ -197,6 +197,16 @@ fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
         }
         parsed => parsed,
     }
+}
+
+/// Parses with the named command alone, since the parser copies the global flags into every command
+/// that it has. Errors and help are left to the whole parser.
+fn parse_as_named(words: &[OsString]) -> Option<Cli> {
+    let mut all = Command::augment_subcommands(clap::Command::default());
+    let named = std::mem::take(all.find_subcommand_mut(words.get(1)?)?);
+    drop(all);
+    let parser = Global::augment_args(clap::Command::default()).subcommand(named);
+    Cli::from_arg_matches_mut(&mut parser.try_get_matches_from(words).ok()?).ok()
 }
 
 /// Where the command's name is, when flags come before it.
