@@ -16,6 +16,8 @@ use http::{Body, Head};
 const LIMIT: usize = 64 << 10;
 /// A first word this long is taken for a method, whatever follows it.
 const METHOD: usize = 32;
+/// What some web server takes for a space in a request line.
+const SPACES: [u8; 11] = *b" \t\x0b\x0c\r\x1c\x1d\x1e\x1f\x85\xa0";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
@@ -146,6 +148,11 @@ impl<'a> Inspector<'a> {
         found
     }
 
+    fn find_version_or_line_end(&mut self) -> Option<usize> {
+        let versions = SPACES.map(|space| [space, b'h', b't', b't', b'p', b'/']);
+        self.find(&Vec::from_iter(versions.iter().map(|mark| &mark[..]).chain([&b"\n"[..]])))
+    }
+
     fn recognise(&mut self) -> Result<Option<usize>, Violation> {
         let is_token =
             |byte: &&u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
@@ -157,8 +164,8 @@ impl<'a> Inspector<'a> {
                 None => return Ok(None),
             },
             (_, None) => return Ok(None),
-            (_, Some(next)) if method < METHOD && !b" \t".contains(next) => State::Open,
-            _ => match self.find(&[b" http/", b"\thttp/", b"\n"]) {
+            (_, Some(next)) if method < METHOD && !SPACES.contains(next) => State::Open,
+            _ => match self.find_version_or_line_end() {
                 Some(end) if self.held[end - 1] == b'/' => State::Head,
                 Some(end) if self.forwarding.is_none() && asks_for_a_site(&self.held[..end]) => {
                     return Err(Violation::Unreadable);

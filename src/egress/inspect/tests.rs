@@ -129,6 +129,19 @@ fn ambiguous_or_endless_requests_are_refused() {
 }
 
 #[test]
+fn no_other_space_gets_a_request_past() {
+    for space in SPACES {
+        for line in ["GET_/ HTTP/1.1", "GET /_HTTP/1.1", "_GET / HTTP/1.1"] {
+            let request = format!("{line}\r\nHost: b.test\r\n\r\n");
+            let bytes =
+                Vec::from_iter(request.bytes().map(|it| if it == b'_' { space } else { it }));
+            let (sent, violation) = relay(&bytes, 5, None);
+            assert!(violation.is_some() && sent.len() < line.len(), "{space:x} in {line}");
+        }
+    }
+}
+
+#[test]
 fn other_protocols_pass_without_waiting() {
     for stream in
         ["SSH-2.0-OpenSSH_9.2 Debian\r\n", "ping", "SET a b", "EHLO x\r\n", "\0\0\0\x08", "\x16"]
