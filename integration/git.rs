@@ -345,10 +345,64 @@ fn git_settings_that_cannot_be_read_refuse_the_run() {
         site.file(file, "[a]\nb = c\n<<<<<<< HEAD\n");
         let name = Path::new(file).file_name().unwrap().display();
         site.confined("touch ran").exits(125).says(&format!("{name}:3 is not in git's syntax"));
-        site.file(file, "#".repeat(2 << 20)).confined("touch ran").exits(125).says("larger than");
+        site.file(file, "#".repeat(9 << 20)).confined("touch ran").exits(125).says("larger than");
         site.file(file, "");
     }
     assert!(!site.has("ran"));
+}
+
+#[test]
+fn git_settings_that_git_passes_over_stop_nothing() {
+    let site = Site::new();
+    repository(&site);
+    let locked = "[includeIf \"gitdir:/nowhere/\"]\npath = ~/locked\n";
+    site.file(site.home.join("locked"), "\0\0").link(".gitmodules", "/dev/null");
+    site.file(site.home.join(".gitconfig"), "[safe]\ndirectory = /a\n".repeat(60_000) + locked);
+    site.file(".git/config", site.read(".git/config") + "[core]\nhooksPath =\n" + locked);
+    site.link("link", "a").confined("echo > a && git status -s").succeeded().says("M a");
+    site.file(".git/config", "=");
+    inside(&site, &site.path("sub"), "read", "true").succeeded();
+}
+
+#[test]
+fn git_settings_in_the_working_tree_are_protected_and_clean_wherever_they_are_named() {
+    each_user(|site| {
+        repository(site);
+        let settings =
+            |hooks| format!("[core]\nhooksPath = {hooks}\n[http]\nextraHeader = SECRET\n");
+        site.file("own", site.read(".git/config") + &settings("h1")).file(".gitmodules", "");
+        site.file("users", settings("h2")).file("team", settings("h3"));
+        site.file(site.home.join(".config/git/config"), "[include]\npath = ~/../work/team\n");
+        site.unconfined("ln -sf ../own .git/config && ln -sf $PWD/users ~/.gitconfig").succeeded();
+        let targets = "own users team .gitmodules h1/x h2/x h3/x free";
+        site.unconfined("mkdir h1 h2 h3").succeeded();
+        for git in ["read", "commit"] {
+            let script =
+                format!("cat own users team; for f in {targets}; do echo MARK >> $f; done");
+            inside(site, &site.workspace, git, &script).says("h3").never_says("SECRET");
+            site.unconfined(&format!("grep -sl MARK {targets}")).prints("free\n");
+        }
+    });
+}
+
+#[test]
+fn credentials_go_from_the_folders_of_other_worktrees() {
+    each_user(|site| {
+        repository(site);
+        site.unconfined("git worktree add -q ../outside/other").succeeded();
+        let inner = ["modules/a/b/config", "config.worktree"];
+        let files =
+            inner.map(|file| [format!(".git/{file}"), format!(".git/worktrees/other/{file}")]);
+        for file in files.as_flattened() {
+            site.file(file, "[remote \"o\"]\nurl = https://me:SECRET@h.test/r\n");
+        }
+        let search = format!("grep -r h.test {}", site.path(".git").display());
+        for folder in [&site.workspace, &site.outside.join("other")] {
+            for git in ["read", "commit"] {
+                inside(site, folder, git, &search).says("h.test").never_says("SECRET");
+            }
+        }
+    });
 }
 
 #[test]

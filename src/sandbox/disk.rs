@@ -16,7 +16,7 @@ use super::view::Identity;
 use crate::digest::random_hex;
 
 /// The most bytes of a settings file that are read.
-const LARGEST_TEXT: u64 = 1 << 20;
+const LARGEST_TEXT: u64 = 8 << 20;
 
 /// Opens a regular file, by a path that holds no link.
 pub fn open(path: &Path) -> io::Result<File> {
@@ -73,7 +73,7 @@ pub fn read(path: &Path, most: u64) -> io::Result<Vec<u8>> {
 pub fn read_text(path: &Path) -> io::Result<String> {
     let bytes = read(path, LARGEST_TEXT)?;
     if bytes.contains(&0) {
-        return Err(io::Error::other("not UTF-8 text"));
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "not UTF-8 text"));
     }
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use super::{Cleaner, Owner};
 
+const COMMENTS: [char; 3] = ['#', ';', '!'];
+
 pub fn clean(cleaner: &mut Cleaner, text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     let mut dropping = false;
@@ -13,14 +15,19 @@ pub fn clean(cleaner: &mut Cleaner, text: &str) -> String {
     while let Some(line) = lines.next() {
         let mut body = Cow::Borrowed(line.trim());
         // pip's values may begin on the next line.
-        if body.ends_with(['=', ':']) {
-            let next = lines.clone().find(|next| !next.trim().is_empty());
-            body += next.filter(|next| next.starts_with([' ', '\t'])).map_or("", str::trim);
+        if body.ends_with(['=', ':']) && !body.starts_with(COMMENTS) {
+            let says = |next: &&str| !next.trim().is_empty() && !next.trim().starts_with(COMMENTS);
+            let next = lines.clone().find(says);
+            body += next.filter(|next| next.starts_with([' ', '\t'])).map_or("", str::trim_end);
         }
         let follows = continued || line.starts_with([' ', '\t', '\r', '\n']);
         continued = line.trim_end().ends_with('\\');
-        dropping = (dropping && follows) || !keeps(cleaner, &body);
-        if !dropping {
+        let dropped = (dropping && follows) || !keeps(cleaner, &body);
+        // A comment goes alone, and does not end the value that it stands in.
+        if continued || !body.starts_with(COMMENTS) {
+            dropping = dropped;
+        }
+        if !dropped {
             clean.push_str(&cleaner.text(line));
         }
     }
@@ -28,7 +35,7 @@ pub fn clean(cleaner: &mut Cleaner, text: &str) -> String {
 }
 
 fn keeps(cleaner: &mut Cleaner, line: &str) -> bool {
-    match (line.strip_prefix(['#', ';', '!']), cleaner.owner) {
+    match (line.strip_prefix(COMMENTS), cleaner.owner) {
         // An old token that was commented out may be anywhere in the line.
         (Some(_), Owner::User(_)) => {
             cleaner.changed |= !Cleaner::new(Owner::Project).keeps_comment(line);

@@ -163,6 +163,13 @@ mod tests {
     }
 
     #[test]
+    fn pips_values_go_on_past_comments() {
+        let text = "[global]\n  # SECRET\n  index-url = https://m.test\nfind-links =\n  # a\n  /srv\n\
+            password:\n# b\n  abc=SECRET\ntoken:\n  abc=SECRET\n";
+        cleaned(Format::Ini, text, &["index-url = https://m.test", "/srv"]);
+    }
+
+    #[test]
     fn toml_and_yaml_lose_credentials_at_any_depth() {
         let toml = "# SECRET\nregistries.auth = { index = 'sparse+https://u:SECRET@m.test/', \
             token = '''\nSECRET''' }\n[env]\nANY = 'SECRET'\n[[index]]\nurl = 'https://SECRET@n.test'";

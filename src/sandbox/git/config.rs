@@ -1,6 +1,7 @@
 //! Git's configuration syntax, read as git reads it and written back in one plain form.
 
 use std::fmt;
+use std::io;
 use std::iter::Peekable;
 use std::path::Path;
 use std::str::Chars;
@@ -28,13 +29,20 @@ impl Config {
     /// Empty where git on the host gets nothing from it either. Any other failure is an error, since
     /// the file may name what must be protected.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        Self::of(path, disk::read_text(&crate::host::real(path)))
+        let real = crate::host::real(path);
+        match disk::read_text(&real) {
+            Err(_) if real == Path::new("/dev/null") => Ok(Self::default()),
+            text => Self::of(path, text),
+        }
     }
 
     /// As [`Config::read`], from an attempt to read `path`.
-    pub fn of(path: &Path, text: std::io::Result<String>) -> Result<Self, Error> {
-        let text = disk::or_nothing(text).map_err(Error::at(path))?;
-        Self::parse(&text).map_err(|line| Error::GitSyntax { path: path.to_owned(), line })
+    pub fn of(path: &Path, text: io::Result<String>) -> Result<Self, Error> {
+        let parsed = match disk::or_nothing(text) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(1),
+            text => Self::parse(&text.map_err(Error::at(path))?),
+        };
+        parsed.map_err(|line| Error::GitSyntax { path: path.to_owned(), line })
     }
 
     /// The error is the line at which git would refuse it too.

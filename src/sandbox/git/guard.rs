@@ -1,4 +1,4 @@
-//! Protects what git would obey on the host, and takes credentials out of its configuration.
+//! Protects what git would obey on the host.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -6,17 +6,14 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::config::Config;
-use super::user::MOST_FILES;
+use super::settings::{self, Sight};
 use super::{ORIGIN, Repository};
 use crate::host::real;
-use crate::sandbox::credentials::{Cleaner, Owner};
 use crate::sandbox::disk;
 use crate::sandbox::furnish::Scene;
 use crate::sandbox::view::Error;
 
 const MOST_REPOSITORIES: usize = 1000;
-/// How many folders under `.git/modules` are looked into.
-const MOST_FOLDERS: usize = 16 * MOST_REPOSITORIES;
 
 /// Guards one repository. When `done`, its git folder is read-only and its `config` clean already.
 pub fn repository(
@@ -29,50 +26,26 @@ pub fn repository(
     if !done && *common != top.join(".git") {
         protect(scene, common)?;
     }
-    let mut hooks = users_hooks.to_vec();
-    let mut pending = vec![common.join("config")];
+    let mut files =
+        vec![(common.join("config"), Some(config.clone()).filter(|it| !it.0.is_empty()))];
     if config.all("extensions", "worktreeconfig").next().is_some() {
-        pending.push(private.join("config.worktree"));
+        files.push((private.join("config.worktree"), None));
     }
-    let mut seen = BTreeSet::new();
-    while let Some(path) = pending.pop() {
-        if !seen.insert(path.clone()) {
-            continue;
-        }
-        if seen.len() > MOST_FILES {
-            return Err(Error::TooMany { path, most: MOST_FILES, what: "included files" });
-        }
-        let is_read = seen.len() == 1 && path == common.join("config") && !config.0.is_empty();
-        let config = if is_read { config.clone() } else { Config::read(&path)? };
-        for included in config.includes() {
-            let included = path.with_file_name("").join(scene.user_path(included));
-            protect(scene, &included)?;
-            // A task may have made a nested repository, so that one cannot lead out of its sight.
-            let (included, workspace) = (real(&included), &scene.view.workspace);
-            let followed = workspace.starts_with(top) || repository.shows(workspace, &included);
-            pending.extend((followed && included.is_file()).then_some(included));
-        }
-        for file in config.login_files() {
-            let file = real(&top.join(scene.user_path(file)));
-            let mirrored = done && file.starts_with(common);
-            let shown = !mirrored && repository.shows(&scene.view.workspace, &file);
-            if shown && file.is_file() && !scene.is_granted(&file) {
-                scene.view.hide(&file, ORIGIN)?;
-            }
-        }
-        hooks.extend(config.all("core", "hookspath").map(str::to_owned));
-        let mirrored = done && path == common.join("config");
-        if !mirrored && repository.shows(&scene.view.workspace, &path) {
-            cover(scene, &path, config)?;
-        }
-    }
-    for folder in hooks {
-        let folder = top.join(scene.user_path(&folder));
+    let workspace = scene.view.workspace.clone();
+    let sight = Sight {
+        top,
+        shows: &|path| repository.shows(&workspace, path),
+        cleaned: done.then_some(common),
+        follows_out: workspace.starts_with(top),
+    };
+    let own_hooks = settings::guard(scene, files, &sight)?;
+    for folder in users_hooks.iter().chain(&own_hooks).filter(|folder| !folder.is_empty()) {
+        let folder = top.join(scene.user_path(folder));
         protect(scene, &folder)?;
         protect_linked_hooks(scene, &folder)?;
     }
     protect_linked_hooks(scene, &common.join("hooks"))?;
-    cover_modules(scene, &private.join("modules"))
+    settings::cover_inner(scene, common)
 }
 
 /// Guards submodules and the other repositories that the survey found.
@@ -111,7 +84,7 @@ pub fn nested(scene: &mut Scene, users_hooks: &[String]) -> Result<(), Error> {
 fn submodules(scene: &mut Scene, top: &Path) -> Result<Vec<PathBuf>, Error> {
     let path = top.join(".gitmodules");
     let list = Config::read(&path)?;
-    if !list.0.is_empty() {
+    if path.symlink_metadata().is_ok() {
         protect(scene, &path)?;
     }
     let beneath = |path: &&Path| path.components().all(|step| matches!(step, Component::Normal(_)));
@@ -129,7 +102,7 @@ fn protect_linked_hooks(scene: &mut Scene, hooks: &Path) -> Result<(), Error> {
 }
 
 /// Protects `path` if it leads into the workspace.
-fn protect(scene: &mut Scene, path: &Path) -> Result<(), Error> {
+pub(super) fn protect(scene: &mut Scene, path: &Path) -> Result<(), Error> {
     let workspace = &scene.view.workspace;
     let real = real(path);
     let inside = |path: &Path| path.starts_with(workspace) && path != workspace;
@@ -139,39 +112,4 @@ fn protect(scene: &mut Scene, path: &Path) -> Result<(), Error> {
         (false, true) => scene.view.protect(&real, ORIGIN),
         (false, false) => Ok(()),
     }
-}
-
-fn cover_modules(scene: &mut Scene, modules: &Path) -> Result<(), Error> {
-    let mut pending = vec![modules.to_owned()];
-    for _ in 0..MOST_FOLDERS {
-        let Some(folder) = pending.pop() else { return Ok(()) };
-        let entries = disk::entries(&folder).map_err(Error::at(&folder))?;
-        for entry in entries.iter().filter(|entry| entry.kind == FileType::Directory) {
-            let module = folder.join(&entry.name);
-            let config = module.join("config");
-            if config.is_file() {
-                cover(scene, &config, Config::read(&config)?)?;
-                pending.push(module.join("modules"));
-            } else {
-                pending.push(module);
-            }
-        }
-    }
-    Err(Error::TooMany { path: modules.to_owned(), most: MOST_FOLDERS, what: "folders" })
-}
-
-/// Shows a configuration without its credentials. Most have none, and cost no mount.
-fn cover(scene: &mut Scene, path: &Path, mut config: Config) -> Result<(), Error> {
-    let real = real(path);
-    if real != path {
-        protect(scene, path)?;
-        protect(scene, &real)?;
-    }
-    let mut cleaner = Cleaner::new(Owner::Project);
-    config.clean(&mut cleaner);
-    let elsewhere = real != path && !real.starts_with(&scene.view.workspace);
-    if cleaner.changed && !elsewhere && !scene.is_granted(path) {
-        scene.view.file(&real, config.to_string(), ORIGIN);
-    }
-    Ok(())
 }

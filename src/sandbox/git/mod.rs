@@ -9,6 +9,7 @@ mod in_place;
 mod index;
 mod mirror;
 mod repository;
+mod settings;
 mod sweep;
 mod user;
 

@@ -30,7 +30,7 @@ impl Repository {
     pub fn around(scene: &mut Scene) -> Result<Option<Self>, Error> {
         let workspace = scene.view.workspace.clone();
         if scene.survey.has(".git") {
-            let found = Self::above([workspace.as_path()].into_iter(), &workspace)?;
+            let found = Self::at(&workspace)?.filter(Self::is_tied);
             if found.is_none() {
                 let note = ".git leads to a folder that does not point back here, so git cannot \
                     read it; run `git worktree repair`, or grant the folder under `read`";
@@ -38,33 +38,31 @@ impl Repository {
             }
             return Ok(found.filter(|found| !scene.is_hidden(&found.common)));
         }
+        let user = scene.view.identity.user.outside;
         // A repository of dotfiles at home has nothing to do with each project beneath it.
         let above = workspace.ancestors().skip(1);
-        let above = above.take_while(|folder| !scene.host.home.starts_with(folder));
-        let holds_the_workspace = |found: Self| {
-            let mut tracked = false;
-            found.index().ok()?.visit(|entry| tracked |= entry.path.starts_with(&found.prefix))?;
-            let owner = found.common.metadata().ok()?.uid();
-            let mine = owner == scene.view.identity.user.outside;
-            (tracked && mine && !scene.is_hidden(&found.common)).then_some(found)
+        let mut above = above.take_while(|folder| !scene.host.home.starts_with(folder));
+        let nearest = above.find_map(|top| Some((top, top.join(".git").symlink_metadata().ok()?)));
+        let Some((top, dot_git)) = nearest else { return Ok(None) };
+        let found = match Self::at(top) {
+            // Git would not use it here either.
+            Err(Error::GitSyntax { .. }) => None,
+            Err(_) if dot_git.uid() != user => None,
+            found => found?,
         };
-        Ok(Self::above(above, &workspace)?.and_then(holds_the_workspace))
+        let holding_the_workspace = |found: Self| {
+            let steps = workspace.strip_prefix(top).ok()?.iter();
+            let prefix: Vec<_> = steps.flat_map(|step| [step.as_bytes(), b"/"].concat()).collect();
+            let mut tracked = false;
+            found.index().ok()?.visit(|entry| tracked |= entry.path.starts_with(&prefix))?;
+            let mine = found.common.metadata().ok()?.uid() == user;
+            (tracked && mine && !scene.is_hidden(&found.common)).then_some(Self { prefix, ..found })
+        };
+        Ok(found.filter(Self::is_tied).and_then(holding_the_workspace))
     }
 
-    /// The repository at the first of `folders` that has a `.git`.
-    fn above<'a>(
-        mut folders: impl Iterator<Item = &'a Path>,
-        workspace: &Path,
-    ) -> Result<Option<Self>, Error> {
-        let top = folders.find(|folder| folder.join(".git").symlink_metadata().is_ok());
-        let found = top.map(Self::at).transpose()?.flatten();
-        Ok(found.filter(|it| it.common.starts_with(&it.top) || it.points_back()).map(|found| {
-            let steps = workspace.iter().skip(found.top.iter().count());
-            Self {
-                prefix: steps.flat_map(|step| [step.as_bytes(), b"/"].concat()).collect(),
-                ..found
-            }
-        }))
+    fn is_tied(&self) -> bool {
+        self.common.starts_with(&self.top) || self.points_back()
     }
 
     /// Whatever `top/.git` leads to. A task may have written that, so by itself it grants nothing.

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, Setting};
+use super::guard::protect;
+use super::settings::{self, MOST_FILES, Sight};
 use super::{ORIGIN, RULES};
+use crate::host::real;
 use crate::sandbox::credentials::{Cleaner, Owner};
 use crate::sandbox::furnish::Scene;
 use crate::sandbox::toolchain::expose_certificates;
 use crate::sandbox::view::Error;
 use crate::variables::matches_any;
-
-/// Bounds a chain or a cycle of includes.
-pub const MOST_FILES: usize = 64;
 
 /// Brings the settings in, and returns each `core.hooksPath` that they hold.
 pub fn furnish(scene: &mut Scene) -> Result<Vec<String>, Error> {
@@ -29,23 +29,34 @@ pub fn furnish(scene: &mut Scene) -> Result<Vec<String>, Error> {
             copy(scene, &folder.join(name), &brought.join(name));
         }
     }
-    let mut hooks = Vec::new();
+    let mut pending: Vec<_> = pending.into_iter().map(|files| (files, false)).collect();
+    let (mut hooks, workspace) = (Vec::new(), scene.view.workspace.clone());
     for round in 0.. {
-        let Some((path, inside)) = pending.pop() else { break };
+        let Some(((path, inside), is_included)) = pending.pop() else { break };
         if round == MOST_FILES {
             return Err(Error::TooMany { path, most: MOST_FILES, what: "included files" });
         }
-        if path.starts_with(&scene.view.workspace) {
-            scene.view.protect(&path, ORIGIN)?;
+        let target = real(&path);
+        if path.starts_with(&workspace) || target.starts_with(&workspace) {
+            protect(scene, &path)?;
+            let shows = &|path: &Path| path.starts_with(&workspace);
+            let sight = Sight { top: &workspace, shows, cleaned: None, follows_out: false };
+            let file = Some((target, None)).filter(|(file, _)| shows(file) && file.is_file());
+            hooks.extend(settings::guard(scene, file.into_iter().collect(), &sight)?);
             continue;
         }
-        let Some((real, text)) = scene.read(&path) else { continue };
-        let mut config = Config::of(&real, text)?;
+        let Some((target, text)) = scene.read(&path) else { continue };
+        let mut config = match Config::of(&target, text) {
+            // Git takes nothing from it, and never opens one whose condition does not hold.
+            Err(Error::GitSyntax { .. }) if is_included => continue,
+            config => config?,
+        };
         hooks.extend(config.all("core", "hookspath").map(str::to_owned));
         // Each included file is brought in under a name of its own, wherever it was.
         config.rewrite_includes(|name| {
             let copy = brought.join(format!("included-{round}-{}", pending.len()));
-            pending.push((path.with_file_name("").join(scene.user_path(name)), copy.clone()));
+            pending
+                .push(((path.with_file_name("").join(scene.user_path(name)), copy.clone()), true));
             Some(copy.to_string_lossy().into_owned())
         });
         if !scene.is_granted(&inside) {
