@@ -50,6 +50,16 @@ fn with_too_few_descriptors() {
 }
 
 #[test]
+fn with_a_small_limit_on_file_size() {
+    each_stand(|stand| {
+        sweep(0, |limit| {
+            let script = format!("prlimit --fsize={} pinfold run one", limit * 500);
+            survives(stand, &script, &["File too large"], || {})
+        });
+    });
+}
+
+#[test]
 fn with_too_few_processes() {
     each_stand(|stand| {
         // The limit does not bind root. A user namespace counts its own processes apart.

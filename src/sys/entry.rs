@@ -21,6 +21,8 @@ pub unsafe fn begin(count: c_int, words: *const *const c_char) -> Vec<OsString> 
     // SAFETY: ignoring a signal runs no code, and the caller vouches for the words.
     unsafe {
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        // Under `ulimit -f`, a write then fails with an error that can be reported.
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         let word = |index| CStr::from_ptr(*words.add(index)).to_bytes().to_vec();
         (0..count as usize).map(|index| OsString::from_vec(word(index))).collect()
     }
