@@ -27,7 +27,7 @@
 //!
 //! [`Project::start`] returns a future for any executor, and [`Project::run`] blocks. Both may be
 //! called from many threads at once. Neither changes the process's signal handlers or mask, its
-//! folder or its environment, and neither leaves a child behind.
+//! folder or its environment, and each reaps the children that it makes.
 //!
 //! The program that calls them is the operator: the [`Selection`], the [`Lane`] and the flags of an
 //! [`Ask::Command`] count as its consent. Never fill them from an agent's words.
@@ -78,6 +78,6 @@ pub use plan::{Lane, Request};
 pub use project::{Ask, Error, Event, Project, Running, Selection};
 pub use receipt::{Receipt, Status};
 pub use supervisor::job::{Output, Stream};
-pub use supervisor::{Cancel, RunOptions, Settings};
+pub use supervisor::{Cancel, RunOptions, Settings, Spare};
 #[doc(hidden)]
 pub use sys::entry::begin;

@@ -103,13 +103,13 @@ impl Table {
         (peer, theirs): (&str, f64),
         target: Target,
     ) {
-        let ratio = ours / theirs;
-        let judged = self.judge(ratio, "x", target);
-        println!(
-            "| {work} | {} {unit} | {peer}: {} {unit} | {ratio:.2}x | {judged} |",
-            figure(ours),
-            figure(theirs)
-        );
+        let judged = self.judge(ours / theirs, "x", target);
+        row(work, unit, ours, (peer, theirs), &judged);
+    }
+
+    /// A row that is not Pinfold's, and has no target.
+    pub fn beside(&self, work: &str, unit: &str, figure: f64, peer: (&str, f64)) {
+        row(work, unit, figure, peer, "| |");
     }
 
     pub fn amount(&mut self, work: &str, unit: &str, ours: f64, target: Target) {
@@ -138,6 +138,11 @@ impl Table {
         self.missed += usize::from(reached.is_none());
         format!("{must}{unit} | {goal}{unit} | {}", reached.map_or("MISSED", |(_, name)| name))
     }
+}
+
+fn row(work: &str, unit: &str, ours: f64, (peer, theirs): (&str, f64), judged: &str) {
+    let (ratio, ours, theirs) = (ours / theirs, figure(ours), figure(theirs));
+    println!("| {work} | {ours} {unit} | {peer}: {theirs} {unit} | {ratio:.2}x | {judged} |");
 }
 
 /// Three significant digits.

@@ -1,13 +1,19 @@
 //! What the sandbox costs once a task is running.
 
 use std::fmt::Write;
+use std::path::Path;
+
+use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr};
 
 use crate::harness::Site;
 use crate::measure::Target::AtMost;
-use crate::measure::{Table, installed, medians, site};
+use crate::measure::{Table, installed, median, medians, site};
+
+const TAR: &str = "tar c tree | cat >/dev/null";
 
 pub fn rows(table: &mut Table) {
-    compare(table, "`tar` of 9,000 files", "tar", files, "tar c tree | cat >/dev/null", 60);
+    compare(table, "`tar` of 9,000 files", "tar", files, TAR, 60);
+    floor(table);
     compare(
         table,
         "`cargo build`",
@@ -45,6 +51,35 @@ fn compare(
     });
     let [ours, bare] = medians(runs, commands);
     table.compare(work, "ms", ours, ("no sandbox", bare), AtMost(1.05, 1.02));
+}
+
+/// What the kernel charges any sandbox with both layers: a filter that allows every call, and one
+/// Landlock rule on the workspace. Nothing is started or mounted.
+fn floor(table: &mut Table) {
+    let site = site();
+    files(&site);
+    let time = |runs| {
+        let mut tar = site.command("sh");
+        tar.args(["-c", TAR]);
+        medians(runs, [(tar, 0)])[0]
+    };
+    let confined = |runs| {
+        let readable = [&site.workspace, Path::new("/")];
+        let rules = landlock::path_beneath_rules(readable, AccessFs::ReadFile);
+        let ruleset = Ruleset::default().handle_access(AccessFs::ReadFile).unwrap();
+        ruleset.create().unwrap().add_rules(rules).unwrap().restrict_self().unwrap();
+        let (code, k) = (libc::BPF_RET as u16, libc::SECCOMP_RET_ALLOW);
+        seccompiler::apply_filter(&[seccompiler::sock_filter { code, jt: 0, jf: 0, k }]).unwrap();
+        time(runs)
+    };
+    let pair = |_| (std::thread::scope(|it| it.spawn(|| confined(3)).join().unwrap()), time(3));
+    let (ours, bare) = (0..15).map(pair).unzip();
+    table.beside(
+        "the same under bare Landlock and seccomp",
+        "ms",
+        median(ours),
+        ("no sandbox", median(bare)),
+    );
 }
 
 pub fn files(site: &Site) {

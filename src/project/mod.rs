@@ -281,6 +281,17 @@ impl Project {
         settings: Settings,
         options: &RunOptions,
     ) -> Result<Receipt, Error> {
+        self.run_in(&mut None, plan, settings, options)
+    }
+
+    /// Dropping the `session` waits while the kernel takes the emptied namespaces down.
+    fn run_in(
+        &self,
+        session: &mut Option<Session>,
+        plan: Plan,
+        settings: Settings,
+        options: &RunOptions,
+    ) -> Result<Receipt, Error> {
         let receipt = self.receipt(&plan);
         let (standing, files) = self.standing(&plan);
         let admitted = match self.at_gate(|gate| gate.admit_with(plan, &standing)) {
@@ -299,11 +310,11 @@ impl Project {
         }
         let afterwards = || self.changed_since(&files?, plan);
         let single = supervisor::is_single(plan);
-        let session = self.session(Settings { single, ..settings });
+        let session = session.insert(self.session(Settings { single, ..settings }));
         Ok(supervisor::run(
             &admitted,
             receipt,
-            &session,
+            session,
             &self.host,
             &self.operator,
             options,

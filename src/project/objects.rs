@@ -41,6 +41,11 @@ impl Objects {
         Ok(Self(Mutex::new(Conversation { stream: BufReader::new(ours), git })))
     }
 
+    /// Lets git end without waiting for it. Every later question fails.
+    pub fn close(&self) {
+        locked(&self.0).end();
+    }
+
     /// `name` is anything that git can resolve, such as `COMMIT:PATH`.
     pub fn get(&self, name: &str) -> io::Result<Object> {
         if name.contains(['\n', '\r', '\0']) {
@@ -60,9 +65,15 @@ impl Objects {
     }
 }
 
+impl Conversation {
+    fn end(&self) {
+        let _ = self.stream.get_ref().shutdown(std::net::Shutdown::Both);
+    }
+}
+
 impl Drop for Conversation {
     fn drop(&mut self) {
-        let _ = self.stream.get_ref().shutdown(std::net::Shutdown::Both);
+        self.end();
         let _ = self.git.take().map(JoinHandle::join);
     }
 }

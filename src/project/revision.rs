@@ -62,6 +62,11 @@ impl Revision {
         Ok(Self { objects: Arc::clone(&self.objects), root: self.root.clone(), commit })
     }
 
+    /// Says that no more is read of it, or of those beside it.
+    pub fn close(&self) {
+        self.objects.close();
+    }
+
     pub fn commit(&self) -> &str {
         &self.commit
     }

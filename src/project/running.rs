@@ -45,7 +45,9 @@ impl Project {
                 output: Output::Capture(&|stream, bytes| watch(Event::Output(stream, bytes))),
                 progress: Some(&|progress| watch(Event::Progress(progress))),
             };
-            let _ = end.send(project.run(&ask, settings, &options));
+            let session = &mut None;
+            let run = |plan| project.run_in(session, plan, settings, &options);
+            let _ = end.send(project.plan(&ask).and_then(run));
         });
         Running { cancel, ended: thread.map(|_| ended).map_err(|error| error.kind()) }
     }

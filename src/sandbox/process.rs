@@ -112,7 +112,7 @@ impl Init {
 
     /// The scheduler often queues a new process behind its parent while another core is idle. Init
     /// is barred from this core just long enough to be moved, so the task inherits every core.
-    fn move_aside(&self) -> rustix::io::Result<()> {
+    pub fn move_aside(&self) -> rustix::io::Result<()> {
         let Ok(allowed) = sched_getaffinity(None) else { return Ok(()) };
         let mut others = allowed;
         others.unset(sched_getcpu());

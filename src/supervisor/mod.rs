@@ -31,7 +31,7 @@ pub(crate) use launch::HOST_PROC;
 pub use remote::Remote;
 pub use run::{RunOptions, Unrecorded, run};
 pub use seal::Seal;
-pub use session::{Session, Settings, Warm};
+pub use session::{Session, Settings, Spare, Warm};
 pub use signals::Signals;
 pub use walk::{Progress, is_single};
 

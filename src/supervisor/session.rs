@@ -41,9 +41,14 @@ impl Warm {
     }
 }
 
+/// Holds empty namespaces for the next sandbox. Where runs share one, each prepares the next's.
+#[derive(Clone, Debug, Default)]
+pub struct Spare(Arc<Mutex<Option<Init>>>);
+
 #[derive(Debug, Default)]
 pub struct Settings {
     pub warm: Option<Warm>,
+    pub spare: Option<Spare>,
     pub signals: Option<Signals>,
     /// For a caller that keeps its own signals, in place of `signals`.
     pub cancel: Option<Cancel>,
@@ -68,7 +73,8 @@ pub struct Session {
     /// The same, on a host that gives no mounts.
     pub(super) tmp_in_place: Mutex<Option<Arc<Slot>>>,
     abilities: Mutex<Abilities>,
-    spare: Mutex<Option<Init>>,
+    spare: Spare,
+    prepares_next: bool,
     /// Inits whose namespaces the kernel may still be taking down.
     retired: Mutex<Vec<Arc<Init>>>,
 }
@@ -89,6 +95,11 @@ impl Session {
         let lack = warm.as_ref().and_then(|warm| warm.as_ref().err()?.lack());
         let mut host = host.clone();
         host.variables.insert(PLANTED_VARIABLE.into(), "planted".into());
+        let prepares_next = !settings.single || settings.spare.is_some();
+        let spare = settings.spare.unwrap_or_default();
+        if let Some(Ok(init)) = warm {
+            *locked(&spare.0) = Some(init);
+        }
         Self {
             host,
             workspace: workspace.to_owned(),
@@ -101,7 +112,8 @@ impl Session {
             tmp: Mutex::new(None),
             tmp_in_place: Mutex::new(None),
             abilities: Mutex::new(lack.and_then(|lack| hoped.lacking(lack)).unwrap_or(hoped)),
-            spare: Mutex::new(warm.and_then(Result::ok)),
+            spare,
+            prepares_next,
             retired: Mutex::default(),
         }
     }
@@ -230,15 +242,16 @@ impl Session {
         let fits = |spare: &mut Init| {
             (spare.layers, spare.claimed, spare.identity) == (make.layers, make.claimed, identity)
         };
-        let spare = locked(&self.spare).take_if(fits);
+        let spare = locked(&self.spare.0).take_if(fits);
+        spare.iter().try_for_each(Init::move_aside)?;
         Ok(Arc::new(spare.map_or_else(|| Init::start(make, identity, Core::Another), Ok)?))
     }
 
     /// Starts the next job's namespaces while the sandbox of `init` is being built.
     pub(super) fn prepare_next(&self, init: &Init) {
-        let mut spare = locked(&self.spare);
+        let mut spare = locked(&self.spare.0);
         let unfit = spare.as_ref().is_none_or(|spare| spare.identity != init.identity);
-        if !self.single
+        if self.prepares_next
             && init.layers.has(Layer::Namespaces)
             && init.layers == init.claimed
             && unfit

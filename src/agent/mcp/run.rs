@@ -15,7 +15,7 @@ use crate::project::{Event, Project};
 use crate::receipt::Receipt;
 use crate::report::{self, neutral};
 use crate::supervisor::job::Stream;
-use crate::supervisor::{Progress, Session, Settings, Warm, locked};
+use crate::supervisor::{Progress, Settings, Spare, locked};
 
 const MOST_RUNS: u32 = 32;
 /// The least time between two reports of progress.
@@ -27,7 +27,7 @@ const MOST_NEWS_BYTES: usize = 200;
 pub struct Runner {
     pub project: Arc<Project>,
     /// Empty namespaces for the next run. Each run still has its own session, and so its own /tmp.
-    warm: Arc<Mutex<Option<Warm>>>,
+    spare: Spare,
     /// A run holds a place until it is recorded.
     places: Arc<Semaphore>,
     closing: watch::Sender<bool>,
@@ -37,7 +37,7 @@ impl Runner {
     pub fn new(project: Arc<Project>) -> Self {
         Self {
             project,
-            warm: Arc::new(Mutex::new(Some(Session::warm()))),
+            spare: Spare::default(),
             places: Arc::new(Semaphore::new(MOST_RUNS as usize)),
             closing: watch::Sender::new(false),
         }
@@ -59,7 +59,7 @@ impl Runner {
         let (tell, news) = watch::channel(format!("running {}", neutral(&task.name)));
         let output = Arc::new(Mutex::new([Excerpt::default(), Excerpt::default()]));
         let kept = Arc::clone(&output);
-        let settings = Settings { warm: locked(&self.warm).take(), ..Settings::default() };
+        let settings = Settings { spare: Some(self.spare.clone()), ..Settings::default() };
         let running = self.project.start(task.ask(), settings, move |event| {
             let _held = &place;
             if let Event::Output(stream, bytes) = event {
@@ -85,8 +85,6 @@ impl Runner {
                 running.await
             }
         };
-        let warm = Arc::clone(&self.warm);
-        tokio::task::spawn_blocking(move || drop(locked(&warm).replace(Session::warm())));
         Ok(outcome(ended?, &locked(&output))?)
     }
 }

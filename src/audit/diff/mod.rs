@@ -15,7 +15,7 @@ use super::authority::Authority;
 use crate::contract::{Canary, Location};
 use crate::digest::sha256;
 use crate::host::Host;
-use crate::project::{Error, Selection};
+use crate::project::{Error, Revision, Selection};
 use crate::supervisor::Warm;
 
 #[derive(Serialize)]
@@ -97,6 +97,7 @@ pub fn diff(
     let [old, new] = side::open(host, selection, names, warm)?;
     let [before, after] =
         side::both([(&old, &new), (&new, &old)], |(side, other)| side.authorities(host, other));
+    [&old, &new].iter().flat_map(|side| &side.revision).for_each(Revision::close);
     let (before, after) = (before?, after?);
     let by_member: BTreeMap<_, _> = before.iter().map(|old| (&old.contract.member, old)).collect();
     let mut changes = Changes::default();

@@ -16,7 +16,7 @@ use crate::supervisor::Warm;
 const STACK: usize = 8 << 20;
 
 pub struct Side {
-    revision: Option<Revision>,
+    pub revision: Option<Revision>,
     /// The workspace that it was found in.
     found_in: PathBuf,
     /// The contract, then its members'.
