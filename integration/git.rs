@@ -341,14 +341,32 @@ fn git_settings_that_cannot_be_read_refuse_the_run() {
     let site = Site::new();
     repository(&site);
     for file in [".gitmodules", ".git/config", "../home/.gitconfig"] {
-        site.file(file, "[a]\nb = c\n").confined("true").succeeded();
-        site.file(file, "[a]\nb = c\n<<<<<<< HEAD\n");
-        let name = Path::new(file).file_name().unwrap().display();
-        site.confined("touch ran").exits(125).says(&format!("{name}:3 is not in git's syntax"));
         site.file(file, "#".repeat(9 << 20)).confined("touch ran").exits(125).says("larger than");
-        site.file(file, "");
+        site.file(file, "").confined("true").succeeded();
     }
     assert!(!site.has("ran"));
+}
+
+#[test]
+fn git_settings_with_a_conflict_in_them_still_protect_what_they_name() {
+    let site = Site::new();
+    repository(&site);
+    let conflicted = |head: &str, key: &str| {
+        format!(
+            "[{head}]\n<<<<<<< ours\n{key} = deep/1/2/a\n=======\n{key} = deep/1/2/b\n>>> SECRET\n"
+        )
+    };
+    site.file("deep/1/2/a/.git/x", "").file("deep/1/2/b/.git/x", "");
+    for (file, text) in [
+        (".gitmodules", conflicted("submodule \"s\"", "path")),
+        (".git/config", conflicted("core", "hooksPath")),
+    ] {
+        site.file(file, text).confined("touch deep/1/2/free").succeeded();
+        site.confined("cd deep/1/2; echo > a/.git/x || echo > b/.git/x").task_failed();
+        site.confined("cat .git/config").never_says("SECRET");
+        site.file(file, "");
+    }
+    assert_eq!(site.read("deep/1/2/a/.git/x") + &site.read("deep/1/2/b/.git/x"), "");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::view::Identity;
 use crate::digest::random_hex;
 
 /// The most bytes of a settings file that are read.
-const LARGEST_TEXT: u64 = 8 << 20;
+pub const LARGEST_TEXT: u64 = 8 << 20;
 
 /// Opens a regular file, by a path that holds no link.
 pub fn open(path: &Path) -> io::Result<File> {

@@ -1,7 +1,6 @@
 //! Git's configuration syntax, read as git reads it and written back in one plain form.
 
 use std::fmt;
-use std::io;
 use std::iter::Peekable;
 use std::path::Path;
 use std::str::Chars;
@@ -21,7 +20,14 @@ pub struct Setting {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Config(pub Vec<Setting>);
+pub struct Config {
+    pub settings: Vec<Setting>,
+    /// Git would refuse it. The lines that make sense still say what to protect.
+    pub damaged: bool,
+}
+
+/// Each setting holds a copy of its heading. No real file comes near this many bytes of them.
+const MOST_COPIED: usize = 64 << 20;
 
 type Text<'a> = Peekable<Chars<'a>>;
 
@@ -30,52 +36,43 @@ impl Config {
     /// the file may name what must be protected.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let real = crate::host::real(path);
-        match disk::read_text(&real) {
-            Err(_) if real == Path::new("/dev/null") => Ok(Self::default()),
-            text => Self::of(path, text),
-        }
-    }
-
-    /// As [`Config::read`], from an attempt to read `path`.
-    pub fn of(path: &Path, text: io::Result<String>) -> Result<Self, Error> {
-        let parsed = match disk::or_nothing(text) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(1),
-            text => Self::parse(&text.map_err(Error::at(path))?),
+        let bytes = match disk::or_nothing(disk::read(&real, disk::LARGEST_TEXT)) {
+            Err(_) if real.metadata().is_ok_and(|found| !found.is_file()) => Vec::new(),
+            bytes => bytes.map_err(Error::at(path))?,
         };
-        parsed.map_err(|line| Error::GitSyntax { path: path.to_owned(), line })
+        Ok(Self::parse(&encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0))
     }
 
-    /// The error is the line at which git would refuse it too.
-    pub fn parse(text: &str) -> Result<Self, usize> {
+    pub fn parse(text: &str) -> Self {
         let text = text.replace("\r\n", "\n");
-        let mut rest = text.chars().peekable();
-        Self::settings(&mut rest).ok_or_else(|| {
-            let stop = text.len() - rest.map(char::len_utf8).sum::<usize>();
-            text[..stop].lines().count().max(1)
-        })
-    }
-
-    fn settings(text: &mut Text) -> Option<Self> {
-        let (mut section, mut subsection, mut settings) = (String::new(), None, Vec::new());
+        let (text, mut this) = (&mut text.chars().peekable(), Self::default());
+        let (mut heading, mut copied) = ((String::new(), None), 0);
         while let Some(&next) = text.peek() {
-            match next {
-                '#' | ';' => drop(text.find(|c| *c == '\n')),
-                '[' => (section, subsection) = header(text)?,
-                _ if next.is_ascii_whitespace() => drop(text.next()),
-                _ if next.is_ascii_alphabetic() => {
-                    let (key, value) = (name(text), assigned(text)?);
-                    let (section, subsection) = (section.clone(), subsection.clone());
-                    settings.push(Setting { section, subsection, key, value });
+            let read = match next {
+                '#' | ';' => None,
+                '[' => header(text).map(|found| heading = found),
+                _ if next.is_ascii_whitespace() => text.next().map(drop),
+                _ if next.is_ascii_alphabetic() && copied < MOST_COPIED => {
+                    let ((section, subsection), key) = (heading.clone(), name(text));
+                    copied += size_of::<Setting>() + section.len();
+                    copied += subsection.as_ref().map_or(0, String::len);
+                    let setting = |value| Setting { section, subsection, key, value };
+                    assigned(text).map(|value| this.settings.push(setting(value)))
                 }
-                _ => return text.next().and(None),
+                _ => None,
+            };
+            if read.is_none() {
+                this.damaged |= !matches!(next, '#' | ';');
+                text.find(|c| *c == '\n');
             }
         }
-        Some(Self(settings))
+        this
     }
 
     /// The values of `section.key`, whatever the subsection.
     pub fn all<'a>(&'a self, section: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
-        let matching = self.0.iter().filter(move |it| it.section == section && it.key == key);
+        let matching =
+            self.settings.iter().filter(move |it| it.section == section && it.key == key);
         matching.filter_map(|setting| setting.value.as_deref())
     }
 
@@ -94,7 +91,7 @@ impl Config {
 
     /// Gives each included file another name, or leaves it out.
     pub fn rewrite_includes(&mut self, mut rename: impl FnMut(&str) -> Option<String>) {
-        self.0.retain_mut(|Setting { section, key, value, .. }| {
+        self.settings.retain_mut(|Setting { section, key, value, .. }| {
             if !matches!(section.as_str(), "include" | "includeif") || key != "path" {
                 return true;
             }
@@ -104,7 +101,7 @@ impl Config {
     }
 
     pub fn clean(&mut self, cleaner: &mut Cleaner) {
-        self.0.retain_mut(|Setting { section, subsection, key, value }| {
+        self.settings.retain_mut(|Setting { section, subsection, key, value }| {
             let text = value.as_deref().unwrap_or_default();
             // A helper may be a script that prints the password, and a signing key is only a name.
             let kept = match (section.as_str(), key.as_str()) {
@@ -144,9 +141,8 @@ fn header(text: &mut Text) -> Option<(String, Option<String>)> {
     text.next_if_eq(&'"')?;
     let mut subsection = String::new();
     loop {
-        match text.next()? {
+        match text.next_if(|c| *c != '\n')? {
             '"' => return text.next_if_eq(&']').and(Some((section, Some(subsection)))),
-            '\n' => return None,
             '\\' => subsection.push(text.next_if(|c| *c != '\n')?),
             other => subsection.push(other),
         }
@@ -186,7 +182,7 @@ impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let escaped =
             |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        for Setting { section, subsection, key, value } in &self.0 {
+        for Setting { section, subsection, key, value } in &self.settings {
             match subsection {
                 Some(subsection) => write!(f, "[{section} \"{}\"]\n\t{key}", escaped(subsection)),
                 None => write!(f, "[{section}]\n\t{key}"),
@@ -208,19 +204,27 @@ mod tests {
     #[test]
     fn reads_quotes_comments_and_continued_lines() {
         let text = "[Core] HooksPath = \" a;b\" c \\\r\n d # note\r\n\tbare\n[x.y]\nk=\\\"\n";
-        let config = Config::parse(text).unwrap();
+        let config = Config::parse(text);
         assert_eq!(config.all("core", "hookspath").collect::<Vec<_>>(), [" a;b c  d"]);
         assert_eq!(
-            (config.0[1].value.as_deref(), config.0[2].value.as_deref()),
+            (config.settings[1].value.as_deref(), config.settings[2].value.as_deref()),
             (None, Some("\""))
         );
-        assert_eq!(Config::parse(&config.to_string()), Ok(config));
-        assert_eq!(Config::parse("[a]\nk = v\n<<<<<<< HEAD\nk = w\n"), Err(3));
+        assert_eq!(Config::parse(&config.to_string()), config);
+        let conflicted = Config::parse("[a]\nk = v\n=======\nk = \"x\nk = w\n");
+        assert!(conflicted.damaged && conflicted.all("a", "k").eq(["v", "w"]));
         assert!(
             ["[a", "[a]\nk = \"x", "[a \"b]", "[a \"b\\\nc\"]", "="]
                 .iter()
-                .all(|bad| Config::parse(bad).is_err())
+                .all(|bad| Config::parse(bad).damaged)
         );
+    }
+
+    #[test]
+    fn a_long_heading_is_not_copied_without_end() {
+        let config =
+            Config::parse(&format!("[a \"{}\"]\n{}", "b".repeat(1 << 20), "k\n".repeat(999)));
+        assert!(config.damaged && config.settings.len() <= 64);
     }
 
     #[test]
@@ -229,21 +233,21 @@ mod tests {
             [http \"https://h.test/\"]\nextraHeader = AUTHORIZATION: basic SECRET\n\
             [url \"https://SECRET@h.test/\"]\ninsteadOf = h:\n\
             [credential]\nhelper = \"!echo password=SECRET\"\nhelper = store\n";
-        let mut config = Config::parse(text).unwrap();
+        let mut config = Config::parse(text);
         config.clean(&mut Cleaner::new(Owner::Project));
         let clean = config.to_string();
         assert!(!clean.contains("SECRET") && clean.contains("https://h.test/r"), "{clean}");
-        assert_eq!(config.0.len(), 3);
+        assert_eq!(config.settings.len(), 3);
     }
 
     #[test]
-    fn a_damaged_file_is_refused_or_written_back_with_the_same_settings() {
+    fn a_damaged_file_is_written_back_with_the_same_settings() {
         let sample = "[Core] hooksPath = \" a;é\" \\\r\n d # note\n\tbare\n[x.y]\nk=\\\"\\t\n\
             [remote \"o\\\"r\"]\nurl = https://h.test/r\n";
         crate::fuzz::text(&[sample], 10_000, |text| {
-            let Ok(config) = Config::parse(text) else { return false };
-            assert_eq!(Config::parse(&config.to_string()), Ok(config));
-            true
+            let config = Config::parse(text);
+            assert_eq!(Config::parse(&config.to_string()).settings, config.settings);
+            !config.damaged
         });
     }
 }

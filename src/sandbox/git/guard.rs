@@ -27,7 +27,7 @@ pub fn repository(
         protect(scene, common)?;
     }
     let mut files =
-        vec![(common.join("config"), Some(config.clone()).filter(|it| !it.0.is_empty()))];
+        vec![(common.join("config"), Some(config.clone()).filter(|it| !it.settings.is_empty()))];
     if config.all("extensions", "worktreeconfig").next().is_some() {
         files.push((private.join("config.worktree"), None));
     }

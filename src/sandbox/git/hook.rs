@@ -19,7 +19,7 @@ impl Mirror {
         RULES.hooks.iter().try_for_each(|name| folder.link(name.as_ref(), SCRIPT.as_ref()))?;
         folder.put("tips", self.tip().unwrap_or_default().as_bytes(), None)?;
         let value = Some(shown.join(FOLDER).to_string_lossy().into_owned());
-        config.0.push(Setting {
+        config.settings.push(Setting {
             section: "core".into(),
             subsection: None,
             key: "hookspath".into(),

@@ -46,7 +46,6 @@ impl Repository {
         let Some((top, dot_git)) = nearest else { return Ok(None) };
         let found = match Self::at(top) {
             // Git would not use it here either.
-            Err(Error::GitSyntax { .. }) => None,
             Err(_) if dot_git.uid() != user => None,
             found => found?,
         };

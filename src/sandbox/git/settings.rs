@@ -39,16 +39,7 @@ pub fn guard(
 ) -> Result<Vec<String>, Error> {
     let (mut hooks, mut included) = (Vec::new(), BTreeSet::new());
     while let Some((path, config)) = pending.pop() {
-        let config = match config.map_or_else(|| Config::read(&path), Ok) {
-            // Git takes nothing from it, and never opens one whose condition does not hold.
-            Err(Error::GitSyntax { .. }) if included.contains(&path) => {
-                if (sight.shows)(&path) && !scene.is_granted(&path) {
-                    scene.view.hide(&path, ORIGIN)?;
-                }
-                continue;
-            }
-            config => config?,
-        };
+        let config = config.map_or_else(|| Config::read(&path), Ok)?;
         for name in config.includes() {
             let file = path.with_file_name("").join(scene.user_path(name));
             protect(scene, &file)?;
@@ -108,7 +99,13 @@ fn cover(scene: &mut Scene, path: &Path, mut config: Config) -> Result<(), Error
     let mut cleaner = Cleaner::new(Owner::Project);
     config.clean(&mut cleaner);
     let elsewhere = real != path && !real.starts_with(&scene.view.workspace);
-    if cleaner.changed && !elsewhere && !scene.is_granted(path) {
+    if elsewhere || scene.is_granted(path) {
+        return Ok(());
+    }
+    if config.damaged {
+        return scene.view.hide(&real, ORIGIN);
+    }
+    if cleaner.changed {
         scene.view.file(&real, config.to_string(), ORIGIN);
     }
     Ok(())

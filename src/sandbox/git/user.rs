@@ -1,5 +1,6 @@
 //! The user's and the machine's git settings.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, Setting};
@@ -8,6 +9,7 @@ use super::settings::{self, MOST_FILES, Sight};
 use super::{ORIGIN, RULES};
 use crate::host::real;
 use crate::sandbox::credentials::{Cleaner, Owner};
+use crate::sandbox::disk;
 use crate::sandbox::furnish::Scene;
 use crate::sandbox::toolchain::expose_certificates;
 use crate::sandbox::view::Error;
@@ -29,10 +31,10 @@ pub fn furnish(scene: &mut Scene) -> Result<Vec<String>, Error> {
             copy(scene, &folder.join(name), &brought.join(name));
         }
     }
-    let mut pending: Vec<_> = pending.into_iter().map(|files| (files, false)).collect();
+
     let (mut hooks, workspace) = (Vec::new(), scene.view.workspace.clone());
     for round in 0.. {
-        let Some(((path, inside), is_included)) = pending.pop() else { break };
+        let Some((path, inside)) = pending.pop() else { break };
         if round == MOST_FILES {
             return Err(Error::TooMany { path, most: MOST_FILES, what: "included files" });
         }
@@ -45,18 +47,17 @@ pub fn furnish(scene: &mut Scene) -> Result<Vec<String>, Error> {
             hooks.extend(settings::guard(scene, file.into_iter().collect(), &sight)?);
             continue;
         }
-        let Some((target, text)) = scene.read(&path) else { continue };
-        let mut config = match Config::of(&target, text) {
-            // Git takes nothing from it, and never opens one whose condition does not hold.
-            Err(Error::GitSyntax { .. }) if is_included => continue,
-            config => config?,
+        let mut config = match scene.read(&path).map(|(_, text)| disk::or_nothing(text)) {
+            None => continue,
+            // An encrypted include, say, which git never opens while its condition does not hold.
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => continue,
+            Some(text) => Config::parse(&text.map_err(Error::at(&path))?),
         };
         hooks.extend(config.all("core", "hookspath").map(str::to_owned));
         // Each included file is brought in under a name of its own, wherever it was.
         config.rewrite_includes(|name| {
             let copy = brought.join(format!("included-{round}-{}", pending.len()));
-            pending
-                .push(((path.with_file_name("").join(scene.user_path(name)), copy.clone()), true));
+            pending.push((path.with_file_name("").join(scene.user_path(name)), copy.clone()));
             Some(copy.to_string_lossy().into_owned())
         });
         if !scene.is_granted(&inside) {
@@ -69,18 +70,18 @@ pub fn furnish(scene: &mut Scene) -> Result<Vec<String>, Error> {
 fn bring(scene: &mut Scene, mut config: Config, inside: &Path, brought: &Path) {
     // The machine's own file is readable as it is, and costs a mount only if it must change.
     let in_home = inside.starts_with(&scene.view.home);
-    config.0.retain(|setting| {
+    config.settings.retain(|setting| {
         let name = [&*setting.section, &setting.key].join(".");
         !in_home || matches_any(&RULES.user_settings, name.as_bytes())
     });
     let mut cleaner = Cleaner::new(Owner::User(&scene.view.variables));
     config.clean(&mut cleaner);
-    let changed = cleaner.changed;
+    let changed = cleaner.changed || config.damaged;
     for named in cleaner.certificates {
         expose_certificates(scene, &scene.user_path(&named));
     }
     // Home may have another path inside, so nothing may be named by `~`.
-    for Setting { section, subsection, key, value } in &mut config.0 {
+    for Setting { section, subsection, key, value } in &mut config.settings {
         if let Some(condition) = subsection.as_mut().filter(|_| section == "includeif") {
             *condition = condition.replacen(":~/", &format!(":{}/", scene.host.home.display()), 1);
         }

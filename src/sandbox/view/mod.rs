@@ -53,11 +53,6 @@ pub enum Error {
     HardLink { path: PathBuf },
     #[error("{} is listed under `{key}` but is not one; start what provides it, or remove the line", path.display())]
     WrongKind { path: PathBuf, key: &'static str },
-    #[error(
-        "{}:{line} is not in git's syntax, so what the file names cannot be protected; correct that line",
-        path.display()
-    )]
-    GitSyntax { path: PathBuf, line: usize },
     #[error("{} leads to more than {most} {what}, which cannot all be protected; remove some", path.display())]
     TooMany { path: PathBuf, most: usize, what: &'static str },
 }
