@@ -1,7 +1,7 @@
 //! When something runs out or is broken, a run ends in a clear error. It is never unconfined,
 //! unrecorded, or weaker than the host's best.
 
-use crate::harness::{Ran, Site, User};
+use crate::harness::{Ran, Run, Site, User, binary};
 use crate::stand::{Stand, each_stand};
 
 /// Runs `script`, which starts Pinfold once, and then `mend`. The run succeeds, or fails for one of
@@ -57,6 +57,21 @@ fn with_a_small_limit_on_file_size() {
             survives(stand, &script, &["File too large"], || {})
         });
     });
+}
+
+#[test]
+fn with_the_hosts_loopback_down() {
+    let site = Site::new();
+    let run = |first: &str| {
+        let script = format!("{first} exec \"$0\" exec -- touch ran");
+        let mut command = site.command("unshare");
+        command.args(["--map-current-user", "--keep-caps", "--net", "sh", "-c", &script]);
+        command.arg(binary()).env("PATH", "/usr/bin:/usr/sbin:/bin:/sbin").ran()
+    };
+    run("").exits(125).says("ip link set lo up");
+    assert!(!site.has("ran"));
+    run("ip link set lo up &&").succeeded();
+    assert!(site.has("ran"));
 }
 
 #[test]

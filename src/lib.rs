@@ -79,5 +79,3 @@ pub use project::{Ask, Error, Event, Project, Running, Selection};
 pub use receipt::{Receipt, Status};
 pub use supervisor::job::{Output, Stream};
 pub use supervisor::{Cancel, RunOptions, Settings, Spare};
-#[doc(hidden)]
-pub use sys::entry::begin;

@@ -1,29 +1,32 @@
-//! What the binary does before anything else.
+//! The binary's entry, which is no part of the library. It readies the process as Rust's own would,
+//! without reading `/proc/self/maps` on every start.
+
+#![allow(unsafe_code)]
 
 use std::ffi::{CStr, OsString, c_char, c_int};
-use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStringExt;
 
 use rustix::fs::{Mode, OFlags};
 
-/// Readies the process as Rust's own entry would, and returns its arguments.
-///
-/// # Safety
-///
-/// `words` must point to `count` C strings.
-pub unsafe fn begin(count: c_int, words: *const *const c_char) -> Vec<OsString> {
-    // A closed standard stream's number would go to the next file, and the output with it.
-    while let Ok(null) = rustix::fs::open(c"/dev/null", OFlags::RDWR, Mode::empty())
-        && null.as_raw_fd() <= 2
-    {
-        let _ = null.into_raw_fd();
+#[unsafe(no_mangle)]
+unsafe extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
+    for stream in 0..3 {
+        // SAFETY: the call takes no pointer.
+        let is_closed = unsafe { libc::fcntl(stream, libc::F_GETFD) } == -1;
+        // Its number would go to the next file that is opened, and the output with it.
+        let fill = || rustix::fs::open(c"/dev/null", OFlags::RDWR, Mode::empty());
+        if is_closed && fill().map(std::mem::forget).is_err() {
+            return pinfold::exit::USAGE.into();
+        }
     }
-    // SAFETY: ignoring a signal runs no code, and the caller vouches for the words.
-    unsafe {
-        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
-        // Under `ulimit -f`, a write then fails with an error that can be reported.
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-        let word = |index| CStr::from_ptr(*words.add(index)).to_bytes().to_vec();
-        (0..count as usize).map(|index| OsString::from_vec(word(index))).collect()
+    // A write then fails with an error that can be reported.
+    for signal in [libc::SIGPIPE, libc::SIGXFSZ] {
+        // SAFETY: ignoring a signal runs no code.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
+    // SAFETY: the C library passes `count` C strings.
+    let word = |index| unsafe { CStr::from_ptr(*words.add(index)) }.to_bytes().to_vec();
+    let words = (0..count as usize).map(word).map(OsString::from_vec).collect();
+    // Unlike a return, this flushes standard output.
+    std::process::exit(pinfold::cli::main(words).into())
 }

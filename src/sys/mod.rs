@@ -4,7 +4,6 @@
 
 pub mod calls;
 pub mod descriptors;
-pub mod entry;
 pub mod flawed;
 pub mod memory;
 pub mod net;

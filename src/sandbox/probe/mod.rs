@@ -128,5 +128,8 @@ fn assertion(probe: &Probe, errno: Option<u8>, denied: &[Errno], effect: Option<
 }
 
 fn describe(errno: u8) -> String {
-    Errno::from_raw_os_error(errno.into()).to_string()
+    match Errno::from_raw_os_error(errno.into()) {
+        Errno::NETUNREACH => "the host's loopback is down; run `ip link set lo up`".to_owned(),
+        errno => errno.to_string(),
+    }
 }
