@@ -54,6 +54,19 @@ fn npm_installs_and_packs_offline_from_the_hosts_cache() {
 }
 
 #[test]
+fn npm_does_not_look_for_a_newer_npm_on_every_run() {
+    let site = Site::new();
+    site.file(site.home.join(".npmrc"), "registry=http://mirror.test/\nupdate-notifier=true\n");
+    site.file("package.json", r#"{"scripts": {"test": "sleep 3"}}"#);
+    let denials = |script| {
+        let receipt = site.run(&["exec", "--json", "--", "sh", "-c", script]).succeeded().json();
+        receipt["steps"][0]["denials"].to_string()
+    };
+    assert_eq!(denials("npm test"), "[]");
+    assert!(denials("npm_config_update_notifier=true npm test").contains("mirror.test"));
+}
+
+#[test]
 fn corepack_keeps_the_package_manager_that_it_fetched() {
     each_user(|site| {
         let mirror = npm_mirror(site);

@@ -72,6 +72,8 @@ profiles:
       - name: npm
         path: $npm_config_cache/_cacache
         written: true
+        # Its weekly look for a newer npm is noted beside the cache, so every run would make one.
+        set: {npm_config_update_notifier: "false"}
         seed: {link: [content-v2], skip: [tmp], most: 20000, watch: [$npm_config_cache/_cacache/tmp]}
       # Unless told, pnpm makes a store in the project, the only place that it can hard-link from.
       - name: pnpm
