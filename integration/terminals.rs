@@ -75,10 +75,12 @@ fn in_a_pipeline_lines_are_echoed_once_and_passwords_not_at_all() {
     let tmux = Tmux::open(site.file(
         "ask.py",
         "import getpass, sys\nprint('name:', file=sys.stderr)\nname = input()\n\
-         print(name.upper(), getpass.getpass('password:').upper(), sys.stdin.read().upper())",
+         password = getpass.getpass('password:')\nprint('more:', file=sys.stderr)\n\
+         print(name.upper(), password.upper(), sys.stdin.read().upper())",
     ));
     tmux.enter("pinfold exec -- python3 ask.py | cat").at("name:").enter("ada").at("password:");
-    tmux.enter("hidden").enter("rest").press("C-d").shows("ADA HIDDEN REST");
+    // `getpass` ends by discarding what was typed ahead.
+    tmux.enter("hidden").at("more:").enter("rest").press("C-d").shows("ADA HIDDEN REST");
     let screen = tmux.screen();
     assert_eq!(
         (screen.matches("ada").count(), screen.matches("hidden").count()),
