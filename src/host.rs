@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 /// Environment variables by name.
@@ -84,6 +85,11 @@ fn bases(variables: &Variables, home: &Path) -> [(&'static str, PathBuf); 3] {
 /// The user and group of this process.
 pub fn caller() -> (u32, u32) {
     (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+}
+
+/// Makes `folder`, and those above it that are missing, for their owner alone.
+pub(crate) fn make_private(folder: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 /// Resolves the links in as much of `path` as exists.

@@ -93,8 +93,3 @@ impl Error {
 fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::Io { path: path.to_owned(), cause }
 }
-
-fn make_private(folder: &Path) -> io::Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Closing, Error, Filed, Record, Statement, Status, VERSION, at, make_private};
+use super::{Closing, Error, Filed, Record, Statement, Status, VERSION, at};
+use crate::host::make_private;
 
 const REQUEST: &str = "request.json";
 const APPROVAL: &str = "approval";

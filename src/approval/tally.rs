@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, VERSION, at, make_private};
+use super::{Error, VERSION, at};
 use crate::digest::sha256;
 use crate::gate::Stop;
+use crate::host::make_private;
 use crate::receipt::Receipt;
 
 #[derive(Serialize, Deserialize)]

@@ -1,16 +1,15 @@
 //! The operator's consent to what one workspace's tasks ask for above the ceiling.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Derived, Origin};
 use crate::digest::sha256;
-use crate::host::Host;
+use crate::host::{Host, make_private};
 use crate::plan::{Plan, Subject};
 
 const VERSION: u32 = 1;
@@ -128,7 +127,7 @@ impl Trust {
         let record = Self { version: VERSION, workspace: workspace.display().to_string(), trusted };
         let draft = path.with_extension(std::process::id().to_string());
         let write = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(host.state.join("trust"))?;
+            make_private(&host.state.join("trust"))?;
             fs::write(&draft, serde_json::to_vec_pretty(&record)?)?;
             fs::rename(&draft, &path)
         };

@@ -2,10 +2,8 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -13,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::sha256;
 use crate::guarantee::Guarantee;
-use crate::host::Host;
+use crate::host::{Host, make_private};
 use crate::plan::Lane;
 use crate::receipt::Step;
 use crate::sandbox::disk::Folder;
@@ -148,7 +146,7 @@ impl Proof {
     /// Makes this the latest.
     pub fn store(&self, host: &Host, workspace: &Path) -> io::Result<()> {
         let folder = host.state.join(FOLDER);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        make_private(&folder)?;
         Folder::open(&folder)?.put(file_name(workspace), &serde_json::to_vec(self)?[..], None)
     }
 }

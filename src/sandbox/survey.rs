@@ -30,7 +30,7 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(workspace: &Path) -> Result<Self, Error> {
-        let failed = |source| Error::Io { path: workspace.to_owned(), source };
+        let failed = Error::at(workspace);
         let top = Folder::open(workspace).map_err(failed)?;
         let root = top.entries().map_err(failed)?;
         let mut pending = VecDeque::from(subfolders(Path::new(""), &root));

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
+use std::fs::{self};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
@@ -16,7 +15,7 @@ use super::job::{Input, Job, Output, Stream};
 use super::locked;
 use crate::contract::{Destination, Limits, Target};
 use crate::digest::sha256;
-use crate::host::Host;
+use crate::host::{Host, make_private};
 use crate::policy::{Access, Granted, Grants, Origin, PathRule};
 use crate::receipt::Step;
 use crate::registries::{self, Client};
@@ -135,7 +134,7 @@ impl<'a> Finder<'a> {
             return Ok(Ok(hosts));
         }
         let failed = |source| Error::Io { path: folder.clone(), source };
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(failed)?;
+        make_private(&folder).map_err(failed)?;
         let turn = fs::File::create(folder.join(format!("{name}.lock"))).map_err(failed)?;
         turn.lock().map_err(failed)?;
         let found = match known() {
@@ -178,7 +177,7 @@ impl<'a> Finder<'a> {
         settings: &[u8],
     ) -> Result<Result<(Vec<Destination>, Duration), String>, Error> {
         let empty = self.host.cache.join("empty");
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&empty);
+        let made = make_private(&empty);
         made.map_err(|source| Error::Io { path: empty.clone(), source })?;
         // A mirror on the host's own loopback is not among the public addresses.
         let mut reachable = urls(&String::from_utf8_lossy(settings));

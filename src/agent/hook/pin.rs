@@ -1,14 +1,13 @@
 //! Which contract the operator last accepted for a workspace's hooks.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::{Blocked, trust_command};
 use crate::digest::{random_hex, sha256};
-use crate::host::Host;
+use crate::host::{Host, make_private};
 use crate::project::{Error, Project};
 
 /// Names the format: one file for each workspace, which holds the contract's hash.
@@ -38,7 +37,7 @@ impl Pin {
         let draft = path.with_extension(random_hex::<8>());
         let write = || {
             let folder = project.host().state.join(FOLDER);
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            make_private(&folder)?;
             fs::write(&draft, hash)?;
             fs::rename(&draft, &path)
         };

@@ -50,7 +50,7 @@ impl Entrance {
     fn listen(&self, view: &mut View) -> Result<(), Error> {
         let in_place = view.ground.in_place.as_ref().map(|private| private.home.clone());
         let folder = in_place.clone().unwrap_or_else(|| self.project.host().state.join("channels"));
-        let failed = |source| Error::Io { path: folder.clone(), source };
+        let failed = Error::at(&folder);
         let socket = Socket::under(&folder).map_err(failed)?;
         if view.identity.switched {
             let owner = Some(view.identity.user.outside);

@@ -1,14 +1,14 @@
 //! The channel's listening socket. Its name on the host is needed only until it has been mounted.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::digest::random_hex;
+use crate::host::make_private;
 
 /// A name this old was left by a supervisor that was killed while it built its sandbox.
 const ABANDONED: Duration = Duration::from_secs(60 * 60);
@@ -24,7 +24,7 @@ impl Socket {
     pub fn under(folder: &Path) -> io::Result<Self> {
         let name = format!("{}.channel", random_hex::<8>());
         let opened = File::open(folder).or_else(|_| {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            make_private(folder)?;
             File::open(folder)
         })?;
         // One start in 256 pays for the sweep.

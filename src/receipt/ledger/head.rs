@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 
 use super::line::VERSION;
-use super::{At, Ledger, LedgerError, open_private, open_regular};
+use super::{At, Ledger, LedgerError, open_at_once, open_private};
 
 /// The head is rewritten in place by one write of less than a page, which a signal cannot tear.
 const SIZE: usize = 256;
@@ -62,7 +62,7 @@ impl<'a> Locked<'a> {
     /// The head under a reader's lock, or `None` when nothing was ever recorded.
     pub fn shared(ledger: &'a Ledger) -> Result<Option<(Self, Head)>, LedgerError> {
         let path = ledger.folder.join("head");
-        let file = match open_regular(File::options().read(true), &path) {
+        let file = match open_at_once(File::options().read(true), &path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let first_run_began = || path.exists();
                 return match ledger.folder.exists() && !ledger.segments()?.is_empty() {

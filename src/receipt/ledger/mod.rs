@@ -13,9 +13,9 @@ mod read;
 mod skim;
 mod verify;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub use bundle::{Bundle, BundleError};
@@ -24,6 +24,7 @@ use line::Line;
 pub use verify::{Damage, Verified};
 
 use super::Receipt;
+use crate::host::make_private;
 
 /// A segment is closed once it is this long.
 const SEGMENT_BYTES: u64 = 8 << 20;
@@ -161,10 +162,10 @@ impl Ledger {
 /// Opens a file that only its owner can read, making it and its folders when they are missing.
 fn open_private(path: &Path) -> io::Result<File> {
     let open =
-        || open_regular(File::options().read(true).write(true).create(true).mode(0o600), path);
+        || open_at_once(File::options().read(true).write(true).create(true).mode(0o600), path);
     match (open(), path.parent()) {
         (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            make_private(folder)?;
             open()
         }
         (opened, _) => opened,
@@ -172,7 +173,7 @@ fn open_private(path: &Path) -> io::Result<File> {
 }
 
 /// A pipe in a file's place then fails at the first read or write, and holds nobody up.
-fn open_regular(options: &mut fs::OpenOptions, path: &Path) -> io::Result<File> {
+fn open_at_once(options: &mut fs::OpenOptions, path: &Path) -> io::Result<File> {
     options.custom_flags(libc::O_NONBLOCK).open(path)
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::head::{Head, Locked};
 use super::line::Line;
 use super::skim::{Skimmed, Skimmer};
-use super::{At, Ledger, LedgerError, open_regular};
+use super::{At, Ledger, LedgerError, open_at_once};
 use crate::receipt::Receipt;
 
 const BLOCK: usize = 64 << 10;
@@ -35,7 +35,7 @@ pub(super) struct Segment {
 
 impl Segment {
     fn open(path: PathBuf, first: u64, head: &Head) -> Result<Self, LedgerError> {
-        let file = open_regular(File::options().read(true), &path).at(&path)?;
+        let file = open_at_once(File::options().read(true), &path).at(&path)?;
         let size = file.metadata().at(&path)?.len();
         let length = if first == head.segment { head.length.min(size) } else { size };
         let mut tail = vec![0; (size - length) as usize];
@@ -137,7 +137,6 @@ impl Ledger {
             }
             if ended < window { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        receipts.retain(|receipt| Path::new(&receipt.workspace) == workspace);
         Ok(receipts)
     }
 

@@ -61,9 +61,8 @@ impl Mirror {
         if scene.dry {
             return foresee(scene, repository, commits).map(|()| None);
         }
-        let failed = |source| Error::Io { path: common.clone(), source };
-        let store = Store::scratch(scene)
-            .map_err(|source| Error::Io { path: scene.host.cache.clone(), source })?;
+        let failed = Error::at(common);
+        let store = Store::scratch(scene).map_err(Error::at(&scene.host.cache))?;
         let index = match repository.index() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => Some(read.map_err(failed)?),

@@ -28,13 +28,10 @@ impl Writable {
 /// Fills the task's home and adds its rules. Without `carving`, the restrictions inside the
 /// workspace are left out; those elsewhere are Pinfold's own and the operator's, and stay.
 pub fn realise(layout: &Layout, rules: &Rules, carving: bool) -> Result<Writable, Error> {
-    let failed = |path: &Path| {
-        let path = path.to_owned();
-        move |source| Error::Io { path, source }
-    };
     for path in &layout.missing {
-        let top = Folder::open(Path::new("/")).map_err(failed(path))?.filled_for(layout.identity);
-        make_folders(top, path).map_err(failed(path))?;
+        let top =
+            Folder::open(Path::new("/")).map_err(Error::at(path))?.filled_for(layout.identity);
+        make_folders(top, path).map_err(Error::at(path))?;
     }
     let holes = Holes::of(layout, carving);
     let mut writable = Writable(holes.unwritable().map(|path| (path.to_owned(), false)).collect());
@@ -46,17 +43,17 @@ pub fn realise(layout: &Layout, rules: &Rules, carving: bool) -> Result<Writable
             _ => None,
         };
         if let Some((path, right)) = granted {
-            holes.allow(rules, path, right).map_err(failed(path))?;
+            holes.allow(rules, path, right).map_err(Error::at(path))?;
             writable.0.entry(path.clone()).or_insert(right == Right::Write);
         }
         if let Some(holder) =
             placed.within.map(|index| &layout.items[index]).filter(|it| it.item == Item::Private)
         {
             let home = Folder::open(&holder.path)
-                .map_err(failed(&holder.path))?
+                .map_err(Error::at(&holder.path))?
                 .filled_for(layout.identity);
             let inside = placed.path.strip_prefix(&holder.path).unwrap_or(&placed.path);
-            furnish(home, inside, &placed.item).map_err(failed(&placed.path))?;
+            furnish(home, inside, &placed.item).map_err(Error::at(&placed.path))?;
         }
     }
     Ok(writable)

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Results;
 use super::act::{self, Act, HOST_ADDRESS, TOUCHED, Targets};
 use super::table::Site;
-use crate::host::Host;
+use crate::host::{Host, make_private};
 use crate::sandbox::layers::Layers;
 use crate::sys::memory::Segment;
 
@@ -116,7 +116,6 @@ impl Fixtures {
 }
 
 fn ensure_file(host: &Host, path: &CString) -> std::io::Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
     match rustix::fs::lstat(path).map(|stat| stat.st_mode & (libc::S_IFMT | libc::S_IRUSR)) {
         Ok(mode) if mode == libc::S_IFREG | libc::S_IRUSR => return Ok(()),
         // Anything else would fail the twin on every run, or hold it for ever.
@@ -126,7 +125,7 @@ fn ensure_file(host: &Host, path: &CString) -> std::io::Result<()> {
     let make = || rustix::fs::mknodat(rustix::fs::CWD, path, FileType::RegularFile, Mode::RUSR, 0);
     let mut made = make();
     if made == Err(Errno::NOENT) {
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&host.state)?;
+        make_private(&host.state)?;
         made = make();
     }
     match made {

@@ -5,10 +5,10 @@ mod prune;
 
 pub(crate) use prune::remove as remove_tree;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -19,6 +19,7 @@ use super::furnish::Scene;
 use super::in_place::Slot;
 use super::view::Identity;
 use crate::digest::{random_hex, sha256};
+use crate::host::make_private;
 
 /// Names the layout, so that another one starts afresh beside it.
 const LAYOUT: &str = "stores-1";
@@ -73,7 +74,7 @@ impl Store {
                 Ok(true) => {}
                 Ok(false) => return Err(io::Error::other("it holds a link")),
                 Err(_) => {
-                    DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
+                    make_private(&root)?;
                     Folder::open(&root)?.filled_for(identity).make("data")?;
                 }
             }

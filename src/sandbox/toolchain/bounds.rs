@@ -1,10 +1,10 @@
 //! What may become readable merely because a variable or a setting names it.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::profile::{Place, TOOLCHAINS};
 use crate::host::Host;
+use crate::paths::Within;
 use crate::policy::Origin;
 use crate::sandbox::disk::is_plain;
 use crate::sandbox::furnish::Scene;
@@ -18,11 +18,7 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn on(host: &Host) -> Self {
-        // Rebuilt from components, so that the paths can be compared as bytes.
-        let expand = |place: &Place| match place.moved_by(host) {
-            Some(_) => place.on(host).components().collect(),
-            None => place.on(host),
-        };
+        let expand = |place: &Place| place.on(host);
         let own = [&host.home, &host.state, &host.cache, &host.config].map(PathBuf::clone);
         let rules = &TOOLCHAINS.programs;
         Self {
@@ -57,25 +53,16 @@ pub fn expose_folder(scene: &mut Scene, path: &Path, origin: Origin) -> Option<P
 /// Whether all of `folder` may be read, judging by its name.
 pub fn may_show(scene: &Scene, folder: &Path) -> bool {
     let Bounds { shared, closed } = scene.bounds;
-    let folder: &Path = &folder.components().collect::<PathBuf>();
     let a_home = folder.parent() == Some(Path::new("/home")) || folder == Path::new("/home");
     let mut kept_out = shared.iter().chain(closed).chain([&scene.view.workspace]);
-    !a_home && !kept_out.any(|path| is_within(path, folder)) && !is_closed(scene, folder)
+    !a_home && !kept_out.any(|path| path.is_within(folder)) && !is_closed(scene, folder)
 }
 
 pub fn is_closed(scene: &Scene, path: &Path) -> bool {
-    let path = path.components().collect::<PathBuf>();
-    scene.bounds.closed.iter().any(|closed| is_within(&path, closed))
+    scene.bounds.closed.iter().any(|closed| path.is_within(closed))
 }
 
 /// Whether every task can read `path` already.
 pub fn is_system(path: &Path) -> bool {
-    TOOLCHAINS.programs.system.iter().any(|folder| is_within(path, folder)) && is_plain(path)
-}
-
-/// `Path::starts_with` for paths without doubled slashes, many times faster.
-fn is_within(path: &Path, folder: &Path) -> bool {
-    let folder = folder.as_os_str().as_bytes();
-    let rest = path.as_os_str().as_bytes().strip_prefix(folder);
-    rest.is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || folder == b"/")
+    TOOLCHAINS.programs.system.iter().any(|folder| path.is_within(folder)) && is_plain(path)
 }

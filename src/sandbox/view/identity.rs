@@ -45,8 +45,7 @@ impl Identity {
     }
 
     pub fn in_folder(caller: (u32, u32), folder: &Path, mapped: bool) -> Result<Self, Error> {
-        let found =
-            folder.metadata().map_err(|source| Error::Io { path: folder.to_owned(), source })?;
+        let found = folder.metadata().map_err(Error::at(folder))?;
         let switched = caller.0 == 0 && found.uid() != 0;
         let (uid, gid) = if switched { (found.uid(), found.gid()) } else { caller };
         let id = |outside, stand_in| Id {

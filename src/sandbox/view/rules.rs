@@ -97,7 +97,7 @@ fn grant_rule(view: &mut View, grants: &Grants, rule: &PathRule) -> Result<(), E
 
 /// The root is always fresh, so a grant of `/` stands for what the host has there.
 fn grant_top_level(view: &mut View, grants: &Grants, rule: &PathRule) -> Result<(), Error> {
-    let io = |source| Error::Io { path: rule.path.clone(), source };
+    let io = Error::at(&rule.path);
     for entry in std::fs::read_dir("/").map_err(io)? {
         let entry = entry.map_err(io)?;
         let private = ["dev", "proc", "tmp"].iter().any(|name| entry.file_name() == *name);
