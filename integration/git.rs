@@ -348,25 +348,58 @@ fn git_settings_that_cannot_be_read_refuse_the_run() {
 }
 
 #[test]
+fn no_part_of_gits_settings_is_passed_over() {
+    let site = Site::new();
+    repository(&site);
+    let hooks = "[core]\nhooksPath = hooks\n";
+    site.file("hooks/x", "").confined("echo > hooks/x").succeeded();
+    site.file(site.home.join(".gitconfig"), format!("# \0\n{hooks}"));
+    site.unconfined("git config core.hooksPath").prints("hooks\n");
+    site.confined("echo planted > hooks/x").task_failed();
+    let long = format!("[a \"{}\"]\n{}{hooks}", "b".repeat(1 << 20), "k\n".repeat(99));
+    site.file(site.home.join(".gitconfig"), long);
+    site.confined("echo planted > hooks/x").exits(125).says("MiB of settings");
+    site.file(site.home.join(".gitconfig"), "").file(".git/commondir", " ".repeat(9000));
+    site.confined("echo planted > hooks/x").exits(125).says("commondir");
+    assert_eq!(site.read("hooks/x"), "\n");
+}
+
+#[test]
+fn a_linked_configuration_is_clean_from_another_worktree() {
+    each_user(|site| {
+        repository(site);
+        let prepare = "git remote add o https://me:SECRET@h.test/r && git worktree add -q ../outside/w \
+            && mv .git/config .git/real && ln -s real .git/config";
+        site.unconfined(prepare).succeeded();
+        let search = format!("grep -r h.test {}", site.path(".git").display());
+        site.unconfined(&search).says("SECRET");
+        inside(site, &site.outside.join("w"), "read", &search).says("h.test").never_says("SECRET");
+    });
+}
+
+#[test]
 fn git_settings_with_a_conflict_in_them_still_protect_what_they_name() {
     let site = Site::new();
     repository(&site);
+    // Deeper than Pinfold looks for repositories, so only the settings lead there.
+    let deep = "deep/1/2/3/4/5";
     let conflicted = |head: &str, key: &str| {
-        format!(
-            "[{head}]\n<<<<<<< ours\n{key} = deep/1/2/a\n=======\n{key} = deep/1/2/b\n>>> SECRET\n"
-        )
+        format!("[{head}]\n<<<<<<< ours\n{key} = {deep}/a\n=======\n{key} = {deep}/b\n>>> SECRET\n")
     };
-    site.file("deep/1/2/a/.git/x", "").file("deep/1/2/b/.git/x", "");
+    let [ours, theirs] = ["a", "b"].map(|side| format!("{deep}/{side}/.git/x"));
+    site.file(&ours, "").file(&theirs, "");
+    site.confined(&format!(": > {ours} && : > {theirs}")).succeeded();
     for (file, text) in [
         (".gitmodules", conflicted("submodule \"s\"", "path")),
         (".git/config", conflicted("core", "hooksPath")),
     ] {
-        site.file(file, text).confined("touch deep/1/2/free").succeeded();
-        site.confined("cd deep/1/2; echo > a/.git/x || echo > b/.git/x").task_failed();
+        site.file(file, text).confined(&format!("touch {deep}/free")).succeeded();
+        site.confined(&format!("echo > {ours} || echo > {theirs}")).task_failed();
         site.confined("cat .git/config").never_says("SECRET");
+        site.unconfined(&format!("cat {file}")).says("SECRET");
         site.file(file, "");
     }
-    assert_eq!(site.read("deep/1/2/a/.git/x") + &site.read("deep/1/2/b/.git/x"), "");
+    assert_eq!(site.read(&ours) + &site.read(&theirs), "");
 }
 
 #[test]

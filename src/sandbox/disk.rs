@@ -73,7 +73,7 @@ pub fn read(path: &Path, most: u64) -> io::Result<Vec<u8>> {
 pub fn read_text(path: &Path) -> io::Result<String> {
     let bytes = read(path, LARGEST_TEXT)?;
     if bytes.contains(&0) {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, "not UTF-8 text"));
+        return Err(io::Error::other("not UTF-8 text"));
     }
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }

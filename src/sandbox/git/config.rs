@@ -24,6 +24,8 @@ pub struct Config {
     pub settings: Vec<Setting>,
     /// Git would refuse it. The lines that make sense still say what to protect.
     pub damaged: bool,
+    /// It holds more than is read.
+    cut_short: bool,
 }
 
 /// Each setting holds a copy of its heading. No real file comes near this many bytes of them.
@@ -40,10 +42,15 @@ impl Config {
             Err(_) if real.metadata().is_ok_and(|found| !found.is_file()) => Vec::new(),
             bytes => bytes.map_err(Error::at(path))?,
         };
-        Ok(Self::parse(&encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0))
+        let config = Self::parse(&encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0);
+        let (most, what) = (MOST_COPIED >> 20, "MiB of settings");
+        match config.cut_short {
+            true => Err(Error::TooMany { path: path.to_owned(), most, what }),
+            false => Ok(config),
+        }
     }
 
-    pub fn parse(text: &str) -> Self {
+    fn parse(text: &str) -> Self {
         let text = text.replace("\r\n", "\n");
         let (text, mut this) = (&mut text.chars().peekable(), Self::default());
         let (mut heading, mut copied) = ((String::new(), None), 0);
@@ -66,7 +73,7 @@ impl Config {
                 text.find(|c| *c == '\n');
             }
         }
-        this
+        Self { cut_short: copied >= MOST_COPIED, ..this }
     }
 
     /// The values of `section.key`, whatever the subsection.

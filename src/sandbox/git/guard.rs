@@ -45,7 +45,7 @@ pub fn repository(
         protect_linked_hooks(scene, &folder)?;
     }
     protect_linked_hooks(scene, &common.join("hooks"))?;
-    settings::cover_inner(scene, common)
+    settings::cover_inner(scene, common, &sight)
 }
 
 /// Guards submodules and the other repositories that the survey found.

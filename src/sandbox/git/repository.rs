@@ -68,12 +68,12 @@ impl Repository {
     pub fn at(top: &Path) -> Result<Option<Self>, Error> {
         let dot_git = top.join(".git");
         let private = match dot_git.symlink_metadata().map(|found| found.file_type()) {
-            Ok(kind) if kind.is_file() => named_in(&dot_git, "gitdir:", top),
+            Ok(kind) if kind.is_file() => named_in(&dot_git, "gitdir:", top)?,
             Ok(kind) if kind.is_dir() => Some(dot_git),
             _ => dot_git.canonicalize().ok(),
         };
         let Some(private) = private else { return Ok(None) };
-        let common = named_in(&private.join("commondir"), "", &private).unwrap_or(private.clone());
+        let common = named_in(&private.join("commondir"), "", &private)?.unwrap_or(private.clone());
         // A mirror shows the task these settings, so a link must not choose them.
         let file = common.join("config");
         let config = if file.is_symlink() { Config::default() } else { Config::read(&file)? };
@@ -89,7 +89,7 @@ impl Repository {
         }
         self.private.parent() == Some(&self.common.join("worktrees"))
             && named_in(&self.private.join("gitdir"), "", &self.private)
-                == Some(self.top.join(".git"))
+                .is_ok_and(|named| named == Some(self.top.join(".git")))
     }
 
     /// Whether `path` is in what a task sees of it.
@@ -118,8 +118,9 @@ impl Repository {
 }
 
 /// The path that `file` holds after `label`, resolved from `base`.
-fn named_in(file: &Path, label: &str, base: &Path) -> Option<PathBuf> {
-    let bytes = disk::read(file, 8192).ok()?;
-    let path = bytes.strip_prefix(label.as_bytes())?.trim_ascii();
-    base.join(OsStr::from_bytes(path)).canonicalize().ok()
+fn named_in(file: &Path, label: &str, base: &Path) -> Result<Option<PathBuf>, Error> {
+    let bytes = disk::or_nothing(disk::read(file, 8192).map(Some));
+    let bytes = bytes.map_err(Error::at(file))?;
+    let path = bytes.as_ref().and_then(|bytes| bytes.strip_prefix(label.as_bytes()));
+    Ok(path.and_then(|path| base.join(OsStr::from_bytes(path.trim_ascii())).canonicalize().ok()))
 }

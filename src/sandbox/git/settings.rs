@@ -61,15 +61,15 @@ pub fn guard(
         }
         hooks.extend(config.all("core", "hookspath").map(str::to_owned));
         let copied = sight.cleaned.is_some_and(|folder| path == folder.join("config"));
-        if (!copied || path.is_symlink()) && (sight.shows)(&path) {
-            cover(scene, &path, config)?;
+        if !copied || path.is_symlink() {
+            cover(scene, &path, config, sight)?;
         }
     }
     Ok(hooks)
 }
 
 /// Covers the settings of every worktree and submodule that the git folder `common` holds.
-pub fn cover_inner(scene: &mut Scene, common: &Path) -> Result<(), Error> {
+pub fn cover_inner(scene: &mut Scene, common: &Path, sight: &Sight) -> Result<(), Error> {
     let mut pending = vec![(common.to_owned(), true)];
     for _ in 0..MOST_FOLDERS {
         let Some((folder, is_gits)) = pending.pop() else { return Ok(()) };
@@ -83,7 +83,7 @@ pub fn cover_inner(scene: &mut Scene, common: &Path) -> Result<(), Error> {
                 let leads_on = !is_gits || name == "modules" || name == "worktrees";
                 pending.extend(leads_on.then_some((path, false)));
             } else if name == "config.worktree" || name == "config" && folder != common {
-                cover(scene, &path, Config::read(&path)?)?;
+                cover(scene, &path, Config::read(&path)?, sight)?;
             }
         }
     }
@@ -91,15 +91,14 @@ pub fn cover_inner(scene: &mut Scene, common: &Path) -> Result<(), Error> {
 }
 
 /// Shows a configuration without its credentials. Most have none, and cost no mount.
-fn cover(scene: &mut Scene, path: &Path, mut config: Config) -> Result<(), Error> {
+fn cover(scene: &mut Scene, path: &Path, mut config: Config, sight: &Sight) -> Result<(), Error> {
     let real = real(path);
     if real != path {
         protect(scene, path)?;
     }
     let mut cleaner = Cleaner::new(Owner::Project);
     config.clean(&mut cleaner);
-    let elsewhere = real != path && !real.starts_with(&scene.view.workspace);
-    if elsewhere || scene.is_granted(path) {
+    if !(sight.shows)(&real) || scene.is_granted(path) {
         return Ok(());
     }
     if config.damaged {

@@ -1,6 +1,5 @@
 //! The user's and the machine's git settings.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, Setting};
@@ -9,7 +8,6 @@ use super::settings::{self, MOST_FILES, Sight};
 use super::{ORIGIN, RULES};
 use crate::host::real;
 use crate::sandbox::credentials::{Cleaner, Owner};
-use crate::sandbox::disk;
 use crate::sandbox::furnish::Scene;
 use crate::sandbox::toolchain::expose_certificates;
 use crate::sandbox::view::Error;
@@ -47,12 +45,8 @@ pub fn furnish(scene: &mut Scene) -> Result<Vec<String>, Error> {
             hooks.extend(settings::guard(scene, file.into_iter().collect(), &sight)?);
             continue;
         }
-        let mut config = match scene.read(&path).map(|(_, text)| disk::or_nothing(text)) {
-            None => continue,
-            // An encrypted include, say, which git never opens while its condition does not hold.
-            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => continue,
-            Some(text) => Config::parse(&text.map_err(Error::at(&path))?),
-        };
+        let Some(file) = scene.locate(&path).filter(|file| file.is_file()) else { continue };
+        let mut config = Config::read(&file)?;
         hooks.extend(config.all("core", "hookspath").map(str::to_owned));
         // Each included file is brought in under a name of its own, wherever it was.
         config.rewrite_includes(|name| {
