@@ -130,7 +130,8 @@ fn ambiguous_or_endless_requests_are_refused() {
 
 #[test]
 fn no_other_space_gets_a_request_past() {
-    for space in SPACES {
+    passes("GET / HTTP/1.1\r\nHost: a.test\r\n\r\n");
+    for space in *b" \t\x0b\x0c\r\x1c\x1d\x1e\x1f\x85\xa0" {
         for line in ["GET_/ HTTP/1.1", "GET /_HTTP/1.1", "_GET / HTTP/1.1"] {
             let request = format!("{line}\r\nHost: b.test\r\n\r\n");
             let bytes =
