@@ -337,6 +337,18 @@ fn the_target_of_every_linked_hook_is_protected() {
 }
 
 #[test]
+fn a_hooks_folder_that_cannot_be_listed_refuses_the_run() {
+    let site = Site::of(crate::harness::User::Ordinary);
+    repository(&site);
+    site.file("script", "").link(".git/hooks/pre-commit", "../../script");
+    site.unconfined("chmod 311 .git/hooks").succeeded();
+    site.confined("echo x > script").exits(125).says(".git/hooks");
+    assert_eq!(site.read("script"), "");
+    site.unconfined("chmod 755 .git/hooks").succeeded();
+    site.confined("touch free").succeeded();
+}
+
+#[test]
 fn git_settings_that_cannot_be_read_refuse_the_run() {
     let site = Site::new();
     repository(&site);

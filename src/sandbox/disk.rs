@@ -231,7 +231,14 @@ pub fn or_nothing<T: Default>(read: io::Result<T>) -> io::Result<T> {
 
 /// Every entry of the folder that `path` leads to, for a caller that must miss none.
 pub fn entries(path: &Path) -> io::Result<Vec<Listed>> {
-    or_nothing(Folder::open(&path.join(".")).and_then(|folder| folder.entries()))
+    let inside = path.join(".");
+    match Folder::open(&inside).and_then(|folder| folder.entries()) {
+        // What is in a folder that can be entered is within reach, listed or not.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && inside.exists() => {
+            Err(error)
+        }
+        listed => or_nothing(listed),
+    }
 }
 
 /// Up to `most` entries of `path`, and none when it cannot be listed. It is for callers that only

@@ -109,7 +109,8 @@ impl Finder<'_, '_> {
         if !may_show(self.scene, prefix) || !self.seen.insert(prefix.join("*")) {
             return Ok(());
         }
-        let entries = disk::entries(prefix).map_err(Error::at(prefix))?;
+        // Nothing is shown of a prefix that cannot be listed.
+        let entries = disk::or_nothing(disk::entries(prefix)).map_err(Error::at(prefix))?;
         let is = |patterns: &[&str], entry: &Listed| matches_any(patterns, entry.name.as_bytes());
         let recognised = entries.iter().any(|entry| is(&rules().signatures, entry))
             || prefix.parent().is_some_and(|parent| rules().packages.contains(&parent))
