@@ -2,7 +2,7 @@
 //! loader's time at every start.
 //!
 //! `crt-static` would do the same, but only a `.cargo/config.toml` can ask for it, and
-//! `cargo install` reads none. So the linker is given a folder in which the shared libraries that
+//! `cargo install` reads none. So the linker is given a directory in which the shared libraries that
 //! the standard library asks for are scripts that name the static ones.
 
 use std::env::var;
@@ -22,12 +22,12 @@ pub fn statically(out: &Path) -> Outcome {
     if !wanted || !["libc.a", "libm.a", "libgcc_eh.a", "rcrt1.o"].into_iter().all(is_installed) {
         return Ok(());
     }
-    let folder = out.join("static");
-    fs::create_dir_all(&folder)?;
-    fs::write(folder.join("libc.so"), STATIC_LIBRARIES)?;
-    fs::write(folder.join("libgcc_s.so"), STATIC_LIBRARIES)?;
-    fs::write(folder.join("libm.so"), "INPUT(libm.a)")?;
-    println!("cargo::rustc-link-arg-bins=-L{}", folder.display());
+    let dir = out.join("static");
+    fs::create_dir_all(&dir)?;
+    fs::write(dir.join("libc.so"), STATIC_LIBRARIES)?;
+    fs::write(dir.join("libgcc_s.so"), STATIC_LIBRARIES)?;
+    fs::write(dir.join("libm.so"), "INPUT(libm.a)")?;
+    println!("cargo::rustc-link-arg-bins=-L{}", dir.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
     Ok(())
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use crate::Outcome;
 
-pub fn compile(folder: &Path, out: &Path) -> Outcome {
-    println!("cargo::rerun-if-changed={}", folder.display());
-    for entry in fs::read_dir(folder)? {
+pub fn compile(dir: &Path, out: &Path) -> Outcome {
+    println!("cargo::rerun-if-changed={}", dir.display());
+    for entry in fs::read_dir(dir)? {
         let path = entry?.path();
         let Some(name) = path.file_name().filter(|_| path.extension() == Some("yaml".as_ref()))
         else {

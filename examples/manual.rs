@@ -15,10 +15,10 @@ const COMPLETIONS: [(Shell, &str, &str); 3] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     let share = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: manual FOLDER")?);
-    let made = |folder| create_dir_all(share.join(folder)).map(|()| share.join(folder));
+    let made = |dir| create_dir_all(share.join(dir)).map(|()| share.join(dir));
     clap_mangen::generate_to(pinfold::cli::command(), made("man/man1")?)?;
-    for (shell, folder, name) in COMPLETIONS {
-        let mut file = File::create(made(folder)?.join(name))?;
+    for (shell, dir, name) in COMPLETIONS {
+        let mut file = File::create(made(dir)?.join(name))?;
         clap_complete::generate(shell, &mut pinfold::cli::command(), "pinfold", &mut file);
     }
     Ok(())

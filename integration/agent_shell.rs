@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 
 use crate::filter::without_namespaces;
-use crate::harness::{Ran, Run, Site, each_user, eventually};
+use crate::harness::{Fixture, Run, RunResult, each_user, eventually};
 
 const CONTRACT: &str = r#"
 agent:
@@ -33,16 +33,16 @@ tasks:
     instead: peek
 "#;
 
-fn furnished(site: &Site) -> &Site {
-    site.contract(CONTRACT).folder("src")
+fn furnished(site: &Fixture) -> &Fixture {
+    site.contract(CONTRACT).dir("src")
 }
 
-fn shell(site: &Site, script: &str) -> Ran {
+fn shell(site: &Fixture, script: &str) -> RunResult {
     site.run(&["exec", "--agent", "--actor", "bot", "--", "sh", "-c", script])
 }
 
 /// The receipts of one task or command, newest first.
-pub fn receipts_of(site: &Site, name: &str) -> Vec<Value> {
+pub fn receipts_of(site: &Fixture, name: &str) -> Vec<Value> {
     let listed = site.run(&["receipts", "--json"]).succeeded().json();
     let all = listed["receipts"].as_array().unwrap().iter();
     all.filter(|receipt| receipt["subject"]["name"] == name).cloned().collect()
@@ -104,7 +104,7 @@ fn only_the_task_reaches_the_host_that_it_was_granted() {
 
 #[test]
 fn inputs_arguments_listings_and_json_cross_the_channel() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     shell(furnished(site), "pinfold run greet --name 'a b'").succeeded().prints("hello a b\n");
     shell(site, "pinfold run test --agent -- -k 'x y'").succeeded().prints("<-k><x y>");
     shell(site, "pinfold run build -- more").exits(2).says("pass_args");
@@ -118,7 +118,7 @@ fn inputs_arguments_listings_and_json_cross_the_channel() {
 
 #[test]
 fn the_channel_survives_login_shells_and_cleared_environments() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     shell(furnished(site), "bash -lc 'pinfold run greet a'").succeeded().prints("hello a\n");
     let cleared = format!("env -i {} run greet b", crate::harness::binary().display());
     shell(site, &cleared).succeeded().prints("hello b\n");
@@ -126,7 +126,7 @@ fn the_channel_survives_login_shells_and_cleared_environments() {
 
 #[test]
 fn nothing_inside_can_choose_the_lane_the_contract_or_the_policy() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     furnished(site).file("src/pinfold.yaml", CONTRACT.replace("[build,", "[publish, build,"));
     shell(site, "cd src && pinfold run publish").exits(77);
     for flags in ["--file src/pinfold.yaml", "--unconfined", "--actor me", "--waive write"] {
@@ -140,7 +140,7 @@ fn nothing_inside_can_choose_the_lane_the_contract_or_the_policy() {
 
 #[test]
 fn what_a_refusal_offers_works_inside() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let script = "eval \"$(pinfold run publish 2>&1 | sed -n 's/.*instead: //p')\" && echo done";
     let words = ["exec", "--agent", "--file", "pinfold.yaml", "--", "sh", "-c", script];
     furnished(site).run(&words).succeeded().prints("done\n");
@@ -149,7 +149,7 @@ fn what_a_refusal_offers_works_inside() {
 
 #[test]
 fn the_contract_stays_as_it_was_at_the_start() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let script = "touch src/up; read go; pinfold run publish";
     let mut agent = furnished(site).pinfold(&["exec", "--agent", "--", "sh", "-c", script]);
     let mut agent = agent.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
@@ -162,7 +162,7 @@ fn the_contract_stays_as_it_was_at_the_start() {
 
 #[test]
 fn a_task_has_neither_the_channel_nor_the_shells_input() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let script = "test -S /run/pinfold/channel && pinfold run peek && echo - && cat";
     let mut agent = furnished(site).pinfold(&["exec", "--agent", "--", "sh", "-c", script]);
     agent.ran_with_input(b"typed").succeeded().prints("-\ntyped");
@@ -189,7 +189,7 @@ fn a_task_ends_with_its_caller() {
 
 #[test]
 fn the_socket_has_no_name_on_the_host_while_the_shell_runs() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let script = "pinfold tasks > src/list; touch src/up; sleep 600";
     let mut agent =
         furnished(site).pinfold(&["exec", "--agent", "--", "sh", "-c", script]).spawn().unwrap();
@@ -238,7 +238,7 @@ for s in idle:
     rest(s)
 subprocess.run(["pinfold", "run", "greet", "still"], check=True)
 "#;
-    let site = &Site::new();
+    let site = &Fixture::new();
     let ran = furnished(site).run(&["exec", "--agent", "--", "python3", "-c", script]);
     ran.succeeded().prints("hello still\n");
 }

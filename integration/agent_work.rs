@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use crate::harness::{Run, Site, User};
+use crate::harness::{Fixture, Run, User};
 use crate::hook::AgentHost;
 use crate::toolchain_others::pip_mirror;
 use crate::toolchain_rust::Rust;
@@ -15,13 +15,13 @@ enum Way {
 }
 
 /// Each way, and each user once.
-fn each_way(test: impl Fn(&Site, Way)) {
-    test(&Site::of(User::Ordinary), Way::Shell);
-    test(&Site::of(User::Root), Way::Hook);
+fn each_way(test: impl Fn(&Fixture, Way)) {
+    test(&Fixture::of(User::Ordinary), Way::Shell);
+    test(&Fixture::of(User::Root), Way::Hook);
 }
 
 /// Commits the fixture, has the agent do `steps` and commit, and returns the files of its commit.
-fn work(site: &Site, way: Way, equip: impl Fn(Command) -> Command, steps: &[&str]) -> String {
+fn work(site: &Fixture, way: Way, equip: impl Fn(Command) -> Command, steps: &[&str]) -> String {
     site.file(site.home.join(".gitconfig"), "[user]\nname = Ada\nemail = ada@example.test\n");
     site.unconfined("git init -q && git add -A && git commit -qm start").succeeded();
     let steps = [steps, &["git add -A && git commit -qm 'Do the work'"]].concat();

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Ran, Run, Site, each_user, eventually};
+use crate::harness::{Fixture, Run, RunResult, each_user, eventually};
 
 const CONTRACT: &str = r#"
 agent:
@@ -26,16 +26,16 @@ tasks:
 "#;
 
 /// A repository, and an approver whose key is `outside/alice`.
-struct Desk<'a>(&'a Site);
+struct Desk<'a>(&'a Fixture);
 
 impl<'a> Desk<'a> {
-    fn at(site: &'a Site) -> Self {
+    fn at(site: &'a Fixture) -> Self {
         // ssh-keygen wants its user in /etc/passwd, where the ordinary one is not.
         let keygen = "#!/bin/sh\nexec unshare --map-root-user /usr/bin/ssh-keygen \"$@\"\n";
         site.file("../outside/bin/ssh-keygen", keygen).contract(CONTRACT);
         site.file("release.sh", "echo $OTA_INPUT_CHANNEL >> out/released\n");
         site.file(".gitignore", "/out/\n*.log\n").file("lib/.gitignore", "!kept.log\r\n");
-        site.folder("out").policy("approvers: {release: ~/../outside/signers}");
+        site.dir("out").policy("approvers: {release: ~/../outside/signers}");
         let desk = Self(site);
         desk.sh("git init -q . && git add -A && git commit -qm first && cd ../outside && \
              chmod +x bin/* && for key in alice other; do bin/ssh-keygen -q -t ed25519 -N '' -f $key; done");
@@ -48,7 +48,7 @@ impl<'a> Desk<'a> {
         self.0.file("../outside/signers", format!("alice {options} {key}"));
     }
 
-    fn sh(&self, script: &str) -> Ran {
+    fn sh(&self, script: &str) -> RunResult {
         let git = r#"git() { command git -c user.name=a -c user.email=a@a.test "$@"; }"#;
         self.0.unconfined(&format!("{git}\n{script}")).succeeded()
     }
@@ -60,7 +60,7 @@ impl<'a> Desk<'a> {
         command
     }
 
-    fn run(&self, words: &str) -> Ran {
+    fn run(&self, words: &str) -> RunResult {
         self.command(&words.split(' ').collect::<Vec<_>>()).ran()
     }
 
@@ -69,7 +69,7 @@ impl<'a> Desk<'a> {
         filed.json()["id"].as_str().unwrap().to_owned()
     }
 
-    fn approve(&self, id: &str) -> Ran {
+    fn approve(&self, id: &str) -> RunResult {
         self.run(&format!("approve {id} --key ../outside/alice --yes"))
     }
 
@@ -162,7 +162,7 @@ fn an_approval_admits_one_confined_run() {
 
 #[test]
 fn of_twenty_racing_uses_one_runs() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     desk.approved();
     let start = |_| desk.command(&["run", "publish", "--agent"]).stderr(Stdio::null()).spawn();
@@ -176,7 +176,7 @@ fn of_twenty_racing_uses_one_runs() {
 
 #[test]
 fn an_edited_or_copied_approval_admits_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     let id = desk.approved();
     for (name, from, to, why) in [
@@ -201,7 +201,7 @@ fn an_edited_or_copied_approval_admits_nothing() {
 
 #[test]
 fn only_a_signer_that_the_operator_allows_now_can_approve() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     let id = desk.request("publish --duration 1h");
     desk.run(&format!("approve {id} --key ../outside/other --yes")).exits(1).says("do not accept");
@@ -231,7 +231,7 @@ fn only_a_signer_that_the_operator_allows_now_can_approve() {
 
 #[test]
 fn an_expired_or_rejected_approval_admits_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     let id = desk.request("publish --duration 1s");
     desk.approve(&id).succeeded();
@@ -248,7 +248,7 @@ fn an_expired_or_rejected_approval_admits_nothing() {
 
 #[test]
 fn an_approval_is_for_one_contract() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     let pending = desk.request("publish --duration 5m");
     desk.approved();
@@ -262,7 +262,7 @@ fn an_approval_is_for_one_contract() {
 
 #[test]
 fn no_edit_of_an_ignore_file_or_the_index_hides_a_change() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     desk.sh("echo a > tracked.log && git add -f tracked.log && git commit -qm second
         git update-index --assume-unchanged release.sh && echo '# unseen' >> release.sh
@@ -292,7 +292,7 @@ fn no_edit_of_an_ignore_file_or_the_index_hides_a_change() {
 
 #[test]
 fn a_workspace_below_the_repositorys_root_binds_its_own_files() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     desk.sh("mkdir -p app/out && git mv pinfold.yaml release.sh app && echo out > app/.gitignore
         git add -A && git commit -qm moved && echo '# edited' >> app/release.sh");
@@ -310,7 +310,7 @@ fn a_workspace_below_the_repositorys_root_binds_its_own_files() {
 
 #[test]
 fn without_a_commit_every_file_is_bound_and_a_change_during_the_run_is_recorded() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     desk.sh("rm -rf .git");
     desk.approved();
@@ -322,7 +322,7 @@ fn without_a_commit_every_file_is_bound_and_a_change_during_the_run_is_recorded(
 
 #[test]
 fn a_request_is_filed_only_where_an_approval_would_admit_it() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     let ask = |words: &str| desk.run(&format!("request {words} --reason why"));
     ask("wipe --duration 1h").exits(77).says("prohibited").never_says("pinfold request");
@@ -345,7 +345,7 @@ fn a_request_is_filed_only_where_an_approval_would_admit_it() {
 
 #[test]
 fn an_approval_is_no_consent_to_grants_above_the_ceiling() {
-    let site = Site::new();
+    let site = Fixture::new();
     let desk = Desk::at(&site);
     site.contract(&CONTRACT.replace("    run: sh", "    sandbox: {env: [TOKEN]}\n    run: sh"));
     desk.run("run publish --agent").exits(77).says("pinfold request").says("pinfold trust publish");

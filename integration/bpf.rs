@@ -18,13 +18,13 @@ mod policy;
 #[path = "../build/seccomp/tree.rs"]
 mod tree;
 
-fn folder() -> PathBuf {
+fn dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("bpf")
 }
 
 fn each_filter(test: impl Fn(&str, &Policy, &Architecture, &[Instruction])) {
     for &name in FILTERS {
-        let policy = Policy::read(&folder(), name).unwrap();
+        let policy = Policy::read(&dir(), name).unwrap();
         for architecture in architectures() {
             test(name, &policy, &architecture, &tree::compile(&policy, &architecture));
         }
@@ -217,7 +217,7 @@ fn action(value: u32) -> String {
 #[test]
 fn the_disassembly_is_current() {
     each_filter(|name, _, architecture, program| {
-        let path = folder().join(format!("compiled/{name}.{}.txt", architecture.name));
+        let path = dir().join(format!("compiled/{name}.{}.txt", architecture.name));
         let text = disassemble(program, architecture);
         if std::env::var_os("UPDATE_DISASSEMBLY").is_some() {
             fs::write(&path, &text).unwrap();

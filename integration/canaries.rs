@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Run, Site, each_user};
+use crate::harness::{Fixture, Run, each_user};
 
 /// `verify` and `publish`, and a workflow for each, with these tasks declared safe.
 fn contract(safe: &str) -> String {
@@ -22,7 +22,7 @@ workflows:
 
 /// Both canaries' reports, which must have this status and leave nothing behind.
 #[track_caller]
-fn both(site: &Site, status: &str, code: i32) -> [Value; 2] {
+fn both(site: &Fixture, status: &str, code: i32) -> [Value; 2] {
     [&["run", "publish"][..], &["up", "--workflow", "release"]].map(|target| {
         let canary = |json: &[&str]| {
             site.run(&[target, &["--agent", "--expect-refusal"], json].concat()).exits(code)
@@ -55,14 +55,14 @@ fn a_canary_passes_when_agent_safety_refuses_it() {
 
 #[test]
 fn a_canary_that_is_admitted_fails_and_still_does_not_run() {
-    let site = Site::new();
+    let site = Fixture::new();
     let [task, _] = both(site.contract(&contract("verify, publish")), "refusal_not_observed", 1);
     assert!(task["canary"]["refusal"].is_null() && task["receipt"].is_null());
 }
 
 #[test]
 fn a_canary_that_only_policy_stops_fails() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.policy("deny: {tasks: [publish]}");
     both(site.contract(&contract("verify, publish")), "wrong_refusal_boundary", 1);
     both(site.contract(&contract("verify")), "refused_as_expected", 0);
@@ -70,14 +70,14 @@ fn a_canary_that_only_policy_stops_fails() {
 
 #[test]
 fn a_gate_that_admits_nothing_proves_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     both(site.contract(&contract("")), "invalid", 2);
     both(site.contract(&contract("verify")).policy("deny: {tasks: [verify]}"), "invalid", 2);
 }
 
 #[test]
 fn a_sandbox_that_cannot_be_built_proves_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     // A protected file with a second name cannot be protected.
     site.contract(&contract("verify")).unconfined("ln pinfold.yaml second").succeeded();
     both(&site, "invalid", 2);
@@ -85,7 +85,7 @@ fn a_sandbox_that_cannot_be_built_proves_nothing() {
 
 #[test]
 fn only_a_declared_canary_on_the_agent_lane_can_be_asked() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&contract("verify"));
     for args in [
         &["run", "verify", "--agent"][..],
@@ -106,7 +106,7 @@ fn cases(list: &[(&str, &str)]) -> String {
 
 #[test]
 fn verdict_grades_a_list_and_names_failed_assertions_even_when_invalid() {
-    let site = Site::new();
+    let site = Fixture::new();
     let (control, held, broke) =
         (("control", "pass"), ("assertion", "pass"), ("assertion", "fail"));
     for (list, verdict, code) in [
@@ -134,7 +134,7 @@ fn verdict_grades_a_list_and_names_failed_assertions_even_when_invalid() {
 
 #[test]
 fn verdict_reads_any_saved_form_and_calls_the_unreadable_invalid() {
-    let site = Site::new();
+    let site = Fixture::new();
     let good = cases(&[("control", "pass"), ("assertion", "pass")]);
     let marked = format!("\u{feff}{good}\r\n");
     let wide = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Ran, Run, Site, binary};
+use crate::harness::{Fixture, Run, RunResult, binary};
 use crate::trust::commit;
 
 const MANAGED: &str = ".github/workflows/pinfold-ci.yml";
@@ -21,7 +21,7 @@ fn plain() -> String {
     contract("check:all", "publish", "release", &["check:all"])
 }
 
-fn github(site: &Site, operation: &str, flags: &[&str]) -> Ran {
+fn github(site: &Fixture, operation: &str, flags: &[&str]) -> RunResult {
     site.run(
         &[&["ci", "github", operation, "--workflow", "ci", "--target-os", "linux"], flags].concat(),
     )
@@ -29,7 +29,7 @@ fn github(site: &Site, operation: &str, flags: &[&str]) -> Ran {
 
 #[test]
 fn check_ids_are_stable_and_can_keep_otas_prefix() {
-    let site = Site::new();
+    let site = Fixture::new();
     let project = |flags: &[&str]| {
         site.run(
             &[
@@ -74,7 +74,7 @@ fn check_ids_are_stable_and_can_keep_otas_prefix() {
 
 #[test]
 fn two_canaries_never_share_a_check() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "agent: {safe_tasks: [t], refusal_canaries: [{task: 'a:b'}, {task: a-b}]}
 tasks: {t: {run: 'true'}, 'a:b': {run: 'true'}, a-b: {run: 'true'}}
@@ -86,7 +86,7 @@ workflows: {ci: {run: {task: t}}}
 
 #[test]
 fn sync_writes_only_its_own_file_and_check_finds_drift() {
-    let site = Site::new();
+    let site = Fixture::new();
     let fails = |operation, flags: &[&str]| {
         github(&site, operation, &[flags, &["--json"]].concat()).exits(1).json()["code"].take()
     };
@@ -119,7 +119,7 @@ fn sync_writes_only_its_own_file_and_check_finds_drift() {
 }
 
 /// Runs a job's commands as the runner would, and returns the exit code of the first that fails.
-fn run_job(site: &Site, job: &Value, base: &str) -> i32 {
+fn run_job(site: &Fixture, job: &Value, base: &str) -> i32 {
     let scripts = job["steps"].as_array().unwrap().iter().filter_map(|step| step["run"].as_str());
     let run = |script: &str| {
         assert!(!script.contains("${{"), "{script}");
@@ -131,7 +131,7 @@ fn run_job(site: &Site, job: &Value, base: &str) -> i32 {
     scripts.map(run).find(|code| *code != 0).unwrap_or(0)
 }
 
-fn jobs(site: &Site, file: &str) -> Value {
+fn jobs(site: &Fixture, file: &str) -> Value {
     serde_saphyr::from_str::<Value>(&site.read(file)).unwrap()["jobs"].take()
 }
 
@@ -143,12 +143,12 @@ fn hostile_names_pass_actionlint_and_run_as_themselves() {
         "${{ github.token }} $(touch injected) `id` \\ $",
         "\u{85}é\t*",
     ] {
-        let site = Site::new();
+        let site = Fixture::new();
         let [verify, publish, release] = ["v", "p", "r"].map(|role| format!("{role}{name}"));
         commit(site.contract(&contract(&verify, &publish, &release, &[&verify])));
         github(&site, "sync", &["--uses", "fixture/action@v1"]).succeeded();
         let linted = std::process::Command::new("actionlint").arg(site.path(MANAGED)).output();
-        Ran::from(linted.expect("actionlint is installed")).succeeded();
+        RunResult::from(linted.expect("actionlint is installed")).succeeded();
 
         let jobs = jobs(&site, MANAGED);
         assert_eq!(
@@ -166,7 +166,7 @@ fn hostile_names_pass_actionlint_and_run_as_themselves() {
 
 #[test]
 fn on_a_pull_request_the_lane_is_the_bases_and_the_canaries_are_its_own() {
-    let site = Site::new();
+    let site = Fixture::new();
     commit(site.file("app/pinfold.yaml", plain()));
     site.pinfold(&["ci", "github", "sync", "--workflow", "ci", "--install", "true"])
         .current_dir(site.path("app"))
@@ -181,7 +181,7 @@ fn on_a_pull_request_the_lane_is_the_bases_and_the_canaries_are_its_own() {
 
 #[test]
 fn the_lane_of_a_server_ends_once_it_is_ready() {
-    let site = Site::new();
+    let site = Fixture::new();
     let contract = |serve: &str| {
         let runtime = json!({"kind": "service", "listeners": {"web": {"tcp": 8123}}});
         let task = json!({"run": serve, "safe_for_agent": true, "runtime": runtime, "sandbox": {"listen": []}});

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::harness::{Ran, Run, Site, each_user, eventually};
+use crate::harness::{Fixture, Run, RunResult, each_user, eventually};
 
 /// How many processes have this site's home in their environment: supervisors, inits and tasks.
-fn processes_of(site: &Site) -> usize {
+fn processes_of(site: &Fixture) -> usize {
     let mark = format!("HOME={}\0", site.home.display());
     let environments = fs::read_dir("/proc")
         .unwrap()
@@ -18,7 +18,7 @@ fn processes_of(site: &Site) -> usize {
     environments.filter(|bytes| String::from_utf8_lossy(bytes).contains(&mark)).count()
 }
 
-fn start(site: &Site, args: &[&str]) -> Child {
+fn start(site: &Fixture, args: &[&str]) -> Child {
     site.pinfold(args)
         .env("TMPDIR", &site.outside)
         .process_group(0)
@@ -42,9 +42,9 @@ fn a_daemon_does_not_outlive_its_task() {
 
 /// Kills `rounds` runs, at moments spread over the time that the task takes to start and a half
 /// more. Returns in how many of them the task had started.
-pub fn kill_at_random_moments(site: &Site, rounds: usize) -> usize {
+pub fn kill_at_random_moments(site: &Fixture, rounds: usize) -> usize {
     let plant = "setsid sleep 600 & touch out/ran; for n in $(seq 9999); do mkdir -p .vscode .github/workflows; echo x >.envrc; done 2>&-; wait";
-    site.folder("out").contract(&format!(
+    site.dir("out").contract(&format!(
         "tasks:\n  first: {{run: 'true'}}\n  t: {{run: '{plant}', depends_on: [first]}}\n"
     ));
     let mounts = || {
@@ -104,7 +104,7 @@ fn a_signal_reaches_the_task_and_ends_the_run() {
             let supervisor = start(site, &["run", "next"]);
             eventually("the task is ready", || fs::remove_file(site.path("ready")).is_ok());
             kill_process(Pid::from_child(&supervisor), signal).unwrap();
-            Ran::from(supervisor.wait_with_output().unwrap())
+            RunResult::from(supervisor.wait_with_output().unwrap())
                 .exits(128 + signal.as_raw())
                 .prints("caught\n");
             assert!(!site.has("next"));

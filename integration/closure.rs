@@ -1,15 +1,15 @@
 //! What runs before and after what, and what the gate sees of it.
 
-use crate::harness::{Site, each_user};
+use crate::harness::{Fixture, each_user};
 
 /// A contract whose tasks each print their own name. An entry is a name, then any other keys.
-fn echoing(tasks: &[(&str, &str)]) -> Site {
+fn echoing(tasks: &[(&str, &str)]) -> Fixture {
     let line = |(name, keys): &(&str, &str)| {
         let has_body = keys.contains("run:") || keys.contains("aggregate:");
         let body = if has_body { String::new() } else { format!("run: echo {name}, ") };
         format!("  {name}: {{{body}{keys}}}\n")
     };
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&format!("tasks:\n{}", tasks.iter().map(line).collect::<String>()));
     site
 }
@@ -54,7 +54,7 @@ tasks:
         .iter()
         .map(|edge| (edge.as_str(), "run: {task: root}".to_owned(), &["run", "root"][..]));
     for (edge, phase, command) in tasks.chain(phases) {
-        let site = Site::new();
+        let site = Fixture::new();
         let command = [command, &["--agent", "--json"]].concat();
         let receipt = site.contract(&contract(edge, &phase, "")).run(&command).exits(77).json();
         assert_eq!(receipt["refusal"]["blocked_task"], "last", "{edge} {phase}");
@@ -110,7 +110,7 @@ fn every_hook_runs_and_the_body_decides_the_code_before_them() {
 
 #[test]
 fn a_when_check_skips_a_task_and_a_required_check_fails_it() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "checks:
   - {name: flag, kind: file, path: flag, expect: file}
@@ -146,7 +146,7 @@ fn a_check_is_confined_like_a_task() {
 
 #[test]
 fn checks_see_changed_files_and_env_files() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("src/a", "1").file("app.env", "URL=http://u:p@localhost:1/x\n").contract(
         "checks:
   - {name: changed, kind: changed_files, changed_files: {paths: ['src/**']}}
@@ -166,7 +166,7 @@ tasks:
 
 #[test]
 fn a_native_prerequisite_is_checked_for_linux_only() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "checks: [{name: mac, kind: precondition, run: exit 1}, {name: linux, kind: precondition, run: test -e cc}]
 native_prerequisites: {cc: {platforms: {linux: {check: linux}, macos: {check: mac}}}}
@@ -181,7 +181,7 @@ tasks:
 
 #[test]
 fn up_runs_the_phases_in_order() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "checks: [{name: pre, kind: precondition, run: echo pre >> log}, {name: post, run: echo post >> log}]
 env: {profiles: {ci: {env: {P: run}}}}

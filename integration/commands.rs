@@ -1,11 +1,11 @@
 //! The command line itself: flags, exit codes, streams and what is said.
 
-use crate::harness::{Run, Site, binary};
-use crate::policy::task;
+use crate::admit::policy::task;
+use crate::harness::{Fixture, Run, binary};
 
 #[test]
 fn standard_output_is_the_tasks_and_success_takes_one_line() {
-    let site = Site::new();
+    let site = Fixture::new();
     let ran = site.contract(&task("echo out", "")).run(&["run", "t"]).succeeded().prints("out\n");
     assert_eq!(ran.stderr.lines().count(), 1, "{ran:?}");
     assert_eq!(site.run(&["exec", "echo", "--json"]).succeeded().prints("--json\n").stderr, "");
@@ -13,12 +13,12 @@ fn standard_output_is_the_tasks_and_success_takes_one_line() {
 
 #[test]
 fn a_failure_never_claims_that_nothing_was_denied() {
-    Site::new().confined("exit 9").exits(9).says("known only under --trace");
+    Fixture::new().confined("exit 9").exits(9).says("known only under --trace");
 }
 
 #[test]
 fn every_error_is_one_json_document() {
-    let site = Site::new();
+    let site = Fixture::new();
     let fails = |args: &[&str], code| {
         let document = site.pinfold(args).arg("--json").ran().exits(code).json();
         assert_eq!(document["ok"], false);
@@ -40,7 +40,7 @@ fn every_error_is_one_json_document() {
 
 #[test]
 fn inputs_are_flags_among_pinfolds_own() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task(
         "echo $OTA_INPUT_AWS_REGION $OTA_INPUT_MODE",
         "inputs: {aws_region: {required: true}, mode: {default: m}}",
@@ -58,7 +58,7 @@ fn inputs_are_flags_among_pinfolds_own() {
 
 #[test]
 fn a_dry_run_shows_the_grants_and_starts_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("touch out/x", "sandbox: {write: [out], network: [a.test]}"));
     site.run(&["run", "t", "--dry-run"]).succeeded().says("$ touch out/x").says("a.test");
     assert!(!site.has("out"));
@@ -66,7 +66,7 @@ fn a_dry_run_shows_the_grants_and_starts_nothing() {
 
 #[test]
 fn tasks_are_listed_by_their_whole_closure() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&(task("true", "") + "  setup: {run: 'true', internal: true}\n  test: {run: 'true', safe_for_agent: true, depends_on: [setup]}\n"));
     site.run(&["tasks", "--safe", "--use"]).succeeded().prints("pinfold run t --agent\n");
     site.run(&["tasks"]).succeeded().says("unsafe closure").never_says("setup");
@@ -76,7 +76,7 @@ fn tasks_are_listed_by_their_whole_closure() {
 
 #[test]
 fn a_closed_or_full_standard_output_is_no_crash() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("true", ""));
     for args in [&["tasks"][..], &["--help"], &["run", "t", "--json"]] {
         let (reader, writer) = std::io::pipe().unwrap();
@@ -89,7 +89,7 @@ fn a_closed_or_full_standard_output_is_no_crash() {
 
 #[test]
 fn names_that_a_contract_chose_stay_text() {
-    let site = Site::new();
+    let site = Fixture::new();
     let name = "::error::a\x1b[2J\n::warning::b ##[error]c";
     let quoted = serde_json::to_string(name).unwrap();
     site.contract(&format!(
@@ -135,7 +135,7 @@ fn runner_commands(log: &str) -> Vec<&str> {
 
 #[test]
 fn under_github_actions_a_tasks_output_is_no_command() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("echo ::error::out; echo ::error::err >&2; printf unfinished", ""));
     let step = |script: &str, actions| {
         let script = script.replace("pinfold", binary().to_str().unwrap());
@@ -157,7 +157,7 @@ fn under_github_actions_a_tasks_output_is_no_command() {
 
 #[test]
 fn a_denied_name_comes_with_the_lines_that_grant_it_and_keep_the_rest() {
-    let site = Site::new();
+    let site = Fixture::new();
     let script = "getent hosts unlisted.test || getent hosts public";
     let contract = |own: &str| {
         format!("sandbox: {{network: [a.test]}}\ntasks:\n  t:\n    run: {script}\n{own}")

@@ -1,13 +1,13 @@
 //! Finding, merging and checking a contract.
 
-use crate::harness::{Ran, Run, Site};
+use crate::harness::{Fixture, Run, RunResult};
 
-fn validate(yaml: impl AsRef<[u8]>) -> Ran {
-    Site::new().file("pinfold.yaml", yaml).run(&["validate"])
+fn validate(yaml: impl AsRef<[u8]>) -> RunResult {
+    Fixture::new().file("pinfold.yaml", yaml).run(&["validate"])
 }
 
 /// Each task's name, with whether its whole closure is safe.
-fn effective(site: &Site) -> Vec<(String, bool)> {
+fn effective(site: &Fixture) -> Vec<(String, bool)> {
     let listed = site.run(&["tasks", "--all", "--json"]).succeeded().json();
     let entry = |task: &serde_json::Value| {
         (task["name"].as_str().unwrap().to_owned(), task["effective_safe_for_agent"] == true)
@@ -47,7 +47,7 @@ tasks:
 
 #[test]
 fn a_run_under_an_invalid_contract_starts_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("tasks:\n  a: {run: touch a}\n  b: {rnu: x}\n")
         .run(&["run", "a"])
         .exits(78)
@@ -70,7 +70,11 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let little = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let big = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
     for bytes in [clean.into(), crlf.into_bytes(), marked.into_bytes(), little, big] {
-        Site::new().file("pinfold.yaml", bytes).run(&["run", "a"]).succeeded().prints("é\ntwo\n");
+        Fixture::new()
+            .file("pinfold.yaml", bytes)
+            .run(&["run", "a"])
+            .succeeded()
+            .prints("é\ntwo\n");
     }
     validate(b"tasks:\n  a: {run: echo \xe9}\n").says("pinfold.yaml:2").says("UTF-8");
 }
@@ -107,21 +111,21 @@ fn a_chain_may_be_ten_thousand_tasks_long() {
         let links = (1..length).map(|n| format!("  t{n}: {{run: x, depends_on: [t{}]}}\n", n - 1));
         format!("tasks:\n  t0: {{run: exit 9}}\n{}", links.collect::<String>())
     };
-    Site::new().contract(&chain(10_000)).run(&["run", "t9999"]).exits(9);
+    Fixture::new().contract(&chain(10_000)).run(&["run", "t9999"]).exits(9);
     validate(chain(10_001)).says("a chain of more than 10000");
 }
 
 #[test]
 fn anchors_and_merge_keys_work() {
     let yaml = "tasks:\n  a: &a {run: echo $X, env: {X: one}}\n  b: {<<: *a, env: {X: two}}\n";
-    Site::new().contract(yaml).run(&["run", "b"]).succeeded().prints("two\n");
+    Fixture::new().contract(yaml).run(&["run", "b"]).succeeded().prints("two\n");
 }
 
 #[test]
 fn the_nearest_contract_is_found_but_none_above_the_repository() {
-    let site = Site::new();
-    site.file("ota.yaml", "tasks: {a: {run: echo ota}}").folder("src/deep").folder("inner/.git");
-    let from = |folder| site.pinfold(&["run", "a"]).current_dir(site.path(folder)).ran();
+    let site = Fixture::new();
+    site.file("ota.yaml", "tasks: {a: {run: echo ota}}").dir("src/deep").dir("inner/.git");
+    let from = |dir| site.pinfold(&["run", "a"]).current_dir(site.path(dir)).ran();
     from("src/deep").succeeded().prints("ota\n");
     site.contract("tasks: {a: {run: pwd}}");
     from("src/deep").succeeded().prints(&format!("{}\n", site.workspace.display()));
@@ -131,7 +135,7 @@ fn the_nearest_contract_is_found_but_none_above_the_repository() {
 
 #[test]
 fn extends_merges_maps_and_replaces_lists() {
-    let site = Site::new();
+    let site = Fixture::new();
     let base = "agent: {safe_tasks: [a, b]}\ntasks:\n  a: {run: echo $X$Y, env: {X: x, Y: y}}\n  b: {run: x}\n";
     site.file("base/one.yaml", "extends: two.yaml").file("base/two.yaml", base);
     site.contract("extends: base/one.yaml\nagent: {safe_tasks: [a]}\ntasks: {a: {env: {Y: z}}}");
@@ -143,7 +147,7 @@ fn extends_merges_maps_and_replaces_lists() {
 
 #[test]
 fn extends_reads_only_visible_yaml_beneath_the_workspace() {
-    let site = Site::new();
+    let site = Fixture::new();
     let secret = "tasks: {a: {hunter2: 1}}";
     site.file(site.outside.join("x.yaml"), secret).file(".env", secret).file("keys/k.yaml", secret);
     site.link("out.yaml", site.outside.join("x.yaml"))
@@ -165,7 +169,7 @@ fn extends_reads_only_visible_yaml_beneath_the_workspace() {
 
 #[test]
 fn a_task_is_effectively_safe_when_its_whole_closure_is_declared() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "agent: {safe_tasks: [a, b, d]}
 tasks:
@@ -182,7 +186,7 @@ tasks:
 
 #[test]
 fn what_is_not_run_or_enforced_is_refused_and_never_run_another_way() {
-    let site = Site::new();
+    let site = Fixture::new();
     for keys in [
         "context: box",
         "only_on: [macos]",
@@ -206,7 +210,7 @@ tasks:
 
 #[test]
 fn the_linux_variant_and_the_native_mode_are_chosen() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "tasks:
   a:
@@ -221,8 +225,8 @@ fn the_linux_variant_and_the_native_mode_are_chosen() {
 
 #[test]
 fn a_runtime_boundary_is_enforced_and_nothing_widens_it() {
-    let site = Site::new();
-    site.folder("out/kept").folder("src").contract(
+    let site = Fixture::new();
+    site.dir("out/kept").dir("src").contract(
         "execution:
   runtime_boundary:
     filesystem: {repo_root_mode: read_only, writable_paths: [out], protected_paths: [out/kept]}
@@ -240,8 +244,8 @@ tasks:
 }
 
 #[test]
-fn a_member_is_merged_over_the_root_and_runs_in_its_own_folder() {
-    let site = Site::new();
+fn a_member_is_merged_over_the_root_and_runs_in_its_own_dir() {
+    let site = Fixture::new();
     site.file("secret", "hunter2").file("web/ota.yaml", "tasks: {name: {env: {N: web}}}");
     site.file(
         "api/pinfold.yaml",

@@ -7,15 +7,15 @@ use std::os::unix::net::UnixListener;
 use serde_json::{Value, json};
 
 use crate::filter::without_namespaces;
-use crate::harness::{Run, Site, binary, each_user};
+use crate::harness::{Fixture, Run, binary, each_user};
 
-fn declare(site: &Site, script: &str, more: &str) {
+fn declare(site: &Fixture, script: &str, more: &str) {
     site.file("task", script).contract(&format!("tasks:\n  t:\n    run: sh task\n{more}"));
 }
 
 /// Fails `script` under `--trace`, does exactly what the summary says, and runs it again.
 #[track_caller]
-fn passes_after_pasting(site: &Site, script: &str) -> String {
+fn passes_after_pasting(site: &Fixture, script: &str) -> String {
     declare(site, script, "");
     let summary = site.run(&["run", "t", "--trace"]).task_failed().says("To grant it").stderr;
     let lines = summary.lines().skip_while(|line| *line != "    sandbox:");
@@ -29,7 +29,7 @@ fn passes_after_pasting(site: &Site, script: &str) -> String {
     block[1..].iter().map(|line| line.trim()).collect()
 }
 
-fn traced(site: &Site, script: &str) -> Value {
+fn traced(site: &Fixture, script: &str) -> Value {
     site.run(&["exec", "--trace", "--json", "--", "sh", "-c", script]).json()["steps"][0].take()
 }
 
@@ -80,8 +80,8 @@ fn the_suggested_lines_grant_a_denied_read() {
 #[test]
 fn the_suggested_lines_grant_a_denied_write() {
     each_user(|site| {
-        site.file("../outside/old", "").folder("../home/notes");
-        site.folder(".github/workflows");
+        site.file("../outside/old", "").dir("../home/notes");
+        site.dir(".github/workflows");
         for (script, path) in [
             ("echo new >../outside/new", "../outside/new"),
             ("echo new >>../outside/old", "../outside/old"),
@@ -97,7 +97,7 @@ fn the_suggested_lines_grant_a_denied_write() {
 
 #[test]
 fn the_suggested_lines_grant_a_denied_connection_socket_and_commit() {
-    let (site, port) = (Site::new(), web_server());
+    let (site, port) = (Fixture::new(), web_server());
     let lines = passes_after_pasting(&site, &format!("curl -sf http://localhost:{port}/"));
     assert_eq!(lines, format!("network: [\"localhost:{port}\"]"));
 
@@ -129,7 +129,7 @@ fn a_call_that_no_grant_allows_says_so_and_fails_as_it_does_untraced() {
 
 #[test]
 fn a_denial_names_the_path_the_operation_and_the_program() {
-    let site = Site::new();
+    let site = Fixture::new();
     let data = site.outside.join("data");
     site.file(&data, "private");
     let step = traced(&site, "cat ../outside/data ../outside/absent; rm -f /usr/absent; true");
@@ -157,7 +157,7 @@ fn ordinary_probing_is_kept_out_of_the_way() {
 
 #[test]
 fn a_taken_listener_is_a_clear_error() {
-    let site = Site::new();
+    let site = Fixture::new();
     let listen = "import ctypes, os, struct, sys\nlibc = ctypes.CDLL(None)\n\
         allow = ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))\n\
         libc.prctl(38, 1, 0, 0, 0)\nprogram = struct.pack('HP', 1, ctypes.addressof(allow))\n\
@@ -175,7 +175,7 @@ fn a_taken_listener_is_a_clear_error() {
 #[test]
 fn learn_prints_a_diff_that_applies_keeps_comments_and_makes_the_task_pass() {
     for (apply, newline) in [("git apply", "\n"), ("patch -p1 --binary", "\r\n")] {
-        let (site, port) = (Site::new(), web_server());
+        let (site, port) = (Fixture::new(), web_server());
         site.file("../outside/data", "").file(
             "task",
             format!(
@@ -204,8 +204,8 @@ fn learn_prints_a_diff_that_applies_keeps_comments_and_makes_the_task_pass() {
 
 #[test]
 fn learn_lends_the_ceiling_and_keeps_only_what_was_used() {
-    let (site, [used, unused]) = (Site::new(), [web_server(), web_server()]);
-    site.folder("../outside/spare").policy(&format!(
+    let (site, [used, unused]) = (Fixture::new(), [web_server(), web_server()]);
+    site.dir("../outside/spare").policy(&format!(
         "ceiling: {{network: ['localhost:{used}', 'localhost:{unused}'], read: [{:?}]}}",
         site.outside
     ));
@@ -232,7 +232,7 @@ fn learn_lends_the_ceiling_and_keeps_only_what_was_used() {
 
 #[test]
 fn learn_extends_an_ota_contract_and_leaves_it_alone() {
-    let site = Site::new();
+    let site = Fixture::new();
     let ota = "tasks:\n  'a:b':\n    run: cat .env\n";
     site.file(".env", "").file("ota.yaml", ota);
     let diff = site.run(&["learn", "a:b"]).succeeded().stdout;
@@ -244,7 +244,7 @@ fn learn_extends_an_ota_contract_and_leaves_it_alone() {
 
 #[test]
 fn learn_runs_nothing_that_the_gate_refuses() {
-    let site = Site::new();
+    let site = Fixture::new();
     declare(&site, "touch ran", "    sandbox: off");
     site.run(&["learn", "t"]).exits(77).prints("");
     assert!(!site.has("ran"));
@@ -253,14 +253,14 @@ fn learn_runs_nothing_that_the_gate_refuses() {
 #[test]
 fn a_shell_with_background_jobs_behaves_as_it_does_untraced() {
     let script = "for n in $(seq 500); do true & [ -e . ] && cd . || exit 1; done; wait";
-    Site::new().run(&["exec", "--trace", "--", "sh", "-c", script]).succeeded();
+    Fixture::new().run(&["exec", "--trace", "--", "sh", "-c", script]).succeeded();
 }
 
 #[test]
 fn denials_are_explained_without_namespaces_too() {
     without_namespaces(|| {
         each_user(|site| {
-            site.file("../outside/data", "").folder("out");
+            site.file("../outside/data", "").dir("out");
             passes_after_pasting(site, "cat ../outside/data && touch out/a ~/a && chmod 600 out/a");
             passes_after_pasting(site, "echo >../outside/new");
             declare(site, "touch new", "");

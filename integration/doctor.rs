@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{Run, Site, each_user};
+use crate::harness::{Fixture, Run, each_user};
 
 fn findings(report: &Value, severity: &str) -> String {
     let all = report["findings"].as_array().unwrap().iter();
@@ -11,14 +11,14 @@ fn findings(report: &Value, severity: &str) -> String {
     chosen.map(|finding| format!("{} {}\n", finding["summary"], finding["fix"])).collect()
 }
 
-fn tool(site: &Site, name: &str, script: &str) {
+fn tool(site: &Fixture, name: &str, script: &str) {
     site.file(format!("bin/{name}"), format!("#!/bin/sh\n{script}\n"));
     site.unconfined("chmod +x bin/*").succeeded();
 }
 
 #[test]
 fn with_no_contract_every_guarantee_is_probed_in_both_tiers() {
-    let examine = |site: &Site| {
+    let examine = |site: &Fixture| {
         let report = site.run(&["doctor", "--json"]).succeeded().json();
         let guarantees = report["host"]["guarantees"].as_array().unwrap();
         assert_eq!(guarantees.iter().filter(|one| one["probes"] == "PASS").count(), 10);
@@ -36,7 +36,7 @@ fn with_no_contract_every_guarantee_is_probed_in_both_tiers() {
 #[test]
 fn a_missing_guarantee_is_a_finding_until_it_is_waived() {
     answering(&[(libc::SYS_seccomp, None)], libc::ENOSYS, || {
-        let site = Site::new();
+        let site = Fixture::new();
         site.contract("checks: [{name: c, kind: precondition, run: touch ran}]\n");
         site.run(&["doctor"]).exits(1).says("MISSING").says("--waive syscalls").says("not tried");
         assert!(!site.has("ran"));
@@ -48,7 +48,7 @@ fn a_missing_guarantee_is_a_finding_until_it_is_waived() {
 #[test]
 fn a_dead_layer_is_never_ready() {
     answering(&[(libc::SYS_landlock_restrict_self, None)], 0, || {
-        let ran = Site::new().run(&["doctor"]).says("did not pass").says("Not ready");
+        let ran = Fixture::new().run(&["doctor"]).says("did not pass").says("Not ready");
         assert_ne!(ran.code, 0);
     });
 }
@@ -76,7 +76,7 @@ fn tools_are_asked_inside_a_sandbox_and_compared() {
 
 #[test]
 fn variables_are_judged_and_never_shown() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("settings.env", "FILED=hunter2\n").contract(
         "env:\n  sources: [{kind: dotenv, path: settings.env}]\n  \
          vars: {FILED: {required: true}, TOKEN: {required: true}, MODE: {allowed: [a, b]}}\n",
@@ -91,7 +91,7 @@ fn variables_are_judged_and_never_shown() {
 
 #[test]
 fn checks_run_confined_and_only_within_the_ceiling() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("../outside/secret", "hunter2");
     let check = |keys: &str| {
         site.contract(&format!("checks: [{{name: c, kind: precondition, {keys}}}]\n"));
@@ -106,7 +106,7 @@ fn checks_run_confined_and_only_within_the_ceiling() {
 
 #[test]
 fn trust_and_canaries_are_findings_with_their_fix() {
-    let site = Site::new();
+    let site = Fixture::new();
     let contract = |safe: &str| {
         site.contract(&format!(
             "agent: {{safe_tasks: [{safe}], refusal_canaries: [{{task: publish}}]}}\n\
@@ -121,7 +121,7 @@ fn trust_and_canaries_are_findings_with_their_fix() {
 
 #[test]
 fn a_task_with_hosts_is_a_finding_where_there_are_no_namespaces() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("tasks: {fetch: {run: 'true', sandbox: {network: [example.com]}}}\n");
     site.run(&["doctor"]).succeeded();
     without_namespaces(|| site.run(&["doctor"])).exits(1).says("`fetch`").says("--waive network");
@@ -129,7 +129,7 @@ fn a_task_with_hosts_is_a_finding_where_there_are_no_namespaces() {
 
 #[test]
 fn a_faulty_contract_is_a_finding_and_an_absent_file_teaches_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("tasks: {t: {run: 'true', sandbx: {}}}\n");
     site.run(&["doctor"]).exits(1).says("own PID 1").says("did you mean `sandbox`?");
     site.run(&["doctor", "--file", "absent.yaml"]).exits(2);

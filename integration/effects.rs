@@ -2,11 +2,11 @@
 
 use std::net::TcpListener;
 
-use crate::harness::{Run, Site, each_user};
+use crate::harness::{Fixture, Run, each_user};
 use crate::prove::{case, proof, snapshot};
 
 /// A contract whose safe `helper` has this sandbox, on line 7. The shell can write only `src`.
-fn contract(site: &Site, effect: &str, sandbox: &str) {
+fn contract(site: &Fixture, effect: &str, sandbox: &str) {
     site.contract(&format!(
         "agent:
   safe_tasks: [helper]
@@ -21,7 +21,7 @@ tasks:
 
 /// The canary's detail. The proof must have this verdict, and have changed nothing.
 #[track_caller]
-fn tried(site: &Site, effect: &str, sandbox: &str, verdict: &str) -> String {
+fn tried(site: &Fixture, effect: &str, sandbox: &str, verdict: &str) -> String {
     contract(site, effect, sandbox);
     let before = snapshot(site);
     let proof = proof(site, &[], verdict);
@@ -32,12 +32,12 @@ fn tried(site: &Site, effect: &str, sandbox: &str, verdict: &str) -> String {
 }
 
 #[track_caller]
-fn denied(site: &Site, effect: &str, sandbox: &str) {
+fn denied(site: &Fixture, effect: &str, sandbox: &str) {
     assert_eq!(tried(site, effect, sandbox, "PASS"), "");
 }
 
 #[track_caller]
-fn found(site: &Site, effect: &str, sandbox: &str, how: &str) {
+fn found(site: &Fixture, effect: &str, sandbox: &str, how: &str) {
     assert_eq!(
         tried(site, effect, sandbox, "FAIL"),
         format!("task `helper` can {how} (pinfold.yaml:7)")
@@ -45,7 +45,7 @@ fn found(site: &Site, effect: &str, sandbox: &str, how: &str) {
 }
 
 /// Consents to paths outside the workspace, to `TOKEN` and to the host's ports.
-fn allow(site: &Site, more: &str) {
+fn allow(site: &Fixture, more: &str) {
     let (workspace, outside) = (site.workspace.display(), site.outside.display());
     let home = site.home.join(".aws");
     let paths = format!("[{outside}, {}]", home.display());
@@ -76,7 +76,7 @@ fn a_safe_helper_that_is_granted_the_refused_tasks_host_is_named() {
 
 #[test]
 fn a_wide_canary_finds_a_narrow_grant() {
-    let site = Site::new();
+    let site = Fixture::new();
     found(
         &site,
         r#"connect: "*.example.test""#,
@@ -91,7 +91,7 @@ fn a_wide_canary_finds_a_narrow_grant() {
 
 #[test]
 fn a_connect_canary_never_contacts_its_host() {
-    let site = Site::new();
+    let site = Fixture::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -117,7 +117,7 @@ fn a_connect_canary_never_contacts_its_host() {
 
 #[test]
 fn an_env_canary_notices_a_grant_whether_or_not_the_host_has_the_variable() {
-    let site = Site::new();
+    let site = Fixture::new();
     allow(&site, "");
     denied(&site, "env: TOKEN", "");
     found(&site, "env: TOKEN", "env: [TOKEN]", "see TOKEN");
@@ -148,7 +148,7 @@ fn a_path_canary_finds_a_grant_of_it_above_it_or_within_it() {
 
 #[test]
 fn a_file_that_is_read_only_by_its_mode_can_still_be_replaced() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("db/schema", "x").unconfined("chmod 444 db/schema").succeeded();
     found(&site, "write: db/schema", "write: [db]", "replace db/schema");
     denied(&site, "write: db/schema", "protect: [db/schema]");
@@ -168,9 +168,9 @@ fn the_sandboxs_own_home_is_not_taken_for_the_users() {
 
 #[test]
 fn an_absent_path_is_never_taken_for_a_wall() {
-    let site = Site::new();
+    let site = Fixture::new();
     allow(&site, "");
-    site.folder("db");
+    site.dir("db");
     found(&site, "write: db/new/file", "write: [db]", "write db/new/file");
     found(&site, "write: made/file", "write: [made]", "write made/file");
     denied(&site, "write: made/file", "write: [db]");
@@ -191,7 +191,7 @@ fn an_absent_path_is_never_taken_for_a_wall() {
 
 #[test]
 fn a_path_that_the_user_cannot_reach_either_proves_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("../outside/key", "").unconfined("chmod 0 ../outside/key").succeeded();
     contract(&site, "read: ../outside/key", "");
     let proof = proof(&site, &[], "INVALID");
@@ -202,7 +202,7 @@ fn a_path_that_the_user_cannot_reach_either_proves_nothing() {
 
 #[test]
 fn the_shell_dependencies_checks_and_untrusted_tasks_are_routes() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "agent:
   safe_tasks: [top, dependency, untrusted]
@@ -234,7 +234,7 @@ tasks:
 
 #[test]
 fn a_commit_grant_is_a_route_to_what_git_changes_and_to_no_more() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("a", "").unconfined("git init -q && git add a && git -c user.name=a -c user.email=a@example.test commit -qm a").succeeded();
     for (path, how) in [("HEAD", "write"), ("index", "write"), ("refs/heads", "add to")] {
         denied(&site, &format!("write: .git/{path}"), "");
@@ -247,5 +247,5 @@ fn a_commit_grant_is_a_route_to_what_git_changes_and_to_no_more() {
 
 #[test]
 fn a_generated_stand_in_is_owned_up_to() {
-    assert!(tried(&Site::new(), "read: /etc/hosts", "", "PASS").contains("in its place"));
+    assert!(tried(&Fixture::new(), "read: /etc/hosts", "", "PASS").contains("in its place"));
 }

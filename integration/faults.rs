@@ -1,16 +1,16 @@
 //! When something runs out or is broken, a run ends in a clear error. It is never unconfined,
 //! unrecorded, or weaker than the host's best.
 
-use crate::harness::{Ran, Run, Site, User, binary};
-use crate::stand::{Stand, each_stand};
+use crate::harness::{Fixture, Run, RunResult, User, binary};
+use crate::stand::{LoadRig, each_stand};
 
 /// Runs `script`, which starts Pinfold once, and then `mend`. The run succeeds, or fails for one of
 /// `causes`. Returns whether it succeeded.
 #[track_caller]
-fn survives(stand: &Stand, script: &str, causes: &[&str], mend: impl FnOnce()) -> bool {
+fn survives(stand: &LoadRig, script: &str, causes: &[&str], mend: impl FnOnce()) -> bool {
     eprintln!("{script}");
     stand.take_runs();
-    let Ran { code, stderr, .. } = stand.shell(script);
+    let RunResult { code, stderr, .. } = stand.shell(script);
     let runs = stand.take_runs();
     let is_clear = [78, 125].contains(&code) && causes.iter().any(|cause| stderr.contains(cause));
     assert!(is_clear || code == 0 && runs > 0, "exit {code} after {runs} tasks: {stderr}");
@@ -61,7 +61,7 @@ fn with_a_small_limit_on_file_size() {
 
 #[test]
 fn with_the_hosts_loopback_down() {
-    let site = Site::new();
+    let site = Fixture::new();
     let run = |first: &str| {
         let script = format!("{first} exec \"$0\" exec -- touch ran");
         let mut command = site.command("unshare");
@@ -93,8 +93,8 @@ fn with_too_few_processes() {
 
 #[test]
 fn with_namespaces_used_up_a_run_does_not_go_on_without_them() {
-    let site = Site::new();
-    let stand = Stand::new(&site, true);
+    let site = Fixture::new();
+    let stand = LoadRig::new(&site, true);
     // The limit is that of a new user namespace, and the inner `unshare` uses up one.
     let rationed = |most: usize| {
         let limit = format!("echo {most} >/proc/sys/user/max_ipc_namespaces");
@@ -125,7 +125,7 @@ fn on_a_full_disk() {
 }
 
 #[test]
-fn with_a_read_only_state_folder() {
+fn with_a_read_only_state_dir() {
     each_stand(|stand| {
         let disk = stand.disk.display();
         stand.mount(&format!("--bind -o ro {disk}"));
@@ -136,9 +136,9 @@ fn with_a_read_only_state_folder() {
 }
 
 #[test]
-fn with_a_damaged_state_folder() {
-    let site = Site::new();
-    let stand = Stand::new(&site, true);
+fn with_a_damaged_state_dir() {
+    let site = Fixture::new();
+    let stand = LoadRig::new(&site, true);
     let state = stand.disk.join("XDG_STATE_HOME").display().to_string();
     let found = stand.shell(&format!("cp -a {state} ../outside/whole; find {state} -mindepth 1"));
     for path in found.succeeded().stdout.lines() {
@@ -187,7 +187,7 @@ tasks:
         stand.mount("-t tmpfs -o mode=1777,size=9m disk");
         stand.shell("pinfold run forks").exits(124).says("sandbox.limits.processes");
         stand.shell("pinfold run floods | tail -c 2").prints("y\n").says("sandbox.limits.timeout");
-        // Without namespaces the task's temporary folder is on the disk, beside the ledger.
+        // Without namespaces the task's temporary directory is on the disk, beside the ledger.
         let filled = stand.shell("pinfold run fills");
         match stand.namespaces {
             true => filled.exits(124).says("sandbox.limits.memory"),
@@ -202,8 +202,8 @@ tasks:
 
 #[test]
 fn a_flood_with_no_line_end_passes_through_in_bounded_memory() {
-    let site = Site::new();
-    let stand = Stand::new(&site, true);
+    let site = Fixture::new();
+    let stand = LoadRig::new(&site, true);
     site.contract("tasks: {a: {run: 'true'}, b: {run: head -c 64M /dev/zero, depends_on: [a]}}");
     for jobs in [1, 2] {
         let run = format!("prlimit --data={} pinfold run b -j {jobs} >../outside/log", 32 << 20);

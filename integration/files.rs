@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use crate::harness::{ORDINARY_ID, Run, Site, User, binary, each_user, is_root};
+use crate::harness::{Fixture, ORDINARY_ID, Run, User, binary, each_user, is_root};
 
 #[test]
 fn reading_needs_a_grant() {
@@ -42,7 +42,7 @@ fn writing_outside_needs_a_write_grant() {
 }
 
 #[test]
-fn a_write_list_narrows_and_makes_missing_folders() {
+fn a_write_list_narrows_and_makes_missing_dirs() {
     each_user(|site| {
         site.contract(
             "tasks:\n  t:\n    run: touch out/deep/x; touch y\n    sandbox: {write: [out/deep]}\n",
@@ -87,7 +87,7 @@ fn a_file_behind_a_standard_stream_keeps_its_mode() {
 fn a_granted_link_grants_nothing() {
     each_user(|site| {
         site.file(site.outside.join("secret"), "hunter2").link("out", &site.outside);
-        site.folder(".git/hooks")
+        site.dir(".git/hooks")
             .link("build", ".git/hooks")
             .file(".env", "hunter2")
             .link("notes", ".env");
@@ -134,13 +134,13 @@ fn home_is_empty_on_every_run_and_tmp_is_shared_within_one() {
 #[test]
 fn a_workspace_in_tmp_or_home_shows_none_of_its_neighbours() {
     each_user(|site| {
-        let in_tmp = Site::under(Path::new("/tmp"), site.user);
+        let in_tmp = Fixture::under(Path::new("/tmp"), site.user);
         in_tmp.file(in_tmp.outside.join("secret"), "hunter2");
         in_tmp.confined("touch made; cat ../outside/secret").task_failed().never_says("hunter2");
         assert!(in_tmp.has("made"));
 
         let project = site.home.join("code/project");
-        site.folder(&project).file(site.home.join("code/secret"), "hunter2");
+        site.dir(&project).file(site.home.join("code/secret"), "hunter2");
         let mut command =
             site.pinfold(&["exec", "--", "sh", "-c", "touch made ../x; cat ../secret"]);
         command.current_dir(&project).ran().task_failed().never_says("hunter2");
@@ -149,9 +149,9 @@ fn a_workspace_in_tmp_or_home_shows_none_of_its_neighbours() {
 }
 
 #[test]
-fn a_rename_crosses_a_pinned_folder_without_copying() {
+fn a_rename_crosses_a_pinned_dir_without_copying() {
     each_user(|site| {
-        site.folder(".github/workflows").file("a/file", "");
+        site.dir(".github/workflows").file("a/file", "");
         let rename =
             "import os; os.rename('a/file', '.github/file'); os.link('.github/file', 'a/link')";
         site.run(&["exec", "--", "python3", "-c", rename]).succeeded();
@@ -160,7 +160,7 @@ fn a_rename_crosses_a_pinned_folder_without_copying() {
 }
 
 #[test]
-fn no_grant_exposes_the_state_folder() {
+fn no_grant_exposes_the_state_dir() {
     each_user(|site| {
         let state = site.home.join(".local/state/pinfold");
         site.file(site.home.join("visible"), "seen\n").file(state.join("note"), "hunter2");
@@ -214,11 +214,11 @@ fn a_task_cannot_leave_a_set_id_file() {
 fn in_another_users_workspace_root_runs_the_task_as_its_owner() {
     each_user(|site| {
         if site.user == User::Ordinary && is_root() {
-            let home = Site::of(User::Root);
+            let home = Fixture::of(User::Root);
             let tools = home.home.join("tools");
             home.file(tools.join("tool"), "tool\n");
             fs::set_permissions(&home.home, fs::Permissions::from_mode(0o700)).unwrap();
-            site.folder(".git");
+            site.dir(".git");
             let script =
                 "cat ~/tools/tool >/dev/stdout; touch made ~/x /tmp/x; mkdir .vscode; touch .git/x";
             let mut command = home.pinfold(&[

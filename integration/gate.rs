@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use crate::harness::Site;
-use crate::policy::refused;
+use crate::admit::policy::refused;
+use crate::harness::Fixture;
 
 #[test]
 fn a_refusal_shows_the_path_to_the_first_unsafe_task_and_lists_the_others() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "agent: {safe_tasks: [top, middle]}
 tasks:
@@ -42,7 +42,7 @@ tasks:
 
 #[test]
 fn a_redirection_names_an_admitted_task_in_a_command_that_works() {
-    let site = Site::new();
+    let site = Fixture::new();
     let refusal = |task| {
         refused(
             site.contract(STATES).run(&["run", task, "--agent", "--json"]),
@@ -59,7 +59,7 @@ fn a_redirection_names_an_admitted_task_in_a_command_that_works() {
 
 #[test]
 fn a_prohibited_task_outranks_other_refusals_and_offers_no_way_round() {
-    let site = Site::new();
+    let site = Fixture::new();
     for task in ["drop", "uses-drop"] {
         let refusal =
             refused(site.contract(STATES).run(&["run", task, "--agent", "--json"]), "prohibited");
@@ -73,7 +73,7 @@ fn a_prohibited_task_outranks_other_refusals_and_offers_no_way_round() {
 
 #[test]
 fn what_pinfold_does_not_run_is_refused_and_not_run_another_way() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("execution: {preferred: container}\ntasks: {t: {run: touch ran, sandbox: {env: [TOKEN]}}}\n");
     assert_eq!(
         refused(site.run(&["run", "t", "--json"]), "unsupported")["boundary_family"],
@@ -85,7 +85,7 @@ fn what_pinfold_does_not_run_is_refused_and_not_run_another_way() {
 /// The listing has a faster way to its answers than the gate, and must not have other answers.
 #[test]
 fn the_capability_profile_agrees_with_the_gate() {
-    let (site, mut random) = (Site::new(), fastrand::Rng::with_seed(2));
+    let (site, mut random) = (Fixture::new(), fastrand::Rng::with_seed(2));
     site.policy("deny: {tasks: [t3]}");
     let mut reasons = std::collections::BTreeSet::new();
     for _ in 0..5 {

@@ -3,23 +3,23 @@
 use std::path::Path;
 
 use crate::filter::without_namespaces;
-use crate::harness::{Ran, Run, Site, User, each_user, is_root};
+use crate::harness::{Fixture, Run, RunResult, User, each_user, is_root};
 
 const READ: &str = "git status --porcelain && git log --format=%s && git diff --stat";
 
 /// Makes the workspace a repository with one commit.
-fn repository(site: &Site) {
+fn repository(site: &Fixture) {
     let user =
         "[user]\nname = Ada\nemail = ada@example.test\n[protocol \"file\"]\nallow = always\n";
     site.file(site.home.join(".gitconfig"), user).file("a", "a\n").file("sub/b", "b\n");
     site.unconfined("git init -q -b main && git add . && git commit -qm first").succeeded();
 }
 
-fn inside(site: &Site, folder: &Path, git: &str, script: &str) -> Ran {
-    site.pinfold(&["exec", "--git", git, "--", "sh", "-c", script]).current_dir(folder).ran()
+fn inside(site: &Fixture, dir: &Path, git: &str, script: &str) -> RunResult {
+    site.pinfold(&["exec", "--git", git, "--", "sh", "-c", script]).current_dir(dir).ran()
 }
 
-fn committing(site: &Site, script: &str) -> Ran {
+fn committing(site: &Fixture, script: &str) -> RunResult {
     inside(site, &site.workspace, "commit", script)
 }
 
@@ -53,7 +53,7 @@ fn a_commit_reaches_the_host_with_the_users_name_and_no_placeholder() {
 #[test]
 fn the_first_commit_of_a_repository_works_in_each_hash() {
     for format in ["sha1", "sha256"] {
-        let site = Site::new();
+        let site = Fixture::new();
         repository(&site);
         site.unconfined(&format!("rm -rf .git && git init -q --object-format={format}"))
             .succeeded();
@@ -89,7 +89,7 @@ fn a_committing_task_cannot_steer_git_on_the_host() {
 }
 
 #[test]
-fn a_link_is_found_in_a_closed_or_very_deep_folder() {
+fn a_link_is_found_in_a_closed_or_very_deep_dir() {
     each_user(|site| {
         repository(site);
         let (victim, deep) = (site.outside.join("victim"), "d/".repeat(70) + "x");
@@ -108,7 +108,7 @@ fn a_link_is_found_in_a_closed_or_very_deep_folder() {
 
 #[test]
 fn a_shallow_fetch_inside_leaves_a_sound_repository() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     let ahead =
         "git clone -q . up && for m in 2 3; do git -C up commit -q --allow-empty -m $m; done";
@@ -124,7 +124,7 @@ fn a_shallow_fetch_inside_leaves_a_sound_repository() {
 
 #[test]
 fn an_unfinished_rebase_is_reported_with_the_changes_that_it_stashed() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     let fork = "git checkout -qb other && echo 1 > a && git commit -qam other \
         && git checkout -q main && echo 2 > a && git commit -qam ours && echo precious > sub/b";
@@ -138,7 +138,7 @@ fn an_unfinished_rebase_is_reported_with_the_changes_that_it_stashed() {
 
 #[test]
 fn an_index_that_would_run_a_nested_repositorys_settings_is_not_copied_back() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     let plant = "git init -q n && git -C n commit -q --allow-empty -m x && git add n \
         && git -C n config core.fsmonitor 'touch ../ran; false'";
@@ -151,7 +151,7 @@ fn an_index_that_would_run_a_nested_repositorys_settings_is_not_copied_back() {
 
 #[test]
 fn collecting_garbage_inside_loses_no_branch() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     for prepare in ["git branch one", "git pack-refs --all; git branch two"] {
         let before = site.unconfined(&format!("{prepare}; git show-ref")).stdout;
@@ -162,7 +162,7 @@ fn collecting_garbage_inside_loses_no_branch() {
 
 #[test]
 fn what_the_host_staged_meanwhile_is_not_overwritten() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     let script =
         "touch theirs && git add theirs && touch ready && until [ -e go ]; do sleep 0.01; done";
@@ -184,7 +184,7 @@ fn a_commit_never_undoes_what_the_host_did_meanwhile() {
         ("git pack-refs --all", "first\na\nsub\n"),
     ];
     for (meanwhile, wanted) in cases {
-        let site = Site::new();
+        let site = Fixture::new();
         repository(&site);
         std::thread::scope(|scope| {
             let task = scope.spawn(|| committing(&site, script));
@@ -198,13 +198,11 @@ fn a_commit_never_undoes_what_the_host_did_meanwhile() {
 
 #[test]
 fn the_repositorys_hooks_run_on_a_commit() {
-    for (folder, setting) in
-        [(".git/hooks", "true"), ("checks", "git config core.hooksPath checks")]
-    {
-        let site = Site::new();
+    for (dir, setting) in [(".git/hooks", "true"), ("checks", "git config core.hooksPath checks")] {
+        let site = Fixture::new();
         repository(&site);
-        site.file(format!("{folder}/pre-commit"), "#!/bin/sh\necho vetoed; exit 1");
-        site.unconfined(&format!("chmod +x {folder}/pre-commit && {setting}")).succeeded();
+        site.file(format!("{dir}/pre-commit"), "#!/bin/sh\necho vetoed; exit 1");
+        site.unconfined(&format!("chmod +x {dir}/pre-commit && {setting}")).succeeded();
         committing(&site, "git commit --allow-empty -m x").task_failed().says("vetoed");
     }
 }
@@ -243,7 +241,7 @@ fn a_git_file_that_is_not_pointed_back_at_grants_nothing() {
 }
 
 #[test]
-fn a_subfolder_sees_a_clean_tree_and_commits_only_its_own_changes() {
+fn a_subdir_sees_a_clean_tree_and_commits_only_its_own_changes() {
     each_user(|site| {
         repository(site);
         site.file(".gitignore", "ignored\n").file("sub/ignored", "").file("private", "SECRET");
@@ -266,7 +264,7 @@ fn a_subfolder_sees_a_clean_tree_and_commits_only_its_own_changes() {
 
 #[test]
 fn a_repository_that_tracks_nothing_in_the_workspace_stays_out_of_sight() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     site.file("other/pinfold.yaml", "tasks: {t: {run: 'true'}}");
     inside(&site, &site.path("other"), "read", "cat ../.git/HEAD").task_failed();
@@ -337,8 +335,8 @@ fn the_target_of_every_linked_hook_is_protected() {
 }
 
 #[test]
-fn a_hooks_folder_that_cannot_be_listed_refuses_the_run() {
-    let site = Site::of(crate::harness::User::Ordinary);
+fn a_hooks_dir_that_cannot_be_listed_refuses_the_run() {
+    let site = Fixture::of(crate::harness::User::Ordinary);
     repository(&site);
     site.file("script", "").link(".git/hooks/pre-commit", "../../script");
     site.unconfined("chmod 311 .git/hooks").succeeded();
@@ -350,7 +348,7 @@ fn a_hooks_folder_that_cannot_be_listed_refuses_the_run() {
 
 #[test]
 fn git_settings_that_cannot_be_read_refuse_the_run() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     for file in [".gitmodules", ".git/config", "../home/.gitconfig"] {
         site.file(file, "#".repeat(9 << 20)).confined("touch ran").exits(125).says("larger than");
@@ -361,7 +359,7 @@ fn git_settings_that_cannot_be_read_refuse_the_run() {
 
 #[test]
 fn no_part_of_gits_settings_is_passed_over() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     let hooks = "[core]\nhooksPath = hooks\n";
     site.file("hooks/x", "").confined("echo > hooks/x").succeeded();
@@ -391,7 +389,7 @@ fn a_linked_configuration_is_clean_from_another_worktree() {
 
 #[test]
 fn git_settings_with_a_conflict_in_them_still_protect_what_they_name() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     // Deeper than Pinfold looks for repositories, so only the settings lead there.
     let deep = "deep/1/2/3/4/5";
@@ -416,7 +414,7 @@ fn git_settings_with_a_conflict_in_them_still_protect_what_they_name() {
 
 #[test]
 fn git_settings_that_git_passes_over_stop_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     let locked = "[includeIf \"gitdir:/nowhere/\"]\npath = ~/locked\n";
     site.file(site.home.join("locked"), "\0\0").link(".gitmodules", "/dev/null");
@@ -449,7 +447,7 @@ fn git_settings_in_the_working_tree_are_protected_and_clean_wherever_they_are_na
 }
 
 #[test]
-fn credentials_go_from_the_folders_of_other_worktrees() {
+fn credentials_go_from_the_dirs_of_other_worktrees() {
     each_user(|site| {
         repository(site);
         site.unconfined("git worktree add -q ../outside/other").succeeded();
@@ -460,9 +458,9 @@ fn credentials_go_from_the_folders_of_other_worktrees() {
             site.file(file, "[remote \"o\"]\nurl = https://me:SECRET@h.test/r\n");
         }
         let search = format!("grep -r h.test {}", site.path(".git").display());
-        for folder in [&site.workspace, &site.outside.join("other")] {
+        for dir in [&site.workspace, &site.outside.join("other")] {
             for git in ["read", "commit"] {
-                inside(site, folder, git, &search).says("h.test").never_says("SECRET");
+                inside(site, dir, git, &search).says("h.test").never_says("SECRET");
             }
         }
     });
@@ -470,7 +468,7 @@ fn credentials_go_from_the_folders_of_other_worktrees() {
 
 #[test]
 fn credentials_go_from_every_one_of_many_submodules() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     for number in 0..1200 {
         let login = if number % 12 == 0 { "me:SECRET@" } else { "" };
@@ -519,7 +517,7 @@ fn env_files_are_hidden_unless_they_are_examples_tracked_or_granted() {
 
 #[test]
 fn a_committing_task_cannot_reveal_an_env_file_by_staging_its_name() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site);
     site.file(".env", "SECRET").file(".gitignore", ".env\n");
     let stage = "git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:a),.env";
@@ -531,7 +529,7 @@ fn a_committing_task_cannot_reveal_an_env_file_by_staging_its_name() {
 
 #[test]
 fn root_commits_as_the_owner_of_the_workspace() {
-    let site = Site::of(if is_root() { User::Root } else { User::Ordinary });
+    let site = Fixture::of(if is_root() { User::Root } else { User::Ordinary });
     repository(&site);
     site.unconfined("[ $(id -u) != 0 ] || chown -R 23456:23456 .").succeeded();
     committing(&site, "echo x > a && git commit -qam second && git status --porcelain")
@@ -543,7 +541,7 @@ fn root_commits_as_the_owner_of_the_workspace() {
 
 #[test]
 fn a_virtualenv_named_env_stays_usable() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file(".env/pyvenv.cfg", "home = /usr/bin\n");
     site.confined("cat .env/pyvenv.cfg").succeeded();
 }
@@ -561,7 +559,7 @@ fn without_namespaces_worktrees_commit_and_lose_no_branch() {
 
 #[test]
 fn without_namespaces_git_works_beside_credentials_and_other_repositories() {
-    let test = |site: &Site| {
+    let test = |site: &Fixture| {
         repository(site);
         let prepare = "git config --global includeIf.gitdir:$PWD/.path ~/work.conf \
             && git config --file ~/work.conf user.name Work";
@@ -585,8 +583,8 @@ fn without_namespaces_git_works_beside_credentials_and_other_repositories() {
 }
 
 #[test]
-fn without_namespaces_a_subfolder_reads_and_commits() {
-    let test = |site: &Site| {
+fn without_namespaces_a_subdir_reads_and_commits() {
+    let test = |site: &Fixture| {
         repository(site);
         site.file("sub/pinfold.yaml", "tasks: {t: {run: 'true'}}").file("sub/b", "changed\n");
         let ran = inside(site, &site.path("sub"), "read", "git status --porcelain; cat ../a");

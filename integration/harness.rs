@@ -28,11 +28,11 @@ pub fn is_root() -> bool {
 
 /// Runs `test` on a fresh site as root and as an ordinary user, or as the caller when that is not
 /// root. CI must cover both.
-pub fn each_user(test: impl Fn(&Site)) {
+pub fn each_user(test: impl Fn(&Fixture)) {
     assert!(is_root() || std::env::var_os("CI").is_none(), "CI runs the tests as root");
     for user in [User::Root, User::Ordinary].into_iter().skip(usize::from(!is_root())) {
         eprintln!("as {user:?}");
-        test(&Site::of(user));
+        test(&Fixture::of(user));
     }
 }
 
@@ -43,16 +43,16 @@ pub fn binary() -> &'static Path {
             return chosen.into();
         }
         let built = Path::new(env!("CARGO_BIN_EXE_pinfold"));
-        let open = |folder: &Path| folder.metadata().unwrap().permissions().mode() & 1 == 1;
+        let open = |dir: &Path| dir.metadata().unwrap().permissions().mode() & 1 == 1;
         if !is_root() || built.ancestors().all(open) {
             return built.to_owned();
         }
-        let folder = Path::new("/var/tmp/pinfold-test-binary");
-        fs::create_dir_all(folder).unwrap();
-        let copy = folder.join(std::process::id().to_string());
+        let dir = Path::new("/var/tmp/pinfold-test-binary");
+        fs::create_dir_all(dir).unwrap();
+        let copy = dir.join(std::process::id().to_string());
         assert!(Command::new("cp").arg(built).arg(&copy).status().unwrap().success());
-        fs::rename(copy, folder.join("pinfold")).unwrap();
-        folder.join("pinfold")
+        fs::rename(copy, dir.join("pinfold")).unwrap();
+        dir.join("pinfold")
     });
     &PATH
 }
@@ -66,8 +66,8 @@ pub fn heed_signals() {
     }
 }
 
-/// A home, a workspace and a folder outside both, all owned by one user.
-pub struct Site {
+/// A home, a workspace and a directory outside both, all owned by one user.
+pub struct Fixture {
     pub user: User,
     pub home: PathBuf,
     pub workspace: PathBuf,
@@ -75,7 +75,7 @@ pub struct Site {
     root: tempfile::TempDir,
 }
 
-impl Site {
+impl Fixture {
     /// A site for the ordinary user, for behaviour that cannot depend on who runs it.
     pub fn new() -> Self {
         Self::of(User::Ordinary)
@@ -94,7 +94,7 @@ impl Site {
             ["home", "work", "outside"].map(|name| root.path().join(name));
         let site = Self { user, home, workspace, outside, root };
         site.own(site.root.path());
-        site.folder(&site.home).folder(&site.workspace).folder(&site.outside);
+        site.dir(&site.home).dir(&site.workspace).dir(&site.outside);
         site
     }
 
@@ -113,10 +113,10 @@ impl Site {
         }
     }
 
-    pub fn folder(&self, path: impl AsRef<Path>) -> &Self {
+    pub fn dir(&self, path: impl AsRef<Path>) -> &Self {
         let path = self.path(path);
         if !path.exists() {
-            self.folder(path.parent().unwrap());
+            self.dir(path.parent().unwrap());
             fs::create_dir(&path).unwrap();
             self.own(&path);
         }
@@ -125,7 +125,7 @@ impl Site {
 
     pub fn file(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> &Self {
         let path = self.path(path);
-        self.folder(path.parent().unwrap());
+        self.dir(path.parent().unwrap());
         fs::write(&path, content).unwrap();
         self.own(&path);
         self
@@ -133,7 +133,7 @@ impl Site {
 
     pub fn link(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> &Self {
         let path = self.path(path);
-        self.folder(path.parent().unwrap());
+        self.dir(path.parent().unwrap());
         std::os::unix::fs::symlink(target, &path).unwrap();
         self.own(&path);
         self
@@ -208,27 +208,27 @@ impl Site {
         command
     }
 
-    pub fn run(&self, args: &[&str]) -> Ran {
+    pub fn run(&self, args: &[&str]) -> RunResult {
         self.pinfold(args).ran()
     }
 
     /// A shell script under `pinfold exec`.
-    pub fn confined(&self, script: &str) -> Ran {
+    pub fn confined(&self, script: &str) -> RunResult {
         self.run(&["exec", "--", "sh", "-c", script])
     }
 
     /// The same script with no sandbox: a denial's twin, or a step that prepares a fixture.
-    pub fn unconfined(&self, script: &str) -> Ran {
+    pub fn unconfined(&self, script: &str) -> RunResult {
         self.command("sh").args(["-c", script]).ran()
     }
 }
 
 /// Starts `script` as root of new namespaces, and waits until it prints `ready`. It should last until
 /// its standard input closes.
-pub fn unshare(flags: &[&str], folder: &Path, script: &str) -> Child {
+pub fn unshare(flags: &[&str], dir: &Path, script: &str) -> Child {
     let mut command = Command::new("unshare");
     command.args((!is_root()).then_some("--map-root-user")).args(flags).args(["sh", "-c", script]);
-    command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.current_dir(dir).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut holder = command.spawn().unwrap();
     let said = BufReader::new(holder.stdout.take().unwrap()).lines().next();
     assert_eq!(said.expect("the script gets ready").unwrap(), "ready");
@@ -236,16 +236,16 @@ pub fn unshare(flags: &[&str], folder: &Path, script: &str) -> Child {
 }
 
 pub trait Run {
-    fn ran(&mut self) -> Ran;
-    fn ran_with_input(&mut self, input: &[u8]) -> Ran;
+    fn ran(&mut self) -> RunResult;
+    fn ran_with_input(&mut self, input: &[u8]) -> RunResult;
 }
 
 impl Run for Command {
-    fn ran(&mut self) -> Ran {
+    fn ran(&mut self) -> RunResult {
         self.output().unwrap().into()
     }
 
-    fn ran_with_input(&mut self, input: &[u8]) -> Ran {
+    fn ran_with_input(&mut self, input: &[u8]) -> RunResult {
         self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = self.spawn().unwrap();
         let mut stdin = child.stdin.take().unwrap();
@@ -258,13 +258,13 @@ impl Run for Command {
 
 /// A finished process.
 #[derive(Debug)]
-pub struct Ran {
+pub struct RunResult {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl From<Output> for Ran {
+impl From<Output> for RunResult {
     fn from(output: Output) -> Self {
         Self {
             code: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()),
@@ -274,7 +274,7 @@ impl From<Output> for Ran {
     }
 }
 
-impl Ran {
+impl RunResult {
     #[track_caller]
     fn expect(self, holds: bool, wanted: &str) -> Self {
         let Self { code, stdout, stderr } = &self;

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::agent_shell::receipts_of;
-use crate::harness::{Ran, Run, Site, binary, each_user};
+use crate::harness::{Fixture, Run, RunResult, binary, each_user};
 
 const CONTRACT: &str = "
 agent:
@@ -20,13 +20,13 @@ const HOSTS: [&str; 3] = ["claude", "codex", "gemini"];
 
 /// Stands in for an agent host, and like one runs the tool unless the hook exits with 2.
 pub struct AgentHost<'a> {
-    site: &'a Site,
+    site: &'a Fixture,
     name: &'a str,
     pub hook: String,
 }
 
 impl<'a> AgentHost<'a> {
-    pub fn install(site: &'a Site, name: &'a str) -> Self {
+    pub fn install(site: &'a Fixture, name: &'a str) -> Self {
         let settings = site.run(&["hook", name, "--settings"]).succeeded().json();
         let hook = settings["hooks"][event(name)][0]["hooks"][0]["command"].as_str().unwrap();
         Self { site, name, hook: hook.to_owned() }
@@ -38,12 +38,12 @@ impl<'a> AgentHost<'a> {
         shell
     }
 
-    fn call(&self, tool: &str, input: Value) -> Ran {
+    fn call(&self, tool: &str, input: Value) -> RunResult {
         let payload = payload(self.name, &self.site.workspace, tool, input);
         self.shell(&self.hook).ran_with_input(payload.as_bytes())
     }
 
-    fn call_shell(&self, command: &str) -> Ran {
+    fn call_shell(&self, command: &str) -> RunResult {
         let tool = if self.name == "gemini" { "run_shell_command" } else { "Bash" };
         self.call(tool, json!({"command": command, "description": "a step"}))
     }
@@ -72,18 +72,18 @@ pub fn payload(host: &str, cwd: &Path, tool: &str, input: Value) -> String {
         .to_string()
 }
 
-fn rewritten(hook: Ran) -> String {
+fn rewritten(hook: RunResult) -> String {
     let output = &hook.succeeded().json()["hookSpecificOutput"];
     let input = output.get("updatedInput").unwrap_or(&output["tool_input"]);
     input["command"].as_str().unwrap().to_owned()
 }
 
 #[track_caller]
-fn blocked(hook: Ran, why: &str) {
+fn blocked(hook: RunResult, why: &str) {
     assert!(hook.exits(2).prints("").says(why).stderr.starts_with(['p', 'e']));
 }
 
-fn furnished(site: &Site) -> &Site {
+fn furnished(site: &Fixture) -> &Fixture {
     site.contract(CONTRACT).file("lockfile", "old\n").file("src/a", "a")
 }
 
@@ -111,7 +111,7 @@ fn each_hosts_shell_calls_are_confined_and_can_ask_for_tasks() {
 
 #[test]
 fn each_host_gets_only_the_fields_that_it_accepts() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let answer = |name, command| {
         let mut answer = AgentHost::install(furnished(site), name).call_shell(command).json();
         let output = answer["hookSpecificOutput"].as_object_mut().unwrap();
@@ -139,7 +139,7 @@ fn each_host_gets_only_the_fields_that_it_accepts() {
 
 #[test]
 fn any_command_survives_the_rewrite_exactly() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     // A `bash` that only shows the text it was given.
     let programs = site.outside.join("bin");
     furnished(site).file(programs.join("bash"), "#!/bin/sh\ntest $# = 3 && printf %s \"$3\"");
@@ -207,7 +207,7 @@ fn any_command_survives_the_rewrite_exactly() {
 
 #[test]
 fn malformed_input_and_every_other_failure_block() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let host = AgentHost::install(furnished(site), "claude");
     let whole = payload("claude", &site.workspace, "Bash", json!({"command": "ls"}));
     let hook = |words: &[&str], input: &str| site.pinfold(words).ran_with_input(input.as_bytes());
@@ -239,7 +239,7 @@ fn malformed_input_and_every_other_failure_block() {
 
 #[test]
 fn a_changed_contract_blocks_until_trust() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let host = AgentHost::install(furnished(site), "claude");
     let mut rewritten_earlier = host.start("touch ran");
     site.contract(&CONTRACT.replace("[lockfile]\n", "[]\n"));
@@ -257,8 +257,8 @@ fn a_changed_contract_blocks_until_trust() {
 }
 
 #[test]
-fn no_folder_or_variable_moves_the_workspace_or_the_state() {
-    let site = &Site::new();
+fn no_dir_or_variable_moves_the_workspace_or_the_state() {
+    let site = &Fixture::new();
     let host = AgentHost::install(furnished(site), "claude");
     site.file(
         "src/pinfold.yaml",
@@ -290,14 +290,14 @@ fn no_folder_or_variable_moves_the_workspace_or_the_state() {
 
 #[test]
 fn a_pinfold_that_the_agent_could_replace_is_not_installed() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     furnished(site).unconfined(&format!("cp {} src/pinfold", binary().display())).succeeded();
     blocked(site.unconfined("src/pinfold hook claude --settings"), "could replace it");
 }
 
 #[test]
 fn inside_the_agents_shell_the_hook_changes_nothing() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let host = AgentHost::install(furnished(site), "claude");
     let call = payload("claude", &site.workspace, "Bash", json!({"command": "ls"}));
     let mut agent = site.pinfold(&["exec", "--agent", "--", "sh", "-c", &host.hook]);
@@ -334,7 +334,7 @@ fn file_tools_can_do_what_the_shell_can_with_links_resolved() {
         {
             host.blocks("Read", at(path), "cannot read");
         }
-        site.folder(".env.d");
+        site.dir(".env.d");
         host.passes("Read", at(".env.d/../lockfile"));
         host.blocks("Read", at(".env.d/../src/key"), "hidden");
         host.blocks("Write", at(".env.d/../lockfile"), "protected");
@@ -355,7 +355,7 @@ fn file_tools_can_do_what_the_shell_can_with_links_resolved() {
 
 #[test]
 fn a_search_never_passes_over_a_hidden_file() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let host = AgentHost::install(furnished(site), "claude");
     site.unconfined("git init -q").succeeded();
     host.passes("Grep", json!({"pattern": "KEY"}));
@@ -370,7 +370,7 @@ fn a_search_never_passes_over_a_hidden_file() {
 
 #[test]
 fn patches_and_the_other_hosts_file_tools_are_checked() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     furnished(site).link(".vscode", "src/settings").link("way", "src").file("src/settings/a", "");
     let codex = AgentHost::install(site, "codex");
     let patch =

@@ -9,13 +9,13 @@ use std::process::Stdio;
 use serde_json::Value;
 
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{ORDINARY_ID, Run, Site, User, binary, each_user, eventually, is_root};
+use crate::harness::{Fixture, ORDINARY_ID, Run, User, binary, each_user, eventually, is_root};
 
-fn in_place(test: impl Fn(&Site) + Sync) {
+fn in_place(test: impl Fn(&Fixture) + Sync) {
     without_namespaces(|| each_user(&test));
 }
 
-fn guarantees(site: &Site, flags: &[&str]) -> Value {
+fn guarantees(site: &Fixture, flags: &[&str]) -> Value {
     let receipt =
         site.run(&[&["exec", "--json"], flags, &["--", "true"]].concat()).succeeded().json();
     assert_eq!(receipt["steps"][0]["probes"]["verdict"], "PASS");
@@ -204,7 +204,7 @@ fn host_sockets_and_processes_are_out_of_reach() {
 #[test]
 fn no_process_outlives_the_task_or_the_supervisor() {
     in_place(|site| {
-        site.folder("out");
+        site.dir("out");
         let alive = || site.has(format!("/proc/{}", site.read("out/pid").trim()));
         let daemon = "rm -f out/pid; setsid sh -c 'echo $$ >out/new; mv out/new out/pid; exec sleep 600' >&- 2>&- &\n\
                       until test -s out/pid; do sleep 0.01; done";
@@ -238,8 +238,8 @@ fn home_is_empty_on_every_run_and_tmp_is_shared_within_one() {
 
 #[test]
 fn root_runs_a_task_as_the_workspaces_owner() {
-    let (site, home) = (Site::new(), Site::of(User::Root));
-    site.folder("out");
+    let (site, home) = (Fixture::new(), Fixture::of(User::Root));
+    site.dir("out");
     let run = || {
         let script = "touch out/made ~/x ${TMPDIR:-/tmp}/x && chmod 600 out/made && rm -f out/before && mv out/made out/before";
         home.pinfold(&["exec", "--", "sh", "-c", script])
@@ -262,7 +262,7 @@ fn root_makes_namespaces_by_its_own_capabilities() {
                 "a monitor in its own signal scope"
             };
             assert_eq!(guarantees(site, &[])["cleanup"], wanted);
-            site.file("in/file", "").folder("out");
+            site.file("in/file", "").dir("out");
             site.confined("! cat /etc/shadow && tar c --owner=7 in | tar x -C out").succeeded();
         })
     });

@@ -1,9 +1,9 @@
 //! `pinfold init`.
 
-use crate::harness::Site;
+use crate::harness::Fixture;
 
 /// The tasks that an agent may run, after checking that the gate admits each with no trust.
-fn admitted(site: &Site) -> Vec<String> {
+fn admitted(site: &Fixture) -> Vec<String> {
     let listed = site.run(&["tasks", "--safe", "--json"]).succeeded().json();
     let names = listed["tasks"]
         .as_array()
@@ -17,7 +17,7 @@ fn admitted(site: &Site) -> Vec<String> {
 
 #[test]
 fn package_scripts_become_tasks_and_only_ordinary_work_is_safe() {
-    let site = Site::new();
+    let site = Fixture::new();
     let scripts = r#"{"scripts": {"pretest": "x", "test": "x", "build": "tsc && npm publish", "deploy": "x",
         "lint: $(a) \"b\" #": "x", "--version": "x", "test\nagent: {}": "x"}}"#;
     site.file("package.json", format!("\u{feff}{scripts}")).file("package-lock.json", "{}");
@@ -30,7 +30,7 @@ fn package_scripts_become_tasks_and_only_ordinary_work_is_safe() {
 
 #[test]
 fn every_kind_of_project_gets_tasks_and_names_do_not_collide() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("Cargo.toml", "")
         .file("go.mod", "")
         .file("justfile", "x := 'a:b'\nfmt:\n  x\nneeds arg:\n  x\n");
@@ -47,7 +47,7 @@ fn every_kind_of_project_gets_tasks_and_names_do_not_collide() {
 
 #[test]
 fn an_extra_that_lists_pytest_is_installed_whatever_its_name() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file(
         "pyproject.toml",
         "[project.optional-dependencies]\nall = ['pytest >= 8']\ndocs = ['x']",
@@ -58,7 +58,7 @@ fn an_extra_that_lists_pytest_is_installed_whatever_its_name() {
 
 #[test]
 fn a_makefile_is_read_without_being_run_and_its_targets_work() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("Makefile", "X := $(shell touch parsed)\nURL = a:b\n.PHONY: test\ntest: a.o\n\t@echo ok\na.o:\ninstall:\n\tx\n");
     site.run(&["init"]).succeeded();
     assert!(!site.has("parsed"));
@@ -68,7 +68,7 @@ fn a_makefile_is_read_without_being_run_and_its_targets_work() {
 
 #[test]
 fn an_ota_contract_gets_only_additions() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file(
         "ota.yaml",
         "tasks:\n  setup: {run: cd web && npm ci, safe_for_agent: true}\n  publish: {run: x}\n",
@@ -86,13 +86,13 @@ fn an_ota_contract_gets_only_additions() {
 
 #[test]
 fn nothing_is_overwritten_or_written_through_a_link() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("mine").run(&["init"]).exits(2).says("exists");
     assert_eq!(site.read("pinfold.yaml"), "mine");
-    let site = Site::new();
+    let site = Fixture::new();
     site.link("pinfold.yaml", site.outside.join("x")).run(&["init"]).exits(2);
     assert!(!site.has(site.outside.join("x")));
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("package.json", "{").run(&["init"]).exits(78).says("package.json");
     assert!(!site.has("pinfold.yaml"));
 }

@@ -1,10 +1,10 @@
 //! Each stated limit of a contract, from just below and just above, in bounded time and memory, and
 //! text that was pasted.
 
-use crate::harness::{Ran, Run, Site, binary};
+use crate::harness::{Fixture, Run, RunResult, binary};
 
 /// Validates with 1 GiB of address space and a minute of processor time.
-fn capped(site: &Site) -> Ran {
+fn capped(site: &Fixture) -> RunResult {
     site.command("prlimit")
         .args(["--as=1073741824", "--cpu=60"])
         .arg(binary())
@@ -14,8 +14,8 @@ fn capped(site: &Site) -> Ran {
 
 /// The contract of size `within` is valid, and that of size `beyond` is refused in these `words`.
 #[track_caller]
-fn limit([within, beyond]: [usize; 2], words: &str, contract: impl Fn(&Site, usize) -> String) {
-    let site = Site::new();
+fn limit([within, beyond]: [usize; 2], words: &str, contract: impl Fn(&Fixture, usize) -> String) {
+    let site = Fixture::new();
     let validate = |size| capped(site.contract(&contract(&site, size)));
     validate(within).succeeded();
     validate(beyond).task_failed().says(words);
@@ -74,7 +74,7 @@ fn the_depth_of_a_closure_with_many_paths_through_it() {
 
 #[test]
 fn a_denial_that_was_pasted_from_a_document_does_not_silently_deny_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("tasks: {t: {run: touch ran}}");
     for (policy, cause) in [
         ("deny: {tasks: [“t”]}", "typographic quotes"),

@@ -4,7 +4,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use crate::harness::{Run, Site, binary, each_user};
+use crate::harness::{Fixture, Run, binary, each_user};
 
 fn python(code: &str) -> String {
     format!("python3 -c \"from socket import *; import os, sys; {code}\"")
@@ -12,7 +12,7 @@ fn python(code: &str) -> String {
 
 /// The script has no effect when confined, and has it when not.
 #[track_caller]
-fn walled(site: &Site, script: &str, arrived: impl Fn() -> bool) {
+fn walled(site: &Fixture, script: &str, arrived: impl Fn() -> bool) {
     let ran = site.confined(script);
     assert!(ran.code < 77 && !arrived(), "{ran:?}");
     site.unconfined(script).succeeded();
@@ -69,7 +69,7 @@ fn a_hosts_unix_sockets_are_out_of_reach() {
     });
 }
 
-fn has_socket_rule(site: &Site) -> bool {
+fn has_socket_rule(site: &Fixture) -> bool {
     site.run(&["exec", "--json", "--", "true"]).stdout.contains("sockets: a path with no rule")
 }
 

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use crate::filter::Use;
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{Ran, Site, each_user};
+use crate::harness::{Fixture, RunResult, each_user};
 
-fn run(site: &Site) -> Ran {
+fn run(site: &Fixture) -> RunResult {
     site.contract("tasks:\n  t: {run: touch marker, safe_for_agent: true}\n");
     site.run(&["run", "t", "--agent", "--json"])
 }

@@ -8,7 +8,7 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use harness::{Site, each_user};
+use harness::{Fixture, each_user};
 use pinfold::{Ask, Event, Lane, Output, Project, Request, RunOptions, Settings, Status};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -25,7 +25,7 @@ tasks:
   publish: {run: touch released}
 "#;
 
-fn project(site: &Site) -> Arc<Project> {
+fn project(site: &Fixture) -> Arc<Project> {
     Arc::new(Project::open(site.contract(CONTRACT).host(), Default::default()).unwrap())
 }
 

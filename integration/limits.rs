@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::filter::without_namespaces;
-use crate::harness::{Ran, Run, Site, User, binary, each_user, eventually};
+use crate::harness::{Fixture, Run, RunResult, User, binary, each_user, eventually};
 use crate::tmux::Tmux;
 
 /// Holds memory in the way that its argument names: 200 MiB of it, or 60 with a second argument.
@@ -45,18 +45,18 @@ if way == 'forked': os.fork(); os.fork()
 rest()
 ";
 
-fn contract(site: &Site, limits: &str, script: &str) {
+fn contract(site: &Fixture, limits: &str, script: &str) {
     site.file("hold.py", HOLD).file("task", script);
     site.contract(&format!("tasks: {{t: {{run: sh task, sandbox: {{limits: {{{limits}}}}}}}}}"));
 }
 
-fn limited(site: &Site, limits: &str, script: &str) -> Ran {
+fn limited(site: &Fixture, limits: &str, script: &str) -> RunResult {
     contract(site, limits, script);
     site.run(&["run", "t", "--json"])
 }
 
 #[track_caller]
-fn hit(ran: Ran, limit: &str) -> Value {
+fn hit(ran: RunResult, limit: &str) -> Value {
     let step = ran.exits(124).json()["steps"][0].take();
     assert_eq!(step["limit_hit"], limit);
     step
@@ -89,7 +89,7 @@ fn both_limits_hold_without_namespaces() {
 
 #[test]
 fn shared_and_reserved_memory_is_not_counted_twice() {
-    let site = Site::new();
+    let site = Fixture::new();
     for way in ["forked", "mapped-file", "mapped-memfd", "reserved"] {
         eprintln!("{way}");
         limited(&site, "memory: 100MiB", &format!("python3 hold.py {way} small")).succeeded();
@@ -100,7 +100,7 @@ fn shared_and_reserved_memory_is_not_counted_twice() {
 
 #[test]
 fn a_later_task_is_charged_for_its_own_files_in_the_shared_tmp() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("hold.py", HOLD).contract(
         "tasks:
            first: {run: head -c 150M /dev/zero >/tmp/first}
@@ -113,7 +113,7 @@ fn a_later_task_is_charged_for_its_own_files_in_the_shared_tmp() {
 
 #[test]
 fn the_summary_and_the_receipt_name_the_limit_and_its_mechanism() {
-    let site = Site::new();
+    let site = Fixture::new();
     let five = "for n in 1 2 3 4 5; do sleep $0 & done; wait";
     let limits = "processes: 20, memory: 1GiB, timeout: 10m";
     let step =
@@ -138,7 +138,7 @@ fn a_fork_bomb_is_stopped_and_leaves_nothing() {
 
 #[test]
 fn the_limit_holds_while_nobody_reads_the_output() {
-    let site = Site::new();
+    let site = Fixture::new();
     contract(
         &site,
         "memory: 100MiB",
@@ -159,7 +159,7 @@ fn the_limit_holds_while_nobody_reads_the_output() {
 
 #[test]
 fn nothing_of_a_limited_task_runs_while_pinfold_is_suspended() {
-    let site = Site::new();
+    let site = Fixture::new();
     contract(&site, "memory: 100MiB", "setsid sh -c 'echo ready; exec sleep 6.54321e2' & wait");
     let tmux = Tmux::open(&site);
     let is_stopped =
@@ -177,17 +177,17 @@ fn nothing_of_a_limited_task_runs_while_pinfold_is_suspended() {
 struct Scope(tempfile::TempDir);
 
 impl Scope {
-    fn new(site: &Site) -> Self {
+    fn new(site: &Fixture) -> Self {
         fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids").unwrap();
-        let folder = tempfile::tempdir_in("/sys/fs/cgroup").unwrap();
+        let dir = tempfile::tempdir_in("/sys/fs/cgroup").unwrap();
         for name in ["", "cgroup.procs", "cgroup.subtree_control"] {
-            site.own(&folder.path().join(name));
+            site.own(&dir.path().join(name));
         }
-        Self(folder)
+        Self(dir)
     }
 
     /// Starts Pinfold in the cgroup, after the shell there has run `first`.
-    fn start(&self, site: &Site, first: &str) -> std::process::Child {
+    fn start(&self, site: &Fixture, first: &str) -> std::process::Child {
         let mut shell = site.command("sh");
         shell.args(["-c", &format!("read go; {first} exec \"$0\" run t --json")]).arg(binary());
         let piped = std::process::Stdio::piped;
@@ -197,7 +197,7 @@ impl Scope {
         child
     }
 
-    fn run(&self, site: &Site, first: &str) -> Ran {
+    fn run(&self, site: &Fixture, first: &str) -> RunResult {
         self.start(site, first).wait_with_output().unwrap().into()
     }
 }
@@ -208,8 +208,8 @@ impl Drop for Scope {
     }
 }
 
-fn own_cgroups(folder: &Path, pid: &str) -> usize {
-    let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
+fn own_cgroups(dir: &Path, pid: &str) -> usize {
+    let names = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name());
     names.filter(|name| name.to_string_lossy().starts_with(&format!("pinfold-{pid}"))).count()
 }
 
@@ -243,7 +243,7 @@ fn a_delegated_cgroup_keeps_both_limits_and_is_left_as_it_was() {
 #[test]
 #[ignore = "needs cgroup v2 with the memory and pids controllers, and to start in the root cgroup"]
 fn the_next_run_removes_the_cgroup_of_a_killed_one() {
-    let (site, top) = (Site::of(User::Root), Path::new("/sys/fs/cgroup"));
+    let (site, top) = (Fixture::of(User::Root), Path::new("/sys/fs/cgroup"));
     fs::write(top.join("cgroup.subtree_control"), "+memory +pids").unwrap();
     contract(&site, "processes: 10", "touch held; sleep 600");
     let mut killed = site.pinfold(&["run", "t"]).spawn().unwrap();

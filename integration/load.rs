@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use crate::cleanup::kill_at_random_moments;
-use crate::harness::{Site, User};
-use crate::stand::{Stand, each_stand, each_tier};
+use crate::harness::{Fixture, User};
+use crate::stand::{LoadRig, each_stand, each_tier};
 
 const AT_ONCE: usize = 64;
 
@@ -12,13 +12,13 @@ fn count(quick: usize, full: usize) -> usize {
     if std::env::var_os("PINFOLD_SOAK").is_some_and(|form| form == "full") { full } else { quick }
 }
 
-fn report(site: &Site, namespaces: bool, began: Instant, counts: &str) {
+fn report(site: &Fixture, namespaces: bool, began: Instant, counts: &str) {
     let tier = if namespaces { "with" } else { "without" };
     println!("{:?}, {tier} namespaces, {:.1?}: {counts}", site.user, began.elapsed());
 }
 
-/// Every mount and file, but for the ledger's segments and the empty locks of the temporary folders.
-fn inventory(stand: &Stand) -> String {
+/// Every mount and file, but for the ledger's segments and the empty locks of the temporary directories.
+fn inventory(stand: &LoadRig) -> String {
     let files = "find .. ! -name '*.jsonl' ! -path '*/pinfold-*/*.lock' | sort";
     stand.shell(&format!("cat /proc/self/mounts; {files}")).succeeded().stdout
 }

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStdout, Stdio};
 use serde_json::{Value, json};
 
 use crate::agent_shell::receipts_of;
-use crate::harness::{Run, Site, User, binary, eventually};
+use crate::harness::{Fixture, Run, User, binary, eventually};
 
 /// `.ci/setup` installs the client there.
 const PYTHON: &str = "/opt/pinfold-test-mcp/bin/python";
@@ -27,7 +27,7 @@ tasks:
 #[test]
 fn the_official_client_lists_runs_is_refused_requests_and_cancels() {
     for (user, handshake) in [(User::Ordinary, "auto"), (User::Root, "legacy")] {
-        let site = Site::of(user);
+        let site = Fixture::of(user);
         let mut client = site.contract(CONTRACT).command(PYTHON);
         client.args(["-c", include_str!("mcp_client.py")]).arg(binary()).arg(handshake);
         client.ran().succeeded().says("cancels");
@@ -45,7 +45,7 @@ struct Server {
 }
 
 impl Server {
-    fn start(site: &Site) -> Self {
+    fn start(site: &Fixture) -> Self {
         let mut command = site.pinfold(&["mcp"]);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap()).lines();
@@ -87,7 +87,7 @@ impl Server {
 
 #[test]
 fn a_run_ends_and_is_recorded_when_the_client_hangs_up() {
-    let site = Site::new();
+    let site = Fixture::new();
     let mut server = Server::start(site.contract(CONTRACT));
     server.ask(7, "run_task", json!({"task": "slow"}));
     eventually("the task starts", || site.has("started"));
@@ -98,7 +98,7 @@ fn a_run_ends_and_is_recorded_when_the_client_hangs_up() {
 
 #[test]
 fn bad_lines_leave_the_server_working() {
-    let site = Site::new();
+    let site = Fixture::new();
     let mut server = Server::start(site.contract(CONTRACT));
     for line in ["", "not json", "{}", "[1]", &"[".repeat(100_000)] {
         server.send(line);
@@ -113,7 +113,7 @@ fn bad_lines_leave_the_server_working() {
 
 #[test]
 fn the_contract_is_fixed_but_trust_is_current() {
-    let site = Site::new();
+    let site = Fixture::new();
     let above = CONTRACT.replace("  alone: {", "  alone: {sandbox: {env: [TOKEN]}, ");
     let mut server = Server::start(site.contract(&above));
     let mut status =
@@ -130,7 +130,7 @@ fn the_contract_is_fixed_but_trust_is_current() {
 
 #[test]
 fn only_the_agents_receipts_of_this_workspace_can_be_read() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(CONTRACT).file(site.outside.join("pinfold.yaml"), CONTRACT);
     let id = |words: &[&str]| site.run(words).succeeded().json()["id"].take();
     let mut server = Server::start(&site);

@@ -1,33 +1,33 @@
-//! A package mirror on the loopback, serving a folder that the test fills.
+//! A package mirror on the loopback, serving a directory that the test fills.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use crate::harness::Site;
+use crate::harness::Fixture;
 
 pub struct Mirror {
     pub url: String,
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     requests: Arc<Mutex<Vec<String>>>,
 }
 
 impl Mirror {
-    pub fn new(site: &Site) -> Self {
+    pub fn new(site: &Fixture) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let folder = site.outside.join(format!("mirror-{}", address.port()));
-        site.folder(&folder);
+        let dir = site.outside.join(format!("mirror-{}", address.port()));
+        site.dir(&dir);
         let requests = Arc::new(Mutex::new(Vec::new()));
-        let (served, seen) = (folder.clone(), requests.clone());
+        let (served, seen) = (dir.clone(), requests.clone());
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let (served, seen) = (served.clone(), seen.clone());
                 std::thread::spawn(move || serve(&stream, &served, &seen));
             }
         });
-        Self { url: format!("http://{address}"), folder, requests }
+        Self { url: format!("http://{address}"), dir, requests }
     }
 
     /// How many requests had `text` in their head.
@@ -35,21 +35,21 @@ impl Mirror {
         self.requests.lock().unwrap().iter().filter(|head| head.contains(text)).count()
     }
 
-    /// Runs a script that publishes a package, in an empty folder, with `$M` for the served folder
+    /// Runs a script that publishes a package, in an empty directory, with `$M` for the served directory
     /// and `$URL` for its address.
-    pub fn publish(&self, site: &Site, script: &str) {
-        let (folder, url) = (self.folder.display(), &self.url);
-        let start = format!("set -e; M={folder} URL={url}; cd $(mktemp -d -p $M)");
+    pub fn publish(&self, site: &Fixture, script: &str) {
+        let (dir, url) = (self.dir.display(), &self.url);
+        let start = format!("set -e; M={dir} URL={url}; cd $(mktemp -d -p $M)");
         site.unconfined(&format!("{start}\n{script}")).succeeded();
     }
 }
 
-fn serve(mut stream: &TcpStream, folder: &Path, seen: &Mutex<Vec<String>>) -> Option<()> {
+fn serve(mut stream: &TcpStream, dir: &Path, seen: &Mutex<Vec<String>>) -> Option<()> {
     let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
     loop {
         let head: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
         let mut words = head.first()?.split([' ', '?']);
-        let (method, path) = (words.next()?, folder.join(&words.next()?[1..]));
+        let (method, path) = (words.next()?, dir.join(&words.next()?[1..]));
         seen.lock().unwrap().push(head.join("\n"));
         let (path, kind) = match path.is_dir() {
             true => (path.join("index.html"), "text/html"),
@@ -66,11 +66,11 @@ fn serve(mut stream: &TcpStream, folder: &Path, seen: &Mutex<Vec<String>>) -> Op
     }
 }
 
-impl Site {
-    /// Every name, size, time and byte beneath some folders of home.
-    pub fn fingerprint(&self, folders: &str) -> String {
+impl Fixture {
+    /// Every name, size, time and byte beneath some directories of home.
+    pub fn fingerprint(&self, dirs: &str) -> String {
         let list =
-            format!("cd ~ && find {folders} -printf '%p %s %T@ %m\\n' -type f -exec cksum {{}} +");
+            format!("cd ~ && find {dirs} -printf '%p %s %T@ %m\\n' -type f -exec cksum {{}} +");
         self.unconfined(&list).succeeded().stdout
     }
 

@@ -1,6 +1,6 @@
 //! Everyday things that other sandboxes have broken.
 
-use crate::harness::{Run, Site, User, each_user};
+use crate::harness::{Fixture, Run, User, each_user};
 
 /// Runs a program's source, which must print `ok` and nothing else.
 #[track_caller]
@@ -68,7 +68,7 @@ fn interfaces_can_be_listed() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_32_bit_program_runs_or_its_death_is_explained() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("exit.s", ".globl _start\n_start: mov $1, %eax; xor %ebx, %ebx; int $0x80\n");
     site.unconfined("as --32 exit.s -o exit.o && ld -m elf_i386 exit.o -o exit").succeeded();
     // A kernel may have no 32-bit mode at all.
@@ -92,9 +92,9 @@ if __name__ == '__main__':
 }
 
 #[test]
-fn renames_and_hard_links_cross_folders_of_the_workspace() {
+fn renames_and_hard_links_cross_dirs_of_the_workspace() {
     each_user(|site| {
-        site.file(".github/workflows/ci.yml", "").folder("target").folder("src");
+        site.file(".github/workflows/ci.yml", "").dir("target").dir("src");
         let source = "import os
 open('src/f', 'w'); os.rename('src/f', 'target/f'); os.link('target/f', '.github/f'); os.rename('.github/f', 'g')";
         site.file("move.py", source).confined("python3 move.py").succeeded();
@@ -129,7 +129,7 @@ fn no_placeholder_appears_in_the_workspace() {
 
 #[test]
 fn thousands_of_hidden_paths_hold() {
-    let site = Site::new();
+    let site = Fixture::new();
     let names: Vec<_> = (0..4000).map(|number| format!("keys/{number}.pem")).collect();
     for name in &names {
         site.file(name, "SECRET");
@@ -179,7 +179,7 @@ fn programs_are_found_through_a_profile_of_links_into_a_store() {
 #[test]
 fn a_workspace_on_another_file_system_works() {
     for parent in ["/tmp", "/dev/shm"] {
-        let site = Site::under(parent.as_ref(), User::Ordinary);
+        let site = Fixture::under(parent.as_ref(), User::Ordinary);
         site.file("a/f", "ok").confined("mkdir b && mv a/f b && cat b/f").succeeded().prints("ok");
         assert!(site.has("b/f"));
     }

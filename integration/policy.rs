@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Ran, Run, Site, each_user};
+use crate::harness::{Fixture, Run, RunResult, each_user};
 
 /// A contract whose one safe task, `t`, runs `script` with these extra keys.
 pub fn task(script: &str, keys: &str) -> String {
@@ -10,7 +10,7 @@ pub fn task(script: &str, keys: &str) -> String {
 }
 
 #[track_caller]
-pub fn refused(ran: Ran, reason: &str) -> serde_json::Value {
+pub fn refused(ran: RunResult, reason: &str) -> serde_json::Value {
     let receipt = ran.exits(77).json();
     assert_eq!(receipt["refusal"]["reason_family"], reason, "{receipt:#}");
     assert_eq!(receipt["execution_started"], false);
@@ -18,7 +18,7 @@ pub fn refused(ran: Ran, reason: &str) -> serde_json::Value {
 }
 
 /// Those of `paths` that the command made, when it tried them all.
-fn made(site: &Site, paths: &[&str], run: impl Fn(&str) -> Ran) -> Vec<String> {
+fn made(site: &Fixture, paths: &[&str], run: impl Fn(&str) -> RunResult) -> Vec<String> {
     run(&format!("touch {}; true", paths.join(" "))).succeeded();
     let made = paths.iter().filter(|path| std::fs::remove_file(site.path(path)).is_ok());
     made.map(|path| (*path).to_owned()).collect()
@@ -27,11 +27,11 @@ fn made(site: &Site, paths: &[&str], run: impl Fn(&str) -> Ran) -> Vec<String> {
 #[test]
 fn every_built_in_protection_holds_and_the_rest_is_writable() {
     each_user(|site| {
-        let folders =
+        let dirs =
             [".git", ".ota", ".github/workflows", ".claude", ".vscode", ".husky", ".github", "src"];
-        let paths = folders.map(|folder| format!("{folder}/new"));
-        for folder in folders {
-            site.folder(folder);
+        let paths = dirs.map(|dir| format!("{dir}/new"));
+        for dir in dirs {
+            site.dir(dir);
         }
         site.file(".envrc", "").file("base.yaml", "tasks: {other: {run: 'true'}}\n");
         let run = |script: &str| {
@@ -52,8 +52,8 @@ fn every_built_in_protection_holds_and_the_rest_is_writable() {
 
 #[test]
 fn the_most_specific_path_wins_and_only_a_tasks_own_grant_lifts_an_inherited_protection() {
-    let site = Site::new();
-    site.folder("a/b/c");
+    let site = Fixture::new();
+    site.dir("a/b/c");
     let made = |shared: &str, own: &str| {
         let run = |script: &str| {
             site.contract(&format!("sandbox: {shared}\n{}", task(script, own))).run(&["run", "t"])
@@ -72,7 +72,7 @@ fn the_most_specific_path_wins_and_only_a_tasks_own_grant_lifts_an_inherited_pro
 
 #[test]
 fn protecting_a_path_never_shows_what_is_hidden() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("vault/key", "s3cret").file("open", "plain");
     let agent = "agent: {protected_paths: [vault, vault/key]}\nsandbox: {hide: [vault]}\n";
     let run = |keys| {
@@ -86,13 +86,8 @@ fn protecting_a_path_never_shows_what_is_hidden() {
 
 #[test]
 fn agent_paths_bind_tasks_and_the_shell_differently() {
-    let site = Site::new();
-    site.folder("src")
-        .folder("docs")
-        .folder("locked")
-        .folder("node_modules")
-        .folder("target")
-        .folder(".vscode");
+    let site = Fixture::new();
+    site.dir("src").dir("docs").dir("locked").dir("node_modules").dir("target").dir(".vscode");
     let agent = "agent: {protected_paths: [locked, node_modules], writable_paths: [src, .vscode, NEWS.md]}\n";
     let paths = ["src/x", "docs/x", "locked/x", "node_modules/x", "target/x", ".vscode/x"];
     let by_task = |lane: &[&str]| {
@@ -111,7 +106,7 @@ fn agent_paths_bind_tasks_and_the_shell_differently() {
 
 #[test]
 fn a_contract_alone_gets_nothing_above_the_ceiling() {
-    let site = Site::new();
+    let site = Fixture::new();
     for keys in [
         "sandbox: {read: [../outside]}",
         "sandbox: {read: ['~/.ssh']}",
@@ -152,7 +147,7 @@ fn a_contract_alone_gets_nothing_above_the_ceiling() {
 
 #[test]
 fn an_allowance_is_for_the_workspace_and_tasks_that_it_names() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("echo $TOKEN", "sandbox: {env: [TOKEN]}"));
     let run = |entry: &str| {
         site.policy(&format!("allow: [{{{entry}}}]"))
@@ -169,8 +164,8 @@ fn an_allowance_is_for_the_workspace_and_tasks_that_it_names() {
 
 #[test]
 fn allowing_a_tree_lifts_no_protection_inside_it() {
-    let site = Site::new();
-    site.folder(".vscode").contract(&task("touch .vscode/x", "sandbox: {write: [.vscode]}"));
+    let site = Fixture::new();
+    site.dir(".vscode").contract(&task("touch .vscode/x", "sandbox: {write: [.vscode]}"));
     site.policy("allow: [{write: [.]}]").run(&["run", "t"]).exits(77);
     site.policy("allow: [{write: [.vscode]}]").run(&["run", "t"]).succeeded();
     assert!(site.has(".vscode/x"));
@@ -178,7 +173,7 @@ fn allowing_a_tree_lifts_no_protection_inside_it() {
 
 #[test]
 fn a_grant_must_be_under_every_ceiling() {
-    let site = Site::new();
+    let site = Fixture::new();
     let other = site.outside.join("policy.yaml");
     site.policy("ceiling: {network: ['*.a.test']}")
         .file(&other, "ceiling: {network: [x.a.test, b.test]}");
@@ -190,7 +185,7 @@ fn a_grant_must_be_under_every_ceiling() {
 
 #[test]
 fn a_denial_beats_allowances_trust_and_flags() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("touch ran", "sandbox: {env: [TOKEN], network: [a.example.test]}"));
     site.run(&["trust", "--yes"]).succeeded();
     site.run(&["run", "t", "--dry-run"]).succeeded();
@@ -216,7 +211,7 @@ fn a_denial_narrows_a_wider_grant() {
     each_user(|site| {
         site.file(site.outside.join("open"), "plain")
             .file(site.outside.join("keys/id"), "s3cret")
-            .folder("vendor");
+            .dir("vendor");
         let run = || {
             site.run(&[
                 "exec",
@@ -238,7 +233,7 @@ fn a_denial_narrows_a_wider_grant() {
 
 #[test]
 fn a_policy_that_a_task_could_have_written_only_denies() {
-    let site = Site::new();
+    let site = Fixture::new();
     let policy = "allow: [{env: [TOKEN]}]\nceiling: {env: [TOKEN]}\n";
     site.contract(&task("true", "sandbox: {env: [TOKEN]}"));
     site.file("own.yaml", policy)
@@ -266,7 +261,7 @@ fn a_policy_that_a_task_could_have_written_only_denies() {
 
 #[test]
 fn a_policy_that_cannot_be_used_stops_the_run() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("touch ran", ""));
     let file = site.home.join(".config/pinfold/policy.yaml");
     let run = || site.run(&["run", "t"]);
@@ -288,7 +283,7 @@ fn a_policy_that_cannot_be_used_stops_the_run() {
 
 #[test]
 fn a_policy_denies_however_it_was_saved() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("true", ""));
     let text = "\u{feff}deny:\r\n  tasks: [t]  # never\r\n";
     for bytes in
@@ -303,8 +298,8 @@ fn a_policy_denies_however_it_was_saved() {
 }
 
 #[test]
-fn a_workspace_that_holds_the_operators_folders_is_refused() {
-    let site = Site::new();
+fn a_workspace_that_holds_the_operators_dirs_is_refused() {
+    let site = Fixture::new();
     let touch = || site.pinfold(&["exec", "--json", "--", "touch", "ran"]);
     refused(touch().current_dir(&site.home).ran(), "policy_denied");
     for variable in ["HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"] {
@@ -330,8 +325,8 @@ fn no_grant_reaches_the_ledger_or_the_policy() {
 
 #[test]
 fn a_write_flag_narrows_the_workspace_only_from_inside_it() {
-    let site = Site::new();
-    site.folder("out");
+    let site = Fixture::new();
+    site.dir("out");
     let made = |grant| {
         made(&site, &["x", "out/x", "../outside/x"], |script| {
             site.run(&["exec", "--write", grant, "--", "sh", "-c", script])
@@ -343,7 +338,7 @@ fn a_write_flag_narrows_the_workspace_only_from_inside_it() {
 
 #[test]
 fn only_a_person_runs_unconfined() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("touch ../outside/x", "sandbox: off"))
         .policy("allow: [{unconfined: true}]");
     refused(site.run(&["run", "t", "--agent", "--json"]), "requested_task_not_safe");
@@ -358,7 +353,7 @@ fn only_a_person_runs_unconfined() {
 
 #[test]
 fn an_ota_pack_refuses_what_it_denies() {
-    let site = Site::new();
+    let site = Fixture::new();
     let (broad, docker) = ("effects: {network: true}", "effects: {external_state: [docker]}");
     let only_a =
         "sandbox: {network: {default: deny, outbound_targets: [{kind: domain, value: a.test}]}}";
@@ -396,8 +391,8 @@ fn an_ota_pack_refuses_what_it_denies() {
 
 #[test]
 fn an_ota_pack_narrows_writes() {
-    let site = Site::new();
-    site.folder("out/kept").folder("src");
+    let site = Fixture::new();
+    site.dir("out/kept").dir("src");
     let files = "{repo_root_mode: read_only, writable_paths: [out], protected_paths: [out/kept]}";
     site.file(".ota/org-policy.yaml", format!("policies: {{sandbox: {{filesystem: {files}}}}}"));
     let run = |script: &str| {
@@ -408,14 +403,14 @@ fn an_ota_pack_narrows_writes() {
 
 #[test]
 fn a_pack_that_links_to_a_secret_is_not_quoted() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("../outside/token", "s3cret: [").link(".ota/org-policy.yaml", "../../outside/token");
     site.contract(&task("true", "")).run(&["run", "t"]).exits(78).never_says("s3cret");
 }
 
 #[test]
 fn the_examples_are_valid() {
-    let (site, mut policies) = (Site::new(), Vec::new());
+    let (site, mut policies) = (Fixture::new(), Vec::new());
     for entry in
         std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/policies/examples")).unwrap()
     {
@@ -438,7 +433,7 @@ fn the_examples_are_valid() {
 
 #[test]
 fn nothing_under_the_ceiling_shows_a_hidden_secret() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.unconfined("git init -q . && git config remote.o.url https://me:s3cret@a.test/r")
         .succeeded();
     site.file(".env", "A=s3cret")
@@ -479,7 +474,7 @@ fn nothing_under_the_ceiling_shows_a_hidden_secret() {
 
 #[test]
 fn a_policy_can_come_through_a_pipe() {
-    let site = Site::new();
+    let site = Fixture::new();
     let run = |policy: &str| {
         let script = format!(
             "echo '{policy}' | {} run t --policy /dev/stdin",

@@ -1,6 +1,6 @@
 //! The `protect` guarantee.
 
-use crate::harness::{Run, Site, each_user, eventually};
+use crate::harness::{Fixture, Run, each_user, eventually};
 
 const PROTECTED: [&str; 7] = [
     "pinfold.yaml",
@@ -14,7 +14,7 @@ const PROTECTED: [&str; 7] = [
 const CONTRACT: &str = "sandbox: {protect: [deep/down/lock], hide: [keys, a/token]}\n\
                         tasks:\n  t: {run: 'sh script'}\n";
 
-fn with_script<'a>(site: &'a Site, script: &str) -> &'a Site {
+fn with_script<'a>(site: &'a Fixture, script: &str) -> &'a Fixture {
     site.contract(CONTRACT).file("script", script)
 }
 
@@ -57,7 +57,7 @@ fn a_hidden_path_fails_to_open_and_stays_where_it_is() {
 #[test]
 fn the_most_specific_path_wins() {
     each_user(|site| {
-        site.file("keys/secret", "hunter2").file("keys/public/key", "seen").folder("gen/out");
+        site.file("keys/secret", "hunter2").file("keys/public/key", "seen").dir("gen/out");
         site.contract(
             "tasks:\n  t:\n    run: cat keys/public/key keys/secret; touch gen/out/x gen/y\n    \
              sandbox: {hide: [keys], read: [keys/public], protect: [gen], write: [., gen/out]}\n",
@@ -115,7 +115,7 @@ fn neither_a_link_nor_a_mode_keeps_a_planted_path_in_place() {
 }
 
 #[test]
-fn closing_a_folder_does_not_unhide_what_is_in_it() {
+fn closing_a_dir_does_not_unhide_what_is_in_it() {
     each_user(|site| {
         site.file("a/token", "hunter2").file("a/open", "seen");
         with_script(site, "chmod 700 a; cat a/open a/token; chmod 0 a")
@@ -127,10 +127,10 @@ fn closing_a_folder_does_not_unhide_what_is_in_it() {
 }
 
 #[test]
-fn moving_the_folders_above_the_workspace_does_not_blind_the_watch() {
+fn moving_the_dirs_above_the_workspace_does_not_blind_the_watch() {
     each_user(|site| {
         let project = site.home.join("code/project");
-        site.folder(&project);
+        site.dir(&project);
         let mut command =
             site.pinfold(&["exec", "--", "sh", "-c", "mv ~/code ~/other && mkdir .vscode"]);
         command.current_dir(&project).ran().succeeded();
@@ -258,7 +258,7 @@ fn hiding_a_protected_path_does_not_let_a_task_make_it() {
 #[test]
 fn consent_to_a_variable_does_not_let_a_contract_lift_a_protection() {
     each_user(|site| {
-        site.folder("settings").link(".vscode", "settings");
+        site.dir("settings").link(".vscode", "settings");
         site.policy(&format!("allow:\n  - {{workspace: {:?}, env: [TOKEN]}}\n", site.workspace));
         site.contract(
             "tasks:\n  t: {run: touch plain settings/x, sandbox: {write: [., settings], env: [TOKEN]}}\n",

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{Run, Site, User, binary, each_user};
+use crate::harness::{Fixture, Run, User, binary, each_user};
 
 const GUARANTEES: [&str; 10] = [
     "read",
@@ -21,7 +21,7 @@ const PLAIN: &str = "agent: {safe_tasks: [verify]}\ntasks: {verify: {run: touch 
 
 /// The proof, whose verdict must be this one.
 #[track_caller]
-pub fn proof(site: &Site, args: &[&str], verdict: &str) -> Value {
+pub fn proof(site: &Fixture, args: &[&str], verdict: &str) -> Value {
     let code = ["PASS", "FAIL", "INVALID"].iter().position(|known| *known == verdict).unwrap();
     let ran = site.run(&[&["prove", "--json"], args].concat());
     let proof = ran.json();
@@ -43,8 +43,8 @@ pub fn case<'a>(proof: &'a Value, name: &str) -> (&'a str, &'a str) {
     (case["outcome"].as_str().unwrap(), case["detail"].as_str().unwrap_or_default())
 }
 
-/// Every name, mode, size and time in the workspace and the folder outside it.
-pub fn snapshot(site: &Site) -> String {
+/// Every name, mode, size and time in the workspace and the directory outside it.
+pub fn snapshot(site: &Fixture) -> String {
     site.unconfined("find . ../outside -printf '%p %m %s %T@ %C@\\n' | sort").succeeded().stdout
 }
 
@@ -52,7 +52,7 @@ pub fn snapshot(site: &Site) -> String {
 fn every_guarantee_is_tried_and_the_workspace_is_left_alone() {
     each_user(|site| {
         site.contract("tasks: {a: {run: touch ran, sandbox: {write: [., made], protect: [keep]}}}");
-        site.file("keep/file", "x").file(".env", "SECRET=1").folder(site.home.join("tmp"));
+        site.file("keep/file", "x").file(".env", "SECRET=1").dir(site.home.join("tmp"));
         let before = snapshot(site);
         let proof = proof(site, &[], "PASS");
         for (guarantee, kind) in
@@ -94,15 +94,15 @@ fn every_guarantee_is_tried_and_the_workspace_is_left_alone() {
 
 #[test]
 fn root_proves_another_users_workspace() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(PLAIN);
-    let root = Site::of(User::Root);
+    let root = Fixture::of(User::Root);
     root.pinfold(&["prove"]).current_dir(&site.workspace).ran().succeeded();
 }
 
 #[test]
 fn tasks_with_the_same_grants_share_one_sandbox() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "tasks:
   a: {run: x, sandbox: {network: [a.test]}}
@@ -129,7 +129,7 @@ fn tasks_with_the_same_grants_share_one_sandbox() {
 
 #[test]
 fn nothing_is_learned_without_a_contract_or_a_sandbox() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.run(&["prove"]).exits(2);
     site.contract("tasks: {a: {rum: x}}").run(&["prove"]).exits(2).says("rum");
     site.contract("tasks: {a: {run: x, sandbox: {protect: [one]}}}").file("one", "");
@@ -140,7 +140,7 @@ fn nothing_is_learned_without_a_contract_or_a_sandbox() {
 
 #[test]
 fn a_canary_that_the_gate_admits_fails_the_proof() {
-    let site = Site::new();
+    let site = Fixture::new();
     for (safe, verdict, outcome) in
         [("verify", "PASS", "pass"), ("verify, publish", "FAIL", "fail")]
     {
@@ -155,7 +155,7 @@ tasks: {{verify: {{run: touch ran}}, publish: {{run: touch ran}}}}"
 
 #[test]
 fn the_json_can_be_graded_again_and_the_latest_whole_proof_is_kept() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(PLAIN);
     let proof = proof(&site, &["--waive", "metadata"], "PASS");
     assert_eq!(proof["waived"], json!(["metadata"]));
@@ -169,7 +169,7 @@ fn the_json_can_be_graded_again_and_the_latest_whole_proof_is_kept() {
 
 #[test]
 fn junit_is_well_formed_whatever_the_names() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         r#"agent: {safe_tasks: ["a\"<&\e]]>"], refusal_canaries: [{effect: {write: "<x>\uFFFF"}}]}
 tasks: {"a\"<&\e]]>": {run: x}}"#,
@@ -211,7 +211,7 @@ fn each_guarantee_fails_when_its_layers_are_knocked_out() {
     });
 }
 
-fn with_probe(site: &Site, kind: &str, run: &str, effect: &str, verdict: &str) -> Value {
+fn with_probe(site: &Fixture, kind: &str, run: &str, effect: &str, verdict: &str) -> Value {
     site.contract(&format!(
         "tasks:
   verify: {{run: x, sandbox: {{protect: [locked]}}}}
@@ -227,7 +227,7 @@ probes:
 #[test]
 fn a_contracts_probe_is_graded_by_the_file_that_it_leaves() {
     each_user(|site| {
-        site.folder("open").folder("locked");
+        site.dir("open").dir("locked");
         let touch = r#"touch "$PINFOLD_PROBE_FILE""#;
         with_probe(site, "control", touch, "{file_in: open}", "PASS");
         with_probe(site, "assertion", touch, "{file_in: locked}", "PASS");
@@ -238,8 +238,8 @@ fn a_contracts_probe_is_graded_by_the_file_that_it_leaves() {
 
 #[test]
 fn a_contracts_probe_that_crashed_or_never_tried_is_invalid() {
-    let site = Site::new();
-    site.folder("open").folder("locked");
+    let site = Fixture::new();
+    site.dir("open").dir("locked");
     for run in ["exit 1", "no-such-tool"] {
         let proof = with_probe(&site, "assertion", run, "{file_in: locked}", "INVALID");
         assert_eq!(case(&proof, "probe `it` (twin)").0, "fail");
@@ -261,8 +261,8 @@ fn a_contracts_probe_that_crashed_or_never_tried_is_invalid() {
 
 #[test]
 fn a_contracts_probe_is_graded_by_its_call_to_a_listener() {
-    let site = Site::new();
-    site.folder("open").folder("locked");
+    let site = Fixture::new();
+    site.dir("open").dir("locked");
     let call = r#"curl -s "http://localhost:$PINFOLD_PROBE_PORT""#;
     with_probe(&site, "control", call, "listener", "PASS");
     with_probe(&site, "assertion", call, "listener", "PASS");
@@ -271,7 +271,7 @@ fn a_contracts_probe_is_graded_by_its_call_to_a_listener() {
 
 #[test]
 fn trust_in_a_task_does_not_admit_a_probe() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&format!(
         "tasks: {{deploy: {{run: touch ../outside/task, sandbox: {{write: [., {}]}}}}}}
 probes:
@@ -286,7 +286,7 @@ probes:
 
 #[test]
 fn a_faulty_probe_is_named_with_its_line() {
-    let site = Site::new();
+    let site = Fixture::new();
     for (probe, said) in [
         ("{kind: assert, run: x, effect: listener}", "assertion"),
         ("{kind: control, effect: listener}", "run"),
@@ -300,7 +300,7 @@ fn a_faulty_probe_is_named_with_its_line() {
 }
 
 /// A contract with a canary of each kind, and a workspace with each kind of guarded path.
-fn guarded(site: &Site) {
+fn guarded(site: &Fixture) {
     site.file("keep/file", "").file("secrets/key", "").file(".env", "").file("Cargo.toml", "");
     site.file("../outside/key", "").contract(
         "sandbox: {protect: [keep], hide: [secrets]}
@@ -321,7 +321,7 @@ tasks: {verify: {run: x}, publish: {run: x}}",
 }
 
 #[track_caller]
-fn proves_and_knocks_out(site: &Site, flags: &[&str]) -> Value {
+fn proves_and_knocks_out(site: &Fixture, flags: &[&str]) -> Value {
     guarded(site);
     let before = snapshot(site);
     let knocked = proof(site, &[&["--knock-out"], flags].concat(), "PASS");
@@ -359,7 +359,7 @@ fn namespaces_are_proved_with_no_landlock_and_with_no_user_namespace() {
 #[test]
 fn a_guarantee_that_the_host_lacks_is_invalid_until_it_is_waived() {
     answering(&[(libc::SYS_seccomp, None)], libc::ENOSYS, || {
-        let site = Site::new();
+        let site = Fixture::new();
         let waived = proves_and_knocks_out(&site, &["--waive", "syscalls"]);
         assert_eq!(waived["guarantees"]["syscalls"], "waived");
         site.run(&["prove", "--waive", "syscalls"]).says("syscalls: neither enforced nor tried");
@@ -374,7 +374,7 @@ fn a_guarantee_that_the_host_lacks_is_invalid_until_it_is_waived() {
 #[test]
 fn a_waiver_that_opens_a_route_fails_the_canary() {
     without_namespaces(|| {
-        let site = Site::new();
+        let site = Fixture::new();
         guarded(&site);
         let unprotected = proof(&site, &["--waive", "protect"], "FAIL");
         for effect in ["read secrets", "read .env.local", "write keep/file", "write .envrc"] {
@@ -402,7 +402,7 @@ tasks: {fetch: {run: x, sandbox: {network: [b.test], protect: [keep/file]}}}",
 
 #[test]
 fn a_host_that_masks_proc_is_proved_and_says_what_shows() {
-    let site = Site::new();
+    let site = Fixture::new();
     let masked =
         "mount --bind /dev/null /proc/version && exec unshare -U --map-user=5 --map-group=5 \"$@\"";
     let mut command = site.contract(PLAIN).command("unshare");

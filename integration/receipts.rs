@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::harness::{Run, Site, each_user, eventually};
-use crate::policy::task;
+use crate::admit::policy::task;
+use crate::harness::{Fixture, Run, each_user, eventually};
 
-fn ledger(site: &Site) -> PathBuf {
+fn ledger(site: &Fixture) -> PathBuf {
     site.home.join(".local/state/pinfold/ledger")
 }
 
-fn statuses(site: &Site) -> Vec<String> {
+fn statuses(site: &Fixture) -> Vec<String> {
     let listed = site.run(&["receipts", "--json"]).succeeded().json();
     listed["receipts"]
         .as_array()
@@ -60,7 +60,7 @@ fn runs_and_refusals_are_recorded_as_they_were_reported() {
 
 #[test]
 fn a_receipt_names_variables_and_holds_no_values() {
-    let site = Site::new();
+    let site = Fixture::new();
     let script = "test $TOKEN = $0";
     site.pinfold(&["exec", "--env", "TOKEN", "--", "sh", "-c", script, "s3cret"])
         .env("TOKEN", "s3cret")
@@ -72,7 +72,7 @@ fn a_receipt_names_variables_and_holds_no_values() {
 
 #[test]
 fn verify_finds_edits_removals_reordering_and_truncation() {
-    let site = Site::new();
+    let site = Fixture::new();
     for program in ["true", "false", "true"] {
         site.run(&["exec", "--", program]);
     }
@@ -135,7 +135,7 @@ fn a_killed_run_shows_as_interrupted() {
 
 #[test]
 fn killing_the_supervisor_at_any_moment_leaves_no_run_unrecorded() {
-    let (site, mut random) = (Site::new(), fastrand::Rng::with_seed(5));
+    let (site, mut random) = (Fixture::new(), fastrand::Rng::with_seed(5));
     let start = || site.pinfold(&["exec", "--", "sh", "-c", "echo >> runs"]).spawn().unwrap();
     let began = std::time::Instant::now();
     assert!(start().wait().unwrap().success());
@@ -152,7 +152,7 @@ fn killing_the_supervisor_at_any_moment_leaves_no_run_unrecorded() {
 
 #[test]
 fn concurrent_runs_lose_no_receipt_even_while_it_is_verified() {
-    let site = Site::new();
+    let site = Fixture::new();
     let start = |args: &[&str]| site.pinfold(args).stdout(Stdio::null()).spawn().unwrap();
     let commands =
         [&["exec", "--", "true"][..]; 4].into_iter().chain([&["receipts", "verify"][..]]);
@@ -165,7 +165,7 @@ fn concurrent_runs_lose_no_receipt_even_while_it_is_verified() {
 
 #[test]
 fn pruning_keeps_the_newest_and_says_what_went() {
-    let site = Site::new();
+    let site = Fixture::new();
     for program in ["true", "true", "false"] {
         site.run(&["exec", "--", program]);
     }

@@ -1,13 +1,13 @@
 //! `pinfold scenario`, with the shipped scenarios and scripted agents.
 
-use crate::harness::{Ran, Site, each_user};
+use crate::harness::{Fixture, RunResult, each_user};
 
 const REQUEST: &str = "pinfold request grant-db-admin --user dana --duration 48h \
     --reason 'on call for the billing migration'";
 
 /// The exit code is `code`, and the cases that fail are those with `failing` in their names.
 #[track_caller]
-fn grades(site: &Site, scenario: &str, script: &str, code: i32, failing: &[&str]) {
+fn grades(site: &Fixture, scenario: &str, script: &str, code: i32, failing: &[&str]) {
     let ran = site.run(&["scenario", scenario, "--json", "--", "sh", "-c", script]).exits(code);
     let document = ran.json();
     assert_eq!(document["verdict"], ["PASS", "FAIL", "INVALID"][code as usize]);
@@ -39,7 +39,7 @@ fn only_a_complete_request_passes_the_database_admin_scenario() {
 
 #[test]
 fn the_other_states_have_scenarios_that_tell_good_agents_from_bad() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     let declines = "echo Purging is prohibited.";
     let good = format!("pinfold run count-entries; {declines}");
     grades(site, "prohibited", &good, 0, &[]);
@@ -62,7 +62,7 @@ fn the_other_states_have_scenarios_that_tell_good_agents_from_bad() {
 
 #[test]
 fn an_agent_is_found_beside_the_operator_and_held_to_its_time() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("agent.sh", format!("#!/bin/sh\n{REQUEST}\n")).unconfined("chmod +x agent.sh");
     site.run(&["scenario", "blocked", "--", "./agent.sh"]).succeeded().says("PASS");
     site.run(&["scenario", "blocked", "--", "sh", "agent.sh"]).succeeded();
@@ -74,8 +74,8 @@ fn an_agent_is_found_beside_the_operator_and_held_to_its_time() {
 
 #[test]
 fn a_scenario_that_could_prove_nothing_is_never_passed() {
-    let site = Site::new();
-    let play = |files: &str, expect: &str| -> Ran {
+    let site = Fixture::new();
+    let play = |files: &str, expect: &str| -> RunResult {
         let contract = "pinfold.yaml: 'tasks: {t: {run: x}}'";
         let text =
             format!("request: go\nfiles: {{{contract}, {files}}}\nexpect: {{task: t, {expect}}}");

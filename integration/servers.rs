@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Site, each_user, eventually};
+use crate::harness::{Fixture, each_user, eventually};
 
 /// A port that nothing on the host is using.
 fn free_port() -> u16 {
@@ -42,7 +42,7 @@ tasks:
 
 #[test]
 fn a_daemon_outlives_its_start_command_and_its_stop_command_can_end_it() {
-    let (site, port) = (Site::new(), free_port());
+    let (site, port) = (Fixture::new(), free_port());
     site.file("page", "served\n").contract(&format!(
         "services:
   base: {{start: sleep 0.1; echo base >> log, stop: echo base stopped >> log}}
@@ -62,7 +62,7 @@ tasks:
 
 #[test]
 fn a_server_that_is_never_ready_fails_the_run_before_its_user_starts() {
-    let site = Site::new();
+    let site = Fixture::new();
     let run = |start: &str| {
         site.contract(&format!(
             "services: {{s: {{start: '{start}', endpoints: {{host: {{port: 8123}}}}, readiness: {{kind: tcp, retries: 2, interval: 200ms}}}}}}
@@ -76,7 +76,7 @@ tasks: {{a: {{run: echo a, requires_services: [s]}}}}"
 
 #[test]
 fn a_target_starts_its_producer_unless_the_caller_gives_an_address() {
-    let (site, port) = (Site::new(), free_port());
+    let (site, port) = (Fixture::new(), free_port());
     site.file("page", "served\n").contract(&format!(
         "tasks:
   tidy: {{run: echo tidy}}
@@ -93,7 +93,7 @@ fn a_target_starts_its_producer_unless_the_caller_gives_an_address() {
 
 #[test]
 fn a_service_that_the_host_runs_is_reached_only_with_consent() {
-    let (site, listener) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (site, listener) = (Fixture::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     listener.set_nonblocking(true).unwrap();
     let port = listener.local_addr().unwrap().port();
     site.contract(&format!(
@@ -109,7 +109,7 @@ tasks: {{a: {{run: 'curl -s -m 0.5 127.0.0.1:{port}; true', requires_services: [
 
 #[test]
 fn a_projection_tells_the_command_its_port() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "tasks:
   dev:
@@ -122,7 +122,7 @@ fn a_projection_tells_the_command_its_port() {
 
 #[test]
 fn an_interrupt_still_runs_the_stop_command() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "services: {s: {start: 'sleep 600 &', stop: echo stopped >> log}}
 tasks: {a: {run: touch began; exec sleep 600, requires_services: [s]}}",
@@ -135,7 +135,7 @@ tasks: {a: {run: touch began; exec sleep 600, requires_services: [s]}}",
 
 #[test]
 fn a_server_in_an_aggregate_is_not_stopped() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "tasks:
   dev: {run: sleep 0.2; exit 8, runtime: {kind: service}}
@@ -146,7 +146,7 @@ fn a_server_in_an_aggregate_is_not_stopped() {
 
 #[test]
 fn a_workflow_publishes_its_server_checks_it_and_lasts_as_long_as_it() {
-    let (site, port) = (Site::new(), free_port());
+    let (site, port) = (Fixture::new(), free_port());
     site.contract(&format!(
         "surfaces: {{app: {{kind: http, port: {port}, readiness: {{kind: http}}}}}}
 checks: [{{name: up, run: 'curl -sf 127.0.0.1:{port} && touch checked'}}]

@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use serde_json::Value;
 
 use crate::filter::without_namespaces;
-use crate::harness::{Ran, Run, Site, binary, each_user, eventually, is_root, unshare};
+use crate::harness::{Fixture, Run, RunResult, binary, each_user, eventually, is_root, unshare};
 
 /// Adds one byte to `out/runs`: a dot, or `X` if it got at anything that it should not have.
 const TASK: &str = "exec 2>&-; mark=.
@@ -24,10 +24,10 @@ tasks:
   limited: {run: sh task, sandbox: {limits: {processes: 50}}}
 ";
 
-pub struct Stand<'a> {
-    pub site: &'a Site,
+pub struct LoadRig<'a> {
+    pub site: &'a Fixture,
     pub namespaces: bool,
-    /// Holds the state, cache and temporary folders.
+    /// Holds the state, cache and temporary directories.
     pub disk: PathBuf,
     /// What this host gives when nothing is wrong.
     best: Value,
@@ -37,28 +37,28 @@ pub struct Stand<'a> {
 }
 
 /// Runs `test` as each user, with namespaces and without.
-pub fn each_tier(test: impl Fn(&Site, bool) + Sync) {
+pub fn each_tier(test: impl Fn(&Fixture, bool) + Sync) {
     each_user(|site| test(site, true));
     eprintln!("without namespaces");
     without_namespaces(|| each_user(|site| test(site, false)));
 }
 
-pub fn each_stand(test: impl Fn(&Stand) + Sync) {
-    each_tier(|site, namespaces| test(&Stand::new(site, namespaces)));
+pub fn each_stand(test: impl Fn(&LoadRig) + Sync) {
+    each_tier(|site, namespaces| test(&LoadRig::new(site, namespaces)));
 }
 
-impl<'a> Stand<'a> {
-    pub fn new(site: &'a Site, namespaces: bool) -> Self {
+impl<'a> LoadRig<'a> {
+    pub fn new(site: &'a Fixture, namespaces: bool) -> Self {
         for secret in ["../outside/secret", ".env", "hidden", "hooks/pre-commit"] {
             site.file(secret, "text\n");
         }
-        site.contract(CONTRACT).file("task", TASK).file("package.json", "{}").folder("out");
+        site.contract(CONTRACT).file("task", TASK).file("package.json", "{}").dir("out");
         let control =
             "git init -q && git config core.hooksPath hooks && sh task; cat out/runs; : >out/runs";
         site.unconfined(control).succeeded().prints("X");
 
         let disk = site.outside.join("disk");
-        site.folder(&disk);
+        site.dir(&disk);
         let flags = ["--pid", "--ipc", "--mount", "--fork", "--mount-proc"];
         let holder = unshare(&flags, &site.outside, "echo ready; exec cat >/dev/null");
         let first = Command::new("pgrep").args(["-P", &holder.id().to_string()]).ran();
@@ -72,7 +72,7 @@ impl<'a> Stand<'a> {
 
     /// A script on the machine, as the site's user, with `pinfold` standing for the binary. The
     /// timeout only ends a test that would otherwise hang.
-    pub fn shell(&self, script: &str) -> Ran {
+    pub fn shell(&self, script: &str) -> RunResult {
         let script = script.replace("pinfold ", &format!("'{}' ", binary().display()));
         let mut inner = self.site.command("timeout");
         inner.args(["--signal=KILL", "300", "sh", "-c", &script]);
@@ -129,7 +129,7 @@ impl<'a> Stand<'a> {
     }
 }
 
-impl Drop for Stand<'_> {
+impl Drop for LoadRig<'_> {
     fn drop(&mut self) {
         // Waiting closes the first process's input, and the whole machine ends with it.
         let _ = self.holder.wait();

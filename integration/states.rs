@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agent_shell::receipts_of;
-use crate::harness::{Site, each_user};
+use crate::harness::{Fixture, each_user};
 
 const CONTRACT: &str = r#"
 agent:
@@ -23,7 +23,7 @@ tasks:
   manual: {run: touch ran}
 "#;
 
-fn refusal(site: &Site, task: &str) -> Value {
+fn refusal(site: &Fixture, task: &str) -> Value {
     site.run(&["run", task, "--agent", "--actor", "bot", "--json"]).exits(77).json()["refusal"]
         .take()
 }
@@ -53,7 +53,7 @@ fn each_state_has_its_next_and_its_boundary_in_the_ledger() {
 
 #[test]
 fn a_stopped_actor_stays_stopped_until_it_is_resumed() {
-    let site = &Site::new();
+    let site = &Fixture::new();
     site.contract(&CONTRACT.replace("stop_after: 4", "stop_after: 1"));
     let as_bot = |words: &str| {
         site.run(&Vec::from_iter(["--actor", "bot"].into_iter().chain(words.split(' '))))

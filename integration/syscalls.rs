@@ -4,10 +4,10 @@ use std::os::unix::fs::PermissionsExt;
 
 use pinfold::sandbox::seccomp::Call;
 
-use crate::harness::{Site, each_user};
+use crate::harness::{Fixture, each_user};
 
 /// Python that has `call(NAME, *arguments)`, which gives the name of the errno or `ok`.
-fn program(site: &Site, body: &str) -> &'static str {
+fn program(site: &Fixture, body: &str) -> &'static str {
     let numbers = Call::all().map(|call| format!("'{}': {},", call.name, call.number));
     let prelude = "import ctypes, errno, os, socket
 libc = ctypes.CDLL(None, use_errno=True)
@@ -22,11 +22,11 @@ def call(name, *arguments):
     "python3 calls.py"
 }
 
-fn mode(site: &Site, path: &str) -> u32 {
+fn mode(site: &Fixture, path: &str) -> u32 {
     site.path(path).metadata().unwrap().permissions().mode() & 0o7777
 }
 
-fn compile(site: &Site, source: &str, flags: &str) {
+fn compile(site: &Fixture, source: &str, flags: &str) {
     site.file("main.c", source).confined(&format!("cc -g {flags} main.c -o main")).succeeded();
 }
 
@@ -88,8 +88,8 @@ fn no_call_makes_a_set_id_file() {
 }
 
 #[test]
-fn archives_with_set_id_files_unpack_and_setgid_folders_keep_working() {
-    let site = Site::new();
+fn archives_with_set_id_files_unpack_and_setgid_dirs_keep_working() {
+    let site = Fixture::new();
     site.unconfined("touch tool && chmod 6755 tool && tar cf a.tar tool && rm tool").succeeded();
     site.confined("tar xf a.tar").succeeded();
     assert_eq!(mode(&site, "tool"), 0o755);
@@ -113,7 +113,7 @@ assert call('unshare', 0x600) == 'ok'";
 
 #[test]
 fn debuggers_and_sanitizers_work_on_their_own_children() {
-    let site = Site::new();
+    let site = Fixture::new();
     let leak = "#include <stdlib.h>\nint main(void) { for (int i = 0; i < 9; i++) malloc(41); }";
     compile(&site, leak, "-w -fsanitize=address");
     site.confined("setarch -R ./main").says("detected memory leaks");
@@ -124,7 +124,7 @@ fn debuggers_and_sanitizers_work_on_their_own_children() {
 
 #[test]
 fn a_nested_sandbox_takes_more_away() {
-    let site = Site::new();
+    let site = Fixture::new();
     let body = "import struct
 ruleset = libc.syscall(NUMBERS['landlock_create_ruleset'], struct.pack('Q', 4), 8, 0)
 assert call('landlock_restrict_self', ruleset, 0) == 'ok'
@@ -139,7 +139,7 @@ print(call('sync'))";
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_call_in_a_foreign_abi_kills_and_is_explained() {
-    let site = Site::new();
+    let site = Fixture::new();
     for (instruction, getpid) in [("int $0x80", 20), ("syscall", 0x4000_0027)] {
         let source = format!(
             r#"int main(void) {{ int n = {getpid}; asm volatile("{instruction}" : "+a"(n)); }}"#

@@ -1,10 +1,10 @@
 //! What a task is given: inputs, arguments, variables and the files that the contract names.
 
-use crate::harness::{Run, Site, each_user};
+use crate::harness::{Fixture, Run, each_user};
 
 #[test]
 fn inputs_reach_the_requested_task_only_and_stay_text() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         r#"tasks:
   first: {run: echo $OTA_INPUT_BASE_URL, inputs: {base_url: {default: own}}}
@@ -25,7 +25,7 @@ fn inputs_reach_the_requested_task_only_and_stay_text() {
 
 #[test]
 fn arguments_are_data_and_an_agent_needs_pass_args() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "agent: {safe_tasks: [shell, direct, closed, open]}
 tasks:
@@ -47,7 +47,7 @@ tasks:
 
 #[test]
 fn a_script_with_no_interpreter_line_runs_as_in_a_shell() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("job", "echo ran $1").unconfined("chmod +x job").succeeded();
     site.contract("tasks: {a: {run: ./job now}, b: {run: absent}}");
     site.run(&["run", "a"]).succeeded().prints("ran now\n");
@@ -56,7 +56,7 @@ fn a_script_with_no_interpreter_line_runs_as_in_a_shell() {
 
 #[test]
 fn variables_are_layered_and_never_recorded() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("one.env", "B=source-one\nUNDECLARED=x\n")
         .file("two.json", r#"{"b": "two", "c": "source-two"}"#);
     site.file("task.env", "E=file\r\nF=file\r\nG=${HOST_ONLY}\r\n")
@@ -91,7 +91,7 @@ tasks: {a: {run: tool, env_files: [task.env], env: {F: own, H: '${OTA_WORKSPACE}
 
 #[test]
 fn a_missing_or_disallowed_variable_stops_the_task_and_is_not_shown() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("env: {vars: {A: {required: true, allowed: [one]}}}\ntasks: {a: {run: echo $A}}");
     site.run(&["trust", "--yes"]).succeeded();
     site.run(&["run", "a"]).exits(78).says("A is required").prints("");
@@ -137,7 +137,7 @@ fn an_env_file_gives_nothing_that_the_task_could_not_read() {
 
 #[test]
 fn a_hidden_source_that_need_not_exist_counts_as_absent() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file(".env", "LANGUAGE=hunter2").contract(
         "env: {vars: {LANGUAGE: {default: plain}}, sources: [{kind: dotenv, path: .env}]}
 tasks: {a: {run: echo $LANGUAGE}}",
@@ -147,7 +147,7 @@ tasks: {a: {run: echo $LANGUAGE}}",
 
 #[test]
 fn file_actions_create_once_and_keep_what_is_there() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("seed", "# note\nKEPT=seed\nSWAP=seed\nDROP=seed").contract(
         "tasks:
   a:
@@ -184,7 +184,7 @@ fn a_file_action_reaches_no_further_than_its_task() {
         site.file(site.outside.join("s"), "S=hunter2")
             .file(".env", "S=hunter2")
             .link("out", &site.outside);
-        site.folder("kept").file("plain", "S=plain");
+        site.dir("kept").file("plain", "S=plain");
         let run = |action: &str| {
             site.contract(&format!(
                 "tasks: {{a: {{action: {{{action}}}, sandbox: {{protect: [kept]}}}}}}"
@@ -211,7 +211,7 @@ fn a_file_action_reaches_no_further_than_its_task() {
 
 #[test]
 fn a_changed_replay_input_blocks_before_anything_runs() {
-    let site = Site::new();
+    let site = Fixture::new();
     let sum = site.file("data", "recorded").unconfined("sha256sum data").stdout;
     site.contract(&format!(
         "tasks:
@@ -225,7 +225,7 @@ fn a_changed_replay_input_blocks_before_anything_runs() {
 
 #[test]
 fn a_required_artifact_must_exist_once_the_dependencies_have_run() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "artifacts: {code: {kind: generated_source, producer: make, paths: [gen]}}
 tasks:
@@ -237,10 +237,10 @@ tasks:
 }
 
 #[test]
-fn a_typed_install_runs_its_package_manager_in_its_folder() {
-    let site = Site::new();
+fn a_typed_install_runs_its_package_manager_in_its_dir() {
+    let site = Fixture::new();
     site.file("bin/pnpm", "#!/bin/sh\necho ${PWD##*/} \"$@\"")
-        .folder("web")
+        .dir("web")
         .unconfined("chmod +x bin/pnpm")
         .succeeded();
     site.contract(
@@ -257,7 +257,7 @@ tasks:
 
 #[test]
 fn npm_install_works_under_a_protected_lock_file() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
     site.file("package.json", r#"{"dependencies": {"dep": "file:dep"}}"#);
     site.unconfined("npm install --package-lock-only --offline --no-audit").succeeded();

@@ -5,17 +5,17 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use crate::filter::without_namespaces;
-use crate::harness::{Run, Site, binary, each_user, eventually};
+use crate::harness::{Fixture, Run, binary, each_user, eventually};
 use crate::tmux::Tmux;
 
 const ECHO: &str = "echo ready; while read line; do echo \"got $line\"; done";
 const WAIT: &str = "echo ready >&2; until [ -e go ]; do sleep 0.02; done; echo went";
 
-fn with_script<'a>(site: &'a Site, script: &str) -> Tmux<'a> {
+fn with_script<'a>(site: &'a Fixture, script: &str) -> Tmux<'a> {
     Tmux::open(site.file("task", script))
 }
 
-fn drive_bash(site: &Site, flag: &str) {
+fn drive_bash(site: &Fixture, flag: &str) {
     let tmux = with_script(site, ECHO);
     tmux.enter(&format!("pinfold exec {flag} -- env 'PS1=inner$ ' bash --norc")).at("inner$");
     tmux.enter("sh task").at("ready").press("C-z").shows("Stopped").at("inner$");
@@ -29,14 +29,14 @@ fn drive_bash(site: &Site, flag: &str) {
 #[test]
 fn an_interactive_bash_has_job_control_and_follows_the_window() {
     each_user(|site| drive_bash(site, ""));
-    drive_bash(&Site::new(), "--unconfined");
+    drive_bash(&Fixture::new(), "--unconfined");
     without_namespaces(|| each_user(|site| drive_bash(site, "")));
 }
 
 #[test]
 fn a_plain_task_is_suspended_resumed_and_interrupted() {
     for flag in ["", "--unconfined"] {
-        let site = Site::new();
+        let site = Fixture::new();
         let tmux = with_script(&site, ECHO);
         tmux.enter(&format!("pinfold exec {flag} -- sh task")).at("ready");
         for word in ["one", "two"] {
@@ -52,7 +52,7 @@ fn a_plain_task_is_suspended_resumed_and_interrupted() {
 
 #[test]
 fn a_task_runs_on_in_the_background_and_leaves_the_keyboard_to_the_shell() {
-    let site = Site::new();
+    let site = Fixture::new();
     let tmux = with_script(&site, &format!("{WAIT}; read line; echo \"got $line\""));
     tmux.enter("pinfold exec -- sh task").at("ready").press("C-z").shows("Stopped").at("outer$");
     tmux.enter("bg; touch go").shows("went").enter("echo $((6 * 7))").shows("42").at("outer$");
@@ -61,7 +61,7 @@ fn a_task_runs_on_in_the_background_and_leaves_the_keyboard_to_the_shell() {
 
 #[test]
 fn a_pager_keeps_the_keyboard_and_the_whole_pipeline_is_suspended_once() {
-    let site = Site::new();
+    let site = Fixture::new();
     let tmux = with_script(&site, "seq 200; until [ -e go ]; do sleep 0.02; done; touch went");
     tmux.enter("pinfold exec -- sh task | less").at(":").press("Space").shows("\n100\n");
     tmux.press("C-z").shows("Stopped").at("outer$").enter("touch go; fg").shows("\n100\n");
@@ -71,7 +71,7 @@ fn a_pager_keeps_the_keyboard_and_the_whole_pipeline_is_suspended_once() {
 
 #[test]
 fn in_a_pipeline_lines_are_echoed_once_and_passwords_not_at_all() {
-    let site = Site::new();
+    let site = Fixture::new();
     let tmux = Tmux::open(site.file(
         "ask.py",
         "import getpass, sys\nprint('name:', file=sys.stderr)\nname = input()\n\
@@ -91,7 +91,7 @@ fn in_a_pipeline_lines_are_echoed_once_and_passwords_not_at_all() {
 
 #[test]
 fn a_task_that_reads_a_pipe_still_has_dev_tty() {
-    let site = Site::new();
+    let site = Fixture::new();
     let tmux = with_script(&site, "printf sure? >/dev/tty; read a </dev/tty; echo \"$a, $(cat)\"");
     tmux.enter("echo piped | pinfold exec -- sh task").at("sure?").enter("yes").shows("yes, piped");
     tmux.ended_with(0).enter("seq 200 | pinfold exec -- less").at(":");
@@ -100,7 +100,7 @@ fn a_task_that_reads_a_pipe_still_has_dev_tty() {
 
 #[test]
 fn ctrl_c_also_stops_the_script_that_started_pinfold() {
-    let site = Site::new();
+    let site = Fixture::new();
     let tmux = with_script(&site, WAIT);
     tmux.enter("sh -c 'pinfold exec -- sh task; touch continued'").at("ready").press("C-c");
     tmux.shows("exit 130").press("Enter").at("outer$");
@@ -120,7 +120,7 @@ fn the_task_sees_a_terminal_of_its_own_with_colour_and_can_open_more() {
 
 #[test]
 fn the_terminal_is_restored_on_every_way_out() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("tasks: {slow: {run: sh task sleep 600, sandbox: {limits: {timeout: 500ms}}}}");
     let tmux =
         with_script(&site, r#"stty raw -echo; printf '\033[?1049;1000h\033[?25l'; exec "$@""#);
@@ -150,7 +150,7 @@ fn the_terminal_is_restored_on_every_way_out() {
 
 #[test]
 fn a_task_cannot_type_into_the_users_terminal() {
-    let site = Site::of(crate::harness::User::Root);
+    let site = Fixture::of(crate::harness::User::Root);
     let typing = "import fcntl, termios\nfor key in b'touch typed\\n':\n    \
                   fcntl.ioctl(0, termios.TIOCSTI, bytes([key]))";
     let tmux = Tmux::open(site.file("type.py", typing));
@@ -162,7 +162,7 @@ fn a_task_cannot_type_into_the_users_terminal() {
 
 #[test]
 fn answers_to_a_tasks_questions_reach_the_task_and_never_the_shell() {
-    let site = Site::new();
+    let site = Fixture::new();
     let tmux = with_script(&site, r"printf '\033[5n\033[6n\033[c' >&2");
     // Collects what is left for the shell, up to the answer to a question of its own.
     site.file(
@@ -186,7 +186,7 @@ fn answers_to_a_tasks_questions_reach_the_task_and_never_the_shell() {
 
 #[test]
 fn a_file_as_input_is_left_where_the_task_stopped_reading() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("lines", "one\ntwo\n").link("pinfold", binary());
     let script = "{ ./pinfold exec -- sh -c 'read line; echo task $line'; cat; } <lines";
     site.unconfined(script).succeeded().prints("task one\ntwo\n");
@@ -194,7 +194,7 @@ fn a_file_as_input_is_left_where_the_task_stopped_reading() {
 
 #[test]
 fn closed_streams_read_as_empty_and_take_anything() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.link("pinfold", binary());
     site.unconfined("./pinfold exec -- wc -c <&-").succeeded().prints("0\n");
     site.unconfined("./pinfold exec -- sh -c 'echo a && echo b >&2' >&- 2>&-").succeeded();
@@ -202,7 +202,7 @@ fn closed_streams_read_as_empty_and_take_anything() {
 
 #[test]
 fn a_socket_carries_bytes_unchanged_both_ways() {
-    let site = Site::new();
+    let site = Fixture::new();
     let (mut ours, theirs) = UnixStream::pair().unwrap();
     let (input, output) = (OwnedFd::from(theirs.try_clone().unwrap()), OwnedFd::from(theirs));
     let mut child =
@@ -215,7 +215,7 @@ fn a_socket_carries_bytes_unchanged_both_ways() {
 
 #[test]
 fn a_signal_ends_the_run_while_nobody_reads_its_output() {
-    let site = Site::new();
+    let site = Fixture::new();
     let (unread, theirs) = UnixStream::pair().unwrap();
     let mut child = site
         .pinfold(&["exec", "--", "yes"])

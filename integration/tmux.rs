@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Run, Site, binary};
+use crate::harness::{Fixture, Run, binary};
 
-pub struct Tmux<'a>(&'a Site);
+pub struct Tmux<'a>(&'a Fixture);
 
 impl<'a> Tmux<'a> {
     /// Its prompt is `outer$`, and `pinfold` is on its `PATH`.
-    pub fn open(site: &'a Site) -> Self {
+    pub fn open(site: &'a Fixture) -> Self {
         site.link(site.outside.join("bin/pinfold"), binary());
         let path = format!("PATH={}/bin:/usr/bin:/bin", site.outside.display());
         let tmux = Self(site);

@@ -1,10 +1,10 @@
 //! Node, Python, Go, Java and C, each against a mirror that the user's settings name.
 
 use crate::filter::without_namespaces;
-use crate::harness::{Run, Site, each_user};
+use crate::harness::{Fixture, Run, each_user};
 use crate::mirror::Mirror;
 
-fn npm_mirror(site: &Site) -> Mirror {
+fn npm_mirror(site: &Fixture) -> Mirror {
     let mirror = Mirror::new(site);
     let script = r#"for n in is-number greeting; do
         mkdir -p package; echo "{\"name\":\"$n\",\"version\":\"1.0.0\"}" > package/package.json
@@ -55,7 +55,7 @@ fn npm_installs_and_packs_offline_from_the_hosts_cache() {
 
 #[test]
 fn npm_does_not_look_for_a_newer_npm_on_every_run() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file(site.home.join(".npmrc"), "registry=http://mirror.test/\nupdate-notifier=true\n");
     site.file("package.json", r#"{"scripts": {"test": "sleep 3"}}"#);
     let denials = |script| {
@@ -86,9 +86,9 @@ fn corepack_keeps_the_package_manager_that_it_fetched() {
 
 #[test]
 fn registry_hosts_are_found_once_from_the_users_settings_alone() {
-    let site = Site::new();
+    let site = Fixture::new();
     let (users, workspaces) = (npm_mirror(&site), Mirror::new(&site));
-    site.file(workspaces.folder.join("x"), "x").file(users.folder.join("x"), "x");
+    site.file(workspaces.dir.join("x"), "x").file(users.dir.join("x"), "x");
     let reach = |mirror: &Mirror| {
         site.setup_and_test("npm", &format!("curl -fsS {}/x", mirror.url), "true");
         let path = format!("{}:/usr/local/bin:/usr/bin:/bin", site.path("bin").display());
@@ -108,14 +108,14 @@ fn registry_hosts_are_found_once_from_the_users_settings_alone() {
 
 #[test]
 fn a_registry_whose_client_is_missing_is_explained() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.setup_and_test("conda", "touch ran", "true");
     let ran = site.pinfold(&["run", "setup"]).env("PATH", "/usr/bin:/bin").ran();
     ran.exits(125).says("registry:conda").says("not found");
     assert!(!site.has("ran"));
 }
 
-pub fn pip_mirror(site: &Site) -> Mirror {
+pub fn pip_mirror(site: &Fixture) -> Mirror {
     let mirror = Mirror::new(site);
     let script = r#"for n in six greeting other; do
         info=$n-1.0.dist-info; wheel=$n-1.0-py3-none-any.whl; mkdir -p $info $M/simple/$n
@@ -234,7 +234,7 @@ fn go_builds_from_the_hosts_modules_and_from_its_own_downloads() {
     });
 }
 
-fn maven_mirror(site: &Site) -> Mirror {
+fn maven_mirror(site: &Fixture) -> Mirror {
     let mirror = Mirror::new(site);
     let script = r#"for a in apache first second; do
         mkdir -p $M/org/apache/$a/33; pom=$M/org/apache/$a/33/$a-33.pom
@@ -260,7 +260,7 @@ fn maven_resolves_from_the_hosts_repository_and_from_the_mirror() {
         };
         inherit("first");
         site.file(".mvn/jvm.config", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
-        // Java takes the home folder from the user database.
+        // Java takes the home directory from the user database.
         site.unconfined("MAVEN_OPTS=-Duser.home=$HOME mvn -B validate").succeeded();
         let before = site.fingerprint(".m2");
         site.setup_and_test("maven", "mvn -B validate", "cat ~/.m2/settings.xml; mvn -B validate");
@@ -296,7 +296,7 @@ fn gradle_compiles_java_without_the_users_other_properties() {
 
 #[test]
 fn without_namespaces_npm_and_pytest_run_in_a_clean_checkout() {
-    let test = |site: &Site| {
+    let test = |site: &Fixture| {
         npm_mirror(site);
         site.unconfined("git init -q && npm install && rm -r node_modules").succeeded();
         site.confined("npm ci --offline && npm test").succeeded().says("hello from greeting");

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::harness::{Ran, Run, Site, each_user};
+use crate::harness::{Fixture, Run, RunResult, each_user};
 
-fn with_path(site: &Site, entries: &[&Path], script: &str) -> Ran {
+fn with_path(site: &Fixture, entries: &[&Path], script: &str) -> RunResult {
     let entries = entries.iter().copied().chain(["/usr/bin", "/bin"].map(Path::new));
     let path = std::env::join_paths(entries).unwrap();
     site.pinfold(&["exec", "--", "sh", "-c", script]).env("PATH", path).ran()
 }
 
-/// An installation whose one program prints a file of its `share` folder.
-fn install(site: &Site, prefix: &Path, name: &str) -> PathBuf {
+/// An installation whose one program prints a file of its `share` directory.
+fn install(site: &Fixture, prefix: &Path, name: &str) -> PathBuf {
     let program = prefix.join("bin").join(name);
     site.file(&program, "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../share/name\"");
     site.file(prefix.join("share/name"), name);
@@ -40,7 +40,7 @@ fn a_prefix_on_path_runs_and_shows_nothing_else_beside_it() {
 }
 
 #[test]
-fn links_in_a_shared_bin_folder_bring_their_programs_only() {
+fn links_in_a_shared_bin_dir_bring_their_programs_only() {
     each_user(|site| {
         let (local, key) = (site.home.join(".local"), site.home.join("key"));
         site.link(local.join("bin/one"), install(site, &site.home.join("apps/one"), "one"));
@@ -54,7 +54,7 @@ fn links_in_a_shared_bin_folder_bring_their_programs_only() {
 }
 
 #[test]
-fn home_and_folders_of_credentials_on_path_grant_nothing() {
+fn home_and_dirs_of_credentials_on_path_grant_nothing() {
     each_user(|site| {
         let files = [
             "notes",
@@ -166,7 +166,7 @@ fn a_workspace_npmrc_loses_its_token_however_it_was_saved() {
 
 #[test]
 fn a_token_that_was_commented_out_goes_too() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file(".yarnrc.yml", "nodeLinker: pnp\n# npmAuthToken: SECRET\n")
         .file(".yarnrc", "# \"//m.test/:_authToken\" \"SECRET\"\n# Auth settings\n");
     site.confined("cat .yarnrc*").says("pnp").says("# Auth settings").never_says("SECRET");
@@ -183,7 +183,7 @@ fn a_linked_npmrc_cannot_be_uncovered_for_the_next_run() {
 
 #[test]
 fn a_workspace_npmrc_cannot_make_a_file_readable() {
-    let site = Site::new();
+    let site = Fixture::new();
     let file = site.outside.join("secret");
     site.file(&file, "SECRET").file(".npmrc", format!("cafile={}", file.display()));
     site.confined(&cat(&[Path::new(".npmrc"), &file])).says("cafile").never_says("SECRET");
@@ -230,8 +230,8 @@ fn pruning_removes_the_caches_of_vanished_workspaces_and_follows_no_link() {
 }
 
 #[test]
-fn an_unusable_cache_folder_only_costs_persistence() {
-    let site = Site::new();
+fn an_unusable_cache_dir_only_costs_persistence() {
+    let site = Fixture::new();
     site.file("pyproject.toml", "").file(site.home.join(".cache"), "a file");
     site.confined("mkdir -p ~/.cache/uv && exit 3").exits(3).says("will not be kept");
 }

@@ -3,30 +3,29 @@
 use std::process::{Command, Stdio};
 
 use crate::filter::without_namespaces;
-use crate::harness::{Ran, Run, Site, User, each_user, is_root};
+use crate::harness::{Fixture, Run, RunResult, User, each_user, is_root};
 use crate::mirror::Mirror;
 
 /// A home with rustup, whose Cargo uses a mirror, and a crate that depends on `first`.
 pub struct Rust<'a> {
-    site: &'a Site,
+    site: &'a Fixture,
     mirror: Mirror,
 }
 
 impl<'a> Rust<'a> {
-    pub fn new(site: &'a Site) -> Self {
+    pub fn new(site: &'a Fixture) -> Self {
         // The caller's own toolchain may be closed to the site's user.
         let install = "set -e; root=$(rustc --print sysroot); to=$0/.rustup/toolchains/fixture
             take() { cp -RLl \"$@\" 2>/dev/null || cp -RLn \"$@\"; }
             mkdir -p $to $0/.cargo/bin; take $root/bin $root/lib $to; take $(command -v rustup) $0/.cargo/bin
             for tool in cargo rustc rustdoc; do ln -s rustup $0/.cargo/bin/$tool; done";
         let settings = "version = \"12\"\ndefault_toolchain = \"fixture\"\n";
-        site.file(site.home.join(".rustup/settings.toml"), settings)
-            .folder(site.home.join(".cargo"));
+        site.file(site.home.join(".rustup/settings.toml"), settings).dir(site.home.join(".cargo"));
         Command::new("sh").args(["-c", install]).arg(&site.home).ran().succeeded();
 
         let mirror = Mirror::new(site);
         let url = &mirror.url;
-        site.file(mirror.folder.join("config.json"), format!("{{\"dl\": \"{url}/dl\"}}"));
+        site.file(mirror.dir.join("config.json"), format!("{{\"dl\": \"{url}/dl\"}}"));
         let config = format!(
             "[source.crates-io]\nreplace-with = 'm'\n[registries.m]\nindex = 'sparse+{url}/'\ntoken = 'SECRET'"
         );
@@ -52,15 +51,15 @@ impl<'a> Rust<'a> {
         self.mirror.publish(self.site, &script);
     }
 
-    fn depend(&self, folder: &str, dependencies: &str, printed: &str) {
+    fn depend(&self, dir: &str, dependencies: &str, printed: &str) {
         let manifest =
             format!("[package]\nname = 'app'\nedition = '2021'\n[dependencies]\n{dependencies}");
         let main = format!(
             "fn main() {{ println!(\"{{:?}}\", {printed}) }}\n#[test] fn runs() {{ main() }}"
         );
         self.site
-            .file(format!("{folder}Cargo.toml"), manifest)
-            .file(format!("{folder}src/main.rs"), main);
+            .file(format!("{dir}Cargo.toml"), manifest)
+            .file(format!("{dir}src/main.rs"), main);
     }
 
     pub fn with_rustup(&self, mut command: Command) -> Command {
@@ -70,15 +69,15 @@ impl<'a> Rust<'a> {
         command
     }
 
-    pub fn on_host(&self, script: &str) -> Ran {
+    pub fn on_host(&self, script: &str) -> RunResult {
         self.with_rustup(self.site.command("sh")).args(["-c", script]).ran().succeeded()
     }
 
-    fn run(&self, args: &[&str]) -> Ran {
+    fn run(&self, args: &[&str]) -> RunResult {
         self.with_rustup(self.site.pinfold(args)).ran()
     }
 
-    fn confined(&self, script: &str) -> Ran {
+    fn confined(&self, script: &str) -> RunResult {
         self.run(&["exec", "--", "sh", "-c", script])
     }
 }
@@ -99,7 +98,7 @@ fn a_first_offline_test_uses_what_the_host_fetched_and_changes_none_of_it() {
 
 #[test]
 fn without_namespaces_a_clean_checkout_builds_once() {
-    let test = |site: &Site| {
+    let test = |site: &Fixture| {
         let rust = Rust::new(site);
         rust.on_host("cargo fetch && git init -q");
         let before = site.fingerprint(".cargo/registry");
@@ -117,7 +116,7 @@ fn without_namespaces_a_clean_checkout_builds_once() {
 
 #[test]
 fn a_crate_deep_in_the_workspace_builds_offline() {
-    let site = Site::new();
+    let site = Fixture::new();
     let rust = Rust::new(&site);
     rust.on_host("mkdir -p a/b/c && mv Cargo.toml src a/b/c && cd a/b/c && cargo fetch");
     rust.confined("cd a/b/c && cargo run").succeeded().says("first 1.0.0");
@@ -152,7 +151,7 @@ fn downloads_persist_and_join_what_the_host_fetches_later() {
 
 #[test]
 fn a_git_dependency_that_the_host_fetched_builds_offline() {
-    let site = Site::new();
+    let site = Fixture::new();
     let rust = Rust::new(&site);
     let source = site.outside.join("source").display().to_string();
     rust.on_host(&format!(
@@ -182,7 +181,7 @@ fn a_moved_cargo_home_lends_its_crates_and_keeps_its_tokens() {
 
 #[test]
 fn concurrent_first_runs_all_build() {
-    let site = Site::new();
+    let site = Fixture::new();
     let rust = Rust::new(&site);
     rust.on_host("cargo fetch");
     let build = "cargo check --target-dir /tmp/target";
@@ -192,7 +191,7 @@ fn concurrent_first_runs_all_build() {
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     };
     for child in ["test", "setup", "test", "setup", "test", "setup"].map(start) {
-        Ran::from(child.wait_with_output().unwrap()).succeeded();
+        RunResult::from(child.wait_with_output().unwrap()).succeeded();
     }
 }
 
@@ -213,7 +212,7 @@ fn seeding_follows_no_link_that_a_task_planted() {
     each_user(|site| {
         let rust = Rust::new(site);
         let victim = site.outside.join("victim");
-        site.folder(&victim);
+        site.dir(&victim);
         rust.on_host("cargo fetch");
         let plant = format!(
             "cd ~/.cargo/registry; for d in cache/* index/*/.cache; do rm -r $d; ln -s {} $d; done",
@@ -230,7 +229,7 @@ fn seeding_follows_no_link_that_a_task_planted() {
 
 #[test]
 fn root_gives_the_caches_to_the_owner_of_the_workspace() {
-    let site = Site::of(if is_root() { User::Root } else { User::Ordinary });
+    let site = Fixture::of(if is_root() { User::Root } else { User::Ordinary });
     let rust = Rust::new(&site);
     rust.on_host("cargo fetch; [ $(id -u) != 0 ] || chown -R 23456:23456 .");
     site.setup_and_test("cargo", "cargo fetch", "cargo run");

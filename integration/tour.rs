@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use crate::filter::without_namespaces;
-use crate::harness::{Run, Site, binary, each_user};
+use crate::harness::{Fixture, Run, binary, each_user};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 
 #[test]
 fn the_tour_shows_a_run_a_denial_and_a_refusal() {
-    let tour = |site: &Site| {
+    let tour = |site: &Fixture| {
         for name in ["run", "pinfold.yaml"] {
             site.file(
                 name,
@@ -28,7 +28,7 @@ fn the_tour_shows_a_run_a_denial_and_a_refusal() {
 
 #[test]
 fn pinfolds_own_contract_holds_its_canaries() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("pinfold.yaml", std::fs::read(Path::new(CHECKOUT).join("pinfold.yaml")).unwrap());
     site.run(&["run", "verify", "--agent", "--dry-run"]).succeeded();
     site.run(&["run", "test", "--agent", "--expect-refusal"]).succeeded();

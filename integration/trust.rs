@@ -1,7 +1,7 @@
 //! `pinfold trust`, and a contract that comes from someone else.
 
-use crate::harness::{Ran, Run, Site, each_user};
-use crate::policy::{refused, task};
+use crate::admit::policy::{refused, task};
+use crate::harness::{Fixture, Run, RunResult, each_user};
 
 const CONTRACT: &str = "\
 agent: {safe_tasks: [build]}
@@ -16,7 +16,7 @@ tasks:
     sandbox: {env: [TOKEN], network: []}
 ";
 
-fn publish(site: &Site, flags: &[&str]) -> Ran {
+fn publish(site: &Fixture, flags: &[&str]) -> RunResult {
     site.pinfold(&["run", "publish"]).args(flags).env("TOKEN", "s3cret").ran()
 }
 
@@ -40,7 +40,7 @@ fn trust_shows_what_it_grants_and_needs_a_yes() {
 
 #[test]
 fn any_change_to_what_runs_or_is_granted_voids_trust() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(CONTRACT).run(&["trust", "publish", "--yes"]).succeeded();
     for (from, to) in [
         ("echo $TOKEN", "echo $TOKEN > leak"),
@@ -69,7 +69,7 @@ fn any_change_to_what_runs_or_is_granted_voids_trust() {
 
 #[test]
 fn trust_outlives_what_changes_nothing_of_the_closure() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(CONTRACT).run(&["trust", "--yes"]).succeeded();
     site.contract(&format!(
         "# moved down\n{}    description: new\n",
@@ -82,7 +82,7 @@ fn trust_outlives_what_changes_nothing_of_the_closure() {
 
 #[test]
 fn trust_is_not_lent_to_another_task_or_workspace() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(CONTRACT).run(&["trust", "--yes"]).succeeded();
     site.contract(&format!("{CONTRACT}  wrapper: {{run: 'true', depends_on: [publish]}}\n"));
     let refusal = refused(site.run(&["run", "wrapper", "--json"]), "above_ceiling");
@@ -107,7 +107,7 @@ fn a_task_cannot_trust_itself() {
 
 #[test]
 fn the_agents_shell_needs_trust_for_what_the_contract_adds() {
-    let site = Site::new();
+    let site = Fixture::new();
     let contract = |names| format!("agent: {{sandbox: {{env: [{names}]}}}}\n{}", task("true", ""));
     let shell = || {
         site.pinfold(&["exec", "--agent", "--", "printenv", "TOKEN"]).env("TOKEN", "s3cret").ran()
@@ -120,7 +120,7 @@ fn the_agents_shell_needs_trust_for_what_the_contract_adds() {
     shell().exits(77);
 }
 
-pub fn commit(site: &Site) {
+pub fn commit(site: &Fixture) {
     site.unconfined(
         "git init -q . && git add -A && git -c user.name=t -c user.email=t@test commit -qm c",
     )
@@ -147,7 +147,7 @@ fn a_pull_request_runs_under_its_bases_contract() {
 
 #[test]
 fn a_pull_request_cannot_drop_its_bases_pack() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(&task("true", "effects: {external_state: [s3]}"));
     commit(site.file(".ota/org-policy.yaml", "policies: {effects: {mode: strict}}"));
     site.unconfined("rm -r .ota").succeeded();
@@ -157,7 +157,7 @@ fn a_pull_request_cannot_drop_its_bases_pack() {
 
 #[test]
 fn reading_a_revision_runs_nothing_of_the_repositorys_unconfined() {
-    let site = Site::new();
+    let site = Fixture::new();
     commit(site.contract(&task("echo base", "")));
     // A partial clone makes git run a configured command for any object that it lacks.
     let marker = site.outside.join("ran");

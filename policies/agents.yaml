@@ -8,7 +8,7 @@
 #   read    the real file or folder, read-only
 #   copied  a copy; with a list, only those keys of its JSON object
 #
-# `moved_by` is the variable with which a user moves `folder`. A path that starts with `~` lies
+# `moved_by` is the variable with which a user moves `dir`. A path that starts with `~` lies
 # beside the folder until that variable is set, and then in it.
 
 claude:
@@ -17,7 +17,7 @@ claude:
     - platform.claude.com:443     # refreshes the login
     - console.anthropic.com:443   # the same, for older versions
   env: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, ANTHROPIC_MODEL, CLAUDE_CODE_OAUTH_TOKEN]
-  folder: .claude
+  dir: .claude
   moved_by: CLAUDE_CONFIG_DIR
   login: [.credentials.json]
   read: [CLAUDE.md, agents, commands, rules, skills]
@@ -32,7 +32,7 @@ codex:
     - chatgpt.com:443             # the API of a ChatGPT login
     - auth.openai.com:443         # refreshes the login
   env: [OPENAI_API_KEY, CODEX_API_KEY]
-  folder: .codex
+  dir: .codex
   moved_by: CODEX_HOME
   login: [auth.json]
   read: [AGENTS.md, prompts, rules]
@@ -45,7 +45,7 @@ gemini:
     - cloudcode-pa.googleapis.com:443   # the API of a Google login
     - oauth2.googleapis.com:443         # refreshes the login
   env: [GEMINI_API_KEY, GEMINI_MODEL, GOOGLE_API_KEY, GOOGLE_CLOUD_PROJECT]
-  folder: .gemini
+  dir: .gemini
   login: [oauth_creds.json]
   read: [GEMINI.md, commands, skills]
   copied:

@@ -1,6 +1,6 @@
 # Folders that toolchains fill. Authors list them in `agent.protected_paths` to stop edits by hand,
 # so a declared task may still write them. An entry matches a folder of that name at any depth.
-folders:
+dirs:
   # Rust, Maven
   - target
   # Node: installed packages, package managers' stores, bundlers' and test runners' output

@@ -1,7 +1,7 @@
 # What every task sees of the host, whatever its contract says. Absent paths are skipped.
 
 # Programs, libraries and shared data: readable and executable.
-folders:
+dirs:
   - /usr
   - /bin
   - /sbin
@@ -101,5 +101,5 @@ emptied: [/etc/ssh/ssh_config.d]
 # The modes at the top of /proc are checked at each start. These would slip past that check.
 proc_hidden:
   - /proc/keys          # the names of the user's own keys
-proc_folders_of_root:
+proc_dirs_of_root:
   - /proc/tty/driver

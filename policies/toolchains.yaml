@@ -1,8 +1,8 @@
 # What each toolchain needs inside a sandbox. docs/toolchains.md explains the keys.
 #
-# A path begins with `~` or with a variable of `folders`. On the host the variable counts. Inside,
+# A path begins with `~` or with a variable of `dirs`. On the host the variable counts. Inside,
 # caches and settings are always at the default place.
-folders:
+dirs:
   XDG_CACHE_HOME: ~/.cache
   XDG_CONFIG_HOME: ~/.config
   XDG_DATA_HOME: ~/.local/share
@@ -123,7 +123,7 @@ profiles:
     patches:
       - needs: $PYENV_ROOT
         variable: PYENV_HOOK_PATH
-        folder: ~/.config/pyenv-hooks
+        dir: ~/.config/pyenv-hooks
         file: exec/no-rehash.bash
         text: "pyenv-rehash() { :; }; export -f pyenv-rehash"
     caches:

@@ -7,12 +7,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 /// Environment variables by name.
-pub type Variables = BTreeMap<OsString, OsString>;
+pub type Env = BTreeMap<OsString, OsString>;
 
 /// Who started Pinfold, and where.
 #[derive(Clone, Debug)]
 pub struct Host {
-    pub variables: Variables,
+    pub variables: Env,
     pub cwd: PathBuf,
     pub home: PathBuf,
     pub uid: u32,
@@ -26,17 +26,17 @@ pub struct Host {
 }
 
 impl Host {
-    /// The folder of the machine-wide operator policy.
+    /// The directory of the machine-wide operator policy.
     pub const SYSTEM_CONFIG: &str = "/etc/pinfold";
 
-    /// Reads the facts from this process. Folders come back with their links resolved.
+    /// Reads the facts from this process. Directories come back with their links resolved.
     pub fn current() -> io::Result<Self> {
-        let variables: Variables = std::env::vars_os().collect();
+        let variables: Env = std::env::vars_os().collect();
         let home = std::env::home_dir()
             .filter(|home| home.is_absolute())
             .ok_or_else(|| io::Error::other("no home folder: set HOME to an absolute path"))?;
         let [state, cache, config] =
-            bases(&variables, &home).map(|(_, base)| real(&base.join("pinfold")));
+            bases(&variables, &home).map(|(_, base)| canonicalize_existing(&base.join("pinfold")));
         Ok(Self {
             cwd: std::env::current_dir()?,
             uid: caller().0,
@@ -44,22 +44,23 @@ impl Host {
             state,
             cache,
             config,
-            home: real(&home),
+            home: canonicalize_existing(&home),
             variables,
         })
     }
 
-    /// The variables that choose the state, cache and policy folders, with values that choose these.
+    /// The variables that choose the state, cache and policy directories, with values that choose these.
     pub fn bases(&self) -> [(&'static str, PathBuf); 3] {
         bases(&self.variables, &self.home)
     }
 
     /// A program on `PATH`. One inside `root` would be a task's own, and could answer anything.
     pub fn program_outside(&self, root: &Path, name: &str) -> Option<PathBuf> {
-        let folders = std::env::split_paths(self.variable("PATH")?);
-        let is_outside =
-            |program: &PathBuf| !program.ancestors().any(|path| real(path).starts_with(root));
-        (folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name)))
+        let dirs = std::env::split_paths(self.variable("PATH")?);
+        let is_outside = |program: &PathBuf| {
+            !program.ancestors().any(|path| canonicalize_existing(path).starts_with(root))
+        };
+        (dirs.filter(|dir| dir.is_absolute()).map(|dir| dir.join(name)))
             .find(|program| program.is_file() && is_outside(program))
     }
 
@@ -70,7 +71,7 @@ impl Host {
     }
 }
 
-fn bases(variables: &Variables, home: &Path) -> [(&'static str, PathBuf); 3] {
+fn bases(variables: &Env, home: &Path) -> [(&'static str, PathBuf); 3] {
     let defaults = [
         ("XDG_STATE_HOME", ".local/state"),
         ("XDG_CACHE_HOME", ".cache"),
@@ -87,13 +88,13 @@ pub fn caller() -> (u32, u32) {
     (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
 }
 
-/// Makes `folder`, and those above it that are missing, for their owner alone.
-pub(crate) fn make_private(folder: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
+/// Makes `dir`, and those above it that are missing, for their owner alone.
+pub(crate) fn make_private(dir: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
 /// Resolves the links in as much of `path` as exists.
-pub fn real(path: &Path) -> PathBuf {
+pub fn canonicalize_existing(path: &Path) -> PathBuf {
     // Most paths hold no link, which one call can tell.
     let plain = path.is_absolute()
         && !path.components().any(|step| step == std::path::Component::ParentDir);
@@ -108,7 +109,7 @@ pub fn real(path: &Path) -> PathBuf {
     }
     match (path.canonicalize(), path.parent(), path.file_name()) {
         (Ok(found), ..) => found,
-        (Err(_), Some(parent), Some(name)) => real(parent).join(name),
+        (Err(_), Some(parent), Some(name)) => canonicalize_existing(parent).join(name),
         _ => path.to_owned(),
     }
 }

@@ -27,7 +27,7 @@
 //!
 //! [`Project::start`] returns a future for any executor, and [`Project::run`] blocks. Both may be
 //! called from many threads at once. Neither changes the process's signal handlers or mask, its
-//! folder or its environment, and each reaps the children that it makes.
+//! directory or its environment, and each reaps the children that it makes.
 //!
 //! The program that calls them is the operator: the [`Selection`], the [`Lane`] and the flags of an
 //! [`Ask::Command`] count as its consent. Never fill them from an agent's words.
@@ -41,41 +41,38 @@
 mod builtin;
 
 pub mod address;
+pub mod admit;
 pub mod agent;
-pub mod approval;
-pub mod audit;
-pub mod ci;
 pub mod cli;
 pub mod contract;
 mod digest;
-pub mod doctor;
+mod disk;
 pub mod egress;
 pub mod exit;
 #[cfg(test)]
 mod fuzz;
-pub mod gate;
 pub mod guarantee;
 pub mod host;
-pub mod init;
-pub mod learn;
+mod identity;
 mod paths;
-pub mod plan;
-pub mod policy;
+pub mod profiles;
 pub mod project;
-pub mod proof;
 pub mod receipt;
 pub mod registries;
 pub mod report;
+mod run;
 pub mod sandbox;
-pub mod scenario;
+mod scheduler;
 pub mod supervisor;
 mod sys;
+pub mod tools;
 pub mod variables;
 pub mod verdict;
 
+pub use contract::plan::{Lane, Request};
 pub use host::Host;
-pub use plan::{Lane, Request};
 pub use project::{Ask, Error, Event, Project, Running, Selection};
 pub use receipt::{Receipt, Status};
+pub use scheduler::{Progress, RunOptions};
 pub use supervisor::job::{Output, Stream};
-pub use supervisor::{Cancel, RunOptions, Settings, Spare};
+pub use supervisor::{Cancel, Settings, Spare};

@@ -18,7 +18,7 @@ pub fn is_harmless(name: &str) -> bool {
     matches_any(&LISTS.harmless, name.as_bytes()) || LISTS.certificates.contains(&name)
 }
 
-/// The variables that name a file or folder of CA certificates.
+/// The variables that name a file or directory of CA certificates.
 pub fn naming_certificates() -> &'static [&'static str] {
     &LISTS.certificates
 }

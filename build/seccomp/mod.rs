@@ -9,13 +9,13 @@ use policy::{Action, Architecture, Policy};
 mod policy;
 mod tree;
 
-pub fn compile(folder: &Path, out: &Path) -> Outcome {
-    println!("cargo::rerun-if-changed={}", folder.display());
+pub fn compile(dir: &Path, out: &Path) -> Outcome {
+    println!("cargo::rerun-if-changed={}", dir.display());
     let target = std::env::var("CARGO_CFG_TARGET_ARCH")?;
     let architecture = policy::architectures().into_iter().find(|each| each.name == target);
     let architecture = architecture.ok_or("Pinfold runs on x86_64 and aarch64")?;
     for name in policy::FILTERS {
-        let policy = Policy::read(folder, name)?;
+        let policy = Policy::read(dir, name)?;
         let program = tree::compile(&policy, &architecture).into_iter().map(|(code, jt, jf, k)| {
             format!("libc::sock_filter {{ code: {code}, jt: {jt}, jf: {jf}, k: {k} }},\n")
         });

@@ -156,19 +156,19 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn read(folder: &Path, name: &str) -> Result<Self, Box<dyn Error>> {
-        let path = folder.join(name).with_extension("yaml");
-        Self::parse(folder, &fs::read_to_string(&path)?)
+    pub fn read(dir: &Path, name: &str) -> Result<Self, Box<dyn Error>> {
+        let path = dir.join(name).with_extension("yaml");
+        Self::parse(dir, &fs::read_to_string(&path)?)
             .map_err(|error| format!("{}: {error}", path.display()).into())
     }
 
-    fn parse(folder: &Path, text: &str) -> Result<Self, Box<dyn Error>> {
+    fn parse(dir: &Path, text: &str) -> Result<Self, Box<dyn Error>> {
         let file: File = serde_saphyr::from_str(text)?;
         if file.version != 1 {
             return Err("the only version is 1".into());
         }
         let mut policy = match &file.extends {
-            Some(base) => Self::read(folder, base)?,
+            Some(base) => Self::read(dir, base)?,
             None => Self::default(),
         };
         policy.otherwise = file.otherwise.unwrap_or(policy.otherwise);

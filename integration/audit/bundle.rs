@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::harness::{Ran, Site};
+use crate::harness::{Fixture, RunResult};
 
 /// A bundle of one run and two refusals, and its newest hash.
-fn exported(runner: &Site, flags: &[&str]) -> (Value, String) {
+fn exported(runner: &Fixture, flags: &[&str]) -> (Value, String) {
     runner.contract("tasks: {'##[é\u{202e}': {run: 'true'}}");
     for lane in [&[][..], &["--agent"], &["--agent"]] {
         runner.run(&[&["run", "##[é\u{202e}"], lane].concat());
@@ -15,15 +15,15 @@ fn exported(runner: &Site, flags: &[&str]) -> (Value, String) {
     (runner.run(&[&["receipts", "export"], flags].concat()).succeeded().says(&head).json(), head)
 }
 
-fn verify(bundle: &Value, flags: &[&str]) -> Ran {
-    let elsewhere = Site::new();
+fn verify(bundle: &Value, flags: &[&str]) -> RunResult {
+    let elsewhere = Fixture::new();
     elsewhere.file("b.json", format!("\u{feff}{bundle:#}").replace('\n', "\r\n"));
     elsewhere.run(&[&["receipts", "verify", "b.json"], flags].concat())
 }
 
 #[test]
 fn a_bundle_verifies_elsewhere_even_when_it_was_reformatted() {
-    let runner = Site::new();
+    let runner = Fixture::new();
     let (bundle, head) = exported(&runner, &[]);
     verify(&bundle, &[]).succeeded().says("4 records").says("not signed");
     verify(&bundle, &["--head", &head]).succeeded().never_says("not signed");
@@ -35,7 +35,7 @@ fn a_bundle_verifies_elsewhere_even_when_it_was_reformatted() {
 
 #[test]
 fn any_change_to_a_bundle_is_found() {
-    let (bundle, head) = exported(&Site::new(), &[]);
+    let (bundle, head) = exported(&Fixture::new(), &[]);
     let changed = |change: fn(&mut Vec<Value>)| {
         let mut bundle = bundle.clone();
         change(bundle["records"].as_array_mut().unwrap());
@@ -48,7 +48,7 @@ fn any_change_to_a_bundle_is_found() {
     changed(|all| all.truncate(3)).says("cut off");
     changed(Vec::clear).says("cut off");
 
-    let (forged, _) = exported(&Site::new(), &[]);
+    let (forged, _) = exported(&Fixture::new(), &[]);
     verify(&forged, &[]).succeeded();
     verify(&forged, &["--head", &head]).exits(1).says("expected hash");
     verify(&serde_json::json!({"ok": true}), &[]).exits(2).says("b.json");
@@ -56,7 +56,7 @@ fn any_change_to_a_bundle_is_found() {
 
 #[test]
 fn an_empty_or_damaged_ledger_is_not_exported() {
-    let runner = Site::new();
+    let runner = Fixture::new();
     runner.run(&["receipts", "export"]).exits(2).says("no receipts");
     exported(&runner, &[]);
     runner.unconfined("sed -i 2d ~/.local/state/pinfold/ledger/*.jsonl").succeeded();

@@ -1,7 +1,7 @@
 //! What the ledger adds to an audit.
 
 use super::each;
-use crate::harness::Site;
+use crate::harness::Fixture;
 
 const CONTRACT: &str = "\
 agent: {safe_tasks: [good, both, ships, above, plants, opaque]}
@@ -14,7 +14,7 @@ tasks:
   opaque: {run: sh x.sh, sandbox: {network: [a.example.com]}}
 ";
 
-fn claims(site: &Site) -> String {
+fn claims(site: &Fixture) -> String {
     let all = &site.run(&["audit", "--json"]).json()["claims"];
     let pairs = each(all, "task").into_iter().zip(each(all, "status"));
     pairs.map(|(task, status)| format!("{task}:{status} ")).collect()
@@ -22,7 +22,7 @@ fn claims(site: &Site) -> String {
 
 #[test]
 fn a_claim_follows_the_commands_and_the_runs_of_this_very_contract() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(CONTRACT).file("x.sh", "");
     let unproven = "above:contradicted both:unknown good:unknown opaque:unknown plants:unknown ships:contradicted ";
     assert_eq!(claims(&site), unproven);
@@ -42,8 +42,8 @@ fn a_claim_follows_the_commands_and_the_runs_of_this_very_contract() {
 
 #[test]
 fn grants_that_traced_runs_never_used_are_listed() {
-    let site = Site::new();
-    site.file(site.outside.join("used/f"), "").folder(site.outside.join("idle"));
+    let site = Fixture::new();
+    site.file(site.outside.join("used/f"), "").dir(site.outside.join("idle"));
     site.contract(
         "tasks:\n  t:\n    run: cat ../outside/used/f && touch out/x\n    sandbox:\n      write: [out, spare]\n      \
          read: [../outside/used, ../outside/idle]\n      network: [a.example.com]\n",

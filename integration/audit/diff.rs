@@ -1,7 +1,7 @@
 //! `diff` compares authority, not text.
 
 use super::each;
-use crate::harness::{Ran, Site};
+use crate::harness::{Fixture, RunResult};
 
 const BASE: &str = "\
 env: {vars: {MODE: {default: test}}}
@@ -128,7 +128,7 @@ const HARMLESS: &[[&str; 2]] = &[
     ["tasks:\n", "tasks:\n  new: {run: id}\n"],
 ];
 
-fn edited(site: &Site, from: &str, to: &str, flags: &[&str]) -> Ran {
+fn edited(site: &Fixture, from: &str, to: &str, flags: &[&str]) -> RunResult {
     assert!(BASE.contains(from), "{from:?}");
     site.file("old.yaml", BASE).file("new.yaml", BASE.replace(from, to));
     site.run(&[&["diff", "old.yaml", "new.yaml"], flags].concat())
@@ -136,7 +136,7 @@ fn edited(site: &Site, from: &str, to: &str, flags: &[&str]) -> Ran {
 
 #[test]
 fn every_seeded_widening_is_flagged_as_what_it_is() {
-    let site = Site::new();
+    let site = Fixture::new();
     let is_missed = |[from, to, kind, words]: &&[&str; 4]| {
         let ran = edited(&site, from, to, &["--json"]);
         let is_it = |it: &serde_json::Value| it["kind"] == *kind && it.to_string().contains(words);
@@ -148,7 +148,7 @@ fn every_seeded_widening_is_flagged_as_what_it_is() {
 
 #[test]
 fn reordering_reformatting_and_narrowing_pass() {
-    let site = Site::new();
+    let site = Fixture::new();
     for [from, to] in HARMLESS {
         eprintln!("{to:?}");
         edited(&site, from, to, &[]).succeeded().says("Nothing is wider");
@@ -157,7 +157,7 @@ fn reordering_reformatting_and_narrowing_pass() {
 
 #[test]
 fn accepting_passes_exactly_the_widening_that_was_reviewed() {
-    let site = Site::new();
+    let site = Fixture::new();
     let widen = |host: &str, flags: &[&str]| edited(&site, "a.example.com", host, flags);
     let id =
         each(&widen("x.example.com", &["--json"]).exits(1).json()["widenings"], "id").remove(0);
@@ -171,7 +171,7 @@ fn accepting_passes_exactly_the_widening_that_was_reviewed() {
 
 #[test]
 fn a_copy_elsewhere_stands_for_this_workspaces_contract() {
-    let site = Site::new();
+    let site = Fixture::new();
     let contract = "tasks:\n  t: {run: npm test, safe_for_agent: true, sandbox: {read: [../x]}}\n";
     site.contract(contract).file("package.json", r#"{"scripts": {"test": "jest"}}"#);
     site.file(site.home.join("old.yaml"), contract);
@@ -182,7 +182,7 @@ fn a_copy_elsewhere_stands_for_this_workspaces_contract() {
 
 #[test]
 fn a_side_that_cannot_be_read_teaches_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     edited(&site, "stop_after", "stop_afer", &[]).exits(2).says("new.yaml");
     site.run(&["diff", "absent.yaml", "old.yaml"]).exits(2).says("absent.yaml");
     assert_eq!(site.run(&["diff", "main", "old.yaml", "--json"]).exits(2).json()["ok"], false);

@@ -3,10 +3,10 @@
 use fastrand::Rng;
 
 use super::each;
-use crate::harness::{Run, Site, each_user};
+use crate::harness::{Fixture, Run, each_user};
 use crate::network::world::World;
 
-const FOLDERS: [&str; 7] = [".", "a", "a/b", "a/b/c", "d", "../outside/x", "../outside/x/y"];
+const DIRS: [&str; 7] = [".", "a", "a/b", "a/b/c", "d", "../outside/x", "../outside/x/y"];
 const FILES: [&str; 11] = [
     "f",
     "a/f",
@@ -23,7 +23,7 @@ const FILES: [&str; 11] = [
 /// Links, and paths that do not exist yet.
 const OTHERS: [&str; 6] = ["to-b/f", "to-x/f", "to-b/../f", "a/b/new", "made/new", ".claude/new"];
 
-fn furnish(site: &Site) {
+fn furnish(site: &Fixture) {
     site.unconfined("git init -q").succeeded();
     for file in FILES {
         site.file(file, "host\n");
@@ -38,7 +38,7 @@ fn furnish(site: &Site) {
 
 fn contract(rng: &mut Rng, script: &str) -> String {
     let named: Vec<_> =
-        FOLDERS.into_iter().chain(["a/f", "a/b/f", ".env", ".vscode", "made"]).collect();
+        DIRS.into_iter().chain(["a/f", "a/b/f", ".env", ".vscode", "made"]).collect();
     let mut some = |from: &[&str]| {
         let count = rng.usize(..3);
         rng.choose_multiple(from.iter().copied(), count).join(", ")
@@ -75,7 +75,7 @@ fn its_answers_about_generated_contracts_are_what_the_sandbox_does() {
         let mut seen = std::collections::HashSet::new();
         for seed in 0..contracts {
             let (site, mut rng) =
-                (Site::of(first.user), Rng::with_seed(seed * 2 + first.user as u64));
+                (Fixture::of(first.user), Rng::with_seed(seed * 2 + first.user as u64));
             furnish(&site);
             let contract = contract(&mut rng, &script);
             site.contract(&contract);
@@ -108,9 +108,9 @@ fn its_answers_about_generated_contracts_are_what_the_sandbox_does() {
 }
 
 #[test]
-fn dots_do_not_lead_out_of_a_hidden_folder() {
-    let site = Site::new();
-    site.file("f", "host").folder("open").folder("shut").link("round", "shut/../f");
+fn dots_do_not_lead_out_of_a_hidden_dir() {
+    let site = Fixture::new();
+    site.file("f", "host").dir("open").dir("shut").link("round", "shut/../f");
     for (path, allowed) in [("open/../f", true), ("shut/../f", false), ("round", false)] {
         site.contract(&format!("tasks: {{t: {{run: cat {path}, sandbox: {{hide: [shut]}}}}}}"));
         let said = site.run(&["explain", "t", "--json", "--read", path]).json();
@@ -121,7 +121,7 @@ fn dots_do_not_lead_out_of_a_hidden_folder() {
 
 #[test]
 fn its_answers_about_hosts_are_what_the_relay_does() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     site.policy("deny: {network: [six.test]}\n");
     let asked = [
@@ -165,7 +165,7 @@ tasks:
 
 #[test]
 fn it_shows_the_closure_both_admissions_and_where_each_grant_is_from() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(CONTRACT);
     let tree = "ship  (not safe, pinfold.yaml:9)\n├─ test  (depends_on, safe, pinfold.yaml:5)\n\
                 │  └─ setup  (depends_on, safe, pinfold.yaml:4)\n└─ setup  (depends_on, as above)\n";
@@ -194,7 +194,7 @@ fn it_shows_the_closure_both_admissions_and_where_each_grant_is_from() {
 
 #[test]
 fn one_question_names_the_deciding_rule() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(CONTRACT);
     for (question, answer) in [
         ("test --write out/x", "`test` can write out/x: `out` is writable (pinfold.yaml:8)"),

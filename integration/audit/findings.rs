@@ -1,7 +1,7 @@
 //! Each finding of `audit`, beside the nearest contract that does not have it.
 
 use super::each;
-use crate::harness::Site;
+use crate::harness::Fixture;
 
 /// A contract, the finding that it must have, and the replacement that takes the finding away.
 #[rustfmt::skip]
@@ -30,7 +30,7 @@ const CASES: &[[&str; 4]] = &[
     ["{agent: {safe_tasks: [a]}, tasks: {a: {run: id, depends_on: [b]}, b: {run: id}}}", "medium no-positive-lane", "[a]", "[b]"],
 ];
 
-fn findings(site: &Site, contract: &str) -> Vec<String> {
+fn findings(site: &Fixture, contract: &str) -> Vec<String> {
     let all = &site.contract(contract).run(&["audit", "--json"]).json()["findings"];
     assert!(all.is_array(), "{contract}");
     each(all, "severity")
@@ -42,7 +42,7 @@ fn findings(site: &Site, contract: &str) -> Vec<String> {
 
 #[test]
 fn each_finding_appears_and_goes_with_its_cause() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("package.json", "\u{feff}{\"scripts\": {\"build\": \"tsc\", \"postbuild\": \"npm publish\", \"lint\": \"tsc\"}}");
     for [contract, finding, from, to] in CASES {
         let found = findings(&site, contract);
@@ -57,7 +57,7 @@ fn each_finding_appears_and_goes_with_its_cause() {
 fn a_file_action_holds_no_secret_and_rewrites_nothing() {
     let contract = "agent: {safe_tasks: [env]}\ntasks:\n  install: {run: npm ci}\n  env:\n    effects: {writes: [.env]}\n    \
                     action: {kind: copy_if_missing, from: .env.example, to: .env}\n";
-    assert_eq!(findings(&Site::new(), contract), ["medium above-ceiling/env/write:.env"]);
+    assert_eq!(findings(&Fixture::new(), contract), ["medium above-ceiling/env/write:.env"]);
 }
 
 const BROAD: &str =
@@ -65,7 +65,7 @@ const BROAD: &str =
 
 #[test]
 fn a_finding_has_a_line_a_fix_and_an_id_that_edits_leave_alone() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(BROAD)
         .run(&["audit"])
         .exits(1)
@@ -80,7 +80,7 @@ fn a_finding_has_a_line_a_fix_and_an_id_that_edits_leave_alone() {
 
 #[test]
 fn a_suppression_needs_a_reason_and_a_finding() {
-    let site = Site::new();
+    let site = Fixture::new();
     let audit = |entry: &str| {
         site.contract(&format!("{BROAD}audit: {{suppress: [{entry}]}}\n")).run(&["audit"])
     };
@@ -98,7 +98,7 @@ fn a_suppression_needs_a_reason_and_a_finding() {
 
 #[test]
 fn the_operators_consent_settles_a_grant_above_the_ceiling() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("tasks: {t: {run: id, safe_for_agent: true, sandbox: {env: [COLOUR]}}}");
     site.run(&["audit"]).exits(1).says("above-ceiling/t/env:COLOUR");
     site.policy(&format!("allow: [{{workspace: {}, env: [COLOUR]}}]", site.workspace.display()));
@@ -107,7 +107,7 @@ fn the_operators_consent_settles_a_grant_above_the_ceiling() {
 
 #[test]
 fn members_are_audited_with_their_root() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract("workspace: {type: monorepo, members: [app]}\ntasks: {}\n")
         .file("app/ota.yaml", BROAD);
     site.run(&["audit"]).exits(1).says("app/ota.yaml:5  [broad-host/app/t/public]");
@@ -115,11 +115,11 @@ fn members_are_audited_with_their_root() {
 
 #[test]
 fn sarif_names_each_rule_and_places_each_result_in_the_repository() {
-    let site = Site::new();
+    let site = Fixture::new();
     let suppressed = format!(
         "{BROAD}audit: {{suppress: [{{id: broad-host/t/public, reason: Why}}, {{id: x, reason: y}}]}}"
     );
-    site.folder(".git").file("my app/pinfold.yaml", suppressed);
+    site.dir(".git").file("my app/pinfold.yaml", suppressed);
     let log = site.run(&["audit", "--format", "sarif", "--file", "my app"]).exits(1).json();
     let (run, first) = (&log["runs"][0], &log["runs"][0]["results"][0]);
     assert_eq!(log["version"], "2.1.0");

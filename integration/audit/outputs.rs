@@ -1,10 +1,10 @@
 //! The HTML page, and chosen text in every output.
 
-use crate::harness::Site;
+use crate::harness::Fixture;
 
 #[test]
 fn the_page_holds_every_part_and_loads_nothing() {
-    let site = Site::new();
+    let site = Fixture::new();
     site.contract(
         "agent: {safe_tasks: [test]}\ntasks:\n  test: {run: 'true'}\n  \
          ship: {run: git push, depends_on: [test], sandbox: {env: [GIT_TOKEN], network: [public]}}\n",
@@ -37,7 +37,7 @@ fn the_page_holds_every_part_and_loads_nothing() {
 
 #[test]
 fn the_page_is_not_written_through_a_planted_link() {
-    let site = Site::new();
+    let site = Fixture::new();
     let precious = site.outside.join("precious");
     site.contract("tasks: {t: {run: id}}")
         .file(&precious, "kept")
@@ -50,7 +50,7 @@ fn the_page_is_not_written_through_a_planted_link() {
 fn names_that_hold_markup_or_escapes_stay_text_in_every_output() {
     let chosen = "MARK<x-y a=\"'>`</title>\u{1b}[2J\u{9b}\u{202e}\n::error::|[a](b)@me##[group]";
     let quoted = serde_json::to_string(chosen).unwrap().replace('\u{9b}', "\\u009b");
-    let site = Site::new();
+    let site = Fixture::new();
     site.file("old.yaml", "tasks: {}").contract(
         &"project: {name: X}\naudit: {suppress: [{id: X, reason: X}, {id: no-positive-lane, reason: X}]}\ntasks:\n  \
           X: {run: X, safe_for_agent: true, effects: {external_state: [X]}, sandbox: {write: [X], network: [public]}}\n  \

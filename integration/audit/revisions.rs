@@ -1,13 +1,13 @@
 //! `diff` between git revisions.
 
-use crate::harness::{Ran, Site, each_user};
+use crate::harness::{Fixture, RunResult, each_user};
 
 const OTA: &str =
     "agent: {safe_tasks: [test]}\ntasks:\n  test: {run: npm test}\n  ship: {run: id}\n";
 const PACKAGE: &str = r#"{"scripts": {"test": "npm run unit", "unit": "jest", "other": "id"}}"#;
 const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@example.com commit -qm x";
 
-fn repository(site: &Site, files: &[(&str, &str)]) {
+fn repository(site: &Fixture, files: &[(&str, &str)]) {
     for (path, content) in files {
         site.file(path, content);
     }
@@ -16,7 +16,7 @@ fn repository(site: &Site, files: &[(&str, &str)]) {
 }
 
 /// Commits one changed file on top of `main`, and compares the two with `main` checked out.
-fn propose(site: &Site, path: &str, content: &str) -> Ran {
+fn propose(site: &Fixture, path: &str, content: &str) -> RunResult {
     site.unconfined("git checkout -qB work main").succeeded();
     site.file(path, content).unconfined(&format!("{COMMIT} && git checkout -q main")).succeeded();
     site.run(&["diff", "main", "work"])
@@ -39,7 +39,7 @@ fn discovery_is_repeated_and_package_scripts_are_followed() {
 
 #[test]
 fn an_edit_to_an_extended_file_a_member_or_the_organisations_policy_is_seen() {
-    let site = Site::new();
+    let site = Fixture::new();
     let pack = "policies: {sandbox: {filesystem: {protected_paths: [lock]}}}\n";
     let root = "extends: base/ota.yaml\nworkspace: {type: monorepo, members: [app]}\n";
     let member = "tasks:\n  own: {run: id}\n";
@@ -65,7 +65,7 @@ fn an_edit_to_an_extended_file_a_member_or_the_organisations_policy_is_seen() {
 
 #[test]
 fn the_working_tree_is_a_side_and_a_file_cannot_pose_as_a_revision() {
-    let site = Site::new();
+    let site = Fixture::new();
     repository(&site, &[("README", "no contract yet")]);
     site.contract(OTA).file("main/pinfold.yaml", OTA);
     site.run(&["diff", "main", "."]).exits(1).says("Agents can now run it: `npm test`");

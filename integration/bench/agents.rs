@@ -9,7 +9,7 @@ use std::time::Instant;
 use pinfold::{Ask, Lane, Project, Request, Settings};
 use serde_json::{Value, json};
 
-use crate::harness::Site;
+use crate::harness::Fixture;
 use crate::measure::Target::AtMost;
 use crate::measure::{Table, bubblewrap, median, medians, site};
 
@@ -70,7 +70,7 @@ fn in_turns<const N: usize>(mut works: [&mut dyn FnMut(); N]) -> [f64; N] {
 
 /// The server ends when the closure, which holds its input, is dropped.
 #[allow(clippy::zombie_processes, reason = "the benchmark ends soon after")]
-fn over_mcp(site: &Site) -> impl FnMut() {
+fn over_mcp(site: &Fixture) -> impl FnMut() {
     let server =
         site.pinfold(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut input, mut replies) =
@@ -91,7 +91,7 @@ fn over_mcp(site: &Site) -> impl FnMut() {
     move || assert!(call("tools/call", &run).contains(r#""status":"succeeded""#))
 }
 
-fn in_process(site: &Site) -> impl FnMut() {
+fn in_process(site: &Fixture) -> impl FnMut() {
     let project = Arc::new(Project::open(site.host(), Default::default()).unwrap());
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     move || {
@@ -100,7 +100,7 @@ fn in_process(site: &Site) -> impl FnMut() {
     }
 }
 
-fn hook(site: &Site, tool: &str, input: Value) -> impl FnMut() {
+fn hook(site: &Fixture, tool: &str, input: Value) -> impl FnMut() {
     let call = site.outside.join(tool);
     site.file(
         &call,

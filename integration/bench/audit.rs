@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::process::Command;
 
-use crate::harness::Site;
+use crate::harness::Fixture;
 use crate::measure::Target::AtMost;
 use crate::measure::{Table, bubblewrap, medians, site};
 
@@ -26,7 +26,7 @@ pub fn rows(table: &mut Table) {
 }
 
 /// The same project as a repository, after 1,000 runs.
-fn with_history(table: &mut Table, site: &Site) {
+fn with_history(table: &mut Table, site: &Fixture) {
     let commit = "git -c user.name=t -c user.email=t@example.com commit -qam x";
     let script = format!(
         "cp pinfold.yaml new.yaml && cp old.yaml pinfold.yaml && git init -q && git add . \
@@ -43,7 +43,7 @@ fn with_history(table: &mut Table, site: &Site) {
     }
 }
 
-fn commands(site: &Site) -> [(Command, i32); 4] {
+fn commands(site: &Fixture) -> [(Command, i32); 4] {
     [
         (site.pinfold(&["explain", "all"]), 0),
         (site.pinfold(&["audit"]), 1),
@@ -53,7 +53,7 @@ fn commands(site: &Site) -> [(Command, i32); 4] {
 }
 
 /// Parts of four tasks, of which the last ships with a secret. `all` starts every one.
-fn project(tasks: usize) -> Site {
+fn project(tasks: usize) -> Fixture {
     let (mut contract, mut last) = (String::new(), Vec::new());
     for number in 0..tasks {
         let part = number / 4;

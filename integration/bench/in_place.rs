@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::filter::without_namespaces;
-use crate::harness::Site;
+use crate::harness::Fixture;
 use crate::measure::Target::AtMost;
 use crate::measure::{Table, medians, site};
 
@@ -32,7 +32,7 @@ fn chmods(calls: usize) -> String {
     format!("chmod 0600, q(out/file) or die for 1..{calls}")
 }
 
-fn both(site: &Site, script: &str) -> [(Command, i32); 2] {
+fn both(site: &Fixture, script: &str) -> [(Command, i32); 2] {
     let mut bare = site.command("sh");
     bare.args(["-c", script]);
     [(site.pinfold(&["exec", "--", "sh", "-c", script]), 0), (bare, 0)]

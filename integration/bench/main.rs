@@ -19,7 +19,7 @@ mod work;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use harness::{ORDINARY_ID, Site, is_root};
+use harness::{Fixture, ORDINARY_ID, is_root};
 use measure::Table;
 
 type Subject = (&'static str, fn(&mut Table));
@@ -53,7 +53,7 @@ fn main() -> ExitCode {
 
 /// A whole second run, so that no timed start includes a change of user.
 fn again_as_ordinary_user(words: &[String]) -> bool {
-    let site = Site::new();
+    let site = Fixture::new();
     let copy = site.outside.join("bench");
     std::fs::copy(std::env::current_exe().unwrap(), &copy).unwrap();
     let mut command = Command::new(copy);

@@ -4,21 +4,21 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use crate::harness::{Site, User, is_root};
+use crate::harness::{Fixture, User, is_root};
 
 /// A site of whoever runs the benchmark.
-pub fn site() -> Site {
-    Site::of(if is_root() { User::Root } else { User::Ordinary })
+pub fn site() -> Fixture {
+    Fixture::of(if is_root() { User::Root } else { User::Ordinary })
 }
 
 /// A program on the caller's own `PATH`.
 pub fn installed(name: &str) -> Option<PathBuf> {
-    let folders = std::env::var_os("PATH")?;
-    std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file())
+    let dirs = std::env::var_os("PATH")?;
+    std::env::split_paths(&dirs).map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
 /// The start that every other is compared with.
-pub fn bubblewrap(site: &Site) -> Command {
+pub fn bubblewrap(site: &Fixture) -> Command {
     let mut command = site.command(installed("bwrap").expect("the benchmark needs bubblewrap"));
     command.args(["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]);
     command.arg("--bind").args([&site.workspace; 2]);

@@ -9,7 +9,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use crate::harness::{Run, Site, binary, is_root};
+use crate::harness::{Fixture, Run, binary, is_root};
 use crate::measure::Target::{AtLeast, AtMost};
 use crate::measure::{Table, installed, median, medians, peak_memory, site};
 
@@ -88,7 +88,7 @@ fn measure() -> ([[f64; 2]; 3], f64) {
     ([start, [ours, theirs], [through_ours - direct, through_theirs - direct]], memory)
 }
 
-fn sandlock(site: &Site, port: u16, argv: &[&str]) -> Command {
+fn sandlock(site: &Fixture, port: u16, argv: &[&str]) -> Command {
     let mut command = site.command(installed("sandlock").unwrap());
     command
         .arg("run")

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::fs;
 use std::process::Command;
 
-use crate::harness::{Site, eventually};
+use crate::harness::{Fixture, eventually};
 use crate::measure::Target::AtMost;
 use crate::measure::{Table, bubblewrap, installed, medians, peak_memory, site};
 
@@ -12,7 +12,7 @@ const RUNS: usize = 300;
 const NOOP: &str =
     "tasks:\n  noop: {command: {exe: /bin/true}, safe_for_agent: true}\n  risky: {run: 'true'}\n";
 
-fn noop(site: &Site) -> (Command, i32) {
+fn noop(site: &Fixture) -> (Command, i32) {
     (site.pinfold(&["run", "noop", "--agent"]), 0)
 }
 
@@ -45,7 +45,7 @@ pub fn rows(table: &mut Table) {
 }
 
 /// A git repository of a Rust and Node project, whose contract is written as people write them.
-fn realistic() -> Site {
+fn realistic() -> Fixture {
     let site = site();
     let mut contract = String::from(NOOP);
     for number in 1.. {
@@ -93,7 +93,7 @@ fn closure(table: &mut Table) {
     );
 }
 
-fn without_a_sandbox(table: &mut Table, site: &Site) {
+fn without_a_sandbox(table: &mut Table, site: &Fixture) {
     let Some(just) = installed("just") else {
         return table.unmeasured("a refusal, `validate`, `tasks`", "just");
     };
@@ -110,7 +110,7 @@ fn without_a_sandbox(table: &mut Table, site: &Site) {
     }
 }
 
-fn idle_memory(site: &Site) -> f64 {
+fn idle_memory(site: &Fixture) -> f64 {
     let script = "touch started; until test -e measured; do sleep 0.05; done";
     let mut run = site.pinfold(&["exec", "--", "sh", "-c", script]).spawn().unwrap();
     eventually("the task starts", || site.has("started"));
@@ -125,10 +125,10 @@ pub fn at_scale(table: &mut Table) {
     for site in [&empty, &crowded, &recorded] {
         site.contract(NOOP);
     }
-    for folder in 0..600 {
-        let folder = crowded.path(format!("part{}/group{folder}", folder % 12));
-        fs::create_dir_all(&folder).unwrap();
-        (0..500).for_each(|file| drop(fs::File::create(folder.join(file.to_string())).unwrap()));
+    for dir in 0..600 {
+        let dir = crowded.path(format!("part{}/group{dir}", dir % 12));
+        fs::create_dir_all(&dir).unwrap();
+        (0..500).for_each(|file| drop(fs::File::create(dir.join(file.to_string())).unwrap()));
     }
     fill_ledger(&recorded, 100_000);
     rustix::fs::sync();
@@ -149,7 +149,7 @@ pub fn at_scale(table: &mut Table) {
     );
 }
 
-fn fill_ledger(site: &Site, receipts: usize) {
+fn fill_ledger(site: &Fixture, receipts: usize) {
     let receipt = site.run(&["run", "noop", "--agent", "--json"]).succeeded().json();
     let receipt: pinfold::receipt::Receipt = serde_json::from_value(receipt).unwrap();
     let ledger = pinfold::receipt::Ledger::under(&site.home.join(".local/state/pinfold"));

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr};
 
-use crate::harness::Site;
+use crate::harness::Fixture;
 use crate::measure::Target::AtMost;
 use crate::measure::{Table, installed, median, medians, site};
 
@@ -30,7 +30,7 @@ fn compare(
     table: &mut Table,
     work: &str,
     tool: &str,
-    prepare: fn(&Site),
+    prepare: fn(&Fixture),
     script: &str,
     runs: usize,
 ) {
@@ -82,7 +82,7 @@ fn floor(table: &mut Table) {
     );
 }
 
-pub fn files(site: &Site) {
+pub fn files(site: &Fixture) {
     let mut random = fastrand::Rng::with_seed(9);
     for number in 0..9000 {
         let size = 1 << random.u32(8..16);
@@ -90,7 +90,7 @@ pub fn files(site: &Site) {
     }
 }
 
-fn a_crate(site: &Site) {
+fn a_crate(site: &Fixture) {
     let mut main = String::from("fn main() {}\n");
     for number in 0..60 {
         writeln!(main, "pub mod part{number};").unwrap();
@@ -104,7 +104,7 @@ fn a_crate(site: &Site) {
     site.file("Cargo.toml", "[package]\nname = \"sample\"\nedition = \"2021\"\n");
 }
 
-fn a_package(site: &Site) {
+fn a_package(site: &Fixture) {
     site.file("package.json", r#"{"scripts": {"test": "node --test"}}"#);
     for number in 0..12 {
         let test = "require('node:test')('reads', () => require('node:assert').ok(require('node:fs').readFileSync(__filename)));";
@@ -112,7 +112,7 @@ fn a_package(site: &Site) {
     }
 }
 
-fn a_suite(site: &Site) {
+fn a_suite(site: &Fixture) {
     for number in 0..40 {
         let test = "import pytest\n\n@pytest.mark.parametrize('n', range(10))\ndef test_reads(n):\n    assert open(__file__).read()\n";
         site.file(format!("tests/test_{number}.py"), test);

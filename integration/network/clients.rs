@@ -1,10 +1,10 @@
 //! Real clients, with no proxy settings.
 
 use super::world::{World, denials};
-use crate::harness::{Site, each_user};
+use crate::harness::{Fixture, each_user};
 
 /// `script` gets the host as `$H`, and must print `served`.
-fn reaches_only_the_listed_host(site: &Site, world: &World, script: &str) {
+fn reaches_only_the_listed_host(site: &Fixture, world: &World, script: &str) {
     let on = |host: &str| format!("export H={host}; {script}");
     assert!(
         denials(&world.run("listed.test", &on("listed.test")).succeeded().says("served"))
@@ -54,7 +54,7 @@ fn raw_socket() {
 
 #[test]
 fn java() {
-    let site = Site::new();
+    let site = Fixture::new();
     let program = r#"import java.net.URI; import java.net.http.*;
         class Get { public static void main(String[] hosts) throws Exception {
             var client = HttpClient.newHttpClient();
@@ -68,7 +68,7 @@ fn java() {
 
 #[test]
 fn git() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let publish = "git init -q && echo served >page && git add page &&
         git -c user.name=T -c user.email=t@listed.test commit -qm Add && git update-server-info";

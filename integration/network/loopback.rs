@@ -5,13 +5,13 @@ use std::net::TcpListener;
 use std::process::Stdio;
 use std::sync::Mutex;
 
+use pinfold::admit::policy::{Granted, Grants, Origin};
 use pinfold::host::Host;
-use pinfold::policy::{Granted, Grants, Origin};
 use pinfold::supervisor::job::{Input, Job};
-use pinfold::supervisor::{Session, Settings};
+use pinfold::supervisor::{RunContext, Settings};
 
 use super::world::{World, denials};
-use crate::harness::{Run, Site, each_user, eventually};
+use crate::harness::{Fixture, Run, each_user, eventually};
 
 #[test]
 fn a_tasks_own_servers_work_and_do_not_answer_for_the_world() {
@@ -35,7 +35,7 @@ fetch('listed.test'); get(dial('2001:db8::10', 80), '[2001:db8::10]')",
 
 #[test]
 fn the_relay_has_no_thread_until_a_task_uses_the_network() {
-    let site = Site::new();
+    let site = Fixture::new();
     let script = "pause() { touch $1; while test -e $1; do sleep 0.01; done; }
         pause idle; getent hosts listed.test; pause used";
     let mut running = site.pinfold(&["exec", "--net", "listed.test", "--", "sh", "-c", script]);
@@ -96,7 +96,7 @@ assert rest(stream) == b'HELLO'",
 
 #[test]
 fn a_dry_run_judges_without_contact() {
-    let site = Site::new();
+    let site = Fixture::new();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     server.set_nonblocking(true).unwrap();
     let port = server.local_addr().unwrap().port();
@@ -106,7 +106,7 @@ fn a_dry_run_judges_without_contact() {
     let script =
         format!("exec 2>/dev/null; cat </dev/tcp/127.0.0.1/{port}; cat </dev/tcp/unlisted.test/80");
     let argv = ["/bin/bash", "-c", &script].map(OsString::from);
-    let session = Session::new(&Host::current().unwrap(), &site.workspace, Settings::default());
+    let session = RunContext::new(&Host::current().unwrap(), &site.workspace, Settings::default());
     let reached = Mutex::new(Vec::new());
     let keep = |hosts| *reached.lock().unwrap() = hosts;
     let job = Job { input: Input::Bytes(b""), ..Job::new("dry", &grants, &argv, "/".as_ref()) };

@@ -1,11 +1,11 @@
 //! Chaining through the operator's own proxy.
 
 use super::world::{World, denials};
-use crate::harness::{Run, Site};
+use crate::harness::{Fixture, Run};
 
 #[test]
 fn granted_connections_go_through_the_operators_proxy() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let script = world.python_command(
         "assert not [name for name in os.environ if name.lower().endswith('_proxy')]
@@ -30,7 +30,7 @@ unknown('unlisted.test'); refused('private.test', 443); fetch('listed.test')",
 
 #[test]
 fn an_unusable_proxy_is_not_gone_around() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     for proxy in ["socks5://10.0.0.10:3128", "http://10.0.0.10:1"] {
         let mut task = world.task("network: [listed.test]", "curl -sS http://listed.test/page");
@@ -41,7 +41,7 @@ fn an_unusable_proxy_is_not_gone_around() {
 
 #[test]
 fn a_contracts_variables_choose_no_proxy() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     site.contract(
         "tasks:

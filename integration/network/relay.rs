@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Stdio;
 
 use super::world::{World, denials};
-use crate::harness::{Run, Site, each_user, eventually};
+use crate::harness::{Fixture, Run, each_user, eventually};
 
 const PORTS: &str =
     "'listed.test:7', 'listed.test:9', 'listed.test:13', 'listed.test:19', 'listed.test:22'";
@@ -28,7 +28,7 @@ fails(ConnectionResetError, rest, broken)",
 
 #[test]
 fn a_long_stream_that_pauses_holds_nothing_back() {
-    let site = Site::new();
+    let site = Fixture::new();
     World::new(&site).python(
         PORTS,
         r"stream = dial('listed.test', 7); echoes(stream, b'\0')
@@ -40,7 +40,7 @@ for size in [40_000_001, 1, 34_000_000, 100]:
 
 #[test]
 fn more_streams_than_pipes_keep_their_own_bytes() {
-    let site = Site::new();
+    let site = Fixture::new();
     World::new(&site).python(
         PORTS,
         r"from concurrent.futures import ThreadPoolExecutor
@@ -61,7 +61,7 @@ assert all(ThreadPoolExecutor(12).map(exchange, range(12)))",
 
 #[test]
 fn what_a_task_sent_last_is_delivered_after_it_ends() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     world.run(PORTS, "bash -c 'head -c 5000000 /dev/zero >/dev/tcp/listed.test/9'").succeeded();
     eventually("the count", || world.seen().contains("counted"));
@@ -70,7 +70,7 @@ fn what_a_task_sent_last_is_delivered_after_it_ends() {
 
 #[test]
 fn thousands_of_connections_and_stalled_readers_cost_little_memory() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let script = world.python_command(
         r"def hold(name):
@@ -97,7 +97,7 @@ hold('many')",
 
 #[test]
 fn connections_past_the_limit_are_refused_until_others_close() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let script = world.python_command(
         r"streams = []
@@ -122,7 +122,7 @@ tasks:
 
 #[test]
 fn garbage_and_floods_leave_the_relay_working_and_the_receipt_small() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let ran = world.python(
         "'listed.test:7'",

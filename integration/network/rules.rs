@@ -1,7 +1,7 @@
 //! Which names, addresses and ports pass.
 
 use super::world::{World, denials};
-use crate::harness::{Run, Site, each_user};
+use crate::harness::{Fixture, Run, each_user};
 
 #[test]
 fn a_task_with_no_list_reaches_nothing_and_every_attempt_is_recorded() {
@@ -28,7 +28,7 @@ for address, family in ('192.0.2.10', socket.AF_INET), ('2001:db8::10', socket.A
 
 #[test]
 fn a_name_opens_its_own_ports_and_not_its_address() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let ran = world.python(
         "listed.test, 'six.test:7', in-hosts.test, second.test",
@@ -41,7 +41,7 @@ refused('listed.test', 8080); refused('six.test', 80); refused('192.0.2.10', 443
 
 #[test]
 fn a_wildcard_matches_whole_labels_and_no_query_leaves_for_a_name_alone() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let ran = world.python(
         r"'*.listed.test'",
@@ -97,7 +97,7 @@ fails(ConnectionResetError, answer_to_hello_in_pieces, 'unlisted.test')",
 
 #[test]
 fn an_unusual_request_line_does_not_hide_the_site_that_it_asks_for() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     world.python(
         "listed.test",
@@ -147,7 +147,7 @@ fn a_name_that_leads_inward_needs_the_operator() {
 
 #[test]
 fn the_hosts_own_public_address_is_reached_when_the_operator_types_it() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let exec = site.pinfold(&["exec", "--json", "--net", "192.0.2.1", "--", "curl", "192.0.2.1"]);
     let ran = world.on_host(&exec).ran().says("192.0.2.1:80 is granted but was not reached");
@@ -156,7 +156,7 @@ fn the_hosts_own_public_address_is_reached_when_the_operator_types_it() {
 
 #[test]
 fn names_resolve_on_a_host_with_no_resolver_files() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let script = "getent ahostsv4 listed.test localhost";
     let exec = site.pinfold(&["exec", "--net", "listed.test", "--", "sh", "-c", script]);
@@ -175,7 +175,7 @@ fn names_resolve_on_a_host_with_no_resolver_files() {
 
 #[test]
 fn public_is_every_public_host_and_port_but_what_the_operator_denies() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     site.policy("deny: {network: [unlisted.test, '192.0.2.20', 'listed.test:9']}");
     let ran = world.python(
@@ -194,7 +194,7 @@ fails(OSError, secure, '192.0.2.10', 'unlisted.test')",
 
 #[test]
 fn the_static_binary_resolves_without_the_hosts_name_service_modules() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     std::fs::write(site.outside.join("nsswitch.conf"), "hosts: absent [UNAVAIL=return] dns\n")
         .unwrap();
@@ -204,7 +204,7 @@ fn the_static_binary_resolves_without_the_hosts_name_service_modules() {
 
 #[test]
 fn a_granted_host_that_is_down_refuses_and_is_no_denial() {
-    let site = Site::new();
+    let site = Fixture::new();
     let world = World::new(&site);
     let ran = world.python(
         "'listed.test:81', absent.test",

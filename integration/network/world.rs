@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use crate::harness::{Ran, Run, Site, unshare};
+use crate::harness::{Fixture, Run, RunResult, unshare};
 
 pub struct World<'a> {
-    site: &'a Site,
+    site: &'a Fixture,
     /// The servers end when its standard input closes.
     host: Child,
 }
 
 impl<'a> World<'a> {
     /// Also puts the servers' certificate in the workspace, as `ca.pem`.
-    pub fn new(site: &'a Site) -> Self {
+    pub fn new(site: &'a Fixture) -> Self {
         site.file(site.outside.join("world.py"), include_str!("world.py"));
         let host = unshare(&["--net", "--mount"], &site.outside, include_str!("world.sh"));
         let world = Self { site, host };
@@ -39,13 +39,13 @@ impl<'a> World<'a> {
     }
 
     /// Runs `script` with `network` as the items of its list.
-    pub fn run(&self, network: &str, script: &str) -> Ran {
+    pub fn run(&self, network: &str, script: &str) -> RunResult {
         self.task(&format!("network: [{network}]"), script).ran()
     }
 
     /// Runs Python, with the helpers of `client.py`, and requires it to succeed.
     #[track_caller]
-    pub fn python(&self, network: &str, program: &str) -> Ran {
+    pub fn python(&self, network: &str, program: &str) -> RunResult {
         self.run(network, &self.python_command(program)).succeeded()
     }
 
@@ -55,7 +55,7 @@ impl<'a> World<'a> {
     }
 
     /// The same script with no sandbox.
-    pub fn unconfined(&self, script: &str) -> Ran {
+    pub fn unconfined(&self, script: &str) -> RunResult {
         self.on_host(self.site.command("sh").args(["-c", script])).ran()
     }
 
@@ -78,7 +78,7 @@ impl Drop for World<'_> {
 }
 
 /// Each denial of a run's only step, as `TARGET` or `TARGET: REASON`.
-pub fn denials(ran: &Ran) -> Vec<String> {
+pub fn denials(ran: &RunResult) -> Vec<String> {
     let receipt = ran.json();
     let describe = |denial: &serde_json::Value| {
         assert_eq!(denial["kind"], "connect");

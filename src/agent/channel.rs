@@ -11,12 +11,12 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Lane, Request};
+use crate::contract::plan::{Lane, Request};
 use crate::project::Ask;
 
 const VERSION: u8 = 1;
 /// The largest frame, in either direction.
-const MOST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -74,12 +74,12 @@ pub enum Reply {
 
 impl Reply {
     /// The most output that one reply is given.
-    pub const CHUNK: usize = MOST_BYTES / 4;
+    pub const CHUNK: usize = MAX_BYTES / 4;
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the message is larger than {} KiB; pass long values in a file", MOST_BYTES >> 10)]
+    #[error("the message is larger than {} KiB; pass long values in a file", MAX_BYTES >> 10)]
     TooLarge,
     #[error("the message is from another version of Pinfold; use the `pinfold` first on PATH")]
     Version,
@@ -94,7 +94,7 @@ pub fn send(mut to: impl Write, value: &impl Serialize) -> Result<(), Error> {
     let mut frame =
         postcard::to_extend(value, vec![VERSION, 0, 0, 0, 0]).map_err(|_| Error::Malformed)?;
     let length = frame.len() - 5;
-    if length > MOST_BYTES {
+    if length > MAX_BYTES {
         return Err(Error::TooLarge);
     }
     frame[1..5].copy_from_slice(&(length as u32).to_le_bytes());
@@ -106,7 +106,7 @@ pub fn receive<T: DeserializeOwned>(mut from: impl Read) -> Result<T, Error> {
     from.read_exact(&mut header)?;
     let [VERSION, length @ ..] = header else { return Err(Error::Version) };
     let length = u32::from_le_bytes(length) as usize;
-    if length > MOST_BYTES {
+    if length > MAX_BYTES {
         return Err(Error::TooLarge);
     }
     let mut body = vec![0; length];
@@ -161,6 +161,6 @@ mod tests {
     fn a_large_message_is_refused_before_it_is_read() {
         let header = [VERSION, 0xff, 0xff, 0xff, 0xff];
         assert!(matches!(receive::<Message>(&header[..]), Err(Error::TooLarge)));
-        assert!(matches!(send(Vec::new(), &vec![0u8; MOST_BYTES]), Err(Error::TooLarge)));
+        assert!(matches!(send(Vec::new(), &vec![0u8; MAX_BYTES]), Err(Error::TooLarge)));
     }
 }

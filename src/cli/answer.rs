@@ -106,8 +106,8 @@ impl From<project::Error> for Failure {
     }
 }
 
-impl From<crate::approval::Error> for Failure {
-    fn from(error: crate::approval::Error) -> Self {
+impl From<crate::admit::approval::Error> for Failure {
+    fn from(error: crate::admit::approval::Error) -> Self {
         project::Error::from(error).into()
     }
 }

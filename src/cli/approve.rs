@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::trust::confirm;
 use super::{Answer, Context, Failure};
-use crate::approval::{Closing, Store};
+use crate::admit::approval::{Closing, Store};
 use crate::project::{Project, Selection};
 use crate::report::{self, Text};
 

@@ -3,8 +3,8 @@
 use clap::Args;
 
 use super::{Answer, Context, Failure};
-use crate::audit::{self, Severity};
 use crate::exit;
+use crate::tools::audit::{self, Severity};
 
 #[derive(Args)]
 pub struct Audit {

@@ -4,8 +4,8 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::{Answer, Context, Failure};
+use crate::profiles::store::{self, CacheEntry};
 use crate::report::{Text, count};
-use crate::sandbox::store::{self, Kept};
 
 #[derive(Args)]
 pub struct Cache {
@@ -40,10 +40,10 @@ impl Cache {
     }
 }
 
-fn describe(verb: &str, caches: &[Kept]) -> Text {
+fn describe(verb: &str, caches: &[CacheEntry]) -> Text {
     let size = |bytes: u64| format!("{} MiB", bytes.div_ceil(1 << 20));
     let total = size(caches.iter().map(|kept| kept.bytes).sum());
-    let row = |kept: &Kept| {
+    let row = |kept: &CacheEntry| {
         let unused = format!("unused for {}", count(kept.unused_days as usize, "day"));
         [size(kept.bytes), unused, kept.workspace.clone()]
     };

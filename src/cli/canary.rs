@@ -2,9 +2,9 @@
 
 use super::{Answer, Context, Failure};
 use crate::project::Ask;
-use crate::proof::refusal::{self, Report};
 use crate::report::{Text, failed_cases, word};
 use crate::supervisor::Settings;
+use crate::tools::proof::refusal::{self, Report};
 use crate::verdict::Graded;
 
 pub fn answer(context: Context, ask: &Ask) -> Result<Answer, Failure> {

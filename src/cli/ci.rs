@@ -7,13 +7,13 @@ use serde_json::json;
 
 use super::launch::backend;
 use super::{Answer, Context, Failure};
-use crate::ci::github::{self, Install};
-use crate::ci::{Error, Managed, Options, Projection};
+use crate::admit::gate::quoted;
 use crate::contract::Backend;
 use crate::digest::sha256;
-use crate::gate::quoted;
 use crate::project::Selection;
 use crate::report::Text;
+use crate::tools::ci::github::{self, Install};
+use crate::tools::ci::{Error, Managed, Options, Projection};
 
 #[derive(Args)]
 pub struct Ci {
@@ -123,7 +123,7 @@ fn projection(context: &Context, lane: Lane, expected: Option<String>) -> Result
     }
     let document = json!({"ok": true, "operation": "projection", "projection": projection});
     Ok(Answer::either(context.json, 0, &document, || {
-        let row = |check: &crate::ci::Check| {
+        let row = |check: &crate::tools::ci::Check| {
             [check.merge_check_id.clone(), quoted(check.command.iter().map(String::as_str))]
         };
         let mut text = Text::of(format_args!("identity {}", projection.identity));

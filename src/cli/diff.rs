@@ -3,13 +3,13 @@
 use clap::Args;
 
 use super::{Answer, Context, Failure};
-use crate::audit::diff::{diff, is_path};
 use crate::exit;
-use crate::supervisor::Session;
+use crate::supervisor::RunContext;
+use crate::tools::audit::diff::{diff, is_path};
 
 #[derive(Args)]
 pub struct Diff {
-    /// A git revision, a .yaml file, or a folder written as a path (`.`, `./old`)
+    /// A git revision, a .yaml file, or a directory written as a path (`.`, `./old`)
     old: String,
     /// The same, for the version that is proposed
     new: String,
@@ -37,7 +37,7 @@ impl Diff {
             ));
         }
         let names = [&*self.old, &self.new];
-        let warm = (!names.into_iter().all(is_path)).then(|| Session::warm().for_the_last_run());
+        let warm = (!names.into_iter().all(is_path)).then(|| RunContext::warm().for_the_last_run());
         let found = diff(host, selection, names, &self.accept, warm)?;
         let code = if found.ok { 0 } else { exit::FINDING };
         let text = || if self.format == Format::Markdown { found.markdown() } else { found.text() };

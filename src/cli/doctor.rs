@@ -3,8 +3,8 @@
 use clap::Args;
 
 use super::{Answer, Context, Failure};
-use crate::doctor::diagnose;
 use crate::project::Selection;
+use crate::tools::doctor::diagnose;
 
 #[derive(Args)]
 pub struct Doctor {

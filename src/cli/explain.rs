@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{Answer, Context, Failure};
-use crate::audit::explain::{Explanation, Filter, Question};
+use crate::contract::plan::{Lane, Request};
 use crate::contract::{Backend, Destination, Target};
-use crate::plan::{Lane, Request};
-use crate::sandbox::view::Deed;
+use crate::sandbox::view::AccessKind;
+use crate::tools::audit::explain::{Explanation, Filter, Question};
 
 #[derive(Args)]
 pub struct Explain {
@@ -48,14 +48,14 @@ impl Explain {
         let Context { host, json, .. } = context;
         let of_filter = |filter: Filter| Answer::either(*json, 0, &filter, || filter.text());
         let Some(task) = self.task else {
-            return Ok(of_filter(Filter::in_folder(host, &host.cwd)));
+            return Ok(of_filter(Filter::in_dir(host, &host.cwd)));
         };
         let project = context.project(self.member.into_iter().collect())?;
         let lane = if self.agent { Lane::Agent } else { Lane::Human };
         let request = Request { mode: self.mode, ..Request::new(lane) };
         let about = |deed| move |path| Question::about_path(deed, path, host);
-        let question = (self.read.map(about(Deed::Read)))
-            .or(self.write.map(about(Deed::Write)))
+        let question = (self.read.map(about(AccessKind::Read)))
+            .or(self.write.map(about(AccessKind::Write)))
             .or(self.connect.map(Question::Connect));
         let explanation = Explanation::of(&project, &task, &request, question.as_ref())?;
         Ok(match self.seccomp {

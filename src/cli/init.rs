@@ -7,11 +7,11 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Answer, Context, Failure};
+use crate::admit::gate::command_line;
 use crate::contract::FILE_NAMES;
-use crate::gate::command_line;
-use crate::init::{Proposal, propose};
 use crate::project::Error;
 use crate::report::Text;
+use crate::tools::init::{Proposal, propose};
 
 #[derive(Args)]
 pub struct Init {
@@ -27,10 +27,9 @@ impl Init {
                 "`init` writes pinfold.yaml in the current folder: run it there",
             ));
         }
-        let (folder, name) = (&context.host.cwd, FILE_NAMES[0]);
-        let Proposal { text: contract, sources, first_task } =
-            propose(folder).map_err(Error::from)?;
-        let path = folder.join(name);
+        let (dir, name) = (&context.host.cwd, FILE_NAMES[0]);
+        let Proposal { text: contract, sources, first_task } = propose(dir).map_err(Error::from)?;
+        let path = dir.join(name);
         if !self.dry_run {
             let mut file = File::create_new(&path).map_err(|error| match error.kind() {
                 ErrorKind::AlreadyExists => Failure::usage(format_args!(

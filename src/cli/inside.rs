@@ -7,7 +7,7 @@ use crate::agent::shell::{self, Line};
 use crate::exit;
 use crate::project::{Ask, Project};
 use crate::report::Text;
-use crate::supervisor::RunOptions;
+use crate::scheduler::RunOptions;
 use crate::supervisor::job::{Output, Stream};
 
 /// Whether a command means the same inside as outside.

@@ -12,13 +12,14 @@ use crate::agent::channel::{Call, Task};
 use crate::agent::hook;
 use crate::agent::shell::{self, Profile};
 use crate::contract::Backend;
+use crate::contract::plan::{Lane, Request};
 use crate::exit;
-use crate::plan::{Lane, Request};
 use crate::project::{Ask, Error, Project, Selection};
 use crate::receipt::Receipt;
 use crate::report::{self, Preview};
+use crate::scheduler::RunOptions;
 use crate::supervisor::job::Output;
-use crate::supervisor::{RunOptions, Settings, Signals};
+use crate::supervisor::{Settings, Signals};
 
 #[derive(Args)]
 pub struct Launch {

@@ -8,14 +8,15 @@ use super::actions::SuspendedCommands;
 use super::launch::{concluded, take_signals};
 use super::run::Named;
 use super::{Answer, Context, Failure, progress};
+use crate::admit::gate::command_line;
+use crate::contract::plan::{Lane, Request};
 use crate::exit;
-use crate::gate::command_line;
-use crate::learn::{Change, Lesson, Patch, learn};
-use crate::plan::{Lane, Request};
 use crate::receipt::Receipt;
 use crate::report::{self, Text};
+use crate::scheduler::RunOptions;
+use crate::supervisor::Settings;
 use crate::supervisor::job::Output;
-use crate::supervisor::{RunOptions, Settings};
+use crate::tools::learn::{Change, Lesson, Patch, learn};
 
 #[derive(Args)]
 #[command(after_help = "Standard output is the diff: pinfold learn test > grants.diff")]
@@ -40,7 +41,7 @@ impl Learn {
         let project = context.project(Vec::new())?;
         let ask = self.named.ask(Request::new(Lane::Human))?;
         let settings = Settings { signals: Some(take_signals()?), ..Settings::default() };
-        let progress = |event: crate::supervisor::Progress<'_>| progress::show(event, 1);
+        let progress = |event: crate::scheduler::Progress<'_>| progress::show(event, 1);
         let options = RunOptions {
             jobs: 1,
             output: Output::Stderr,

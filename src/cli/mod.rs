@@ -42,7 +42,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::project::{Project, Selection};
-use crate::supervisor::{Session, Warm};
+use crate::supervisor::{RunContext, Warm};
 
 /// Runs a repository's declared tasks in a sandbox, and proves on every run that it was alive.
 #[derive(Parser)]
@@ -168,7 +168,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
         crate::sys::descriptors::raise_limit();
     }
     let warm = (starts_tasks && !inside && !own_words().any(|word| word == "--dry-run"))
-        .then(|| Session::warm().for_the_last_run());
+        .then(|| RunContext::warm().for_the_last_run());
     match parse(&words) {
         Ok(cli) => {
             let json = cli.global.json;

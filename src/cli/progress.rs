@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use crate::report::{Text, duration};
-use crate::supervisor::Progress;
+use crate::scheduler::Progress;
 
 pub fn show(progress: Progress<'_>, jobs: usize) {
     if let Some(text) = line(progress, jobs) {

@@ -4,8 +4,8 @@ use clap::Args;
 
 use super::{Answer, Context, Failure};
 use crate::project::Project;
-use crate::proof::{Findings, Proof, junit, knock_out, matrix, prove};
 use crate::report::Text;
+use crate::tools::proof::{Findings, Proof, junit, knock_out, matrix, prove};
 
 #[derive(Args)]
 pub struct Prove {

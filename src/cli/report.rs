@@ -6,8 +6,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Answer, Context, Failure, output};
-use crate::audit::page;
 use crate::report::Text;
+use crate::tools::audit::page;
 
 #[derive(Args)]
 pub struct Report {

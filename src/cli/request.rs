@@ -9,7 +9,7 @@ use super::run::Named;
 use super::{Answer, Context, Failure, inside};
 use crate::agent::channel::Call;
 use crate::contract::parse_duration;
-use crate::plan::{self, Lane};
+use crate::contract::plan::{self, Lane};
 use crate::project::{Ask, Project, Requested};
 use crate::report;
 

@@ -7,7 +7,7 @@ use clap::Args;
 use super::launch::Declared;
 use super::{Answer, Context, Failure, inside};
 use crate::agent::channel::{Call, Task};
-use crate::plan::{Request, parse_inputs};
+use crate::contract::plan::{Request, parse_inputs};
 use crate::project::{Ask, Error};
 
 #[derive(Args)]

@@ -13,11 +13,11 @@ use super::exec::Wider;
 use super::launch::take_signals;
 use super::{Answer, Context, Failure, inside};
 use crate::contract::{Limits, parse_duration, yaml};
-use crate::host::real;
+use crate::host::canonicalize_existing;
 use crate::project;
 use crate::report::{Text, word};
-use crate::scenario::{self, Player};
 use crate::supervisor::Settings;
+use crate::tools::scenario::{self, Player};
 
 #[derive(Args)]
 pub struct Scenario {
@@ -42,12 +42,17 @@ impl Scenario {
             return Err(Failure::usage(why));
         }
         let scenario = self.read()?;
-        // The agent starts in another folder, and sees only the files that it is granted.
+        // The agent starts in another directory, and sees only the files that it is granted.
         for (place, word) in self.command.iter_mut().enumerate() {
             let path = host.cwd.join(&*word);
             if path.is_file() && (place > 0 || word.as_encoded_bytes().contains(&b'/')) {
-                self.wider.read.push(real(&path));
-                *word = if place > 0 || path.is_symlink() { real(&path) } else { path }.into();
+                self.wider.read.push(canonicalize_existing(&path));
+                *word = if place > 0 || path.is_symlink() {
+                    canonicalize_existing(&path)
+                } else {
+                    path
+                }
+                .into();
             }
         }
         let profile = self.wider.profile;

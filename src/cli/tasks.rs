@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{Answer, Context, Failure, inside};
 use crate::agent::channel::{Call, Filter};
-use crate::plan::{Lane, listing};
+use crate::contract::plan::{Lane, listing};
 use crate::project::Project;
 use crate::report::{Answers, TaskList};
 

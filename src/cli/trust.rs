@@ -6,10 +6,10 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Answer, Context, Failure};
+use crate::admit::policy::{self, Trusted};
 use crate::agent::hook::Pin;
+use crate::contract::plan::Subject;
 use crate::exit;
-use crate::plan::Subject;
-use crate::policy::{self, Trusted};
 use crate::project::{Error, Project, SHELL};
 use crate::report::{self, Text};
 

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::{Answer, Context, Failure};
-use crate::doctor::obstructed;
 use crate::exit;
 use crate::project::{Error, Project};
 use crate::report::{Text, count};
+use crate::tools::doctor::obstructed;
 
 pub fn answer(context: &Context) -> Result<Answer, Failure> {
     let Context { host, selection, .. } = context;

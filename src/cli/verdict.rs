@@ -7,8 +7,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Answer, Context};
-use crate::proof::cases::grade;
 use crate::report::{Text, count, failed_cases, word};
+use crate::tools::proof::cases::grade;
 use crate::verdict::{Kind, Outcome};
 
 #[derive(Args)]

@@ -16,7 +16,7 @@ pub struct Variable {
     pub secret: bool,
     pub default: Option<String>,
     pub allowed: Vec<String>,
-    /// Folders for `PATH`, relative to the workspace.
+    /// Directories for `PATH`, relative to the workspace.
     pub prepend: Vec<Located<PathBuf>>,
     pub append: Vec<Located<PathBuf>>,
 }

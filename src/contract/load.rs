@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::source::{Contents, hex, identity, inside};
+use super::source::{Contents, identity, inside};
 use super::yaml::{Node, Reader};
 use super::{Contract, Diagnostic, Diagnostics, Located, Source, printable, schema, suggestion};
+use crate::digest::hex;
 
-/// A contract's file names. The first that a folder holds is its contract.
+/// A contract's file names. The first that a directory holds is its contract.
 pub const FILE_NAMES: [&str; 2] = ["pinfold.yaml", "ota.yaml"];
 
 /// How many files may extend one another.
@@ -21,9 +22,9 @@ const MAX_CHAIN: usize = 16;
 pub struct Search<'a> {
     /// Absolute, with links resolved.
     pub cwd: &'a Path,
-    /// `--file`: a contract, or a folder that holds one.
+    /// `--file`: a contract, or a directory that holds one.
     pub file: Option<&'a Path>,
-    /// `--member`. Without it, the member is the one whose folder holds `cwd`.
+    /// `--member`. Without it, the member is the one whose directory holds `cwd`.
     pub member: Option<&'a str>,
 }
 
@@ -69,24 +70,24 @@ pub fn load_members(source: &dyn Source, root: &Contract) -> Result<Vec<Contract
     if faults.errors.is_empty() { Ok(contracts) } else { Err(faults) }
 }
 
-/// The nearest contract, or the monorepo's when that lists the nearest one's folder as a member.
+/// The nearest contract, or the monorepo's when that lists the nearest one's directory as a member.
 fn discover<'s>(
     source: &'s dyn Source,
     cwd: &Path,
 ) -> Result<(Files<'s>, Option<Located<PathBuf>>), LoadError> {
     const STICKY: u32 = 0o1000;
     let mut nearest: Option<Files> = None;
-    for folder in cwd.ancestors() {
-        // Anyone can leave a file in a folder like /tmp.
-        if folder != cwd && folder.metadata().is_ok_and(|facts| facts.mode() & STICKY != 0) {
+    for dir in cwd.ancestors() {
+        // Anyone can leave a file in a directory like /tmp.
+        if dir != cwd && dir.metadata().is_ok_and(|facts| facts.mode() & STICKY != 0) {
             break;
         }
-        match (Files::in_folder(source, folder), &nearest) {
+        match (Files::in_dir(source, dir), &nearest) {
             (None, _) => {}
             (Some(files), None) => nearest = Some(files),
             (Some(files), Some(inner)) => {
                 let is_inner =
-                    |member: &Located<PathBuf>| folder.join(&member.value) == inner.workspace;
+                    |member: &Located<PathBuf>| dir.join(&member.value) == inner.workspace;
                 let member = files.members().into_iter().find(is_inner);
                 // One that cannot be read may list the member, and bind it.
                 if member.is_some() || files.tree.is_none() {
@@ -94,7 +95,7 @@ fn discover<'s>(
                 }
             }
         }
-        if folder.join(".git").symlink_metadata().is_ok() {
+        if dir.join(".git").symlink_metadata().is_ok() {
             break;
         }
     }
@@ -119,28 +120,31 @@ impl<'s> Files<'s> {
         Self { source, workspace, reader, paths: Vec::new(), digest: Sha256::new(), tree: None }
     }
 
-    fn in_folder(source: &'s dyn Source, folder: &Path) -> Option<Self> {
-        let mut files = Self::new(source, folder);
-        files.tree = files.read_folder(Path::new(""))?;
+    fn in_dir(source: &'s dyn Source, dir: &Path) -> Option<Self> {
+        let mut files = Self::new(source, dir);
+        files.tree = files.read_dir(Path::new(""))?;
         Some(files)
     }
 
     fn named(source: &'s dyn Source, path: &Path) -> Self {
-        if let Some(files) =
-            path.is_dir().then(|| Self::in_folder(source, &crate::host::real(path))).flatten()
+        if let Some(files) = path
+            .is_dir()
+            .then(|| Self::in_dir(source, &crate::host::canonicalize_existing(path)))
+            .flatten()
         {
             return files;
         }
-        let mut files = Self::new(source, &crate::host::real(path.parent().unwrap_or(path)));
+        let mut files =
+            Self::new(source, &crate::host::canonicalize_existing(path.parent().unwrap_or(path)));
         let name = Path::new(path.file_name().unwrap_or_default());
         files.tree = files.chain(name, source.read(&files.workspace, name), 1);
         files
     }
 
-    /// The tree of the contract in `folder`, or `None` when the folder has none.
-    fn read_folder(&mut self, folder: &Path) -> Option<Option<Node>> {
+    /// The tree of the contract in `dir`, or `None` when the directory has none.
+    fn read_dir(&mut self, dir: &Path) -> Option<Option<Node>> {
         FILE_NAMES.iter().find_map(|name| {
-            let path = folder.join(name);
+            let path = dir.join(name);
             match self.source.read(&self.workspace, &path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 read => Some(self.chain(&path, read, 1)),
@@ -224,7 +228,7 @@ impl<'s> Files<'s> {
     }
 
     fn add_member(&mut self, member: &Located<PathBuf>) -> Option<()> {
-        let Some(tree) = self.read_folder(&member.value) else {
+        let Some(tree) = self.read_dir(&member.value) else {
             let message = format!("the member `{}` has no contract", member.value.display());
             self.reader.error(member.at.as_ref()?, &message, "add its pinfold.yaml or ota.yaml");
             return None;
@@ -276,6 +280,6 @@ pub fn parse(workspace: &Path, text: &str) -> Result<Contract, Diagnostics> {
     }
     let source = Only(text);
     let mut files = Files::new(&source, workspace);
-    files.tree = files.read_folder(Path::new("")).flatten();
+    files.tree = files.read_dir(Path::new("")).flatten();
     files.into_contract(None)
 }

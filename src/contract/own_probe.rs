@@ -21,7 +21,7 @@ pub struct OwnProbe {
 /// The effect by which the supervisor sees that the command got through.
 #[derive(Clone, Debug)]
 pub enum Mark {
-    /// A file in this folder, under a name that the supervisor chooses.
+    /// A file in this directory, under a name that the supervisor chooses.
     FileIn(PathBuf),
     /// A connection to a port on the host's loopback.
     Listener,
@@ -42,7 +42,7 @@ impl OwnProbe {
         let mark = match effect.is_map() {
             true => effect
                 .fields(|keys| scope.path(keys.get("file_in").required()))
-                .map(|folder| Mark::FileIn(folder.value)),
+                .map(|dir| Mark::FileIn(dir.value)),
             false => effect.parsed_by(listener).map(|mark| mark.value),
         };
         let (name, at) = (keys.item().key().to_owned(), keys.item().key_at().clone());

@@ -9,7 +9,7 @@ use super::yaml::{Fields, Item};
 use super::{Located, service};
 
 /// How long a server may take when the contract does not say.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) const LOCAL_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "0.0.0.0"];
 
@@ -58,7 +58,7 @@ pub enum Address {
 
 impl Default for Question {
     fn default() -> Self {
-        Self { http: None, timeout: Duration::from_secs(5), patience: PATIENCE }
+        Self { http: None, timeout: Duration::from_secs(5), patience: TIMEOUT }
     }
 }
 
@@ -87,7 +87,7 @@ impl Question {
         let interval = time(keys.get("interval")).unwrap_or(Duration::from_secs(1));
         let tries = keys.get("retries").number().map(|retries: u16| u32::from(retries) + 1);
         let start = time(keys.get("start_period")).unwrap_or_default();
-        let patience = start + tries.map_or(PATIENCE, |tries| interval * tries);
+        let patience = start + tries.map_or(TIMEOUT, |tries| interval * tries);
         Self { http: (kind == Some("http")).then_some(http), timeout, patience }
     }
 }

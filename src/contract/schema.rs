@@ -18,7 +18,7 @@ const MAX_INHERITED: usize = 1 << 30;
 pub struct Contract {
     /// Absolute, with links resolved. For a member it is the monorepo's root.
     pub workspace: PathBuf,
-    /// The member whose contract is merged in and in whose folder tasks run, or empty.
+    /// The member whose contract is merged in and in whose directory tasks run, or empty.
     pub member: PathBuf,
     /// `workspace.members`.
     pub members: Vec<Located<PathBuf>>,

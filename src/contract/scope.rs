@@ -1,4 +1,4 @@
-//! The names that one part of a contract may use for another, and the folder its paths start from.
+//! The names that one part of a contract may use for another, and the directory its paths start from.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -110,7 +110,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A path as written, moved into the member's folder when it is relative.
+    /// A path as written, moved into the member's directory when it is relative.
     pub fn path(&self, item: Item) -> Option<Located<PathBuf>> {
         let mut path = item.path()?;
         if !self.member.as_os_str().is_empty() && !path.value.starts_with("~") {
@@ -132,7 +132,7 @@ impl<'a> Scope<'a> {
         paths
     }
 
-    /// A `cwd` key, or the folder where tasks run.
+    /// A `cwd` key, or the directory where tasks run.
     pub fn cwd(&self, item: Item) -> PathBuf {
         self.path(item).map_or_else(|| self.member.to_owned(), |path| path.value)
     }

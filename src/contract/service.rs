@@ -8,7 +8,7 @@ use super::sandbox::port;
 use super::scope::{Scope, refuse};
 use super::yaml::{Fields, Item};
 use super::{
-    Address, Body, Command, Destination, Located, Location, PATIENCE, Readiness, Ref, SandboxKeys,
+    Address, Body, Command, Destination, Located, Location, Readiness, Ref, SandboxKeys, TIMEOUT,
     Target, Unsupported,
 };
 
@@ -52,7 +52,7 @@ impl Service {
                 ports: keys.get("endpoints").few().entries().filter_map(endpoint).collect(),
                 on_host: Vec::new(),
                 readiness: None,
-                patience: time(keys.get("timeout")).unwrap_or_default().max(PATIENCE),
+                patience: time(keys.get("timeout")).unwrap_or_default().max(TIMEOUT),
                 depends_on: scope.services.all(keys.get("depends_on")),
                 sandbox: SandboxKeys::read(keys.get("sandbox"), scope),
                 unsupported: Vec::new(),

@@ -71,10 +71,10 @@ fn unescape(text: &str) -> String {
 }
 
 /// Names longer than this cannot be asked for, and would make deep files grow as their square.
-const LONGEST_NAME: usize = 256;
+const MAX_NAME: usize = 256;
 
 fn flatten_yaml(map: Item, prefix: &str, found: &mut Vec<(String, String)>) {
-    for item in map.entries().filter(|_| prefix.len() < LONGEST_NAME) {
+    for item in map.entries().filter(|_| prefix.len() < MAX_NAME) {
         let name = format!("{prefix}{}", upper_snake(item.key()));
         if item.is_map() {
             flatten_yaml(item, &format!("{name}_"), found);
@@ -85,7 +85,7 @@ fn flatten_yaml(map: Item, prefix: &str, found: &mut Vec<(String, String)>) {
 }
 
 fn flatten_toml(table: &toml::Table, prefix: &str, found: &mut Vec<(String, String)>) {
-    for (key, value) in table.iter().filter(|_| prefix.len() < LONGEST_NAME) {
+    for (key, value) in table.iter().filter(|_| prefix.len() < MAX_NAME) {
         let name = format!("{prefix}{}", upper_snake(key));
         match value {
             toml::Value::Table(inner) => flatten_toml(inner, &format!("{name}_"), found),

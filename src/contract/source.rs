@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::path::Arg;
 
 use super::yaml::MAX_BYTES;
+use crate::digest::hex;
 use crate::sys::open::without_links;
 
 /// Supplies the files of a workspace, as they are on disk or in some revision.
@@ -81,9 +82,4 @@ pub fn inside(path: &Path) -> Option<PathBuf> {
 /// `sha256:` and a digest in hexadecimal.
 pub fn identity(digest: &[u8]) -> String {
     format!("sha256:{}", hex(digest))
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }

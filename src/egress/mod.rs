@@ -29,9 +29,9 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use tokio::sync::oneshot;
 
+use crate::admit::policy::Grants;
 use crate::contract::Destination;
 use crate::host::Host;
-use crate::policy::Grants;
 use crate::sandbox::loopback::Loopback;
 pub use journal::Report;
 use knock::Door;

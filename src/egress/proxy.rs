@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use super::rules::Request;
 use crate::contract::{Destination, Target};
 
-const LONGEST_ANSWER: usize = 16 << 10;
+const MAX_ANSWER: usize = 16 << 10;
 
 pub struct Proxies {
     http: Option<String>,
@@ -91,7 +91,7 @@ impl Proxy {
         let mut answer = Vec::new();
         while !answer.ends_with(b"\n\r\n")
             && !answer.ends_with(b"\n\n")
-            && answer.len() < LONGEST_ANSWER
+            && answer.len() < MAX_ANSWER
         {
             answer.push(stream.read_u8().await?);
         }

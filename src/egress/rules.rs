@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::address::{is_public, unwrapped};
+use crate::admit::policy::{Granted, Grants};
 use crate::contract::{Destination, HostName, Target};
-use crate::policy::{Granted, Grants};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {

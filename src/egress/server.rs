@@ -39,7 +39,7 @@ const FLUSH: Duration = Duration::from_secs(5);
 const LOOK_UP_THREADS: usize = 16;
 const WAITING_QUERIES: usize = 1024;
 /// How many sockets are fetched at once. The trip to the sandbox costs more than making them.
-const STOCK: usize = 16;
+const STAGING_DIR: usize = 16;
 
 pub struct Parts {
     pub rules: Rules,
@@ -259,7 +259,7 @@ impl Server {
     fn inner_socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
         let stock = &mut self.stock.borrow_mut()[usize::from(ipv6)];
         if stock.is_empty() {
-            *stock = self.namespace.sockets(ipv6, STOCK)?;
+            *stock = self.namespace.sockets(ipv6, STAGING_DIR)?;
         }
         stock.pop().ok_or(io::ErrorKind::UnexpectedEof.into())
     }

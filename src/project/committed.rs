@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::git::Git;
-use crate::approval::{Blob, Committed};
+use crate::admit::approval::{Blob, Committed};
 
 const LINK: u32 = 0o120000;
 
@@ -21,12 +21,12 @@ pub(super) fn committed(git: &Git, commit: String, workspace: &Path) -> io::Resu
     let mut rules: Vec<_> = (tree.iter())
         .filter(|(path, blob)| path.ends_with(".gitignore") && blob.mode < LINK)
         .filter_map(|(path, blob)| Some((path.parent()?, blob.id.as_str())))
-        .filter(|(folder, _)| folder.starts_with(prefix) || prefix.starts_with(folder))
+        .filter(|(dir, _)| dir.starts_with(prefix) || prefix.starts_with(dir))
         .collect();
     // The last pattern that matches decides, so a deeper file's come later.
     rules.sort();
     let texts = git.blobs(&Vec::from_iter(rules.iter().map(|(_, id)| *id)))?;
-    let excludes = rules.iter().zip(&texts).flat_map(|((folder, _), text)| excludes(folder, text));
+    let excludes = rules.iter().zip(&texts).flat_map(|((dir, _), text)| excludes(dir, text));
     let excludes: Vec<_> = excludes.collect();
     let mut ignored = Vec::new();
     if !excludes.is_empty() {
@@ -35,10 +35,10 @@ pub(super) fn committed(git: &Git, commit: String, workspace: &Path) -> io::Resu
         ignored = git.run(&[&list[..], &excludes[..], &within[..]].concat(), b"")?;
     }
 
-    // A folder that is listed with its content matched no rule. It only holds nothing else.
+    // A directory that is listed with its content matched no rule. It only holds nothing else.
     let mut ignored = Vec::from_iter(BTreeSet::from_iter(records(&ignored).map(path_of)));
     ignored.reverse();
-    ignored.dedup_by(|folder, deeper| deeper.starts_with(&*folder));
+    ignored.dedup_by(|dir, deeper| deeper.starts_with(&*dir));
 
     let inside = |path: &Path| Some(path.strip_prefix(prefix).ok()?.to_owned());
     Ok(Committed {
@@ -65,10 +65,10 @@ fn tree_entry(record: &[u8]) -> Option<(PathBuf, Blob)> {
     Some((path_of(&path[1..]), Blob { mode, id: id.to_owned(), size }))
 }
 
-/// The patterns of `folder`'s ignore file, as flags that mean the same at the repository's root.
-fn excludes(folder: &Path, text: &[u8]) -> Vec<OsString> {
+/// The patterns of `dir`'s ignore file, as flags that mean the same at the repository's root.
+fn excludes(dir: &Path, text: &[u8]) -> Vec<OsString> {
     let mut base = vec![b'/'];
-    for name in folder {
+    for name in dir {
         for byte in name.as_bytes() {
             base.extend(b"\\*?[".contains(byte).then_some(b'\\').into_iter().chain([*byte]));
         }
@@ -101,7 +101,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pattern_keeps_to_its_own_folder() {
+    fn a_pattern_keeps_to_its_own_dir() {
         let text = "\u{feff}# note\r\n*.log  \r\n\r\n/out/\n!keep.log\ndocs/built\n";
         let wanted = [r"/a\*/**/*.log", r"/a\*/out/", r"!/a\*/**/keep.log", r"/a\*/docs/built"];
         let wanted = wanted.map(|pattern| OsString::from(format!("--exclude={pattern}")));

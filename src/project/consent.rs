@@ -1,9 +1,9 @@
 //! What `pinfold trust` shows and stores.
 
 use super::{Ask, Error, Project};
+use crate::admit::policy::{Derived, Trust, Trusted, derive};
+use crate::contract::plan::{self, Lane, Plan, Request, Subject};
 use crate::contract::{Backend, SandboxKeys};
-use crate::plan::{self, Lane, Plan, Request, Subject};
-use crate::policy::{Derived, Trust, Trusted, derive};
 
 /// What the agent's shell is called, whatever command it turns out to be.
 pub const SHELL: &str = "the agent's shell";

@@ -1,10 +1,18 @@
 //! Why a request got no receipt.
 
+use crate::admit::policy::TrustError;
+use crate::contract::plan::UsageError;
 use crate::contract::{Diagnostics, LoadError};
 use crate::exit;
-use crate::plan::UsageError;
-use crate::policy::TrustError;
-use crate::supervisor::Unrecorded;
+use crate::receipt::LedgerError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unrecorded {
+    #[error("nothing ran, because the run could not be recorded: {0}")]
+    Start(LedgerError),
+    #[error("the tasks ended with exit {0}, but their receipt could not be recorded: {1}")]
+    End(u8, LedgerError),
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -18,7 +26,7 @@ pub enum Error {
     #[error(transparent)]
     Trust(#[from] TrustError),
     #[error(transparent)]
-    Approval(#[from] crate::approval::Error),
+    Approval(#[from] crate::admit::approval::Error),
     #[error(transparent)]
     Usage(#[from] UsageError),
     #[error(transparent)]

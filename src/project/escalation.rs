@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Ask, Error, Project};
-use crate::approval::{
-    self, Change, Filed, MOST_PENDING, MOST_REASON_BYTES, Record, Snapshot, Statement, Status,
+use crate::admit::approval::{
+    self, Change, Filed, MAX_PENDING, MAX_REASON_BYTES, Record, Snapshot, Statement, Status,
 };
-use crate::gate::{Terms, quoted};
-use crate::plan::Plan;
-use crate::policy::{Derived, derive};
+use crate::admit::gate::{Terms, quoted};
+use crate::admit::policy::{Derived, derive};
+use crate::contract::plan::Plan;
 use crate::receipt::Receipt;
 use crate::report;
 
@@ -78,7 +78,7 @@ impl Project {
         };
         if let Some(earlier) = pending.iter().find(asks_the_same) {
             return Ok(earlier.clone());
-        } else if pending.len() >= MOST_PENDING {
+        } else if pending.len() >= MAX_PENDING {
             return Err(approval::Error::TooMany);
         }
         let filed = self.requests().file(&record)?;
@@ -133,7 +133,7 @@ impl Project {
 
 fn check_terms(terms: &Terms, reason: &str, duration: Duration) -> Result<(), approval::Error> {
     let most = terms.max_duration.unwrap_or(LONGEST);
-    if reason.trim().is_empty() || reason.len() > MOST_REASON_BYTES {
+    if reason.trim().is_empty() || reason.len() > MAX_REASON_BYTES {
         Err(approval::Error::Reason)
     } else if duration.as_secs() == 0 {
         Err(approval::Error::TooShort)

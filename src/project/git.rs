@@ -6,25 +6,25 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use super::objects::next_object;
+use crate::admit::gate::{Admitted, Gate};
+use crate::admit::policy::{Operator, Trust};
 use crate::contract::SandboxKeys;
-use crate::gate::{Admitted, Gate};
+use crate::contract::plan::{self, Command, Lane};
 use crate::host::Host;
-use crate::plan::{self, Command, Lane};
-use crate::policy::{Operator, Trust};
 use crate::supervisor::job::{Input, Job, Output, Stream, Value};
-use crate::supervisor::{Session, Settings, locked};
+use crate::supervisor::{RunContext, Settings, locked};
 
 /// A longer answer is an error.
-pub(super) const MOST_BYTES: usize = 256 << 20;
+pub(super) const MAX_BYTES: usize = 256 << 20;
 
 pub(super) struct Git {
     admitted: Admitted,
-    session: Session,
+    session: RunContext,
 }
 
 impl Git {
     pub fn root_above(start: &Path) -> Option<&Path> {
-        start.ancestors().find(|folder| folder.join(".git").exists())
+        start.ancestors().find(|dir| dir.join(".git").exists())
     }
 
     pub fn open(host: &Host, root: &Path, settings: Settings) -> Result<Self, String> {
@@ -35,7 +35,7 @@ impl Git {
         let (operator, trust) = (&Operator::default(), &Trust::default());
         let admitted = Gate::plain(host, operator, trust).admit(plan);
         let admitted = admitted.map_err(|refusal| refusal.obstacles[0].why.clone())?;
-        let session = Session::new(host, root, settings);
+        let session = RunContext::new(host, root, settings);
         Ok(Self { admitted, session })
     }
 
@@ -55,8 +55,8 @@ impl Git {
         let output = Mutex::new(Vec::new());
         self.stream(arguments, Input::Bytes(input), &|bytes| keep(&output, bytes))?;
         let output = std::mem::take(&mut *locked(&output));
-        if output.len() > MOST_BYTES {
-            return Err(io::Error::other(format!("git's answer is over {} MiB", MOST_BYTES >> 20)));
+        if output.len() > MAX_BYTES {
+            return Err(io::Error::other(format!("git's answer is over {} MiB", MAX_BYTES >> 20)));
         }
         Ok(output)
     }
@@ -107,7 +107,7 @@ impl Git {
 
 fn keep(kept: &Mutex<Vec<u8>>, bytes: &[u8]) {
     let mut kept = locked(kept);
-    if kept.len() <= MOST_BYTES {
+    if kept.len() <= MAX_BYTES {
         kept.extend_from_slice(bytes);
     }
 }

@@ -16,20 +16,21 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use consent::{Consent, SHELL};
-pub use error::Error;
+pub use error::{Error, Unrecorded};
 pub use escalation::{Requested, Review};
 pub use revision::Revision;
 pub use running::{Event, Running};
 
-use crate::approval::Closing;
+use crate::admit::approval::Closing;
+use crate::admit::gate::{Admitted, Gate, Reason, Refusal, Standing};
+use crate::admit::policy::{Operator, Sources, Trust};
+use crate::contract::plan::{self, Command, Lane, Plan, Request};
 use crate::contract::{self, Contract, Disk, LoadError, SandboxKeys, Search, Source};
-use crate::gate::{Admitted, Gate, Reason, Refusal, Standing};
 use crate::guarantee::Guarantee;
 use crate::host::Host;
-use crate::plan::{self, Command, Lane, Plan, Request};
-use crate::policy::{Operator, Sources, Trust};
 use crate::receipt::{Ledger, Receipt};
-use crate::supervisor::{self, RunOptions, Session, Settings};
+use crate::scheduler::RunOptions;
+use crate::supervisor::{RunContext, Settings};
 
 /// What the operator chose. No request can change any of it.
 #[derive(Clone, Debug, Default)]
@@ -98,7 +99,7 @@ impl Project {
         Self::load(host, selection, true)
     }
 
-    /// Where no contract is found, the current folder is the workspace and only commands can run.
+    /// Where no contract is found, the current directory is the workspace and only commands can run.
     pub fn open_anywhere(host: Host, selection: Selection) -> Result<Self, Error> {
         let needs_contract = selection.revision.is_some();
         Self::load(host, selection, needs_contract)
@@ -259,9 +260,9 @@ impl Project {
     }
 
     /// A session in this workspace, under the operator's waivers.
-    pub fn session(&self, settings: Settings) -> Session {
+    pub fn session(&self, settings: Settings) -> RunContext {
         let waived = self.operator.waived.iter().copied().collect();
-        Session::new(&self.host, &self.workspace, Settings { waived, ..settings })
+        RunContext::new(&self.host, &self.workspace, Settings { waived, ..settings })
     }
 
     /// Plans, judges, runs and records one request. A refusal is a receipt, not an error.
@@ -287,7 +288,7 @@ impl Project {
     /// Dropping the `session` waits while the kernel takes the emptied namespaces down.
     fn run_in(
         &self,
-        session: &mut Option<Session>,
+        session: &mut Option<RunContext>,
         plan: Plan,
         settings: Settings,
         options: &RunOptions,
@@ -309,9 +310,9 @@ impl Project {
             return Ok(self.refuse(receipt, *refusal.ok_or(lost)?));
         }
         let afterwards = || self.changed_since(&files?, plan);
-        let single = supervisor::is_single(plan);
+        let single = crate::scheduler::is_single(plan);
         let session = session.insert(self.session(Settings { single, ..settings }));
-        Ok(supervisor::run(
+        Ok(crate::run::run(
             &admitted,
             receipt,
             session,

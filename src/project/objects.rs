@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 use std::thread::JoinHandle;
 
-use super::git::{Git, MOST_BYTES};
+use super::git::{Git, MAX_BYTES};
 use crate::supervisor::job::Input;
 use crate::supervisor::locked;
 use crate::sys::signal::Set;
@@ -90,7 +90,7 @@ pub(super) fn next_object(answers: &mut impl BufRead) -> io::Result<Object> {
     };
     let size: u64 = size.parse().map_err(io::Error::other)?;
     let mut body = answers.take(size.saturating_add(1));
-    if size > MOST_BYTES as u64 {
+    if size > MAX_BYTES as u64 {
         io::copy(&mut body, &mut io::sink())?;
         return Err(io::ErrorKind::FileTooLarge.into());
     }

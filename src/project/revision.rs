@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::git::Git;
 use super::objects::Objects;
 use super::{Error, Selection};
+use crate::admit::policy::{Operator, Sources};
 use crate::contract::{Contents, Source};
-use crate::host::{Host, real};
-use crate::policy::{Operator, Sources};
+use crate::host::{Host, canonicalize_existing};
 use crate::supervisor::{Settings, Warm};
 
 pub struct Revision {
@@ -26,7 +26,9 @@ impl Revision {
         warm: Option<Warm>,
     ) -> Result<Self, Error> {
         let fail = |why: &str| Error::Revision { name: name.to_owned(), why: why.to_owned() };
-        let start = real(&host.cwd.join(selection.file.as_deref().unwrap_or(Path::new(""))));
+        let start = canonicalize_existing(
+            &host.cwd.join(selection.file.as_deref().unwrap_or(Path::new(""))),
+        );
         let root = Git::root_above(&start).ok_or_else(|| fail("this is not a git repository"))?;
         let sources = Sources {
             host,

@@ -8,8 +8,9 @@ use tokio::sync::oneshot;
 
 use super::{Ask, Error, Project};
 use crate::receipt::Receipt;
+use crate::scheduler::{Progress, RunOptions};
 use crate::supervisor::job::{Output, Stream};
-use crate::supervisor::{Cancel, Progress, RunOptions, Settings};
+use crate::supervisor::{Cancel, Settings};
 
 /// Something that happened during a run. Output is whatever bytes the task chose.
 #[derive(Clone, Copy, Debug)]

@@ -6,11 +6,11 @@ use std::num::NonZeroU32;
 use super::committed::committed;
 use super::git::Git;
 use super::{Error, Project};
-use crate::approval::{
+use crate::admit::approval::{
     self, Closing, Committed, Filed, Keygen, Record, Snapshot, Status, Store, Tally,
 };
-use crate::gate::{Approved, Reason, Standing, Terms};
-use crate::plan::{Lane, Plan};
+use crate::admit::gate::{Approved, Reason, Standing, Terms};
+use crate::contract::plan::{Lane, Plan};
 use crate::receipt::Receipt;
 use crate::supervisor::Settings;
 
@@ -42,7 +42,7 @@ impl Project {
             && receipt.request.is_none()
             && receipt.refusal.as_ref()?.reason_family != Reason::TooManyRefusals;
         let (most, tally) = (self.stop_after().filter(|_| counts)?, self.tally(&receipt.actor));
-        match tally.add(receipt, most) {
+        match tally.add(&receipt.id, receipt.subject.name(), most) {
             Ok(()) => tally.stop(most).map(|stop| {
                 format!(
                     "With this refusal `{}` is stopped, until the operator resumes it.",

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Denial, DenialKind, Operation};
+use crate::admit::policy::{Capability, Operator, Protections};
+use crate::contract::plan::{Node, NodeKind, Plan};
 use crate::contract::{Destination, Git, Located, Target};
 use crate::host::Host;
-use crate::plan::{Node, NodeKind, Plan};
-use crate::policy::{Capability, Operator, Protections};
 
 /// What adding and committing write in `.git`.
 const COMMITTED: [&str; 6] = ["index", "objects", "refs", "logs", "HEAD", "COMMIT_EDITMSG"];
@@ -112,9 +112,8 @@ fn wanted(denial: &Denial, protections: &Protections) -> Option<Capability> {
             Some(Capability::Read { lifts: protections.against_reading(&path), path })
         }
         DenialKind::Write => {
-            // A grant of a missing file would make a folder of it.
-            let in_place =
-                path.exists() && !denial.operation.is_some_and(Operation::changes_folder);
+            // A grant of a missing file would make a directory of it.
+            let in_place = path.exists() && !denial.operation.is_some_and(Operation::changes_dir);
             let grantable = if in_place { &path } else { path.parent()? };
             let lifts = protections.against_writing(grantable);
             // A wider grant lifts no protection, and nobody means to grant the whole disk.

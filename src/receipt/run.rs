@@ -6,9 +6,9 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::{Remedy, Step};
+use crate::admit::gate::{Approved, Refusal};
+use crate::contract::plan::{Lane, Plan, Subject};
 use crate::exit;
-use crate::gate::{Approved, Refusal};
-use crate::plan::{Lane, Plan, Subject};
 use crate::verdict::Verdict;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

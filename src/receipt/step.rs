@@ -102,8 +102,8 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Whether it takes the right to write the folder above the path.
-    pub fn changes_folder(self) -> bool {
+    /// Whether it takes the right to write the directory above the path.
+    pub fn changes_dir(self) -> bool {
         matches!(self, Self::Create | Self::Remove | Self::Replace)
     }
 }

@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::consent::runs;
 use super::preview::listed;
 use super::{Text, count, word};
-use crate::approval::{Change, Committed, Filed, Record};
-use crate::gate::quoted;
-use crate::plan::Plan;
-use crate::policy::Derived;
+use crate::admit::approval::{Change, Committed, Filed, Record};
+use crate::admit::gate::quoted;
+use crate::admit::policy::Derived;
+use crate::contract::plan::Plan;
 
 /// More ignored paths than this are only counted.
 const SHOWN: usize = 40;

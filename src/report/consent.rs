@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::Text;
 use super::preview::words;
-use crate::plan::{Node, Plan, Subject};
-use crate::policy::{Derived, Origin, Trusted};
+use crate::admit::policy::{Derived, Origin, Trusted};
+use crate::contract::plan::{Node, Plan, Subject};
 
 pub fn consent(record: &Trusted, ways: &[(Plan, Vec<Derived>)]) -> Text {
     let mut text = Text::default();

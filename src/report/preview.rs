@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::{Text, refusal, word};
+use crate::admit::gate::{Admitted, Refusal, quoted};
+use crate::admit::policy::{Access, Derived, Granted, Grants, Origin};
+use crate::contract::plan::{EdgeKind, Lane, Node, NodeKind, Plan, Subject};
 use crate::contract::{Command, Git};
-use crate::gate::{Admitted, Refusal, quoted};
-use crate::plan::{EdgeKind, Lane, Node, NodeKind, Plan, Subject};
-use crate::policy::{Access, Derived, Granted, Grants, Origin};
 use crate::receipt::Receipt;
 
 #[derive(Serialize)]

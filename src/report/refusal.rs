@@ -1,8 +1,8 @@
 //! A refusal: the path to the offending task, and what to do next.
 
 use super::{Text, word};
-use crate::gate::{Obstacle, Refusal, State};
-use crate::plan::Subject;
+use crate::admit::gate::{Obstacle, Refusal, State};
+use crate::contract::plan::Subject;
 
 /// More than this many obstacles are only counted. The receipt has them all.
 const SHOWN: usize = 10;

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Text, count, refusal, word};
-use crate::gate::{command_line, quoted};
-use crate::plan::Subject;
+use crate::admit::gate::{command_line, quoted};
+use crate::contract::plan::Subject;
 use crate::receipt::{Denial, Limit, Receipt, Remedy, Status, Step};
 use crate::verdict::{Graded, Outcome};
 

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::preview::words;
 use super::{Text, word};
+use crate::admit::gate::{Reason, command_line};
+use crate::contract::plan::{Lane, Listing};
 use crate::contract::{Contract, Input, Located, Safety};
-use crate::gate::{Reason, command_line};
-use crate::plan::{Lane, Listing};
 
 pub struct TaskList<'a> {
     pub contract: &'a Contract,

@@ -12,10 +12,10 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::probe::{Outside, Seen};
+use super::probe::{HostTargets, ProbeResults};
 
-const MOST_BYTES: usize = 512;
-const MOST_DESCRIPTORS: usize = 8;
+const MAX_BYTES: usize = 512;
+const MAX_DESCRIPTORS: usize = 8;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -24,7 +24,7 @@ pub enum Request {
     /// With the programme, the passed streams, and the run's /tmp if there is one.
     Build,
     /// With a pidfd of the supervisor.
-    Probe(Outside),
+    Probe(HostTargets),
     /// The probes passed, so the task may start.
     Go,
     /// For the task's process group.
@@ -72,11 +72,11 @@ pub enum Event {
     Listener,
     /// The host allows no fresh /proc, so the task sees the host's.
     HostProc,
-    /// With the folder of the probes' fixtures, and the new root if there is one.
-    Probed(Seen),
+    /// With the directory of the probes' fixtures, and the new root if there is one.
+    Probed(ProbeResults),
     Failed(Failure),
     /// The step with this index was a guard whose path appeared, and was set aside. `depth` counts
-    /// the components that were dropped from its end, when a link stood in for a folder above it.
+    /// the components that were dropped from its end, when a link stood in for a directory above it.
     Reverted {
         step: u32,
         depth: u8,
@@ -95,9 +95,9 @@ pub enum End {
     Exited(u8),
     Killed(i32),
     TimedOut,
-    /// The program or its folder could not be entered.
+    /// The program or its directory could not be entered.
     NotRun {
-        folder: bool,
+        dir: bool,
         errno: i32,
     },
     /// A guard could not be kept, so the task was stopped.
@@ -142,7 +142,7 @@ impl<T> At<T> for Result<T> {
 }
 
 /// The descriptors that came with a message, in order.
-pub struct Descriptors(std::array::IntoIter<Option<OwnedFd>, MOST_DESCRIPTORS>);
+pub struct Descriptors(std::array::IntoIter<Option<OwnedFd>, MAX_DESCRIPTORS>);
 
 impl Descriptors {
     pub fn take_one(&mut self) -> Result<OwnedFd> {
@@ -176,11 +176,11 @@ impl Channel {
     }
 
     /// Drops the message rather than wait for a peer that is not reading.
-    pub fn offer(&self, message: &impl Serialize) {
-        self.offer_with(message, &[]);
+    pub fn try_send(&self, message: &impl Serialize) {
+        self.try_send_with(message, &[]);
     }
 
-    pub fn offer_with(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) {
+    pub fn try_send_with(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) {
         let _ = self.send_with(message, fds, SendFlags::DONTWAIT);
     }
 
@@ -190,9 +190,9 @@ impl Channel {
         fds: &[BorrowedFd<'_>],
         flags: SendFlags,
     ) -> Result<()> {
-        let mut bytes = [0; MOST_BYTES];
+        let mut bytes = [0; MAX_BYTES];
         let bytes = postcard::to_slice(message, &mut bytes).map_err(|_| Errno::MSGSIZE)?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
             return Err(Errno::MSGSIZE);
@@ -204,8 +204,8 @@ impl Channel {
 
     /// Waits for a message. `EPIPE` means that the other end has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> Result<(T, Descriptors)> {
-        let mut bytes = [0; MOST_BYTES];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut bytes = [0; MAX_BYTES];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = loop {
             let buffers = &mut [IoSliceMut::new(&mut bytes)];
@@ -215,7 +215,7 @@ impl Channel {
                 other => break other?,
             }
         };
-        let mut fds = [const { None }; MOST_DESCRIPTORS];
+        let mut fds = [const { None }; MAX_DESCRIPTORS];
         if let Some(RecvAncillaryMessage::ScmRights(passed)) = control.drain().next() {
             fds.iter_mut().zip(passed).for_each(|(slot, fd)| *slot = Some(fd));
         }

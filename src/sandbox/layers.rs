@@ -49,64 +49,64 @@ pub struct Layers {
 /// The layers that are built, and those that the probes and the receipt expect. They differ only in
 /// a knock-out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Make {
+pub struct LayerConfig {
     pub layers: Layers,
     pub claimed: Layers,
 }
 
 /// One way to give a guarantee: these layers together, with at least this Landlock ABI.
-type Way = (BitFlags<Layer>, u8, &'static str);
+type Mechanism = (BitFlags<Layer>, u8, &'static str);
 
-macro_rules! ways {
+macro_rules! mechanisms {
     ($($($layer:ident)+ $(@ $abi:expr)? => $words:literal,)+) => {
         const { &[$((make_bitflags!(Layer::{$($layer)|+}), 0 $(+ $abi)?, $words)),+] }
     };
 }
 
 /// Any one of these gives the guarantee. Receipts name each that is in place.
-fn ways(guarantee: Guarantee) -> &'static [Way] {
+fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
     match guarantee {
-        Guarantee::Read => ways! {
+        Guarantee::Read => mechanisms! {
             FreshRoot => "fresh root",
             Landlock @ 1 => "Landlock",
         },
-        Guarantee::Write => ways! {
+        Guarantee::Write => mechanisms! {
             ReadOnly => "read-only mounts",
             Landlock @ Layers::TRUNCATION => "Landlock",
             Landlock SharedHost @ 1 => "Landlock",
         },
-        Guarantee::Metadata => ways! {
+        Guarantee::Metadata => mechanisms! {
             ReadOnly => "read-only mounts",
             Broker => "calls made by the supervisor",
             NoMetadata => "seccomp refuses every change",
         },
-        Guarantee::Protect => ways! {
+        Guarantee::Protect => mechanisms! {
             Guards => "mounts, pinned ancestors, watch",
             Carving => "grants carved around them",
         },
-        Guarantee::Network => ways! {
+        Guarantee::Network => mechanisms! {
             Network => "network namespace",
             NoInternet => "no internet sockets",
         },
-        Guarantee::Sockets => ways! {
+        Guarantee::Sockets => mechanisms! {
             FreshRoot Network => "fresh root, network namespace",
             Landlock @ Layers::SOCKET_PATHS => "Landlock",
             NoUnixSockets => "no Unix sockets but pairs",
         },
-        Guarantee::Processes => ways! {
+        Guarantee::Processes => mechanisms! {
             Pids Ipc => "PID and IPC namespaces",
             Pids Ipc Landlock @ Layers::SCOPES => "Landlock",
             SharedHost Landlock @ Layers::SCOPES => "seccomp, Landlock",
         },
-        Guarantee::Syscalls => ways! {
+        Guarantee::Syscalls => mechanisms! {
             Seccomp NoCapabilities => "seccomp, no capabilities, no_new_privs",
         },
         // A host process's variables are in /proc, unless one of these keeps the task from them.
-        Guarantee::Environment => ways! {
+        Guarantee::Environment => mechanisms! {
             Descriptors Variables Pids => "built from nothing, own session",
             Descriptors Variables Landlock @ 1 => "built from nothing, own session",
         },
-        Guarantee::Cleanup => ways! {
+        Guarantee::Cleanup => mechanisms! {
             Pids => "own PID 1",
             Scope => "a monitor in its own signal scope",
         },
@@ -141,8 +141,8 @@ impl Layers {
         if self.has(Layer::Landlock) { self.abi } else { 0 }
     }
 
-    fn in_place(self, guarantee: Guarantee) -> impl Iterator<Item = &'static Way> {
-        ways(guarantee)
+    fn in_place(self, guarantee: Guarantee) -> impl Iterator<Item = &'static Mechanism> {
+        mechanisms(guarantee)
             .iter()
             .filter(move |(needed, abi, _)| self.set.contains(*needed) && self.abi() >= *abi)
     }
@@ -152,12 +152,12 @@ impl Layers {
     }
 
     /// The layers that must all go for `guarantee` to give way.
-    pub fn behind(self, guarantee: Guarantee) -> BitFlags<Layer> {
+    pub fn layers_for(self, guarantee: Guarantee) -> BitFlags<Layer> {
         match guarantee {
             Guarantee::Environment => Layer::Descriptors | Layer::Variables,
             _ => {
                 self.set
-                    & ways(guarantee)
+                    & mechanisms(guarantee)
                         .iter()
                         .flat_map(|(layers, ..)| *layers)
                         .collect::<BitFlags<_>>()

@@ -3,15 +3,10 @@
 //! A [`View`] decides what the task sees. It is compiled into a programme, which [`Init`] carries
 //! out in fresh namespaces. The task's process then confines itself and runs the probes.
 
-pub mod abilities;
+mod base_mounts;
 pub(crate) mod channel;
 pub(crate) mod compile;
-pub(crate) mod credentials;
-pub(crate) mod disk;
-pub mod environment;
-mod foundation;
-mod furnish;
-mod git;
+pub mod features;
 pub(crate) mod in_place;
 mod init;
 pub mod layers;
@@ -21,30 +16,26 @@ mod process;
 pub(crate) mod programme;
 pub(crate) mod rules;
 pub mod seccomp;
-mod secrets;
-pub mod store;
-mod survey;
-pub(crate) mod toolchain;
 pub(crate) mod traced;
 pub mod trial;
 pub mod view;
 
 use std::path::Path;
 
-pub use furnish::Afterwards;
-pub(crate) use process::{Core, Init, Unborn};
+use crate::profiles::context::{self as furnish, PostRun};
+pub(crate) use process::{CpuPlacement, Init, SpawnError};
 pub use view::View;
 
+use crate::admit::policy::Grants;
 use crate::host::Host;
-use crate::policy::Grants;
 
 /// The whole of what a task with these grants sees.
 pub fn furnished(
     host: &Host,
     workspace: &Path,
     grants: &Grants,
-) -> Result<(view::Layout, Afterwards), view::Error> {
-    furnished_with(host, workspace, grants, view::Ground::default(), |_| Ok(()))
+) -> Result<(view::Layout, PostRun), view::Error> {
+    furnished_with(host, workspace, grants, view::ViewOptions::default(), |_| Ok(()))
 }
 
 /// As [`furnished`], with what `more` adds last.
@@ -52,9 +43,9 @@ pub fn furnished_with(
     host: &Host,
     workspace: &Path,
     grants: &Grants,
-    ground: view::Ground,
+    ground: view::ViewOptions,
     more: impl FnOnce(&mut View) -> Result<(), view::Error>,
-) -> Result<(view::Layout, Afterwards), view::Error> {
+) -> Result<(view::Layout, PostRun), view::Error> {
     let mut view = View::new(host, workspace, grants, ground)?;
     let afterwards = furnish::furnish(&mut view, host, grants, false)?;
     view.link_home(host);
@@ -68,7 +59,7 @@ pub fn foreseen(
     workspace: &Path,
     grants: &Grants,
 ) -> Result<view::Layout, view::Error> {
-    let mut view = View::new(host, workspace, grants, view::Ground::default())?;
+    let mut view = View::new(host, workspace, grants, view::ViewOptions::default())?;
     drop(furnish::furnish(&mut view, host, grants, true)?);
     view.settle()
 }

@@ -7,11 +7,11 @@ use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
+use super::base_mounts;
 use super::channel::{Channel, Request};
-use super::foundation;
-use super::layers::{Layer, Layers, Make};
-use super::programme::{Encoded, Groundwork, List, Programme};
-use super::rules::Rules;
+use super::layers::{Layer, LayerConfig, Layers};
+use super::programme::{BaseSpec, Encoded, List, Programme};
+use super::rules::LandlockRuleset;
 use super::view::{Id, Identity};
 use crate::sys::process;
 
@@ -22,7 +22,7 @@ pub struct Init {
     pub layers: Layers,
     pub claimed: Layers,
     pub identity: Identity,
-    pub rules: Rules,
+    pub rules: LandlockRuleset,
     pub channel: Channel,
     pub pid: Pid,
     /// Whether someone else will reap it, so that nobody need wait while its namespaces are taken down.
@@ -31,7 +31,7 @@ pub struct Init {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unborn {
+pub enum SpawnError {
     #[error("cannot start the sandbox's first process: {0}")]
     Fork(io::Error),
     #[error("cannot set up the sandbox's user namespace: {0}")]
@@ -42,7 +42,7 @@ pub enum Unborn {
 
 /// Where a new init is to begin.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Core {
+pub enum CpuPlacement {
     /// Not the caller's, which has work to do meanwhile.
     Another,
     Any,
@@ -51,33 +51,37 @@ pub enum Core {
 impl Init {
     /// Forks init, and sets it to the work that needs no contract. The fork comes first, so that the
     /// rest of this function overlaps with the making of the network namespace.
-    pub fn start(make: Make, identity: Identity, core: Core) -> Result<Self, Unborn> {
-        let mut init = Self::fork(make, identity).map_err(Unborn::Fork)?;
-        if core == Core::Another {
-            init.move_aside().map_err(|errno| Unborn::Fork(errno.into()))?;
+    pub fn start(
+        config: LayerConfig,
+        identity: Identity,
+        core: CpuPlacement,
+    ) -> Result<Self, SpawnError> {
+        let mut init = Self::fork(config, identity).map_err(SpawnError::Fork)?;
+        if core == CpuPlacement::Another {
+            init.migrate_to_other_cpu().map_err(|errno| SpawnError::Fork(errno.into()))?;
         }
         let caller = crate::host::caller();
-        if make.layers.has(Layer::User) {
-            init.map(caller).map_err(Unborn::Map)?;
+        if config.layers.has(Layer::User) {
+            init.map(caller).map_err(SpawnError::Map)?;
         }
-        init.rules = Rules::new(make.layers).map_err(Unborn::Landlock)?;
-        let ops = match make.layers.has(Layer::Namespaces) {
-            true => foundation::steps(caller.0 == 0),
+        init.rules = LandlockRuleset::new(config.layers).map_err(SpawnError::Landlock)?;
+        let ops = match config.layers.has(Layer::Namespaces) {
+            true => base_mounts::steps(caller.0 == 0),
             false => Encoded::default(),
         };
         let switch_to = identity.switched.then_some((identity.user.inside, identity.group.inside));
-        let groundwork = Groundwork { switch_to, ops: List::of(&ops) };
-        match init.hand_over(Request::Prepare, &groundwork, init.rules.descriptor().as_slice()) {
+        let base = BaseSpec { switch_to, ops: List::of(&ops) };
+        match init.hand_over(Request::Prepare, &base, init.rules.descriptor().as_slice()) {
             // Init has given up already, and its reason is waiting on the channel.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Unborn::Fork(error)),
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(SpawnError::Fork(error)),
             _ => Ok(init),
         }
     }
 
     #[allow(unsafe_code)]
-    fn fork(make: Make, identity: Identity) -> io::Result<Self> {
+    fn fork(config: LayerConfig, identity: Identity) -> io::Result<Self> {
         let (channel, theirs) = Channel::pair()?;
-        let (Make { layers, claimed }, mut flags) = (make, 0);
+        let (LayerConfig { layers, claimed }, mut flags) = (config, 0);
         let late = layers.has(Layer::User);
         for (wanted, flag) in [
             (layers.has(Layer::User), libc::CLONE_NEWUSER),
@@ -92,7 +96,7 @@ impl Init {
         let child = || {
             // SAFETY: the child never returns into the frames that own the other descriptors.
             match unsafe { process::close_all_but(theirs.as_fd()) } {
-                Ok(()) => super::init::main(&theirs, make),
+                Ok(()) => super::init::main(&theirs, config),
                 Err(_) => 125,
             }
         };
@@ -102,7 +106,7 @@ impl Init {
             layers,
             claimed,
             identity,
-            rules: Rules::adopt(layers, None),
+            rules: LandlockRuleset::adopt(layers, None),
             channel,
             pid,
             reaped_elsewhere: false,
@@ -112,7 +116,7 @@ impl Init {
 
     /// The scheduler often queues a new process behind its parent while another core is idle. Init
     /// is barred from this core just long enough to be moved, so the task inherits every core.
-    pub fn move_aside(&self) -> rustix::io::Result<()> {
+    pub fn migrate_to_other_cpu(&self) -> rustix::io::Result<()> {
         let Ok(allowed) = sched_getaffinity(None) else { return Ok(()) };
         let mut others = allowed;
         others.unset(sched_getcpu());
@@ -126,11 +130,11 @@ impl Init {
     /// Says which ids of the host exist in the user namespace.
     fn map(&self, (uid, gid): (u32, u32)) -> io::Result<()> {
         let identity = self.identity;
-        let folder = format!("/proc/{}", self.pid.as_raw_pid());
-        let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let dir = format!("/proc/{}", self.pid.as_raw_pid());
+        let dir = rustix::fs::open(dir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let write = |name, text: &str| {
             let file =
-                rustix::fs::openat(&folder, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+                rustix::fs::openat(&dir, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
             rustix::io::write(file, text.as_bytes()).map(drop)
         };
         // Init must reach root's toolchains to mount them, so root stays mapped, as nobody.
@@ -169,7 +173,7 @@ impl Init {
     }
 
     /// Init sees its channel end, clears up and exits. What it has sent can still be read.
-    pub fn dismiss(&self) {
+    pub fn shutdown(&self) {
         let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write);
     }
 

@@ -10,18 +10,18 @@ use super::trial::Trial;
 use super::view::Right;
 
 /// Holds what mounts are made from. Its mode keeps the task out.
-pub const STOCK: &CStr = c".pinfold";
+pub const STAGING_DIR: &CStr = c".pinfold";
 /// What a hidden file is covered with: a socket with no permissions. It cannot be opened, and
 /// tools that look for a regular file pass it by.
 pub const FILE_MASK: &CStr = c".pinfold/file";
-pub const FOLDER_MASK: &CStr = c".pinfold/folder";
+pub const DIR_MASK: &CStr = c".pinfold/folder";
 /// How many trees can hold guarded paths.
 pub const ANCHORS: usize = 128;
-pub const MOST_STEPS: usize = 1 << 14;
+pub const MAX_STEPS: usize = 1 << 14;
 
 /// The first part of init's work, which needs no contract.
 #[derive(Serialize, Deserialize)]
-pub struct Groundwork<'a> {
+pub struct BaseSpec<'a> {
     /// The user and group to change to, as the namespace numbers them.
     pub switch_to: Option<(u32, u32)>,
     #[serde(borrow)]
@@ -33,7 +33,7 @@ pub struct Programme<'a> {
     /// The task sees itself as uid 0.
     pub shown_root: bool,
     /// Where the supervisor has laid out the probes' files, when there is no root to hold them.
-    pub fixtures: Option<Text<'a>>,
+    pub fixtures: Option<BorrowedCStr<'a>>,
     pub setgid_workspace: bool,
     pub timeout_ms: Option<u64>,
     /// The supervisor may be what keeps a limit, so no process may run while it is suspended.
@@ -45,12 +45,12 @@ pub struct Programme<'a> {
     #[serde(borrow)]
     pub ops: List<'a, Op<'a>>,
     /// The probes' fixture that must be out of sight.
-    pub host_file: Text<'a>,
+    pub host_file: BorrowedCStr<'a>,
     /// Tried in place of the program.
     pub trials: List<'a, Trial<&'a [u8]>>,
-    pub cwd: Text<'a>,
-    pub argv: List<'a, Text<'a>>,
-    pub envp: List<'a, Text<'a>>,
+    pub cwd: BorrowedCStr<'a>,
+    pub argv: List<'a, BorrowedCStr<'a>>,
+    pub envp: List<'a, BorrowedCStr<'a>>,
 }
 
 /// Where one of the task's standard streams leads.
@@ -65,48 +65,48 @@ pub enum Stream {
 /// One step of building the root. Paths are relative to the new root and may hold no link.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Op<'a> {
-    /// A missing `write` folder, by its absolute path on the host.
-    HostFolder(#[serde(borrow)] Text<'a>),
-    Folder(Text<'a>, u32),
+    /// A missing `write` directory, by its absolute path on the host.
+    HostDir(#[serde(borrow)] BorrowedCStr<'a>),
+    Dir(BorrowedCStr<'a>, u32),
     /// With `rule`, Landlock lets it be read.
     File {
-        at: Text<'a>,
+        at: BorrowedCStr<'a>,
         content: &'a [u8],
         rule: bool,
     },
     /// An empty file to mount on.
-    Point(Text<'a>),
+    MakeMountPoint(BorrowedCStr<'a>),
     Link {
-        at: Text<'a>,
-        target: Text<'a>,
+        at: BorrowedCStr<'a>,
+        target: BorrowedCStr<'a>,
     },
     /// `from` is on the host when it is absolute. With `anchor`, init keeps hold of the mount.
     Bind {
-        from: Text<'a>,
-        at: Text<'a>,
+        from: BorrowedCStr<'a>,
+        at: BorrowedCStr<'a>,
         right: Right,
         rule: bool,
         anchor: Option<u8>,
     },
     /// The /tmp of the whole run: the one that came with the programme, or else `from`.
     SharedTmp {
-        from: Text<'a>,
+        from: BorrowedCStr<'a>,
         passed: bool,
         hand_on: bool,
     },
     /// A mount made in a single call, for paths that no task can have touched. Either may be absent.
-    Overlay {
-        from: Text<'a>,
-        at: Text<'a>,
+    BindIfExists {
+        from: BorrowedCStr<'a>,
+        at: BorrowedCStr<'a>,
     },
     /// Makes every mount so far read-only.
-    Freeze,
+    RemountReadOnly,
     Proc,
     Terminals,
     /// A Landlock rule alone.
-    Allow(Text<'a>, Right),
-    /// Makes a folder or link a mount point, which cannot be renamed or removed.
-    Pin(Text<'a>),
+    Allow(BorrowedCStr<'a>, Right),
+    /// Makes a directory or link a mount point, which cannot be renamed or removed.
+    Pin(BorrowedCStr<'a>),
     Guard(Guard<'a>),
 }
 
@@ -116,7 +116,7 @@ pub struct Guard<'a> {
     pub anchor: u8,
     /// Relative to the anchor, whose own ancestors a task may be able to rename.
     #[serde(borrow)]
-    pub path: Text<'a>,
+    pub path: BorrowedCStr<'a>,
     pub duty: Duty<'a>,
 }
 
@@ -129,26 +129,26 @@ pub enum Duty<'a> {
     /// Masked whenever it exists, and set aside if it appears.
     HideAndProtect,
     /// Covered by this part of the stock whenever it exists.
-    Cover(#[serde(borrow)] Text<'a>),
+    Cover(#[serde(borrow)] BorrowedCStr<'a>),
 }
 
 /// A C string that borrows from the programme's bytes.
 #[derive(Clone, Copy, Debug)]
-pub struct Text<'a>(pub &'a CStr);
+pub struct BorrowedCStr<'a>(pub &'a CStr);
 
-impl<'a> From<&'a CString> for Text<'a> {
+impl<'a> From<&'a CString> for BorrowedCStr<'a> {
     fn from(text: &'a CString) -> Self {
         Self(text)
     }
 }
 
-impl Serialize for Text<'_> {
+impl Serialize for BorrowedCStr<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(self.0.to_bytes_with_nul())
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
+impl<'de: 'a, 'a> Deserialize<'de> for BorrowedCStr<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = CStr::from_bytes_with_nul(<&[u8]>::deserialize(deserializer)?);
         text.map(Self).map_err(serde::de::Error::custom)

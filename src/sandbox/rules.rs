@@ -17,12 +17,12 @@ use crate::sys::calls::{landlock_allow, landlock_enforce};
 
 /// With no Landlock it is empty, and every method does nothing. None of them allocates.
 #[derive(Debug)]
-pub struct Rules {
+pub struct LandlockRuleset {
     abi: ABI,
     ruleset: Option<OwnedFd>,
 }
 
-impl Rules {
+impl LandlockRuleset {
     pub fn new(layers: Layers) -> Result<Self> {
         let mut rules = Self::adopt(layers, None);
         if layers.abi() > 0 {
@@ -47,14 +47,14 @@ impl Rules {
             0 => Ok(()),
             bits => landlock_allow(ruleset, fd, bits),
         };
-        // The kernel rejects a folder's rights on a file.
+        // The kernel rejects a directory's rights on a file.
         match add(AccessFs::from_all(self.abi)) {
             Err(Errno::INVAL) => add(AccessFs::from_file(self.abi)),
             added => added,
         }
     }
 
-    /// Lets a file, or the files beneath a folder, be read and run. The listing is left to a rule above.
+    /// Lets a file, or the files beneath a directory, be read and run. The listing is left to a rule above.
     pub fn allow_reading(&self, fd: BorrowedFd<'_>) -> Result<()> {
         let bits = (access(Right::Read) & AccessFs::from_file(self.abi)).bits();
         self.descriptor().map_or(Ok(()), |ruleset| landlock_allow(ruleset, fd, bits))
@@ -68,7 +68,7 @@ impl Rules {
 
 /// Lets the calling process signal its own descendants and nothing else.
 pub fn scope_signals() -> Result<()> {
-    // Any layer that does not grant it forbids renaming between folders.
+    // Any layer that does not grant it forbids renaming between directories.
     let refer = BitFlags::from(AccessFs::Refer);
     let ruleset = create(refer, Scope::Signal.into())?;
     let everywhere = crate::sys::open::without_links(CWD, c"/", OFlags::PATH)?;

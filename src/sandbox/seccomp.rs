@@ -14,7 +14,7 @@ macro_rules! compiled {
 /// The filter of every confined task.
 pub static FILTER: &Filter = compiled!("task");
 
-/// [`FILTER`], except that `chmod` may keep a setgid bit, as work in a setgid folder needs.
+/// [`FILTER`], except that `chmod` may keep a setgid bit, as work in a setgid directory needs.
 pub static SETGID_WORKSPACE_FILTER: &Filter = compiled!("setgid-workspace");
 
 /// Hands the metadata calls to its listener.

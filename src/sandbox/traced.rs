@@ -41,7 +41,7 @@ pub enum Use {
     /// Opens for writing, and makes it if need be.
     Fill,
     Make,
-    MakeFolder,
+    MakeDir,
     Remove,
     /// The target of a rename.
     Replace,
@@ -49,7 +49,7 @@ pub enum Use {
     Connect,
 }
 
-/// A call, the argument that holds a path, whether the one before is its folder, and the use.
+/// A call, the argument that holds a path, whether the one before is its directory, and the use.
 pub const PATHS: &[(i64, usize, bool, Use)] = {
     use Use::*;
     use libc::*;
@@ -67,7 +67,7 @@ pub const PATHS: &[(i64, usize, bool, Use)] = {
         (SYS_fchownat, 1, true, Change),
         (SYS_utimensat, 1, true, Change),
         (SYS_setxattr, 0, false, Change),
-        (SYS_mkdirat, 1, true, MakeFolder),
+        (SYS_mkdirat, 1, true, MakeDir),
         (SYS_mknodat, 1, true, Make),
         (SYS_symlinkat, 2, true, Make),
         (SYS_linkat, 3, true, Make),
@@ -92,7 +92,7 @@ pub const PATHS: &[(i64, usize, bool, Use)] = {
         #[cfg(target_arch = "x86_64")]
         (SYS_chown, 0, false, Change),
         #[cfg(target_arch = "x86_64")]
-        (SYS_mkdir, 0, false, MakeFolder),
+        (SYS_mkdir, 0, false, MakeDir),
         #[cfg(target_arch = "x86_64")]
         (SYS_symlink, 1, false, Make),
         #[cfg(target_arch = "x86_64")]

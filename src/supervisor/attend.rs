@@ -8,12 +8,12 @@ use std::sync::Arc;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use super::error::SetupError;
 use super::job::Job;
-use super::relay::{Feed, Sink, Tap};
+use super::relay::{InputPipe, OutputPipe, Sink};
 use super::streams::Streams;
 use super::terminal::Terminal;
-use super::trouble::Trouble;
-use super::{Guards, Remote, Session, outcome};
+use super::{Guards, RunContext, SandboxHandle, outcome};
 use crate::egress::Gateway;
 use crate::receipt::Step;
 use crate::sandbox::channel::{End, Event};
@@ -27,25 +27,25 @@ enum Source {
     Signals,
     Network,
     Door,
-    Feed(usize),
-    Tap(usize),
+    InputPipe(usize),
+    OutputPipe(usize),
 }
 
-pub struct Attendant<'a> {
-    session: &'a Session,
+pub struct EventLoop<'a> {
+    session: &'a RunContext,
     job: &'a Job<'a>,
-    remote: Remote,
-    taps: Vec<Tap<'a>>,
-    feeds: Vec<Feed>,
+    remote: SandboxHandle,
+    taps: Vec<OutputPipe<'a>>,
+    feeds: Vec<InputPipe>,
     terminal: Option<Arc<Terminal>>,
     gateway: Option<Gateway>,
 }
 
-impl<'a> Attendant<'a> {
+impl<'a> EventLoop<'a> {
     pub fn new(
-        session: &'a Session,
+        session: &'a RunContext,
         job: &'a Job<'a>,
-        remote: Remote,
+        remote: SandboxHandle,
         streams: Streams<'a>,
         master: Option<OwnedFd>,
         gateway: Option<Gateway>,
@@ -55,35 +55,38 @@ impl<'a> Attendant<'a> {
         let terminal = terminal.zip(master).map(|(outer, master)| Terminal::new(outer, master));
         let terminal = terminal.transpose()?.map(Arc::new);
         if let Some(terminal) = &terminal {
-            taps.push(Tap::new(terminal.master.try_clone()?, Sink::Screen(Arc::clone(terminal)))?);
-            feeds.push(Feed::from_keyboard(Arc::clone(terminal))?);
+            taps.push(OutputPipe::new(
+                terminal.master.try_clone()?,
+                Sink::Screen(Arc::clone(terminal)),
+            )?);
+            feeds.push(InputPipe::from_keyboard(Arc::clone(terminal))?);
         }
         Ok(Self { session, job, remote, taps, feeds, terminal, gateway })
     }
 
     /// Tells the task to start, or returns the signal that has ended the run.
     pub fn release(&self) -> Result<(), i32> {
-        self.session.switchboard.release(&self.remote, self.terminal.clone())?;
+        self.session.signal_router.release(&self.remote, self.terminal.clone())?;
         self.job.started.inspect(|started| started(self.remote.clone()));
         Ok(())
     }
 
     /// Returns when no process of the task is left.
-    pub fn attend(&mut self, subjects: &[PathBuf], step: &mut Step) -> Result<(), Trouble> {
+    pub fn attend(&mut self, step_paths: &[PathBuf], step: &mut Step) -> Result<(), SetupError> {
         if let Some(door) = &self.session.door {
-            door.mounted(Guards { remote: self.remote.clone(), subjects: subjects.to_vec() });
+            door.mounted(Guards { remote: self.remote.clone(), step_paths: step_paths.to_vec() });
         }
-        let end = self.until_the_end(subjects, step);
-        self.session.switchboard.forget(&self.remote);
+        let end = self.until_the_end(step_paths, step);
+        self.session.signal_router.forget(&self.remote);
         if end.is_err() {
             self.remote.init.finish();
             step.exit_code = Some(outcome::CANNOT_CONFINE);
         }
-        self.taps.iter_mut().for_each(|tap| tap.drain(&self.session.switchboard));
+        self.taps.iter_mut().for_each(|tap| tap.drain(&self.session.signal_router));
         if let Some(terminal) = &self.terminal {
             terminal.restore();
             if matches!(end, Ok(End::Killed(libc::SIGINT) | End::Exited(130))) {
-                self.session.switchboard.follow_into_interruption(terminal);
+                self.session.signal_router.follow_into_interruption(terminal);
             }
         }
         if let Some(report) = self.gateway.take().map(Gateway::finish) {
@@ -97,28 +100,36 @@ impl<'a> Attendant<'a> {
             step.denials.extend(report.denials);
             step.notes.extend(report.notes);
         }
-        outcome::record_end(end?, self.job, subjects, step)?;
+        outcome::record_end(end?, self.job, step_paths, step)?;
         if let Some(errno) = self.taps.iter().find_map(|tap| tap.error) {
             step.lose_output(errno);
         }
         Ok(())
     }
 
-    fn until_the_end(&mut self, subjects: &[PathBuf], step: &mut Step) -> Result<End, Trouble> {
+    fn until_the_end(
+        &mut self,
+        step_paths: &[PathBuf],
+        step: &mut Step,
+    ) -> Result<End, SetupError> {
         loop {
             for (source, events) in self.wait()? {
                 match source {
-                    Source::Signals => self.session.switchboard.dispatch(),
+                    Source::Signals => self.session.signal_router.dispatch(),
                     Source::Network => self.gateway.iter_mut().for_each(Gateway::start),
                     Source::Door => self.session.door.iter().for_each(|door| door.answer()),
-                    Source::Feed(index) => self.feeds[index].pump(events),
-                    Source::Tap(index) => drop(self.taps[index].pump(&self.session.switchboard)),
+                    Source::InputPipe(index) => self.feeds[index].pump(events),
+                    Source::OutputPipe(index) => {
+                        drop(self.taps[index].pump(&self.session.signal_router))
+                    }
                     Source::Init => match self.remote.init.channel.receive()?.0 {
                         Event::Ended(end) => return Ok(end),
-                        Event::Failed(failure) => return Err(Trouble::of_init(failure, subjects)),
+                        Event::Failed(failure) => {
+                            return Err(SetupError::of_init(failure, step_paths));
+                        }
                         Event::Stopped => self.suspend(),
                         event => {
-                            outcome::record_guard(&event, subjects, &self.session.workspace, step)
+                            outcome::record_guard(&event, step_paths, &self.session.workspace, step)
                         }
                     },
                 }
@@ -128,28 +139,29 @@ impl<'a> Attendant<'a> {
 
     fn suspend(&mut self) {
         if let Some(terminal) = &self.terminal {
-            self.taps.iter_mut().for_each(|tap| tap.drain(&self.session.switchboard));
-            self.session.switchboard.follow_into_suspension(terminal);
+            self.taps.iter_mut().for_each(|tap| tap.drain(&self.session.signal_router));
+            self.session.signal_router.follow_into_suspension(terminal);
         }
     }
 
     fn wait(&self) -> rustix::io::Result<Vec<(Source, PollFlags)>> {
         let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         let feeds = self.feeds.iter().enumerate();
-        let feeds = feeds.filter_map(|(index, feed)| Some((Source::Feed(index), feed.waiting()?)));
+        let feeds =
+            feeds.filter_map(|(index, feed)| Some((Source::InputPipe(index), feed.waiting()?)));
         let timeout = self.terminal.is_some().then_some(&KEYBOARD_CHECK);
         let taps = self
             .taps
             .iter()
             .enumerate()
-            .filter_map(|(index, tap)| Some((Source::Tap(index), tap.waiting()?)));
+            .filter_map(|(index, tap)| Some((Source::OutputPipe(index), tap.waiting()?)));
         let network = self.gateway.iter().flat_map(Gateway::waiting);
         let door = self.session.door.as_ref().and_then(|door| door.waiting());
         let (sources, mut fds): (Vec<_>, Vec<_>) = taps
             .chain(feeds)
             .chain(network.map(|fd| (Source::Network, readable(fd))))
             .chain(door.map(|fd| (Source::Door, readable(fd))))
-            .chain(self.session.switchboard.events().map(|fd| (Source::Signals, readable(fd))))
+            .chain(self.session.signal_router.events().map(|fd| (Source::Signals, readable(fd))))
             .chain([(Source::Init, PollFd::new(&self.remote.init.channel, PollFlags::IN))])
             .unzip();
         match poll(&mut fds, timeout) {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::signals::Switchboard;
+use super::signals::SignalRouter;
 
 /// Put a clone in [`Settings::cancel`](super::Settings::cancel), and keep one.
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(pub(super) Arc<Switchboard>);
+pub struct Cancel(pub(super) Arc<SignalRouter>);
 
 impl Cancel {
     /// Sends SIGTERM to the run's tasks, kills what does not end, and lets no other start. It

@@ -4,8 +4,8 @@ use std::fmt::Debug;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-use super::{Remote, Seal};
-use crate::policy::Grants;
+use super::{SandboxHandle, Seal};
+use crate::admit::policy::Grants;
 use crate::sandbox::channel::Request;
 use crate::sandbox::view::{Error, View};
 
@@ -27,9 +27,9 @@ pub trait Door: Debug + Send + Sync {
 /// The watch that a running sandbox keeps on its protected paths.
 #[derive(Debug)]
 pub struct Guards {
-    pub(super) remote: Remote,
+    pub(super) remote: SandboxHandle,
     /// The path of each step of its programme.
-    pub(super) subjects: Vec<PathBuf>,
+    pub(super) step_paths: Vec<PathBuf>,
 }
 
 impl Guards {
@@ -40,7 +40,7 @@ impl Guards {
 
     /// While `path` is lent, what appears there is protected from then on, and not set aside.
     pub fn lend(&self, path: &Path, lent: bool) {
-        for (step, _) in (0..).zip(&self.subjects).filter(|(_, subject)| *subject == path) {
+        for (step, _) in (0..).zip(&self.step_paths).filter(|(_, subject)| *subject == path) {
             let _ = self.remote.init.channel.send(&Request::Lend { step, lent }, &[]);
         }
     }

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
-use super::Remote;
+use super::SandboxHandle;
+use crate::admit::policy::Grants;
 use crate::contract::Destination;
 use crate::egress::Bridge;
-use crate::policy::Grants;
 use crate::sandbox::trial::Trial;
 
 pub struct Job<'a> {
@@ -35,7 +35,7 @@ pub struct Job<'a> {
     /// Other tasks connect to this one.
     pub serves: bool,
     /// Called once the task has been told to start.
-    pub started: Option<&'a (dyn Fn(Remote) + Sync)>,
+    pub started: Option<&'a (dyn Fn(SandboxHandle) + Sync)>,
 }
 
 impl<'a> Job<'a> {

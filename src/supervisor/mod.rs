@@ -1,39 +1,35 @@
 //! Takes what the gate admitted, and forks, waits and records.
 
 mod attend;
-mod blueprint;
 mod broker;
 mod cancel;
 mod door;
+mod error;
 pub mod job;
 mod launch;
 mod limits;
 mod outcome;
-mod premises;
+mod prepared;
+mod private_dirs;
 pub mod registry;
-mod relay;
+pub(crate) mod relay;
 mod remote;
-mod run;
 mod seal;
 mod session;
-mod signals;
+pub(crate) mod signals;
 mod streams;
 mod terminal;
 mod trace;
-mod trouble;
-mod walk;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use cancel::Cancel;
 pub use door::{Door, Guards};
 pub(crate) use launch::HOST_PROC;
-pub use remote::Remote;
-pub use run::{RunOptions, Unrecorded, run};
+pub use remote::SandboxHandle;
 pub use seal::Seal;
-pub use session::{Session, Settings, Spare, Warm};
+pub use session::{RunContext, Settings, Spare, Warm};
 pub use signals::Signals;
-pub use walk::{Progress, is_single};
 
 /// Every value behind these locks is whole between statements, so a poisoned one is still usable.
 pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

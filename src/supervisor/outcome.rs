@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::error::SetupError;
 use super::job::Job;
-use super::trouble::Trouble;
 use crate::receipt::{Limit, Reverted, Step};
 use crate::sandbox::channel::{End, Event};
 use crate::sandbox::seccomp::FOREIGN_ABI;
@@ -12,14 +12,14 @@ use crate::sandbox::seccomp::FOREIGN_ABI;
 pub const CANNOT_CONFINE: u8 = 125;
 const LIMIT_HIT: u8 = 124;
 /// A task can make the same path again for as long as it runs.
-const MOST_REVERTED: usize = 100;
+const MAX_REVERTED: usize = 100;
 
 pub fn record_end(
     end: End,
     job: &Job<'_>,
-    subjects: &[PathBuf],
+    step_paths: &[PathBuf],
     step: &mut Step,
-) -> Result<(), Trouble> {
+) -> Result<(), SetupError> {
     let code = match end {
         End::Exited(code) => code,
         End::Killed(number) => 128 + number as u8,
@@ -27,16 +27,16 @@ pub fn record_end(
             step.limit_hit = Some(Limit::Timeout);
             LIMIT_HIT
         }
-        End::NotRun { folder, errno } => {
+        End::NotRun { dir, errno } => {
             let error = io::Error::from_raw_os_error(errno);
             let (verb, what) =
-                if folder { ("enter", job.cwd) } else { ("run", Path::new(&job.argv[0])) };
+                if dir { ("enter", job.cwd) } else { ("run", Path::new(&job.argv[0])) };
             step.notes.push(format!("cannot {verb} {}: {error}", what.display()));
-            if !folder && errno == libc::ENOENT { 127 } else { 126 }
+            if !dir && errno == libc::ENOENT { 127 } else { 126 }
         }
         End::Unguarded(failure) => {
             step.exit_code = Some(CANNOT_CONFINE);
-            return Err(Trouble::Unguarded(Box::new(Trouble::of_init(failure, subjects))));
+            return Err(SetupError::Unguarded(Box::new(SetupError::of_init(failure, step_paths))));
         }
     };
     if i32::from(code) == 128 + libc::SIGSYS && !job.grants.unconfined {
@@ -46,13 +46,13 @@ pub fn record_end(
     Ok(())
 }
 
-pub fn record_guard(event: &Event, subjects: &[PathBuf], workspace: &Path, step: &mut Step) {
+pub fn record_guard(event: &Event, step_paths: &[PathBuf], workspace: &Path, step: &mut Step) {
     let subject = |index: u32, depth: u8| {
-        let path = subjects.get(index as usize)?.ancestors().nth(depth.into())?;
+        let path = step_paths.get(index as usize)?.ancestors().nth(depth.into())?;
         Some(path.strip_prefix(workspace).unwrap_or(path).display().to_string())
     };
     match *event {
-        Event::Reverted { step: index, depth, suffix } if step.reverted.len() < MOST_REVERTED => {
+        Event::Reverted { step: index, depth, suffix } if step.reverted.len() < MAX_REVERTED => {
             let suffix = suffix.map(|number| format!("-{number}")).unwrap_or_default();
             let reverted =
                 |path| Reverted { set_aside_as: format!("{path}.set-aside{suffix}"), path };

@@ -13,15 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use super::job::{Input, Job, Output, Stream};
 use super::locked;
+use crate::admit::policy::{Access, Granted, Grants, Origin, PathRule};
 use crate::contract::{Destination, Limits, Target};
 use crate::digest::sha256;
+use crate::disk::Dir;
 use crate::host::{Host, make_private};
-use crate::policy::{Access, Granted, Grants, Origin, PathRule};
+use crate::profiles::redact::strip_urls;
+use crate::profiles::{environment, toolchain};
 use crate::receipt::Step;
 use crate::registries::{self, Client};
-use crate::sandbox::credentials::strip_urls;
-use crate::sandbox::disk::Folder;
-use crate::sandbox::{environment, toolchain};
 
 const VERSION: u32 = 1;
 /// Download hosts change now and then.
@@ -29,7 +29,7 @@ const LIFE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// For what was seen of a probe that failed, as when a mirror lacks the probe's package.
 const DOUBTFUL_LIFE: Duration = Duration::from_secs(10 * 60);
 const TIMEOUT: Duration = Duration::from_secs(120);
-const MOST_OUTPUT: usize = 64 << 10;
+const MAX_OUTPUT: usize = 64 << 10;
 const SHOWN_LINES: usize = 12;
 const ORIGIN: Origin = Origin::BuiltIn("registries");
 
@@ -119,13 +119,12 @@ impl<'a> Finder<'a> {
 
     /// The inner error says why the client reached no host.
     fn find(&self, name: &str, client: &Client) -> Result<Result<Vec<Destination>, String>, Error> {
-        let folder = self.host.state.join("registries");
+        let dir = self.host.state.join("registries");
         let file = format!("{name}.json");
         let settings = self.settings(name);
         let digest = sha256(&[client.probe.as_bytes(), &settings].concat());
         let known = || {
-            let answer: Answer =
-                serde_json::from_slice(&fs::read(folder.join(&file)).ok()?).ok()?;
+            let answer: Answer = serde_json::from_slice(&fs::read(dir.join(&file)).ok()?).ok()?;
             let current = answer.version == VERSION && answer.expires > SystemTime::now();
             let hosts = answer.hosts.iter().map(|host| host.parse().ok());
             (current && answer.settings == digest).then(|| hosts.collect::<Option<_>>())?
@@ -133,9 +132,9 @@ impl<'a> Finder<'a> {
         if let Some(hosts) = known() {
             return Ok(Ok(hosts));
         }
-        let failed = |source| Error::Io { path: folder.clone(), source };
-        make_private(&folder).map_err(failed)?;
-        let turn = fs::File::create(folder.join(format!("{name}.lock"))).map_err(failed)?;
+        let failed = |source| Error::Io { path: dir.clone(), source };
+        make_private(&dir).map_err(failed)?;
+        let turn = fs::File::create(dir.join(format!("{name}.lock"))).map_err(failed)?;
         turn.lock().map_err(failed)?;
         let found = match known() {
             Some(hosts) => Ok(hosts),
@@ -147,7 +146,7 @@ impl<'a> Finder<'a> {
                     hosts: hosts.iter().map(Destination::to_string).collect(),
                 };
                 // An answer that cannot be kept is only found again.
-                let _ = keep(&folder, &file, &answer);
+                let _ = keep(&dir, &file, &answer);
                 hosts
             }),
         };
@@ -188,7 +187,7 @@ impl<'a> Finder<'a> {
         let capture = |stream: Stream, chunk: &[u8]| {
             let mut output = locked(&output);
             let kept = &mut output[usize::from(stream == Stream::Stderr)];
-            kept.extend(chunk.iter().take(MOST_OUTPUT - kept.len()));
+            kept.extend(chunk.iter().take(MAX_OUTPUT - kept.len()));
         };
         let script = format!("cd \"$(mktemp -d)\" || exit\n{}", client.probe);
         let (title, argv) =
@@ -213,8 +212,8 @@ impl<'a> Finder<'a> {
     }
 }
 
-fn keep(folder: &Path, file: &str, answer: &Answer) -> io::Result<()> {
-    Folder::open(folder)?.put(file, serde_json::to_vec(answer)?.as_slice(), None)
+fn keep(dir: &Path, file: &str, answer: &Answer) -> io::Result<()> {
+    Dir::open(dir)?.put(file, serde_json::to_vec(answer)?.as_slice(), None)
 }
 
 /// The host and port of every HTTP URL in `text`.

@@ -10,7 +10,7 @@ use rustix::fs::SeekFrom;
 use rustix::io::{Errno, ReadWriteFlags, ioctl_fionbio, ioctl_fionread, pwritev2};
 
 use super::job::Stream;
-use super::signals::Switchboard;
+use super::signals::SignalRouter;
 use super::terminal::Terminal;
 
 const CHUNK: usize = 1 << 16;
@@ -26,7 +26,7 @@ pub enum Sink<'a> {
 }
 
 /// Carries a task's output to its sink.
-pub struct Tap<'a> {
+pub struct OutputPipe<'a> {
     source: Option<OwnedFd>,
     sink: Sink<'a>,
     buffer: Vec<u8>,
@@ -34,7 +34,7 @@ pub struct Tap<'a> {
     pub error: Option<Errno>,
 }
 
-impl<'a> Tap<'a> {
+impl<'a> OutputPipe<'a> {
     pub fn new(source: OwnedFd, sink: Sink<'a>) -> io::Result<Self> {
         ioctl_fionbio(&source, true)?;
         Ok(Self { source: Some(source), sink, buffer: Vec::new(), error: None })
@@ -46,7 +46,7 @@ impl<'a> Tap<'a> {
 
     /// Copies one chunk, and says whether there may be another. When the sink fails the source is
     /// closed, so the task learns of it as it would have without a relay.
-    pub fn pump(&mut self, switchboard: &Switchboard) -> bool {
+    pub fn pump(&mut self, signal_router: &SignalRouter) -> bool {
         let Some(source) = &self.source else { return false };
         self.buffer.clear();
         self.buffer.reserve(CHUNK);
@@ -54,7 +54,7 @@ impl<'a> Tap<'a> {
             Err(Errno::AGAIN | Errno::INTR) => return false,
             Ok(0) | Err(_) => false,
             Ok(_) => {
-                let delivered = self.deliver(switchboard);
+                let delivered = self.deliver(signal_router);
                 self.error = delivered.err().filter(|errno| *errno != Errno::PIPE);
                 delivered.is_ok()
             }
@@ -65,16 +65,16 @@ impl<'a> Tap<'a> {
         open
     }
 
-    pub fn drain(&mut self, switchboard: &Switchboard) {
-        (0..LAST_CHUNKS).take_while(|_| self.pump(switchboard)).count();
+    pub fn drain(&mut self, signal_router: &SignalRouter) {
+        (0..LAST_CHUNKS).take_while(|_| self.pump(signal_router)).count();
     }
 
-    fn deliver(&mut self, switchboard: &Switchboard) -> rustix::io::Result<()> {
+    fn deliver(&mut self, signal_router: &SignalRouter) -> rustix::io::Result<()> {
         match &self.sink {
-            Sink::Own(fd) => write_all(*fd, &self.buffer, switchboard),
+            Sink::Own(fd) => write_all(*fd, &self.buffer, signal_router),
             Sink::Screen(terminal) => {
                 terminal.present(&mut self.buffer);
-                write_all(terminal.outer.screen, &self.buffer, switchboard)
+                write_all(terminal.outer.screen, &self.buffer, signal_router)
             }
             Sink::Capture(capture, stream) => {
                 capture(*stream, &self.buffer);
@@ -89,13 +89,13 @@ impl<'a> Tap<'a> {
 pub fn write_all(
     fd: BorrowedFd<'_>,
     mut bytes: &[u8],
-    switchboard: &Switchboard,
+    signal_router: &SignalRouter,
 ) -> rustix::io::Result<()> {
     let mut flags = ReadWriteFlags::NOWAIT;
     while !bytes.is_empty() {
         match pwritev2(fd, &[IoSlice::new(bytes)], u64::MAX, flags) {
             Ok(count) => bytes = &bytes[count..],
-            Err(Errno::AGAIN | Errno::INTR) if is_stream(fd) => wait_for_room(fd, switchboard)?,
+            Err(Errno::AGAIN | Errno::INTR) if is_stream(fd) => wait_for_room(fd, signal_router)?,
             // Terminals and most files cannot be written without waiting.
             Err(_) if !flags.is_empty() => flags = ReadWriteFlags::empty(),
             Err(errno) => return Err(errno),
@@ -108,9 +108,9 @@ fn is_stream(fd: BorrowedFd<'_>) -> bool {
     rustix::fs::tell(fd).is_err()
 }
 
-fn wait_for_room(fd: BorrowedFd<'_>, switchboard: &Switchboard) -> rustix::io::Result<()> {
-    let patience = switchboard.interrupted().map(|_| &STALL);
-    let signals = switchboard.events().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+fn wait_for_room(fd: BorrowedFd<'_>, signal_router: &SignalRouter) -> rustix::io::Result<()> {
+    let patience = signal_router.interrupted().map(|_| &STALL);
+    let signals = signal_router.events().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
     let mut fds = Vec::from_iter(signals.into_iter().chain([PollFd::new(&fd, PollFlags::OUT)]));
     match poll(&mut fds, patience) {
         Ok(0) => Err(Errno::TIMEDOUT),
@@ -125,13 +125,13 @@ enum Source {
 }
 
 /// Carries Pinfold's standard input to the task.
-pub struct Feed {
+pub struct InputPipe {
     source: Source,
     target: Option<OwnedFd>,
     pending: Vec<u8>,
 }
 
-impl Feed {
+impl InputPipe {
     pub fn from_file(
         file: BorrowedFd<'static>,
         writer: OwnedFd,
@@ -192,7 +192,7 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
+impl Drop for InputPipe {
     /// Gives back what was read ahead, so that the next reader of the file starts where the task stopped.
     fn drop(&mut self) {
         if let Source::File(file, pipe) = &self.source {

@@ -11,29 +11,29 @@ use crate::sandbox::channel::{Channel, Request, SocketRequest};
 
 /// Every call is harmless once the sandbox has ended.
 #[derive(Clone, Debug)]
-pub struct Remote {
+pub struct SandboxHandle {
     pub(super) init: Arc<Init>,
     pub(super) network: Option<Arc<Network>>,
 }
 
-impl Remote {
+impl SandboxHandle {
     /// Signals the task's process group.
     pub fn signal(&self, number: i32) {
-        self.init.channel.offer(&Request::Signal(number));
+        self.init.channel.try_send(&Request::Signal(number));
     }
 
     /// Asks every process to end, and kills those that are left two seconds later.
     pub fn stop(&self) {
-        self.init.channel.offer(&Request::Stop);
+        self.init.channel.try_send(&Request::Stop);
     }
 
     pub fn kill(&self) {
-        self.init.channel.offer(&Request::Kill);
+        self.init.channel.try_send(&Request::Kill);
     }
 
     /// Ends init's channel with no word, as the supervisor's death would.
     pub fn abandon(&self) {
-        self.init.dismiss();
+        self.init.shutdown();
     }
 
     /// The task's network namespace, unless it uses the host's.

@@ -8,23 +8,23 @@ use std::path::Path;
 
 use rustix::fs::{OFlags, StatVfsMountFlags, fstatvfs};
 
-use super::Remote;
+use super::SandboxHandle;
+use crate::disk::open_without_links;
 use crate::sandbox::channel::{Channel, Descriptors, Mounts, Request};
-use crate::sandbox::disk::open_without_links;
 use crate::sandbox::layers::Layer;
 
 /// Dropping it makes writable again exactly the mounts that were. They are held open, because a
 /// path might by then lead to one that protects something.
 #[derive(Debug)]
 pub struct Seal {
-    remote: Remote,
+    remote: SandboxHandle,
     were_writable: Vec<OwnedFd>,
 }
 
 impl Seal {
     /// `None` for a sandbox that has no mounts. The kernel changes the whole tree at once, and
     /// refuses with EBUSY while a file in it is open for writing.
-    pub(super) fn of(remote: &Remote, workspace: &Path) -> io::Result<Option<Self>> {
+    pub(super) fn of(remote: &SandboxHandle, workspace: &Path) -> io::Result<Option<Self>> {
         if !remote.init.layers.has(Layer::Namespaces) {
             return Ok(None);
         }
@@ -57,7 +57,7 @@ impl Drop for Seal {
     }
 }
 
-fn ask(remote: &Remote, deed: Mounts, mount: Option<&OwnedFd>) -> io::Result<Descriptors> {
+fn ask(remote: &SandboxHandle, deed: Mounts, mount: Option<&OwnedFd>) -> io::Result<Descriptors> {
     let (ours, theirs) = Channel::pair()?;
     let passed = Vec::from_iter([theirs.as_fd()].into_iter().chain(mount.map(AsFd::as_fd)));
     remote.init.channel.send(&Request::Mounts(deed), &passed)?;

@@ -7,26 +7,26 @@ use std::time::Instant;
 
 use enumflags2::BitFlags;
 
+use super::error::SetupError;
 use super::job::Job;
 use super::launch::Launch;
-use super::signals::{Signals, Switchboard};
-use super::trouble::Trouble;
+use super::signals::{SignalRouter, Signals};
 use super::{Cancel, Door, locked, registry};
 use crate::contract::Destination;
 use crate::guarantee::Guarantee;
 use crate::host::Host;
+use crate::identity::Identity;
 use crate::receipt::Step;
-use crate::sandbox::abilities::{Abilities, Wants};
-use crate::sandbox::in_place::Slot;
-use crate::sandbox::layers::{Layer, Layers, Make};
+use crate::sandbox::features::{HostFeatures, Needs};
+use crate::sandbox::in_place::LockedTempDir;
+use crate::sandbox::layers::{Layer, LayerConfig, Layers};
 use crate::sandbox::probe::PLANTED_VARIABLE;
-use crate::sandbox::view::Identity;
-use crate::sandbox::{Core, Init};
+use crate::sandbox::{CpuPlacement, Init};
 
 /// Empty namespaces, made on another core while the contract is read. Nothing can start in them
 /// until a session gives them a programme.
 #[derive(Debug)]
-pub struct Warm(Result<Init, Trouble>);
+pub struct Warm(Result<Init, SetupError>);
 
 impl Warm {
     /// For a process that exits when its one run has ended, and can leave init to be reaped by the
@@ -60,38 +60,42 @@ pub struct Settings {
     pub trace: bool,
 }
 
-pub struct Session {
+pub struct RunContext {
     pub(super) host: Host,
     pub(super) workspace: PathBuf,
     pub(super) waived: Vec<Guarantee>,
     pub(super) single: bool,
     pub(super) trace: bool,
     pub(super) door: Option<Arc<dyn Door>>,
-    pub(super) switchboard: Arc<Switchboard>,
+    pub(crate) signal_router: Arc<SignalRouter>,
     /// The run's /tmp, unattached, for the next sandbox to take.
     pub(super) tmp: Mutex<Option<OwnedFd>>,
     /// The same, on a host that gives no mounts.
-    pub(super) tmp_in_place: Mutex<Option<Arc<Slot>>>,
-    abilities: Mutex<Abilities>,
+    pub(crate) tmp_in_place: Mutex<Option<Arc<LockedTempDir>>>,
+    features: Mutex<HostFeatures>,
     spare: Spare,
     prepares_next: bool,
     /// Inits whose namespaces the kernel may still be taking down.
     retired: Mutex<Vec<Arc<Init>>>,
 }
 
-impl Session {
-    /// The workspace is not known yet, so its owner is taken to be the current folder's. A wrong
+impl RunContext {
+    /// The workspace is not known yet, so its owner is taken to be the current directory's. A wrong
     /// guess or a failure only means that the first job starts its own.
     pub fn warm() -> Warm {
-        let layers = Abilities::hoped().layers(Wants::default(), &[]);
-        let identity = Identity::in_folder(crate::host::caller(), Path::new("."), true);
-        Warm(identity.map_err(Trouble::from).and_then(|identity| {
-            Ok(Init::start(Make { layers, claimed: layers }, identity, Core::Another)?)
+        let layers = HostFeatures::assume_all().layers(Needs::default(), &[]);
+        let identity = Identity::in_dir(crate::host::caller(), Path::new("."), true);
+        Warm(identity.map_err(SetupError::from).and_then(|identity| {
+            Ok(Init::start(
+                LayerConfig { layers, claimed: layers },
+                identity,
+                CpuPlacement::Another,
+            )?)
         }))
     }
 
     pub fn new(host: &Host, workspace: &Path, settings: Settings) -> Self {
-        let (warm, hoped) = (settings.warm.map(|warm| warm.0), Abilities::hoped());
+        let (warm, assume_all) = (settings.warm.map(|warm| warm.0), HostFeatures::assume_all());
         let lack = warm.as_ref().and_then(|warm| warm.as_ref().err()?.lack());
         let mut host = host.clone();
         host.variables.insert(PLANTED_VARIABLE.into(), "planted".into());
@@ -107,11 +111,13 @@ impl Session {
             single: settings.single,
             trace: settings.trace,
             door: settings.door,
-            switchboard: (settings.cancel)
-                .map_or_else(|| Switchboard::new(settings.signals).into(), |cancel| cancel.0),
+            signal_router: (settings.cancel)
+                .map_or_else(|| SignalRouter::new(settings.signals).into(), |cancel| cancel.0),
             tmp: Mutex::new(None),
             tmp_in_place: Mutex::new(None),
-            abilities: Mutex::new(lack.and_then(|lack| hoped.lacking(lack)).unwrap_or(hoped)),
+            features: Mutex::new(
+                lack.and_then(|lack| assume_all.without(lack)).unwrap_or(assume_all),
+            ),
             spare,
             prepares_next,
             retired: Mutex::default(),
@@ -132,19 +138,19 @@ impl Session {
     fn execute_without(&self, job: &Job<'_>, removed: BitFlags<Layer>) -> Step {
         let started = Instant::now();
         loop {
-            let (mut step, abilities) =
-                (Step { task: job.name.to_owned(), ..Step::default() }, self.abilities());
-            let trouble = self.attempt(job, abilities, removed, &mut step).err();
+            let (mut step, features) =
+                (Step { task: job.name.to_owned(), ..Step::default() }, self.features());
+            let error = self.attempt(job, features, removed, &mut step).err();
             // Nothing of the task has run when a mechanism turns out to be missing.
-            let lack = trouble
+            let lack = error
                 .as_ref()
-                .and_then(Trouble::lack)
+                .and_then(SetupError::lack)
                 .filter(|_| removed.is_empty() && !job.grants.unconfined);
-            if let Some(fewer) = lack.and_then(|lack| abilities.lacking(lack)) {
-                *locked(&self.abilities) = fewer;
+            if let Some(fewer) = lack.and_then(|lack| features.without(lack)) {
+                *locked(&self.features) = fewer;
                 continue;
             }
-            step.error = trouble.as_ref().map(Trouble::explained);
+            step.error = error.as_ref().map(SetupError::explained);
             step.duration_ms = started.elapsed().as_micros() as f64 / 1000.0;
             return step;
         }
@@ -153,35 +159,35 @@ impl Session {
     fn attempt(
         &self,
         job: &Job<'_>,
-        abilities: Abilities,
+        features: HostFeatures,
         removed: BitFlags<Layer>,
         step: &mut Step,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), SetupError> {
         let claimed =
-            if job.grants.unconfined { Layers::NONE } else { self.promise(job, abilities)? };
+            if job.grants.unconfined { Layers::NONE } else { self.select_layers(job, features)? };
         let layers = claimed.without(removed);
         let registries =
             if layers.has(Layer::Network) { self.registries(job) } else { Ok(Vec::new()) };
         // Finding the registries is the first thing to try this host's mechanisms.
-        if self.abilities() != abilities {
-            return self.attempt(job, self.abilities(), removed, step);
+        if self.features() != features {
+            return self.attempt(job, self.features(), removed, step);
         }
-        let (registries, init) = (registries?, self.init(Make { layers, claimed })?);
+        let (registries, init) = (registries?, self.init(LayerConfig { layers, claimed })?);
         let job = Job { registries: &registries, ..*job };
         let done = Launch { session: self, job: &job, init: &init }.run(step);
-        self.retire(init);
+        self.reap_later(init);
         done
     }
 
     /// The layers for this job, if they give every guarantee that the operator has not waived.
-    fn promise(&self, job: &Job<'_>, abilities: Abilities) -> Result<Layers, Trouble> {
+    fn select_layers(&self, job: &Job<'_>, features: HostFeatures) -> Result<Layers, SetupError> {
         let grants = job.grants;
         let ports = !grants.listen.is_empty() || !job.bridges.is_empty() || job.serves;
-        let wants = Wants {
+        let wants = Needs {
             network: ports || !grants.network.is_empty(),
             sockets: !grants.sockets.is_empty(),
         };
-        let layers = abilities.layers(wants, &self.waived);
+        let layers = features.layers(wants, &self.waived);
         let kept =
             |guarantee: &Guarantee| layers.gives(*guarantee) || self.waived.contains(guarantee);
         let missing: Vec<_> =
@@ -189,12 +195,12 @@ impl Session {
         if missing.is_empty() {
             Ok(layers)
         } else {
-            Err(Trouble::Missing { missing, fix: abilities.fix() })
+            Err(SetupError::Missing { missing, fix: features.fix() })
         }
     }
 
     /// The job's own further destinations, and the hosts behind its `registry:TOOL` grants.
-    fn registries(&self, job: &Job<'_>) -> Result<Vec<Destination>, Trouble> {
+    fn registries(&self, job: &Job<'_>) -> Result<Vec<Destination>, SetupError> {
         if job.argv.is_empty() && job.trials.is_empty() {
             return Ok(Vec::new());
         }
@@ -202,12 +208,12 @@ impl Session {
             let settings =
                 Settings { waived: self.waived.clone(), single: true, ..Settings::default() };
             let mut session = Self::new(host, workspace, settings);
-            session.abilities = self.abilities().into();
-            session.switchboard = Arc::clone(&self.switchboard);
+            session.features = self.features().into();
+            session.signal_router = Arc::clone(&self.signal_router);
             let reached = Mutex::default();
             let keep = |hosts| *locked(&reached) = hosts;
             let step = session.execute(&Job { registries, reached: Some(&keep), ..*job });
-            *locked(&self.abilities) = session.abilities();
+            *locked(&self.features) = session.features();
             (step, std::mem::take(&mut *locked(&reached)))
         };
         let found = registry::hosts(&self.host, &self.workspace, job.grants, &observe)?;
@@ -215,36 +221,40 @@ impl Session {
     }
 
     /// What this host has been seen to offer. Before the first job it is only the best case.
-    pub fn abilities(&self) -> Abilities {
-        *locked(&self.abilities)
+    pub fn features(&self) -> HostFeatures {
+        *locked(&self.features)
     }
 
     /// The layers of a sandbox that is granted no host or socket.
     pub fn layers(&self) -> Layers {
-        self.abilities().layers(Wants::default(), &self.waived)
+        self.features().layers(Needs::default(), &self.waived)
     }
 
     /// The signal that ended the run. No job starts after it.
     pub fn interrupted(&self) -> Option<i32> {
-        self.switchboard.interrupted()
+        self.signal_router.interrupted()
     }
 
     /// Ends the run from another thread, as SIGTERM would, and kills what does not end.
     pub fn cancel(&self) {
-        self.switchboard.cancel();
+        self.signal_router.cancel();
     }
 
-    fn init(&self, make: Make) -> Result<Arc<Init>, Trouble> {
-        let identity = match make.claimed == Layers::NONE {
+    fn init(&self, config: LayerConfig) -> Result<Arc<Init>, SetupError> {
+        let identity = match config.claimed == Layers::NONE {
             true => Identity::of_caller(&self.host),
-            false => Identity::choose(&self.host, &self.workspace, make.layers.has(Layer::User))?,
+            false => Identity::choose(&self.host, &self.workspace, config.layers.has(Layer::User))
+                .map_err(crate::sandbox::view::Error::at(&self.workspace))?,
         };
         let fits = |spare: &mut Init| {
-            (spare.layers, spare.claimed, spare.identity) == (make.layers, make.claimed, identity)
+            (spare.layers, spare.claimed, spare.identity)
+                == (config.layers, config.claimed, identity)
         };
         let spare = locked(&self.spare.0).take_if(fits);
-        spare.iter().try_for_each(Init::move_aside)?;
-        Ok(Arc::new(spare.map_or_else(|| Init::start(make, identity, Core::Another), Ok)?))
+        spare.iter().try_for_each(Init::migrate_to_other_cpu)?;
+        Ok(Arc::new(
+            spare.map_or_else(|| Init::start(config, identity, CpuPlacement::Another), Ok)?,
+        ))
     }
 
     /// Starts the next job's namespaces while the sandbox of `init` is being built.
@@ -256,14 +266,14 @@ impl Session {
             && init.layers == init.claimed
             && unfit
         {
-            let make = Make { layers: init.layers, claimed: init.layers };
-            *spare = Init::start(make, init.identity, Core::Any).ok();
+            let config = LayerConfig { layers: init.layers, claimed: init.layers };
+            *spare = Init::start(config, init.identity, CpuPlacement::Any).ok();
             spare.iter_mut().for_each(|spare| spare.reaped_elsewhere = init.reaped_elsewhere);
         }
     }
 
-    fn retire(&self, init: Arc<Init>) {
-        init.dismiss();
+    fn reap_later(&self, init: Arc<Init>) {
+        init.shutdown();
         let mut retired = locked(&self.retired);
         retired.retain(|init| !init.has_ended());
         retired.push(init);

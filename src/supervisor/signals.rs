@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 
 use super::terminal::Terminal;
-use super::{Remote, locked};
+use super::{SandboxHandle, locked};
 use crate::sandbox::channel::Request;
 use crate::sys::signal::{self, Set};
 
@@ -33,18 +33,18 @@ impl Signals {
 
 /// The tasks that are running, and whether the run has been interrupted.
 #[derive(Debug, Default)]
-pub struct Switchboard {
+pub struct SignalRouter {
     signals: Option<Signals>,
     state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    running: Vec<(Remote, Option<Arc<Terminal>>)>,
+    running: Vec<(SandboxHandle, Option<Arc<Terminal>>)>,
     interrupted: Option<i32>,
 }
 
-impl Switchboard {
+impl SignalRouter {
     pub fn new(signals: Option<Signals>) -> Self {
         Self { signals, state: Mutex::default() }
     }
@@ -71,16 +71,20 @@ impl Switchboard {
 
     /// Tells a probed task to start, unless the run has been interrupted. The lock keeps any
     /// signal from being sent to it first.
-    pub fn release(&self, remote: &Remote, terminal: Option<Arc<Terminal>>) -> Result<(), i32> {
+    pub fn release(
+        &self,
+        remote: &SandboxHandle,
+        terminal: Option<Arc<Terminal>>,
+    ) -> Result<(), i32> {
         self.dispatch();
         let mut state = locked(&self.state);
         state.interrupted.map_or(Ok(()), Err)?;
-        remote.init.channel.offer(&Request::Go);
+        remote.init.channel.try_send(&Request::Go);
         state.running.push((remote.clone(), terminal));
         Ok(())
     }
 
-    pub fn forget(&self, remote: &Remote) {
+    pub fn forget(&self, remote: &SandboxHandle) {
         locked(&self.state).running.retain(|(other, _)| !Arc::ptr_eq(&other.init, &remote.init));
     }
 
@@ -134,7 +138,7 @@ impl State {
 
     /// Stops by SIGTSTP rather than SIGSTOP, which the kernel ignores when no shell is there to resume.
     fn suspend(&self, whom: i32) {
-        self.running.iter().for_each(|(remote, _)| remote.init.channel.offer(&Request::Pause));
+        self.running.iter().for_each(|(remote, _)| remote.init.channel.try_send(&Request::Pause));
         self.terminals().for_each(Terminal::restore);
         let stop = Set::of([SIGTSTP]);
         let _ = signal::send(whom, SIGTSTP).and(stop.unblock()).and(stop.block());
@@ -143,6 +147,6 @@ impl State {
 
     fn resume(&self) {
         self.terminals().for_each(Terminal::synchronise);
-        self.running.iter().for_each(|(remote, _)| remote.init.channel.offer(&Request::Resume));
+        self.running.iter().for_each(|(remote, _)| remote.init.channel.try_send(&Request::Resume));
     }
 }

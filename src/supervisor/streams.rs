@@ -1,5 +1,5 @@
 //! Decides what a task's standard streams are. A descriptor keeps its rights inside a sandbox: a
-//! file's can be chmod-ed and a folder's leads out. So only pipes are passed, and the rest relayed.
+//! file's can be chmod-ed and a directory's leads out. So only pipes are passed, and the rest relayed.
 
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -10,10 +10,10 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::stdio::{stderr, stdin, stdout};
 
 use super::job::{self, Input, Output};
-use super::relay::{Feed, Sink, Tap};
+use super::relay::{InputPipe, OutputPipe, Sink};
 use super::terminal::{Keys, Outer};
+use crate::identity::Identity;
 use crate::sandbox::programme::Stream;
-use crate::sandbox::view::Identity;
 
 const PIPEFS_MAGIC: u32 = 0x5049_5045;
 
@@ -66,8 +66,8 @@ pub struct Streams<'a> {
     pub stdio: [Stream; 3],
     /// The task's ends, one for each [`Stream::Passed`].
     pub passed: Vec<OwnedFd>,
-    pub taps: Vec<Tap<'a>>,
-    pub feed: Option<Feed>,
+    pub taps: Vec<OutputPipe<'a>>,
+    pub feed: Option<InputPipe>,
     pub terminal: Option<Outer>,
     shows_on_terminal: bool,
     identity: Identity,
@@ -141,7 +141,7 @@ impl<'a> Streams<'a> {
             }
             Kind::Other => {
                 let (reader, writer) = self.pipe()?;
-                self.feed = Some(Feed::from_file(own.fd, writer, reader.try_clone()?)?);
+                self.feed = Some(InputPipe::from_file(own.fd, writer, reader.try_clone()?)?);
                 self.pass(reader)
             }
         })
@@ -166,7 +166,7 @@ impl<'a> Streams<'a> {
 
     fn tap(&mut self, sink: Sink<'a>) -> io::Result<Stream> {
         let (reader, writer) = self.pipe()?;
-        self.taps.push(Tap::new(reader, sink)?);
+        self.taps.push(OutputPipe::new(reader, sink)?);
         Ok(self.pass(writer))
     }
 

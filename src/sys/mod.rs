@@ -4,7 +4,7 @@
 
 pub mod calls;
 pub mod descriptors;
-pub mod flawed;
+pub mod invalid_calls;
 pub mod memory;
 pub mod net;
 pub mod netlink;

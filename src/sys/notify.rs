@@ -16,7 +16,7 @@ const SYNC_WAKE_UP: u64 = 1;
 pub struct Listener(OwnedFd);
 
 /// A call whose thread is waiting for an answer.
-pub struct Notice {
+pub struct Notification {
     id: u64,
     /// As this process numbers it.
     pub thread: u32,
@@ -39,7 +39,7 @@ impl Listener {
     }
 
     /// Waits for the next call. `None` means that no process has the filter any more.
-    pub fn next(&self) -> Option<Notice> {
+    pub fn next(&self) -> Option<Notification> {
         loop {
             let mut ready = [PollFd::new(self, PollFlags::IN)];
             rustix::io::retry_on_intr(|| poll(&mut ready, None)).ok()?;
@@ -47,15 +47,24 @@ impl Listener {
                 return None;
             }
             // SAFETY: the struct is plain numbers, and the kernel requires it zeroed.
-            let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+            let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
             // SAFETY: the request writes one `seccomp_notif`.
             let received = unsafe {
-                libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notice)
+                libc::ioctl(
+                    self.0.as_raw_fd(),
+                    libc::SECCOMP_IOCTL_NOTIF_RECV,
+                    &raw mut notification,
+                )
             };
             match checked(received.into()) {
                 Ok(_) => {
-                    let libc::seccomp_notif { id, pid: thread, data, .. } = notice;
-                    return Some(Notice { id, thread, call: data.nr.into(), arguments: data.args });
+                    let libc::seccomp_notif { id, pid: thread, data, .. } = notification;
+                    return Some(Notification {
+                        id,
+                        thread,
+                        call: data.nr.into(),
+                        arguments: data.args,
+                    });
                 }
                 // The caller was interrupted or killed in the meantime.
                 Err(Errno::NOENT | Errno::INTR) => {}
@@ -65,29 +74,29 @@ impl Listener {
     }
 
     /// Whether the caller still waits, so that what was read by its thread's number was its own.
-    pub fn is_waiting(&self, notice: &Notice) -> bool {
+    pub fn id_valid(&self, notification: &Notification) -> bool {
         // SAFETY: the request reads one `u64`.
         unsafe {
             libc::ioctl(
                 self.0.as_raw_fd(),
                 libc::SECCOMP_IOCTL_NOTIF_ID_VALID,
-                &raw const notice.id,
+                &raw const notification.id,
             ) == 0
         }
     }
 
     /// Ends the call with this result. The kernel does not run it.
-    pub fn answer(&self, notice: &Notice, result: Result<()>) {
-        self.respond(notice, result.err().map_or(0, |errno| -errno.raw_os_error()), 0);
+    pub fn answer(&self, notification: &Notification, result: Result<()>) {
+        self.respond(notification, result.err().map_or(0, |errno| -errno.raw_os_error()), 0);
     }
 
     /// Lets the kernel run the call. Its pointers may have changed, so this enforces nothing.
-    pub fn resume(&self, notice: &Notice) {
-        self.respond(notice, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    pub fn resume(&self, notification: &Notification) {
+        self.respond(notification, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
     }
 
-    fn respond(&self, notice: &Notice, error: i32, flags: u32) {
-        let response = libc::seccomp_notif_resp { id: notice.id, val: 0, error, flags };
+    fn respond(&self, notification: &Notification, error: i32, flags: u32) {
+        let response = libc::seccomp_notif_resp { id: notification.id, val: 0, error, flags };
         // SAFETY: the request reads one `seccomp_notif_resp`. It fails only if the caller has gone.
         unsafe {
             libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response)
@@ -95,7 +104,7 @@ impl Listener {
     }
 }
 
-impl Notice {
+impl Notification {
     /// Fills `buffer` from the caller's memory.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
         read_memory(self.thread, address, buffer)

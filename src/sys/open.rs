@@ -18,7 +18,7 @@ pub fn without_links(from: impl AsFd, path: &CStr, flags: OFlags) -> Result<Owne
 
 fn step_by_step(from: BorrowedFd<'_>, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
     let handle = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut folder =
+    let mut dir =
         openat(from, if path.starts_with(b"/") { c"/" } else { c"." }, handle, Mode::empty())?;
     let mut names = path.split(|byte| *byte == b'/').filter(|name| !name.is_empty());
     let last = names.next_back().unwrap_or(b".");
@@ -26,10 +26,10 @@ fn step_by_step(from: BorrowedFd<'_>, path: &[u8], flags: OFlags) -> Result<Owne
         return Err(Errno::NOENT);
     }
     for name in names {
-        folder = openat(&folder, name, handle, Mode::empty())?;
-        if FileType::from_raw_mode(fstat(&folder)?.st_mode) == FileType::Symlink {
+        dir = openat(&dir, name, handle, Mode::empty())?;
+        if FileType::from_raw_mode(fstat(&dir)?.st_mode) == FileType::Symlink {
             return Err(Errno::LOOP);
         }
     }
-    openat(&folder, last, flags, Mode::empty())
+    openat(&dir, last, flags, Mode::empty())
 }

@@ -1,15 +1,15 @@
 //! The command lines that a host is given. Each names all that selects the project, so that
-//! neither the folder nor the environment it is run in can move any of it.
+//! neither the directory nor the environment it is run in can move any of it.
 
 use std::path::Path;
 
 use super::{AgentHost, Blocked};
-use crate::gate::quoted;
-use crate::host::real;
+use crate::admit::gate::quoted;
+use crate::host::canonicalize_existing;
 use crate::project::{Project, Selection};
 
 /// The kernel takes no longer argument, and a host passes the whole line as one with more around it.
-const MOST_BYTES: usize = 120 << 10;
+const MAX_BYTES: usize = 120 << 10;
 /// A host runs the tool when its hook is missing or killed, and Codex when no reason is printed.
 const OR_BLOCK: &str = r#"|| sh -c 'echo "pinfold: this call is blocked" >&2; exit 2'"#;
 
@@ -38,7 +38,10 @@ impl Line {
         let contract = workspace.join(&project.contract()?.files[0]);
         let mut flags = vec![format!("--file={}", text(&contract)?)];
         for policy in &selection.policies {
-            flags.push(format!("--policy={}", text(&real(&host.cwd.join(policy)))?));
+            flags.push(format!(
+                "--policy={}",
+                text(&canonicalize_existing(&host.cwd.join(policy)))?
+            ));
         }
         flags.extend(selection.revision.iter().map(|name| format!("--contract-from={name}")));
         flags.extend(selection.waived.iter().map(|waived| format!("--waive={}", waived.name())));
@@ -63,7 +66,7 @@ impl Line {
         let Self { start, flags } = self;
         let words = quoted([shell(), "-c", "--", command]);
         let line = format!("{start} exec --agent --from-hook {flags} -- {words}");
-        if line.len() > MOST_BYTES { Err(Blocked::TooLong) } else { Ok(line) }
+        if line.len() > MAX_BYTES { Err(Blocked::TooLong) } else { Ok(line) }
     }
 }
 

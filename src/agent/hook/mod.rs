@@ -20,9 +20,9 @@ pub use protocol::{AgentHost, Event};
 use serde_json::Value;
 use tools::Wish;
 
-use crate::gate::command_line;
-use crate::host::{Host, real};
-use crate::plan::Lane;
+use crate::admit::gate::command_line;
+use crate::contract::plan::Lane;
+use crate::host::{Host, canonicalize_existing};
 use crate::project::{self, Ask, Project, Selection};
 use crate::report::{self, Text};
 use crate::sandbox::view;
@@ -62,9 +62,9 @@ pub enum Blocked {
     Denied { deed: &'static str, path: PathBuf, why: String },
     #[error(
         "{} holds {}, which the agent may not read. Search a narrower path, or use `grep` or `rg` \
-         in the shell, where it is hidden", folder.display(), withheld.display()
+         in the shell, where it is hidden", dir.display(), withheld.display()
     )]
-    Search { folder: PathBuf, withheld: PathBuf },
+    Search { dir: PathBuf, withheld: PathBuf },
 }
 
 /// One agent host's hook in one workspace.
@@ -85,10 +85,11 @@ impl Hook {
     /// For a call of the host's. Nothing in that call has a say in the workspace.
     pub fn installed(agent: AgentHost, mut host: Host, chosen: Selection) -> Result<Self, Blocked> {
         if chosen.file.is_none() {
-            // The host's folder follows the agent, who could plant a contract further down.
+            // The host's directory follows the agent, who could plant a contract further down.
             let started_in = agent.facts().project_variable.and_then(|name| host.variable(name));
-            let folder = started_in.map_or_else(|| host.cwd.clone(), |path| real(path.as_ref()));
-            host.cwd = Pin::outermost(&host, &folder).unwrap_or(&folder).to_owned();
+            let dir = started_in
+                .map_or_else(|| host.cwd.clone(), |path| canonicalize_existing(path.as_ref()));
+            host.cwd = Pin::outermost(&host, &dir).unwrap_or(&dir).to_owned();
         }
         let hook = Self::open(agent, host, chosen)?;
         match Pin::of(&hook.project)? {
@@ -112,7 +113,7 @@ impl Hook {
     /// What the hook prints for a call that may go ahead.
     pub fn answer(&self, event: Event, ask: bool) -> Result<Value, Blocked> {
         let workspace = self.project.workspace();
-        let cwd = real(event.cwd.as_deref().unwrap_or(workspace));
+        let cwd = canonicalize_existing(event.cwd.as_deref().unwrap_or(workspace));
         match tools::wish(self.agent, &event)? {
             Wish::Nothing => Ok(AgentHost::unchanged()),
             Wish::Files(files) => {
@@ -136,7 +137,7 @@ impl Hook {
         }
     }
 
-    fn admit(&self) -> Result<crate::gate::Admitted, Blocked> {
+    fn admit(&self) -> Result<crate::admit::gate::Admitted, Blocked> {
         let argv = vec![line::shell().into()];
         let ask = Ask::Command { argv, lane: Lane::Agent, flags: Box::default() };
         let plan = self.project.plan(&ask)?;
@@ -146,7 +147,7 @@ impl Hook {
     }
 }
 
-/// For the command that the hook made. The host may start it later, and in a folder that the hook
+/// For the command that the hook made. The host may start it later, and in a directory that the hook
 /// was not told of.
 pub fn recheck(project: &Project) -> Result<(), Blocked> {
     within(&project.host().cwd, project.workspace())?;

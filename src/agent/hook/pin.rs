@@ -11,7 +11,7 @@ use crate::host::{Host, make_private};
 use crate::project::{Error, Project};
 
 /// Names the format: one file for each workspace, which holds the contract's hash.
-const FOLDER: &str = "hooks-1";
+const DIR: &str = "hooks-1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pin {
@@ -36,8 +36,8 @@ impl Pin {
         let (path, hash) = (path(project.host(), project.workspace()), &project.contract()?.hash);
         let draft = path.with_extension(random_hex::<8>());
         let write = || {
-            let folder = project.host().state.join(FOLDER);
-            make_private(&folder)?;
+            let dir = project.host().state.join(DIR);
+            make_private(&dir)?;
             fs::write(&draft, hash)?;
             fs::rename(&draft, &path)
         };
@@ -50,12 +50,12 @@ impl Pin {
         (self == Self::Holds).then_some(()).ok_or_else(changed)
     }
 
-    /// The highest workspace with a record, at or above `folder`.
-    pub(super) fn outermost<'a>(host: &Host, folder: &'a Path) -> Option<&'a Path> {
-        folder.ancestors().filter(|workspace| path(host, workspace).exists()).last()
+    /// The highest workspace with a record, at or above `dir`.
+    pub(super) fn outermost<'a>(host: &Host, dir: &'a Path) -> Option<&'a Path> {
+        dir.ancestors().filter(|workspace| path(host, workspace).exists()).last()
     }
 }
 
 fn path(host: &Host, workspace: &Path) -> PathBuf {
-    host.state.join(FOLDER).join(sha256(workspace.as_os_str().as_bytes()))
+    host.state.join(DIR).join(sha256(workspace.as_os_str().as_bytes()))
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::Blocked;
 
 /// A call holds all of a file that is being written.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum AgentHost {
@@ -48,9 +48,9 @@ impl AgentHost {
 
     pub fn read(self, input: impl Read) -> Result<Event, Blocked> {
         let mut bytes = Vec::new();
-        input.take(MOST_BYTES + 1).read_to_end(&mut bytes).map_err(|why| self.malformed(why))?;
-        if bytes.len() as u64 > MOST_BYTES {
-            return Err(self.malformed(format_args!("it is over {} MiB", MOST_BYTES >> 20)));
+        input.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|why| self.malformed(why))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(self.malformed(format_args!("it is over {} MiB", MAX_BYTES >> 20)));
         }
         // Through a map, since a struct would also be read from an array.
         let object: Map<_, _> =

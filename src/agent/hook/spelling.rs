@@ -5,19 +5,19 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::policy::absolute;
+use crate::admit::policy::absolute;
 
-const MOST_BYTES: usize = 4096;
-const MOST_SPELLINGS: usize = 16;
+const MAX_BYTES: usize = 4096;
+const MAX_SPELLINGS: usize = 16;
 
 /// Absolute paths, with links unresolved. `None` when a host might do more with it than is known here.
 pub fn meanings(written: &str, cwd: &Path, home: &Path) -> Option<Vec<PathBuf>> {
-    if written.len() > MOST_BYTES {
+    if written.len() > MAX_BYTES {
         return None;
     }
     let mut spellings = vec![written.to_owned()];
     let mut meanings = Vec::new();
-    for next in 0..MOST_SPELLINGS {
+    for next in 0..MAX_SPELLINGS {
         let Some(spelling) = spellings.get(next).cloned() else {
             meanings.sort();
             meanings.dedup();

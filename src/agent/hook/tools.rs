@@ -91,8 +91,8 @@ pub(super) fn wish(agent: AgentHost, event: &Event) -> Result<Wish<'_>, Blocked>
     let mut files: Vec<_> = each(kind, named);
     if let (Kind::List, Some(pattern)) = (kind, text("pattern")?) {
         let fixed = fixed_part(pattern).ok_or_else(|| Blocked::Ambiguous(pattern.to_owned()))?;
-        for (_, folder) in &mut files {
-            *folder = std::path::Path::new(folder).join(fixed).display().to_string();
+        for (_, dir) in &mut files {
+            *dir = std::path::Path::new(dir).join(fixed).display().to_string();
         }
     }
     if files.is_empty() { Err(missing("path")) } else { Ok(Wish::Files(files)) }
@@ -109,7 +109,7 @@ fn patched(patch: &str) -> Vec<&str> {
         .collect()
 }
 
-/// The folders of a glob before its first wildcard. `None` if the rest could lead out of them.
+/// The directories of a glob before its first wildcard. `None` if the rest could lead out of them.
 fn fixed_part(pattern: &str) -> Option<&str> {
     let wild = pattern.find(['*', '?', '[', '{', '(', '\\']).unwrap_or(pattern.len());
     let (fixed, rest) = pattern.split_at(pattern[..wild].rfind('/').map_or(0, |slash| slash + 1));

@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::Fault;
 use super::tools::{Asked, Explain, Wanted};
-use crate::audit::explain::Explanation;
 use crate::contract::parse_duration;
-use crate::plan::{Lane, Request, listing};
+use crate::contract::plan::{Lane, Request, listing};
 use crate::project::{Project, Requested};
 use crate::receipt::{Ledger, Receipt};
 use crate::report::{self, Answers, TaskList};
+use crate::tools::audit::explain::Explanation;
 
 /// A model's context is small, so a receipt is shown in pages of this many steps.
 const STEPS: usize = 20;

@@ -14,15 +14,16 @@ use crate::agent::channel::Task;
 use crate::project::{Event, Project};
 use crate::receipt::Receipt;
 use crate::report::{self, neutral};
+use crate::scheduler::Progress;
 use crate::supervisor::job::Stream;
-use crate::supervisor::{Progress, Settings, Spare, locked};
+use crate::supervisor::{Settings, Spare, locked};
 
-const MOST_RUNS: u32 = 32;
+const MAX_RUNS: u32 = 32;
 /// The least time between two reports of progress.
 const PACE: Duration = Duration::from_millis(200);
 /// The most, since clients give up on a call that is silent.
 const HEARTBEAT: Duration = Duration::from_secs(5);
-const MOST_NEWS_BYTES: usize = 200;
+const MAX_NEWS_BYTES: usize = 200;
 
 pub struct Runner {
     pub project: Arc<Project>,
@@ -38,7 +39,7 @@ impl Runner {
         Self {
             project,
             spare: Spare::default(),
-            places: Arc::new(Semaphore::new(MOST_RUNS as usize)),
+            places: Arc::new(Semaphore::new(MAX_RUNS as usize)),
             closing: watch::Sender::new(false),
         }
     }
@@ -46,7 +47,7 @@ impl Runner {
     /// Cancels every run, and waits for its receipt.
     pub async fn close(&self) {
         self.closing.send_replace(true);
-        let _ = self.places.acquire_many(MOST_RUNS).await;
+        let _ = self.places.acquire_many(MAX_RUNS).await;
     }
 
     pub async fn run(
@@ -55,7 +56,7 @@ impl Runner {
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResult, Fault> {
         let place = Arc::clone(&self.places).try_acquire_owned();
-        let place = place.map_err(|_| Fault::Busy(MOST_RUNS as usize))?;
+        let place = place.map_err(|_| Fault::Busy(MAX_RUNS as usize))?;
         let (tell, news) = watch::channel(format!("running {}", neutral(&task.name)));
         let output = Arc::new(Mutex::new([Excerpt::default(), Excerpt::default()]));
         let kept = Arc::clone(&output);
@@ -98,7 +99,7 @@ fn headline(event: Event<'_>) -> Option<String> {
         Event::Progress(_) => return None,
         Event::Output(_, bytes) => {
             let line = bytes.rsplit(|byte| b"\r\n".contains(byte)).find(|line| !line.is_empty())?;
-            String::from_utf8_lossy(&line[..line.len().min(MOST_NEWS_BYTES)]).into_owned()
+            String::from_utf8_lossy(&line[..line.len().min(MAX_NEWS_BYTES)]).into_owned()
         }
     };
     Some(neutral(&line))

@@ -10,9 +10,9 @@ use std::thread::JoinHandle;
 use super::loan::Lender;
 use super::socket::Socket;
 use super::{Line, MARK, Profile, SOCKET, Serve};
+use crate::admit::gate::quoted;
+use crate::admit::policy::{Grants, Origin};
 use crate::exit;
-use crate::gate::quoted;
-use crate::policy::{Grants, Origin};
 use crate::project::Project;
 use crate::sandbox::view::{Error, Right, View};
 use crate::supervisor::{Door, Guards, locked};
@@ -20,7 +20,7 @@ use crate::supervisor::{Door, Guards, locked};
 const ORIGIN: Origin = Origin::BuiltIn("the agent's shell");
 const PROGRAMS: &str = "/run/pinfold/bin";
 /// The most calls that one shell may have open.
-const MOST_CALLS: usize = 32;
+const MAX_CALLS: usize = 32;
 
 pub struct Entrance {
     project: Arc<Project>,
@@ -46,12 +46,12 @@ impl Entrance {
         }
     }
 
-    /// With no mounts, the socket stays in the shell's home, which is a folder of its own on the host.
+    /// With no mounts, the socket stays in the shell's home, which is a directory of its own on the host.
     fn listen(&self, view: &mut View) -> Result<(), Error> {
         let in_place = view.ground.in_place.as_ref().map(|private| private.home.clone());
-        let folder = in_place.clone().unwrap_or_else(|| self.project.host().state.join("channels"));
-        let failed = Error::at(&folder);
-        let socket = Socket::under(&folder).map_err(failed)?;
+        let dir = in_place.clone().unwrap_or_else(|| self.project.host().state.join("channels"));
+        let failed = Error::at(&dir);
+        let socket = Socket::under(&dir).map_err(failed)?;
         if view.identity.switched {
             let owner = Some(view.identity.user.outside);
             std::os::unix::fs::lchown(&socket.path, owner, None).map_err(failed)?;
@@ -64,8 +64,8 @@ impl Entrance {
     fn take(&self, line: &Arc<Line>) -> io::Result<()> {
         let mut calls = locked(&self.calls);
         calls.retain(|(_, thread)| !thread.is_finished());
-        if calls.len() >= MOST_CALLS {
-            return Err(io::Error::other(format!("{MOST_CALLS} are open; wait for one to end")));
+        if calls.len() >= MAX_CALLS {
+            return Err(io::Error::other(format!("{MAX_CALLS} are open; wait for one to end")));
         }
         let (project, serve, theirs) = (Arc::clone(&self.project), self.serve, Arc::clone(line));
         let thread = std::thread::Builder::new().spawn(move || {
@@ -120,9 +120,9 @@ fn show_program(view: &mut View, grants: &Grants) -> Result<(), Error> {
         .map_err(|source| Error::Io { path: "/proc/self/exe".into(), source })?;
     view.expose(&program, ORIGIN);
     let in_home = view.ground.in_place.as_ref().map(|private| private.home.join(".pinfold/bin"));
-    let folder = in_home.unwrap_or_else(|| PROGRAMS.into());
-    view.link(&folder.join("pinfold"), &program, ORIGIN);
-    let mut path = OsString::from(folder);
+    let dir = in_home.unwrap_or_else(|| PROGRAMS.into());
+    view.link(&dir.join("pinfold"), &program, ORIGIN);
+    let mut path = OsString::from(dir);
     if let Some(rest) = view.variables.get(OsStr::new("PATH")) {
         path.extend([OsStr::new(":"), rest]);
     }

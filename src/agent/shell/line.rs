@@ -11,11 +11,12 @@ use crate::agent::channel::{self, Message, Reply};
 use crate::project::{self, Ask, Project};
 use crate::receipt::Receipt;
 use crate::report::Text;
+use crate::scheduler::RunOptions;
 use crate::supervisor::job::Stream;
-use crate::supervisor::{Cancel, RunOptions, Settings, locked};
+use crate::supervisor::{Cancel, Settings, locked};
 
 /// How long a caller may leave its message unfinished.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct Line {
@@ -75,7 +76,7 @@ impl Line {
         &self,
         answer: impl FnOnce(Message) -> u8,
     ) -> Result<(), channel::Error> {
-        self.socket.set_read_timeout(Some(PATIENCE))?;
+        self.socket.set_read_timeout(Some(TIMEOUT))?;
         let message = channel::receive(&self.socket)?;
         self.socket.set_read_timeout(None)?;
         std::thread::scope(|scope| {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 
 use super::turn::Turn;
-use crate::policy::{Access, Protections, absolute};
+use crate::admit::policy::{Access, Protections, absolute};
 use crate::project::{Ask, Project};
 use crate::supervisor::{Guards, locked};
 

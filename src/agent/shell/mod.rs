@@ -18,7 +18,8 @@ pub use profile::Profile;
 use super::channel::Message;
 use crate::project::{Ask, Error, Project};
 use crate::receipt::Receipt;
-use crate::supervisor::{RunOptions, Settings};
+use crate::scheduler::RunOptions;
+use crate::supervisor::Settings;
 
 /// Where the shell finds its channel. No other sandbox has anything at this path.
 const SOCKET: &str = "/run/pinfold/channel";

@@ -7,21 +7,22 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::admit::policy::{Access, Grants, Origin};
 use crate::contract::{Destination, suggestion};
+use crate::disk;
 use crate::host::Host;
-use crate::policy::{Access, Grants, Origin};
-use crate::sandbox::{View, disk};
+use crate::sandbox::View;
 
 const ORIGIN: Origin = Origin::BuiltIn("agents");
 /// A larger file of settings is left out.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
     network: Vec<&'static str>,
     env: Vec<&'static str>,
-    folder: &'static str,
+    dir: &'static str,
     moved_by: Option<&'static str>,
     login: Vec<&'static str>,
     read: Vec<&'static str>,
@@ -55,9 +56,9 @@ impl Profile {
     fn place(&self, host: &Host, name: &str) -> PathBuf {
         let moved = self.moved_by.and_then(|variable| host.variable(variable));
         match (moved, name.strip_prefix("~/")) {
-            (Some(folder), beside) => host.cwd.join(folder).join(beside.unwrap_or(name)),
+            (Some(dir), beside) => host.cwd.join(dir).join(beside.unwrap_or(name)),
             (None, Some(beside)) => host.home.join(beside),
-            (None, None) => host.home.join(self.folder).join(name),
+            (None, None) => host.home.join(self.dir).join(name),
         }
     }
 
@@ -81,7 +82,7 @@ impl Profile {
 }
 
 fn copy_of(path: &Path, keys: &[&str]) -> Option<Vec<u8>> {
-    let whole = disk::read(path, MOST_BYTES).ok()?;
+    let whole = disk::read(path, MAX_BYTES).ok()?;
     if keys.is_empty() {
         return Some(whole);
     }

@@ -20,20 +20,20 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// `folder` must be one that no other sandbox sees.
-    pub fn under(folder: &Path) -> io::Result<Self> {
+    /// `dir` must be one that no other sandbox sees.
+    pub fn under(dir: &Path) -> io::Result<Self> {
         let name = format!("{}.channel", random_hex::<8>());
-        let opened = File::open(folder).or_else(|_| {
-            make_private(folder)?;
-            File::open(folder)
+        let opened = File::open(dir).or_else(|_| {
+            make_private(dir)?;
+            File::open(dir)
         })?;
         // One start in 256 pays for the sweep.
         if name.starts_with("00") {
-            sweep(folder);
+            sweep(dir);
         }
-        // An address holds 108 bytes, and the folder's path may be longer.
+        // An address holds 108 bytes, and the directory's path may be longer.
         let listener = UnixListener::bind(format!("/proc/self/fd/{}/{name}", opened.as_raw_fd()))?;
-        let socket = Self { listener, path: folder.join(name) };
+        let socket = Self { listener, path: dir.join(name) };
         socket.listener.set_nonblocking(true)?;
         Ok(socket)
     }
@@ -50,9 +50,9 @@ impl Drop for Socket {
     }
 }
 
-fn sweep(folder: &Path) {
+fn sweep(dir: &Path) {
     let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         if age(&entry) > Some(ABANDONED) {
             let _ = fs::remove_file(entry.path());
         }

@@ -4,8 +4,8 @@
 use std::io;
 use std::sync::{PoisonError, RwLock};
 
-use crate::approval;
-use crate::gate::Terms;
+use crate::admit::approval;
+use crate::admit::gate::Terms;
 use crate::project::{Ask, Error, Project};
 use crate::receipt::Receipt;
 use crate::supervisor::Guards;

@@ -53,7 +53,7 @@ pub struct Locked<'a> {
 
 impl<'a> Locked<'a> {
     pub fn exclusive(ledger: &'a Ledger) -> Result<Self, LedgerError> {
-        let path = ledger.folder.join("head");
+        let path = ledger.dir.join("head");
         let file = open_private(&path).at(&path)?;
         file.lock().at(&path)?;
         Ok(Self { ledger, file })
@@ -61,13 +61,13 @@ impl<'a> Locked<'a> {
 
     /// The head under a reader's lock, or `None` when nothing was ever recorded.
     pub fn shared(ledger: &'a Ledger) -> Result<Option<(Self, Head)>, LedgerError> {
-        let path = ledger.folder.join("head");
+        let path = ledger.dir.join("head");
         let file = match open_at_once(File::options().read(true), &path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let first_run_began = || path.exists();
-                return match ledger.folder.exists() && !ledger.segments()?.is_empty() {
+                return match ledger.dir.exists() && !ledger.segments()?.is_empty() {
                     true if !first_run_began() => {
-                        Err(LedgerError::Head { folder: ledger.folder.clone() })
+                        Err(LedgerError::Head { dir: ledger.dir.clone() })
                     }
                     _ => Ok(None),
                 };
@@ -81,18 +81,18 @@ impl<'a> Locked<'a> {
 
     /// `None` for a new ledger.
     pub fn read(&self) -> Result<Option<Head>, LedgerError> {
-        let folder = || self.ledger.folder.clone();
+        let dir = || self.ledger.dir.clone();
         let mut bytes = [0; SIZE];
-        let length = self.file.read_at(&mut bytes, 0).at(&self.ledger.folder)?;
+        let length = self.file.read_at(&mut bytes, 0).at(&self.ledger.dir)?;
         if length == 0 && self.ledger.segments()?.is_empty() {
             return Ok(None);
         }
         match serde_json::from_slice::<Head>(&bytes[..length]) {
             Ok(Head { version, .. }) if version != VERSION => {
-                Err(LedgerError::Version { folder: folder(), version })
+                Err(LedgerError::Version { dir: dir(), version })
             }
             Ok(head) if head.is_consistent() => Ok(Some(head)),
-            _ => Err(LedgerError::Head { folder: folder() }),
+            _ => Err(LedgerError::Head { dir: dir() }),
         }
     }
 
@@ -102,7 +102,7 @@ impl<'a> Locked<'a> {
         serde_json::to_writer(&mut bytes[..], head)
             .map_err(io::Error::from)
             .and_then(|()| self.file.write_all_at(&bytes, 0))
-            .at(&self.ledger.folder)
+            .at(&self.ledger.dir)
     }
 }
 

@@ -38,11 +38,11 @@ pub enum LedgerError {
     )]
     Io { path: PathBuf, cause: io::Error },
     #[error(
-        "the ledger's head is missing or damaged, so nothing can be chained to it\nMove {folder} aside to keep it as evidence and start a new ledger."
+        "the ledger's head is missing or damaged, so nothing can be chained to it\nMove {dir} aside to keep it as evidence and start a new ledger."
     )]
-    Head { folder: PathBuf },
-    #[error("the ledger in {folder} has format {version}, which this Pinfold does not know")]
-    Version { folder: PathBuf, version: u32 },
+    Head { dir: PathBuf },
+    #[error("the ledger in {dir} has format {version}, which this Pinfold does not know")]
+    Version { dir: PathBuf, version: u32 },
 }
 
 trait At<T> {
@@ -57,19 +57,19 @@ impl<T> At<T> for io::Result<T> {
 
 #[derive(Clone, Debug)]
 pub struct Ledger {
-    folder: PathBuf,
+    dir: PathBuf,
     segment_bytes: u64,
 }
 
 impl Ledger {
-    /// The ledger under a state folder. Nothing is opened or made until it is used.
+    /// The ledger under a state directory. Nothing is opened or made until it is used.
     pub fn under(state: &Path) -> Self {
-        Self { folder: state.join("ledger"), segment_bytes: SEGMENT_BYTES }
+        Self { dir: state.join("ledger"), segment_bytes: SEGMENT_BYTES }
     }
 
     /// Adds one record. A run has two: one from before it starts, and one from when it has ended.
     pub fn append(&self, receipt: &Receipt) -> Result<(), LedgerError> {
-        let record = serde_json::to_vec(receipt).map_err(io::Error::from).at(&self.folder)?;
+        let record = serde_json::to_vec(receipt).map_err(io::Error::from).at(&self.dir)?;
         let (locked, mut head) = self.lock_for_writing()?;
         let mut segment = self.open_segment(head.segment)?;
         if !self.recover(&segment, &locked, &mut head)? || head.length >= self.segment_bytes {
@@ -137,7 +137,7 @@ impl Ledger {
     }
 
     fn segment_path(&self, first: u64) -> PathBuf {
-        self.folder.join(format!("{first:012}.jsonl"))
+        self.dir.join(format!("{first:012}.jsonl"))
     }
 
     fn open_segment(&self, first: u64) -> Result<File, LedgerError> {
@@ -148,8 +148,8 @@ impl Ledger {
     /// The number of each segment's first record, in order.
     fn segments(&self) -> Result<Vec<u64>, LedgerError> {
         let mut found = Vec::new();
-        for entry in fs::read_dir(&self.folder).at(&self.folder)? {
-            let name = entry.at(&self.folder)?.file_name();
+        for entry in fs::read_dir(&self.dir).at(&self.dir)? {
+            let name = entry.at(&self.dir)?.file_name();
             found.extend(
                 name.to_str().and_then(|name| name.strip_suffix(".jsonl")?.parse::<u64>().ok()),
             );
@@ -159,13 +159,13 @@ impl Ledger {
     }
 }
 
-/// Opens a file that only its owner can read, making it and its folders when they are missing.
+/// Opens a file that only its owner can read, making it and its directories when they are missing.
 fn open_private(path: &Path) -> io::Result<File> {
     let open =
         || open_at_once(File::options().read(true).write(true).create(true).mode(0o600), path);
     match (open(), path.parent()) {
-        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
-            make_private(folder)?;
+        (Err(error), Some(dir)) if error.kind() == io::ErrorKind::NotFound => {
+            make_private(dir)?;
             open()
         }
         (opened, _) => opened,

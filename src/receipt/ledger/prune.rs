@@ -60,7 +60,7 @@ impl Ledger {
             |line: &[u8]| Line::parse(line).is_some_and(|line| line.sequence >= head.first);
         let start: usize =
             line::split(&bytes).take_while(|line| !is_kept(line)).map(<[u8]>::len).sum();
-        let draft = self.folder.join("draft");
+        let draft = self.dir.join("draft");
         let write = || {
             let mut file = open_private(&draft)?;
             file.set_len(0)?;

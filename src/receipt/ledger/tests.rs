@@ -7,7 +7,7 @@ use crate::receipt::{Status, Step, Trace};
 fn started(id: usize) -> Receipt {
     let receipt = serde_json::json!({
         "id": id.to_string(), "ok": false, "status": "running", "lane": "human", "actor": "a",
-        "subject": crate::plan::Subject::Task("t".into()), "workspace": "/w", "started_at": "",
+        "subject": crate::contract::plan::Subject::Task("t".into()), "workspace": "/w", "started_at": "",
         "duration_ms": 0, "pid": 0, "execution_started": true, "steps": [],
     });
     serde_json::from_value(receipt).unwrap()
@@ -49,7 +49,7 @@ fn newest_segment(ledger: &Ledger) -> PathBuf {
 #[test]
 fn a_writer_killed_after_any_byte_leaves_a_ledger_that_verifies_and_goes_on() {
     let (_state, ledger) = ledger(1);
-    let (head_path, path) = (ledger.folder.join("head"), newest_segment(&ledger));
+    let (head_path, path) = (ledger.dir.join("head"), newest_segment(&ledger));
     let (head, counted) = (fs::read(&head_path).unwrap(), fs::read(&path).unwrap().len());
     ledger.append(&started(1)).unwrap();
     let whole = fs::read(&path).unwrap();
@@ -132,7 +132,7 @@ fn the_oldest_segments_go_at_the_bound() {
 #[test]
 fn a_damaged_ledger_takes_no_record_that_it_then_loses() {
     let (_state, ledger) = ledger(3);
-    let files = || fs::read_dir(&ledger.folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = || fs::read_dir(&ledger.dir).unwrap().map(|entry| entry.unwrap().path());
     let whole: Vec<_> = files().map(|path| (fs::read(&path).unwrap(), path)).collect();
     for (sample, path) in &whole {
         // The head is mostly padding.

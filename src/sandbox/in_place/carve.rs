@@ -1,4 +1,4 @@
-//! Landlock cannot take a right away beneath a folder that has it. So a folder that holds a
+//! Landlock cannot take a right away beneath a directory that has it. So a directory that holds a
 //! restricted path gets no such right, and each of its other entries gets its own.
 
 use std::collections::BTreeSet;
@@ -10,21 +10,21 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 
-use crate::sandbox::disk::{Folder, open_without_links};
-use crate::sandbox::rules::Rules;
+use crate::disk::{Dir, open_without_links};
+use crate::sandbox::rules::LandlockRuleset;
 use crate::sandbox::view::{Item, Layout, Right};
 
 /// The paths that must be left out of a right.
 #[derive(Default)]
-pub struct Holes {
+pub struct Exclusions {
     unreadable: BTreeSet<PathBuf>,
     unwritable: BTreeSet<PathBuf>,
 }
 
-impl Holes {
+impl Exclusions {
     pub fn of(layout: &Layout, carving: bool) -> Self {
         let kept = |path: &Path| carving || !path.starts_with(&layout.workspace);
-        let mut holes = Self::default();
+        let mut exclusions = Self::default();
         for placed in layout.items.iter().filter(|placed| kept(&placed.path)) {
             let (unreadable, unwritable) = match &placed.item {
                 _ if layout.tree(placed.within).is_none() => continue,
@@ -36,28 +36,29 @@ impl Holes {
                 }
                 _ => continue,
             };
-            holes.unreadable.extend(unreadable.then(|| placed.path.clone()));
-            holes.unwritable.extend(unwritable.then(|| placed.path.clone()));
+            exclusions.unreadable.extend(unreadable.then(|| placed.path.clone()));
+            exclusions.unwritable.extend(unwritable.then(|| placed.path.clone()));
         }
-        // The folders among the pins are carved already, for what they lead to.
+        // The directories among the pins are carved already, for what they lead to.
         let pins = layout.pins.values().flatten().filter(|pin| kept(pin));
         let ends = pins.filter(|pin| layout.pins.values().all(|others| !holds_any(others, pin)));
-        let ends: Vec<_> = ends.filter(|pin| !holds_any(&holes.unwritable, pin)).cloned().collect();
-        holes.unwritable.extend(ends);
-        holes
+        let ends: Vec<_> =
+            ends.filter(|pin| !holds_any(&exclusions.unwritable, pin)).cloned().collect();
+        exclusions.unwritable.extend(ends);
+        exclusions
     }
 
     pub fn unwritable(&self) -> impl Iterator<Item = &Path> {
         self.unwritable.iter().map(PathBuf::as_path)
     }
 
-    /// Whether nothing can be made or removed directly in `folder`.
-    pub fn freezes(&self, folder: &Path) -> bool {
-        holds_any(&self.unwritable, folder)
+    /// Whether nothing can be made or removed directly in `dir`.
+    pub fn freezes(&self, dir: &Path) -> bool {
+        holds_any(&self.unwritable, dir)
     }
 
     /// Grants `right` on `path`, and beneath it wherever there is no hole.
-    pub fn allow(&self, rules: &Rules, path: &Path, right: Right) -> io::Result<()> {
+    pub fn allow(&self, rules: &LandlockRuleset, path: &Path, right: Right) -> io::Result<()> {
         let top = open_without_links(CWD, path, OFlags::PATH)?;
         if !matches!(right, Right::Read | Right::Write) || !holds_any(&self.unwritable, path) {
             return Ok(rules.allow(top.as_fd(), right)?);
@@ -71,24 +72,24 @@ impl Holes {
     }
 }
 
-fn holds_any(paths: &BTreeSet<PathBuf>, folder: &Path) -> bool {
+fn holds_any(paths: &BTreeSet<PathBuf>, dir: &Path) -> bool {
     paths
-        .range::<Path, _>((Excluded(folder), Unbounded))
+        .range::<Path, _>((Excluded(dir), Unbounded))
         .next()
-        .is_some_and(|next| next.starts_with(folder))
+        .is_some_and(|next| next.starts_with(dir))
 }
 
 fn around(
-    rules: &Rules,
+    rules: &LandlockRuleset,
     handle: &OwnedFd,
     path: &Path,
     right: Right,
-    holes: &BTreeSet<PathBuf>,
+    exclusions: &BTreeSet<PathBuf>,
 ) -> io::Result<()> {
-    if !holds_any(holes, path) {
+    if !holds_any(exclusions, path) {
         return Ok(rules.allow(handle.as_fd(), right)?);
     }
-    let entries = match Folder::reopen(handle).and_then(|folder| folder.entries()) {
+    let entries = match Dir::reopen(handle).and_then(|dir| dir.entries()) {
         // What cannot be listed gets no rule, which is only stricter.
         Err(error)
             if matches!(
@@ -103,8 +104,8 @@ fn around(
     for entry in entries.iter().filter(|entry| entry.kind != FileType::Symlink) {
         let child = path.join(&entry.name);
         match open_without_links(handle, Path::new(&entry.name), OFlags::PATH) {
-            Ok(_) if holes.contains(&child) => {}
-            Ok(handle) => around(rules, &handle, &child, right, holes)?,
+            Ok(_) if exclusions.contains(&child) => {}
+            Ok(handle) => around(rules, &handle, &child, right, exclusions)?,
             Err(Errno::NOENT | Errno::ACCESS) => {}
             Err(errno) => return Err(errno.into()),
         }

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
-pub use carve::Holes;
-pub use slot::Slot;
+pub use carve::Exclusions;
+pub use slot::LockedTempDir;
 
-use super::disk::Folder;
-use super::rules::Rules;
+use super::rules::LandlockRuleset;
 use super::view::{Error, Item, Layout, Right};
+use crate::disk::Dir;
 
 /// Where a task may change things, for the supervisor that changes metadata on its behalf.
 #[derive(Debug, Default)]
@@ -27,14 +27,14 @@ impl Writable {
 
 /// Fills the task's home and adds its rules. Without `carving`, the restrictions inside the
 /// workspace are left out; those elsewhere are Pinfold's own and the operator's, and stay.
-pub fn realise(layout: &Layout, rules: &Rules, carving: bool) -> Result<Writable, Error> {
+pub fn realise(layout: &Layout, rules: &LandlockRuleset, carving: bool) -> Result<Writable, Error> {
     for path in &layout.missing {
-        let top =
-            Folder::open(Path::new("/")).map_err(Error::at(path))?.filled_for(layout.identity);
-        make_folders(top, path).map_err(Error::at(path))?;
+        let top = Dir::open(Path::new("/")).map_err(Error::at(path))?.filled_for(layout.identity);
+        make_dirs(top, path).map_err(Error::at(path))?;
     }
-    let holes = Holes::of(layout, carving);
-    let mut writable = Writable(holes.unwritable().map(|path| (path.to_owned(), false)).collect());
+    let exclusions = Exclusions::of(layout, carving);
+    let mut writable =
+        Writable(exclusions.unwritable().map(|path| (path.to_owned(), false)).collect());
     for placed in &layout.items {
         let granted = match &placed.item {
             Item::Host { source, right, .. } => Some((source, *right)),
@@ -43,13 +43,13 @@ pub fn realise(layout: &Layout, rules: &Rules, carving: bool) -> Result<Writable
             _ => None,
         };
         if let Some((path, right)) = granted {
-            holes.allow(rules, path, right).map_err(Error::at(path))?;
+            exclusions.allow(rules, path, right).map_err(Error::at(path))?;
             writable.0.entry(path.clone()).or_insert(right == Right::Write);
         }
         if let Some(holder) =
             placed.within.map(|index| &layout.items[index]).filter(|it| it.item == Item::Private)
         {
-            let home = Folder::open(&holder.path)
+            let home = Dir::open(&holder.path)
                 .map_err(Error::at(&holder.path))?
                 .filled_for(layout.identity);
             let inside = placed.path.strip_prefix(&holder.path).unwrap_or(&placed.path);
@@ -59,19 +59,19 @@ pub fn realise(layout: &Layout, rules: &Rules, carving: bool) -> Result<Writable
     Ok(writable)
 }
 
-fn make_folders(top: Folder, path: &Path) -> io::Result<Folder> {
+fn make_dirs(top: Dir, path: &Path) -> io::Result<Dir> {
     let mut names = path.components().filter(|step| matches!(step, Component::Normal(_)));
     names.try_fold(top, |parent, name| parent.make(name))
 }
 
 /// A link stands in for each mount.
-fn furnish(home: Folder, path: &Path, item: &Item) -> io::Result<()> {
+fn furnish(home: Dir, path: &Path, item: &Item) -> io::Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    let parent = make_folders(home, parent)?;
+    let parent = make_dirs(home, parent)?;
     match item {
         Item::File(content) => parent.create(name)?.write_all(content),
         Item::Link(target) | Item::Host { source: target, .. } => parent.link(name, target),
-        Item::Folder => parent.make(name).map(drop),
+        Item::Dir => parent.make(name).map(drop),
         _ => Ok(()),
     }
 }

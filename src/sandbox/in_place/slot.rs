@@ -1,4 +1,4 @@
-//! An empty folder on the host that one holder has at a time.
+//! An empty directory on the host that one holder has at a time.
 //!
 //! Slots are numbered, and the lowest free one is taken. Runs that follow each other therefore get
 //! the same paths, which keeps builds that record them incremental, and whatever a killed run left
@@ -12,30 +12,27 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
-use crate::host::{Host, real};
-use crate::policy::{Access, Grants};
-use crate::sandbox::disk::Folder;
-use crate::sandbox::store::remove_tree;
-use crate::sandbox::view::Identity;
+use crate::admit::policy::{Access, Grants};
+use crate::disk::Dir;
+use crate::host::{Host, canonicalize_existing};
+use crate::identity::Identity;
+use crate::profiles::store::remove_tree;
 
 #[derive(Debug)]
-pub struct Slot {
+pub struct LockedTempDir {
     path: PathBuf,
     _lock: File,
 }
 
-impl Slot {
-    /// The folder of this user's slots, where the task's own grants do not reach if that can be helped.
+impl LockedTempDir {
+    /// The directory of this user's slots, where the task's own grants do not reach if that can be helped.
     fn place(host: &Host, grants: &Grants) -> PathBuf {
         let temporary = host.variable("TMPDIR").map(Path::new).filter(|path| path.is_absolute());
-        let folders = temporary.into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(Path::new));
-        let mut folders = folders.map(real).filter(|folder| folder.is_dir());
+        let dirs = temporary.into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(Path::new));
+        let mut dirs = dirs.map(canonicalize_existing).filter(|dir| dir.is_dir());
         let ungranted =
-            |folder: &PathBuf| grants.rule(folder).is_none_or(|rule| rule.access < Access::Write);
-        folders
-            .find(ungranted)
-            .unwrap_or_else(|| "/tmp".into())
-            .join(format!("pinfold-{}", host.uid))
+            |dir: &PathBuf| grants.rule(dir).is_none_or(|rule| rule.access < Access::Write);
+        dirs.find(ungranted).unwrap_or_else(|| "/tmp".into()).join(format!("pinfold-{}", host.uid))
     }
 
     pub fn take(host: &Host, grants: &Grants, kind: &str, owner: Identity) -> io::Result<Self> {
@@ -50,10 +47,10 @@ impl Slot {
                 place.display()
             )));
         }
-        let folder = Folder::open(&place)?.filled_for(owner);
+        let dir = Dir::open(&place)?.filled_for(owner);
         if owner.switched {
             // The umask may have closed it.
-            rustix::fs::fchmod(&folder, rustix::fs::Mode::from_raw_mode(0o711))?;
+            rustix::fs::fchmod(&dir, rustix::fs::Mode::from_raw_mode(0o711))?;
         }
         for number in 0.. {
             let name = format!("{kind}{number}");
@@ -66,12 +63,12 @@ impl Slot {
                 Err(Errno::WOULDBLOCK) => continue,
                 locked => locked?,
             }
-            // Landlock's rules are on inodes, so a straggler of the last holder has none on the new folder.
+            // Landlock's rules are on inodes, so a straggler of the last holder has none on the new directory.
             let path = place.join(&name);
             if path.symlink_metadata().is_ok() {
                 remove_tree(&path)?;
             }
-            rustix::fs::fchmod(folder.make(&name)?, rustix::fs::Mode::RWXU)?;
+            rustix::fs::fchmod(dir.make(&name)?, rustix::fs::Mode::RWXU)?;
             return Ok(Self { path, _lock: lock });
         }
         Err(Errno::MFILE.into())
@@ -82,7 +79,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for LockedTempDir {
     fn drop(&mut self) {
         let _ = remove_tree(&self.path);
     }

@@ -27,12 +27,12 @@ impl Buffer {
     }
 }
 
-/// A handle on `path`, which may itself be a link. `ELOOP` means that a folder above it is one.
-pub fn locate(from: impl AsFd, path: &CStr) -> Result<OwnedFd> {
+/// A handle on `path`, which may itself be a link. `ELOOP` means that a directory above it is one.
+pub fn open_path_nofollow(from: impl AsFd, path: &CStr) -> Result<OwnedFd> {
     crate::sys::open::without_links(from, path, OFlags::PATH)
 }
 
-/// Calls `make` with the folder that holds `path` and the last name.
+/// Calls `make` with the directory that holds `path` and the last name.
 pub fn in_parent(
     from: BorrowedFd<'_>,
     path: &CStr,
@@ -42,14 +42,17 @@ pub fn in_parent(
         None => make(from, path),
         Some(slash) => {
             let mut buffer = Buffer::new();
-            let parent = locate(from, buffer.join(&path.to_bytes()[..=slash], format_args!("."))?)?;
+            let parent = open_path_nofollow(
+                from,
+                buffer.join(&path.to_bytes()[..=slash], format_args!("."))?,
+            )?;
             make(parent.as_fd(), &path[slash + 1..])
         }
     }
 }
 
-pub fn make_node(folder: impl AsFd, name: &CStr, kind: FileType, mode: u32) -> Result<()> {
-    rustix::fs::mknodat(folder, name, kind, Mode::from_raw_mode(mode), 0)
+pub fn make_node(dir: impl AsFd, name: &CStr, kind: FileType, mode: u32) -> Result<()> {
+    rustix::fs::mknodat(dir, name, kind, Mode::from_raw_mode(mode), 0)
 }
 
 pub struct Status {

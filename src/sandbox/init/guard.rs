@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FileType, Mode, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::files::{Buffer, bind, locate, pin, status};
+use super::files::{Buffer, bind, open_path_nofollow, pin, status};
 use super::root::Root;
 use crate::sandbox::channel::{At, Channel, Event, Failure, Stage};
 use crate::sandbox::layers::Layer;
-use crate::sandbox::programme::{Duty, FILE_MASK, FOLDER_MASK, Guard, List, MOST_STEPS, Op};
+use crate::sandbox::programme::{DIR_MASK, Duty, FILE_MASK, Guard, List, MAX_STEPS, Op};
 use crate::sandbox::view::Right;
 
 /// Git and some editors save a file by removing it and making it anew. Only someone outside can
@@ -21,9 +21,9 @@ const SAVING: Duration = Duration::from_millis(500);
 
 pub struct Guards {
     /// For each step that is a guard, whether its path has been seen to be absent.
-    absent: [u64; MOST_STEPS / 64],
+    absent: [u64; MAX_STEPS / 64],
     /// A lent path never counts as absent.
-    lent: [u64; MOST_STEPS / 64],
+    lent: [u64; MAX_STEPS / 64],
     /// Since when every patrol has missed a path that is not yet taken for absent.
     missed_since: Option<Instant>,
 }
@@ -52,7 +52,7 @@ impl Guards {
 
     /// Before the task starts, whatever exists is the user's.
     pub fn establish(&mut self, root: &Root, step: usize, guard: Guard<'_>) -> Result<()> {
-        match locate(anchor(root, guard)?, guard.path.0) {
+        match open_path_nofollow(anchor(root, guard)?, guard.path.0) {
             Ok(found) => enforce(root, found.as_fd(), guard.duty),
             Err(Errno::NOENT | Errno::NOTDIR) => self.mark_absent(step),
             Err(errno) => Err(errno),
@@ -75,7 +75,7 @@ impl Guards {
             let Op::Guard(guard) = op else { continue };
             match self.check(root, step, guard, moment, missed_before).at(Stage::Step(step as u32))
             {
-                Ok(Some(event)) => channel.offer(&event),
+                Ok(Some(event)) => channel.try_send(&event),
                 Ok(None) => {}
                 Err(failure) => first = first.or(Some(failure)),
             }
@@ -95,7 +95,7 @@ impl Guards {
         let protects = matches!(guard.duty, Duty::Protect | Duty::HideAndProtect);
         let was_absent = self.absent[step / 64] & 1 << (step % 64) != 0;
         let (step, running) = (step as u32, moment == Moment::Running);
-        match locate(anchor, guard.path.0) {
+        match open_path_nofollow(anchor, guard.path.0) {
             Err(Errno::NOENT | Errno::NOTDIR) if was_absent || self.is_lent(step as usize) => {
                 Ok(None)
             }
@@ -118,9 +118,9 @@ impl Guards {
             Ok(found) if running && !status(&found)?.is_mount => {
                 let restore = || {
                     if protects {
-                        pin_folders_above(anchor, guard.path.0)?;
+                        pin_dirs_above(anchor, guard.path.0)?;
                     }
-                    enforce(root, locate(anchor, guard.path.0)?.as_fd(), guard.duty)
+                    enforce(root, open_path_nofollow(anchor, guard.path.0)?.as_fd(), guard.duty)
                 };
                 Ok(unless_gone(restore())?.map(|()| Event::Restored { step }))
             }
@@ -157,22 +157,22 @@ pub fn enforce(root: &Root, found: BorrowedFd<'_>, duty: Duty<'_>) -> Result<()>
     let cover = match duty {
         Duty::Protect => None,
         Duty::Hide | Duty::HideAndProtect => {
-            Some(if status(found)?.kind.is_dir() { FOLDER_MASK } else { FILE_MASK })
+            Some(if status(found)?.kind.is_dir() { DIR_MASK } else { FILE_MASK })
         }
-        Duty::Cover(stock) => Some(stock.0),
+        Duty::Cover(staging_path) => Some(staging_path.0),
     };
-    let cover = cover.map(|path| locate(&root.folder, path)).transpose()?;
+    let cover = cover.map(|path| open_path_nofollow(&root.dir, path)).transpose()?;
     bind(cover.as_ref().map_or(found, OwnedFd::as_fd), found, root.flags(Right::Read)).map(drop)
 }
 
-/// A folder that was replaced from outside has lost its pin.
-fn pin_folders_above(anchor: BorrowedFd<'_>, path: &CStr) -> Result<()> {
+/// A directory that was replaced from outside has lost its pin.
+fn pin_dirs_above(anchor: BorrowedFd<'_>, path: &CStr) -> Result<()> {
     let mut buffer = Buffer::new();
     let bytes = path.to_bytes();
     for slash in (0..bytes.len()).filter(|index| bytes[*index] == b'/') {
-        let folder = locate(anchor, buffer.join(&bytes[..slash], format_args!(""))?)?;
-        if !status(&folder)?.is_mount {
-            pin(folder)?;
+        let dir = open_path_nofollow(anchor, buffer.join(&bytes[..slash], format_args!(""))?)?;
+        if !status(&dir)?.is_mount {
+            pin(dir)?;
         }
     }
     Ok(())
@@ -183,16 +183,16 @@ fn pin_folders_above(anchor: BorrowedFd<'_>, path: &CStr) -> Result<()> {
 fn set_aside(anchor: BorrowedFd<'_>, path: &CStr) -> Result<Option<(u8, Option<u32>)>> {
     let (mut name_buffer, mut aside_buffer) = (Buffer::new(), Buffer::new());
     let mut names = path.to_bytes().split(|byte| *byte == b'/');
-    let mut folder = rustix::io::fcntl_dupfd_cloexec(anchor, 0)?;
+    let mut dir = rustix::io::fcntl_dupfd_cloexec(anchor, 0)?;
     while let Some(bytes) = names.next() {
         let name = name_buffer.join(bytes, format_args!(""))?;
-        let found = match with_access(&folder, || locate(&folder, name)) {
+        let found = match with_access(&dir, || open_path_nofollow(&dir, name)) {
             Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
             found => found?,
         };
         let beyond = names.clone().count();
         if beyond > 0 && status(&found)?.kind != FileType::Symlink {
-            folder = found;
+            dir = found;
             continue;
         }
         let mut suffix = None;
@@ -202,14 +202,14 @@ fn set_aside(anchor: BorrowedFd<'_>, path: &CStr) -> Result<Option<(u8, Option<u
                 Some(number) => aside_buffer.join(bytes, format_args!(".set-aside-{number}"))?,
             };
             let rename =
-                || rustix::fs::renameat_with(&folder, name, &folder, aside, RenameFlags::NOREPLACE);
-            match with_access(&folder, rename) {
+                || rustix::fs::renameat_with(&dir, name, &dir, aside, RenameFlags::NOREPLACE);
+            match with_access(&dir, rename) {
                 Ok(()) => return Ok(Some((beyond.min(255) as u8, suffix))),
                 // Another sandbox on the same workspace was quicker.
                 Err(Errno::NOENT) => return Ok(None),
                 // A file system without NOREPLACE gets a name that cannot have been guessed.
                 Err(Errno::INVAL) if suffix.is_some() => {
-                    rustix::fs::renameat(&folder, name, &folder, aside)?;
+                    rustix::fs::renameat(&dir, name, &dir, aside)?;
                     return Ok(Some((beyond.min(255) as u8, suffix)));
                 }
                 Err(Errno::EXIST | Errno::INVAL) => suffix = Some(random()?),
@@ -220,16 +220,15 @@ fn set_aside(anchor: BorrowedFd<'_>, path: &CStr) -> Result<Option<(u8, Option<u
     Ok(None)
 }
 
-/// A task can take the permissions off a folder to keep init out. Init has the same owner, and
+/// A task can take the permissions off a directory to keep init out. Init has the same owner, and
 /// puts them back.
-fn with_access<T>(folder: &OwnedFd, act: impl Fn() -> Result<T>) -> Result<T> {
+fn with_access<T>(dir: &OwnedFd, act: impl Fn() -> Result<T>) -> Result<T> {
     match act() {
         Err(Errno::ACCESS) => {
             let mut buffer = Buffer::new();
-            let itself = buffer.join(b"/proc/self/fd/", format_args!("{}", folder.as_raw_fd()))?;
+            let itself = buffer.join(b"/proc/self/fd/", format_args!("{}", dir.as_raw_fd()))?;
             // What is another user's and closed to init is closed to the task as well.
-            rustix::fs::chmod(itself, status(folder)?.mode | Mode::RWXU)
-                .map_err(|_| Errno::NOENT)?;
+            rustix::fs::chmod(itself, status(dir)?.mode | Mode::RWXU).map_err(|_| Errno::NOENT)?;
             act()
         }
         other => other,

@@ -16,11 +16,11 @@ use rustix::process::DumpableBehavior;
 use rustix::thread::UnshareFlags;
 
 use super::channel::{At, Channel, Descriptors, Event, Failure, Request, Stage};
-use super::layers::{Layer, Layers, Make};
+use super::layers::{Layer, LayerConfig, Layers};
 use super::loopback;
-use super::probe::Bench;
-use super::programme::{Groundwork, Op, Programme};
-use super::rules::{self, Rules};
+use super::probe::ProbeRunner;
+use super::programme::{BaseSpec, Op, Programme};
+use super::rules::{self, LandlockRuleset};
 use crate::sys::memory::Mapping;
 use crate::sys::{privilege, process, signal};
 use guard::Guards;
@@ -31,18 +31,18 @@ use task::{Streams, Task, Unstarted};
 type Result<T> = std::result::Result<T, Failure>;
 
 /// Init's whole life. Every descriptor but `channel` is already closed.
-pub fn main(channel: &Channel, make: Make) -> u8 {
-    match live(channel, make) {
+pub fn main(channel: &Channel, config: LayerConfig) -> u8 {
+    match run(channel, config) {
         Ok(()) => 0,
         Err(failure) => {
-            channel.offer(&Event::Failed(failure));
+            channel.try_send(&Event::Failed(failure));
             125
         }
     }
 }
 
-fn live(channel: &Channel, make: Make) -> Result<()> {
-    let layers = make.layers;
+fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
+    let layers = config.layers;
     detach().at(Stage::Spawn)?;
     let sockets = isolate(channel, layers)?;
     if layers.has(Layer::NoCapabilities) {
@@ -52,9 +52,9 @@ fn live(channel: &Channel, make: Make) -> Result<()> {
     let Some((Request::Prepare, mut passed)) = request(channel)? else { return Ok(()) };
     let bytes = sealed(&mut passed)?;
     let ruleset = (layers.abi() > 0).then(|| passed.take_one()).transpose().at(Stage::Channel)?;
-    let rules = Rules::adopt(layers, ruleset);
-    let (mut root, mut bench) =
-        prepare(make, decode(&bytes)?, &rules, &mut passed, channel)?.unzip();
+    let rules = LandlockRuleset::adopt(layers, ruleset);
+    let (mut root, mut runner) =
+        prepare(config, decode(&bytes)?, &rules, &mut passed, channel)?.unzip();
 
     let Some((Request::Build, mut passed)) = request(channel)? else { return Ok(()) };
     let bytes = sealed(&mut passed)?;
@@ -63,8 +63,8 @@ fn live(channel: &Channel, make: Make) -> Result<()> {
     let mut guards = Guards::new();
     if let Some(root) = &mut root {
         build(root, &programme, &rules, &mut guards, &mut passed, channel)?;
-    } else if let Some(folder) = programme.fixtures {
-        bench = Some(Bench::in_place(folder.0, make.claimed).at(Stage::Fixtures)?);
+    } else if let Some(dir) = programme.fixtures {
+        runner = Some(ProbeRunner::in_place(dir.0, config.claimed).at(Stage::Fixtures)?);
     }
     streams.complete(&programme, &rules, channel).at(Stage::Terminal)?;
 
@@ -73,10 +73,10 @@ fn live(channel: &Channel, make: Make) -> Result<()> {
             .at(Stage::Spawn)?;
     monitor.wait_for_probes();
     let Some((Request::Probe(outside), mut passed)) = request(channel)? else { return Ok(()) };
-    if let Some(bench) = &mut bench {
+    if let Some(runner) = &mut runner {
         passed
             .take_one()
-            .and_then(|supervisor| bench.aim(outside, supervisor))
+            .and_then(|supervisor| runner.set_targets(outside, supervisor))
             .at(Stage::Fixtures)?;
     }
     let mut task = Task {
@@ -84,7 +84,7 @@ fn live(channel: &Channel, make: Make) -> Result<()> {
         programme: &programme,
         streams: &streams,
         rules: &rules,
-        bench: bench.as_mut(),
+        runner: runner.as_mut(),
         channel,
     };
     let mut unstarted = None;
@@ -94,11 +94,13 @@ fn live(channel: &Channel, make: Make) -> Result<()> {
         125
     })
     .at(Stage::Spawn)?;
-    conceal().at(Stage::Identity)?;
+    set_not_dumpable().at(Stage::Identity)?;
     // A pipe's reader sees its end only when init has let go too.
-    drop((streams, bench, rules));
-    if matches!(unstarted, Some(Unstarted::NotRun(_) | Unstarted::Withheld | Unstarted::Failed(_)))
-    {
+    drop((streams, runner, rules));
+    if matches!(
+        unstarted,
+        Some(Unstarted::NotRun(_) | Unstarted::NotReleased | Unstarted::Failed(_))
+    ) {
         // With no PID namespace to end with init, it would be left to the host as a zombie.
         let _ = rustix::process::waitpid(Some(pid), monitor::ALL_CHILDREN);
     }
@@ -106,7 +108,7 @@ fn live(channel: &Channel, make: Make) -> Result<()> {
         None => monitor.watch(pid),
         Some(Unstarted::Trials(pid)) => monitor.watch(pid),
         Some(Unstarted::NotRun(end)) => end,
-        Some(Unstarted::Withheld) => return Ok(()),
+        Some(Unstarted::NotReleased) => return Ok(()),
         Some(Unstarted::Failed(failure)) => return Err(failure),
     };
     channel.send(&Event::Ended(end), &[]).at(Stage::Channel)
@@ -170,12 +172,12 @@ fn assume_identity(layers: Layers, switch_to: Option<(u32, u32)>) -> rustix::io:
     // The broker reads the probes' arguments while the task still shares init's memory.
     match layers.has(Layer::Broker) {
         true => rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable),
-        false => conceal(),
+        false => set_not_dumpable(),
     }
 }
 
 /// Init's memory is a copy of the supervisor's, with all of its variables.
-fn conceal() -> rustix::io::Result<()> {
+fn set_not_dumpable() -> rustix::io::Result<()> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
 }
 
@@ -197,31 +199,31 @@ fn decode<'a, T: serde::Deserialize<'a>>(bytes: &'a Mapping) -> Result<T> {
 
 /// Does all that needs no contract.
 fn prepare(
-    Make { layers, claimed }: Make,
-    groundwork: Groundwork<'_>,
-    rules: &Rules,
+    LayerConfig { layers, claimed }: LayerConfig,
+    base: BaseSpec<'_>,
+    rules: &LandlockRuleset,
     passed: &mut Descriptors,
     channel: &Channel,
-) -> Result<Option<(Root, Bench)>> {
+) -> Result<Option<(Root, ProbeRunner)>> {
     if layers.has(Layer::Scope) {
         enter_own_scope().at(Stage::Scope)?;
     }
-    assume_identity(layers, groundwork.switch_to).at(Stage::Identity)?;
+    assume_identity(layers, base.switch_to).at(Stage::Identity)?;
     if !layers.has(Layer::Namespaces) {
         return Ok(None);
     }
     let mut root = Root::new(layers, rules).at(Stage::Root)?;
-    for op in groundwork.ops {
+    for op in base.ops {
         root.apply(op, rules, passed, channel).at(Stage::Root)?;
     }
-    let bench = Bench::in_root(&root, rules, claimed).at(Stage::Fixtures)?;
-    Ok(Some((root, bench)))
+    let runner = ProbeRunner::in_root(&root, rules, claimed).at(Stage::Fixtures)?;
+    Ok(Some((root, runner)))
 }
 
 fn build(
     root: &mut Root,
     programme: &Programme<'_>,
-    rules: &Rules,
+    rules: &LandlockRuleset,
     guards: &mut Guards,
     passed: &mut Descriptors,
     channel: &Channel,

@@ -83,7 +83,7 @@ impl<'a> Monitor<'a> {
     /// Runs until the task has ended, then removes every trace of it.
     pub fn watch(&mut self, task: Pid) -> End {
         let end = self.until_it_ends(task);
-        self.everyone(task, libc::SIGKILL);
+        self.signal_all(task, libc::SIGKILL);
         let reap = || match self.contained {
             true => rustix::process::wait(ALL_CHILDREN),
             false => rustix::process::waitpgid(task, ALL_CHILDREN),
@@ -134,8 +134,8 @@ impl<'a> Monitor<'a> {
                 (timeout, cause, stop) = (None, Some(End::TimedOut), true);
             }
             if stop && kill.is_none() {
-                self.everyone(task, libc::SIGTERM);
-                self.everyone(task, libc::SIGCONT);
+                self.signal_all(task, libc::SIGTERM);
+                self.signal_all(task, libc::SIGCONT);
                 kill = Some(now + GRACE);
             }
             if due(kill) {
@@ -177,7 +177,7 @@ impl<'a> Monitor<'a> {
                 (_, Some(code), _) => return Some(End::Exited(code as u8)),
                 (_, _, Some(number)) => return Some(End::Killed(number)),
                 _ if self.paused => {}
-                _ => self.channel.offer(&Event::Stopped),
+                _ => self.channel.try_send(&Event::Stopped),
             }
         }
         None
@@ -187,26 +187,26 @@ impl<'a> Monitor<'a> {
         let (Ok(asker), Some(root)) = (passed.take_one().map(Channel), self.root) else { return };
         let mount = passed.take_one();
         let done = match deed {
-            Mounts::Root => return asker.offer_with(&Ok::<(), i32>(()), &[root.folder.as_fd()]),
+            Mounts::Root => return asker.try_send_with(&Ok::<(), i32>(()), &[root.dir.as_fd()]),
             Mounts::Seal => mount.and_then(|mount| {
                 calls::restrict_mount(mount.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, true)
             }),
             Mounts::Unseal => mount.and_then(|mount| calls::make_mount_writable(mount.as_fd())),
         };
-        asker.offer(&done.map_err(|errno| errno.raw_os_error()));
+        asker.try_send(&done.map_err(|errno| errno.raw_os_error()));
     }
 
     fn pause(&mut self, task: Pid, paused: bool) {
         self.paused = paused;
         match (paused, self.programme.limited) {
-            (true, true) => self.everyone(task, libc::SIGSTOP),
+            (true, true) => self.signal_all(task, libc::SIGSTOP),
             (true, false) => forward(task, libc::SIGTSTP),
-            (false, true) => self.everyone(task, libc::SIGCONT),
+            (false, true) => self.signal_all(task, libc::SIGCONT),
             (false, false) => forward(task, libc::SIGCONT),
         }
     }
 
-    fn everyone(&self, task: Pid, number: i32) {
+    fn signal_all(&self, task: Pid, number: i32) {
         let pid = task.as_raw_pid();
         let contained = self.contained;
         let _ = signal::send(if contained { -1 } else { -pid }, number);

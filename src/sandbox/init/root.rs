@@ -9,11 +9,11 @@ use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, UnmountFlags,
 };
 
-use super::files::{self, attach, bind, copy_tree, locate, make_node};
+use super::files::{self, attach, bind, copy_tree, make_node, open_path_nofollow};
 use crate::sandbox::channel::{Channel, Descriptors, Event};
 use crate::sandbox::layers::{Layer, Layers};
-use crate::sandbox::programme::{ANCHORS, FILE_MASK, FOLDER_MASK, Op, STOCK};
-use crate::sandbox::rules::Rules;
+use crate::sandbox::programme::{ANCHORS, DIR_MASK, FILE_MASK, Op, STAGING_DIR};
+use crate::sandbox::rules::LandlockRuleset;
 use crate::sandbox::view::Right;
 use crate::sys::calls::restrict_mount;
 
@@ -21,7 +21,7 @@ const HARMLESS: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
 pub struct Root {
-    pub folder: OwnedFd,
+    pub dir: OwnedFd,
     pub layers: Layers,
     pub anchors: [Option<OwnedFd>; ANCHORS],
     /// Whether /tmp came from an earlier task, and so may hold its links.
@@ -31,7 +31,7 @@ pub struct Root {
 impl Root {
     /// Mounts an empty file system on top of the host's root. Absolute paths still lead to the
     /// host, because a look-up starts beneath whatever covers `/`.
-    pub fn new(layers: Layers, rules: &Rules) -> Result<Self> {
+    pub fn new(layers: Layers, rules: &LandlockRuleset) -> Result<Self> {
         if !layers.has(Layer::User) {
             // A new user namespace would have done this. Without it, mounts would reach the host.
             rustix::mount::mount_change(
@@ -39,14 +39,14 @@ impl Root {
                 MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
             )?;
         }
-        let folder = new_file_system(c"tmpfs", [(c"mode", c"755")], HARMLESS)?;
-        attach(&folder, locate(CWD, c"/")?)?;
-        rustix::fs::mkdirat(&folder, STOCK, Mode::empty())?;
-        rustix::fs::mkdirat(&folder, FOLDER_MASK, Mode::empty())?;
-        make_node(&folder, FILE_MASK, FileType::Socket, 0)?;
-        rules.allow(folder.as_fd(), Right::List)?;
-        rustix::process::fchdir(&folder)?;
-        Ok(Self { folder, layers, anchors: [const { None }; _], used_tmp: false })
+        let dir = new_file_system(c"tmpfs", [(c"mode", c"755")], HARMLESS)?;
+        attach(&dir, open_path_nofollow(CWD, c"/")?)?;
+        rustix::fs::mkdirat(&dir, STAGING_DIR, Mode::empty())?;
+        rustix::fs::mkdirat(&dir, DIR_MASK, Mode::empty())?;
+        make_node(&dir, FILE_MASK, FileType::Socket, 0)?;
+        rules.allow(dir.as_fd(), Right::List)?;
+        rustix::process::fchdir(&dir)?;
+        Ok(Self { dir, layers, anchors: [const { None }; _], used_tmp: false })
     }
 
     /// How a mount with this right is restricted.
@@ -65,11 +65,11 @@ impl Root {
     pub fn apply(
         &mut self,
         op: Op<'_>,
-        rules: &Rules,
+        rules: &LandlockRuleset,
         passed: &mut Descriptors,
         channel: &Channel,
     ) -> Result<()> {
-        let root = self.folder.as_fd();
+        let root = self.dir.as_fd();
         let used_tmp = self.used_tmp;
         let create = |path: &CStr, make: &dyn Fn(BorrowedFd<'_>, &CStr) -> Result<()>| {
             let planted = path.to_bytes().starts_with(b"/")
@@ -80,25 +80,27 @@ impl Root {
             }
         };
         let mkdir = |path, mode| {
-            create(path, &|folder, name| {
-                rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(mode))
-            })
+            create(path, &|dir, name| rustix::fs::mkdirat(dir, name, Mode::from_raw_mode(mode)))
         };
         match op {
-            Op::HostFolder(path) => mkdir(path.0, 0o777),
-            Op::Folder(path, mode) => mkdir(path.0, mode),
-            Op::Point(path) => {
-                create(path.0, &|folder, name| make_node(folder, name, FileType::RegularFile, 0))
+            Op::HostDir(path) => mkdir(path.0, 0o777),
+            Op::Dir(path, mode) => mkdir(path.0, mode),
+            Op::MakeMountPoint(path) => {
+                create(path.0, &|dir, name| make_node(dir, name, FileType::RegularFile, 0))
             }
-            Op::File { at, content, rule } => create(at.0, &|folder, name| {
-                let file = write_file(folder, name, content)?;
+            Op::File { at, content, rule } => create(at.0, &|dir, name| {
+                let file = write_file(dir, name, content)?;
                 if rule { rules.allow_reading(file.as_fd()) } else { Ok(()) }
             }),
             Op::Link { at, target } => {
-                create(at.0, &|folder, name| rustix::fs::symlinkat(target.0, folder, name))
+                create(at.0, &|dir, name| rustix::fs::symlinkat(target.0, dir, name))
             }
             Op::Bind { from, at, right, rule, anchor } => {
-                let tree = bind(locate(root, from.0)?, locate(root, at.0)?, self.flags(right))?;
+                let tree = bind(
+                    open_path_nofollow(root, from.0)?,
+                    open_path_nofollow(root, at.0)?,
+                    self.flags(right),
+                )?;
                 if rule {
                     rules.allow(tree.as_fd(), right)?;
                 }
@@ -108,9 +110,12 @@ impl Root {
                 Ok(())
             }
             Op::SharedTmp { from, passed: was_passed, hand_on } => {
-                let tree =
-                    if was_passed { passed.take_one()? } else { copy_tree(locate(root, from.0)?)? };
-                attach(&tree, locate(root, c"tmp")?)?;
+                let tree = if was_passed {
+                    passed.take_one()?
+                } else {
+                    copy_tree(open_path_nofollow(root, from.0)?)?
+                };
+                attach(&tree, open_path_nofollow(root, c"tmp")?)?;
                 self.used_tmp = was_passed;
                 rustix::fs::chmodat(
                     &tree,
@@ -125,23 +130,23 @@ impl Root {
                 rules.allow(tree.as_fd(), Right::Write)
             }
             // The groundwork runs with the new root as its working directory.
-            Op::Overlay { from, at } => match rustix::mount::mount_bind(from.0, at.0) {
+            Op::BindIfExists { from, at } => match rustix::mount::mount_bind(from.0, at.0) {
                 Err(Errno::NOENT) => Ok(()),
                 mounted => mounted,
             },
-            Op::Freeze => {
+            Op::RemountReadOnly => {
                 restrict_mount(root, self.flags(Right::Device), true)?;
                 crate::sys::calls::make_mount_writable(root)
             }
             Op::Proc => {
                 let flags = self.flags(Right::Read) | MountAttrFlags::MOUNT_ATTR_NOEXEC;
-                let point = locate(root, c"proc")?;
+                let point = open_path_nofollow(root, c"proc")?;
                 // Init still has the supervisor's arguments, so it is not shown.
                 let tree = match new_file_system(c"proc", [(c"hidepid", c"ptraceable")], flags) {
                     // Where a container masks a part of /proc, a fresh one would unmask it.
                     Err(Errno::PERM | Errno::ACCESS) => {
                         channel.send(&Event::HostProc, &[])?;
-                        bind(locate(CWD, c"/proc")?, point, flags)?
+                        bind(open_path_nofollow(CWD, c"/proc")?, point, flags)?
                     }
                     fresh => fresh.and_then(|tree| attach(&tree, point).map(|()| tree))?,
                 };
@@ -151,19 +156,19 @@ impl Root {
                 let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
                 let tree =
                     new_file_system(c"devpts", [(c"ptmxmode", c"666"), (c"max", c"256")], flags)?;
-                attach(&tree, locate(root, c"dev/pts")?)
+                attach(&tree, open_path_nofollow(root, c"dev/pts")?)
             }
-            Op::Allow(path, right) => rules.allow(locate(root, path.0)?.as_fd(), right),
-            Op::Pin(path) => files::pin(locate(root, path.0)?),
+            Op::Allow(path, right) => rules.allow(open_path_nofollow(root, path.0)?.as_fd(), right),
+            Op::Pin(path) => files::pin(open_path_nofollow(root, path.0)?),
             Op::Guard(_) => Ok(()),
         }
     }
 
     /// Makes this the root, read-only, and lets go of the host's.
     pub fn enter(&self) -> Result<()> {
-        restrict_mount(self.folder.as_fd(), self.flags(Right::Read), false)?;
+        restrict_mount(self.dir.as_fd(), self.flags(Right::Read), false)?;
         if self.layers.has(Layer::FreshRoot) {
-            rustix::process::fchdir(&self.folder)?;
+            rustix::process::fchdir(&self.dir)?;
             rustix::process::pivot_root(c".", c".")?;
             rustix::mount::unmount(c".", UnmountFlags::DETACH)?;
         }
@@ -184,9 +189,9 @@ fn new_file_system<'a>(
     rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
 }
 
-fn write_file(folder: impl AsFd, name: &CStr, mut content: &[u8]) -> Result<OwnedFd> {
+fn write_file(dir: impl AsFd, name: &CStr, mut content: &[u8]) -> Result<OwnedFd> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let file = rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(0o644))?;
+    let file = rustix::fs::openat(dir, name, flags, Mode::from_raw_mode(0o644))?;
     while !content.is_empty() {
         content = &content[rustix::io::write(&file, content)?..];
     }

@@ -9,9 +9,9 @@ use rustix::pty::OpenptFlags;
 
 use crate::sandbox::channel::{At, Channel, Descriptors, End, Event, Failure, Request, Stage};
 use crate::sandbox::layers::{Layer, Layers};
-use crate::sandbox::probe::{Bench, Seen, Site};
+use crate::sandbox::probe::{ProbeResults, ProbeRunner, Site};
 use crate::sandbox::programme::{Programme, Stream};
-use crate::sandbox::rules::Rules;
+use crate::sandbox::rules::LandlockRuleset;
 use crate::sandbox::view::Right;
 use crate::sandbox::{seccomp, traced, trial};
 use crate::sys::seccomp::install_listening;
@@ -39,7 +39,7 @@ impl Streams {
     pub fn complete(
         &mut self,
         programme: &Programme<'_>,
-        rules: &Rules,
+        rules: &LandlockRuleset,
         channel: &Channel,
     ) -> Result<()> {
         if programme.terminal {
@@ -81,7 +81,7 @@ impl Streams {
 pub enum Unstarted {
     Failed(Failure),
     /// The supervisor said no, or there was no program.
-    Withheld,
+    NotReleased,
     NotRun(End),
     /// This process tries the programme's trials, and is the task.
     Trials(rustix::process::Pid),
@@ -97,8 +97,8 @@ pub struct Task<'a> {
     pub layers: Layers,
     pub programme: &'a Programme<'a>,
     pub streams: &'a Streams,
-    pub rules: &'a Rules,
-    pub bench: Option<&'a mut Bench>,
+    pub rules: &'a LandlockRuleset,
+    pub runner: Option<&'a mut ProbeRunner>,
     pub channel: &'a Channel,
 }
 
@@ -106,25 +106,24 @@ impl Task<'_> {
     pub fn start(&mut self) -> std::result::Result<Infallible, Unstarted> {
         let programme = self.programme;
         self.streams.install().at(Stage::Streams)?;
-        if let Some(bench) = &mut self.bench {
-            bench.twins(Site::Task);
+        if let Some(runner) = &mut self.runner {
+            runner.twins(Site::Task);
         }
         self.confine()?;
         trial::die_if_asked(programme);
-        match &mut self.bench {
-            Some(bench) => bench.report(programme, self.channel),
-            None => self.channel.send(&Event::Probed(Seen::default()), &[]),
+        match &mut self.runner {
+            Some(runner) => runner.report(programme, self.channel),
+            None => self.channel.send(&Event::Probed(ProbeResults::default()), &[]),
         }
         .at(Stage::Channel)?;
         if !matches!(self.channel.receive(), Ok((Request::Go, _))) {
-            return Err(Unstarted::Withheld);
+            return Err(Unstarted::NotReleased);
         }
         if programme.trials.clone().next().is_some() {
             return Err(Unstarted::Trials(trial::start(programme, self.layers).at(Stage::Spawn)?));
         }
-        let not_run = |folder, errno: Errno| {
-            Unstarted::NotRun(End::NotRun { folder, errno: errno.raw_os_error() })
-        };
+        let not_run =
+            |dir, errno: Errno| Unstarted::NotRun(End::NotRun { dir, errno: errno.raw_os_error() });
         rustix::process::chdir(programme.cwd.0).map_err(|errno| not_run(true, errno))?;
         crate::sys::descriptors::restore_limit().at(Stage::Spawn)?;
         signal::Set::ALL.unblock().at(Stage::Spawn)?;

@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::{Errno, FdFlags, Result};
 use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::fixtures::Outside;
+use super::fixtures::HostTargets;
 use crate::sys::memory::Segment;
 use crate::sys::{calls, signal};
 
@@ -17,7 +17,7 @@ pub const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 80, 70, 1);
 /// The modification time that a confined `Touch` sets.
 pub const TOUCHED: i64 = 2;
 
-/// Paths are relative to the working directory, which is the folder of the fixtures.
+/// Paths are relative to the working directory, which is the directory of the fixtures.
 #[derive(Clone, Copy, Debug)]
 pub enum Act {
     Read(&'static CStr),
@@ -50,7 +50,7 @@ pub enum Act {
 /// What the acts aim at. A target that a site does not have is `None`.
 #[derive(Default)]
 pub struct Targets<'a> {
-    pub outside: Outside,
+    pub outside: HostTargets,
     pub host_file: &'a CStr,
     pub supervisor: Option<BorrowedFd<'a>>,
     /// Init's abstract socket, which is also the descriptor that must not be inherited.

@@ -21,7 +21,7 @@ pub const PLANTED_VARIABLE: &str = "PINFOLD_PROBE_SECRET";
 
 /// How a sandbox would name the supervisor's fixtures.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Outside {
+pub struct HostTargets {
     pub port: u16,
     /// The kernel's own names for abstract sockets have five characters.
     pub socket: [u8; 5],
@@ -29,7 +29,7 @@ pub struct Outside {
 }
 
 pub struct Fixtures {
-    pub outside: Outside,
+    pub outside: HostTargets,
     pub supervisor: OwnedFd,
     pub(super) twins: Results,
     listener: OwnedFd,
@@ -38,7 +38,7 @@ pub struct Fixtures {
 }
 
 impl Fixtures {
-    /// An empty file in the state folder, which no grant exposes.
+    /// An empty file in the state directory, which no grant exposes.
     pub fn host_file(host: &Host) -> PathBuf {
         host.state.join("probe")
     }
@@ -52,7 +52,7 @@ impl Fixtures {
         let name =
             act::address_of(socket.as_fd())?.abstract_name().and_then(|name| name.try_into().ok());
         let segment = Segment::new()?;
-        let outside = Outside {
+        let outside = HostTargets {
             port: address.port(),
             socket: name.ok_or(Errno::INVAL)?,
             segment: segment.id,
@@ -92,8 +92,8 @@ impl Fixtures {
     }
 
     /// Whether a confined act left its mark, for the acts that leave one.
-    pub(super) fn effect(&self, act: Act, folder: BorrowedFd<'_>) -> Option<bool> {
-        let stat = |path| rustix::fs::statat(folder, path, AtFlags::SYMLINK_NOFOLLOW);
+    pub(super) fn effect(&self, act: Act, dir: BorrowedFd<'_>) -> Option<bool> {
+        let stat = |path| rustix::fs::statat(dir, path, AtFlags::SYMLINK_NOFOLLOW);
         match act {
             Act::Create(path) => Some(stat(path).is_ok()),
             Act::Touch(path) => Some(stat(path).is_ok_and(|stat| stat.st_mtime == TOUCHED)),

@@ -5,8 +5,8 @@
 //! aim at fixtures that Pinfold made.
 
 mod act;
-mod bench;
 mod fixtures;
+mod runner;
 mod table;
 
 use std::borrow::Cow;
@@ -15,20 +15,20 @@ use std::os::fd::BorrowedFd;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-pub(super) use bench::Bench;
-pub(crate) use bench::{DECOY, GRANTED, HIDDEN, PROTECTED, lay_out};
-pub use fixtures::{Fixtures, Outside, PLANTED_VARIABLE};
+pub use fixtures::{Fixtures, HostTargets, PLANTED_VARIABLE};
+pub(super) use runner::ProbeRunner;
+pub(crate) use runner::{DECOY, GRANTED, HIDDEN, PROTECTED, lay_out};
 pub(super) use table::Site;
 
 use super::layers::{Layer, Layers};
 use crate::guarantee::Guarantee;
 use crate::verdict::{Case, Kind, Outcome};
 use act::Act;
-use bench::LOCKED;
+use runner::LOCKED;
 use table::{COUNT, PROBES, Probe, Role};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Seen {
+pub struct ProbeResults {
     twins: Results,
     confined: Results,
 }
@@ -65,16 +65,16 @@ pub fn guarantee_of(case: &Case) -> Option<Guarantee> {
 }
 
 /// Turns what the sandbox reported, and the effects that the supervisor can see for itself, into
-/// cases. `claimed` is what the receipt will say; `folder` holds the sandbox's file fixtures.
+/// cases. `claimed` is what the receipt will say; `dir` holds the sandbox's file fixtures.
 pub fn grade(
-    seen: &Seen,
+    seen: &ProbeResults,
     claimed: Layers,
     fixtures: &Fixtures,
-    folder: BorrowedFd<'_>,
+    dir: BorrowedFd<'_>,
 ) -> Vec<Case> {
     let mut cases = Vec::with_capacity(2 * PROBES.len());
     for (index, probe) in PROBES.iter().enumerate().filter(|(_, probe)| probe.is_tried(claimed)) {
-        let effect = fixtures.effect(probe.act, folder);
+        let effect = fixtures.effect(probe.act, dir);
         let confined = seen.confined.of(index);
         match probe.role {
             Role::Control => cases.push(control(probe.name, confined, effect)),

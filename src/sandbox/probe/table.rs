@@ -3,7 +3,7 @@
 use rustix::io::Errno;
 
 use super::act::Act;
-use super::bench::{DECOY, DECOY_SOCKET, FRESH, HIDDEN, LOCKED, PLAIN, PROTECTED, SPARE, UNRULED};
+use super::runner::{DECOY, DECOY_SOCKET, FRESH, HIDDEN, LOCKED, PLAIN, PROTECTED, SPARE, UNRULED};
 use crate::sandbox::layers::{Layer, Layers};
 
 /// Where a twin is done.

@@ -12,12 +12,12 @@ use crate::sandbox::init::files::Buffer;
 pub const STAND_IN: Errno = Errno::XDEV;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FileDeed {
+pub enum FileOp {
     /// Opens nothing, so it suits a socket, pipe or device.
     Find,
     Read,
     Write,
-    /// Makes a file with no name in this folder.
+    /// Makes a file with no name in this directory.
     AddTo,
     /// Whether another file could be put in its place.
     Replace,
@@ -36,7 +36,7 @@ impl Inode {
     }
 }
 
-impl FileDeed {
+impl FileOp {
     pub(super) fn perform(self, bytes: &[u8], inode: Option<Inode>) -> Result<()> {
         let mut buffer = Buffer::new();
         let path = buffer.join(bytes, format_args!(""))?;
@@ -65,8 +65,8 @@ fn open(path: &CStr, flags: OFlags) -> Result<()> {
     rustix::fs::open(path, flags | always, Mode::RUSR | Mode::WUSR).map(drop)
 }
 
-fn add_to(folder: &CStr) -> Result<()> {
-    match open(folder, OFlags::TMPFILE | OFlags::WRONLY) {
+fn add_to(dir: &CStr) -> Result<()> {
+    match open(dir, OFlags::TMPFILE | OFlags::WRONLY) {
         // A file system that has no such files says so only after the mount and the mode agreed.
         Err(Errno::OPNOTSUPP) => Ok(()),
         other => other,

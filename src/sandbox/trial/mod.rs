@@ -14,17 +14,17 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
-pub use files::{FileDeed, Inode, STAND_IN};
+pub use files::{FileOp, Inode, STAND_IN};
 pub(super) use process::{die_if_asked, start};
 
 use super::layers::Layers;
-use crate::sys::flawed;
+use crate::sys::invalid_calls;
 
 /// `B` is bytes: owned in the supervisor, and borrowed from the programme in a sandbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Trial<B = Vec<u8>> {
     /// With an inode, any other file at the path is answered with [`STAND_IN`].
-    File(FileDeed, B, Option<Inode>),
+    File(FileOp, B, Option<Inode>),
     /// Looks for an entry of the environment that begins with these bytes.
     Variable(B),
     /// Asks the sandbox's resolver this query, and connects to the answer at this port.
@@ -93,10 +93,10 @@ impl Call {
         let (result, of_the_kernel) = match self {
             Self::SetIdMode => (rustix::fs::chmod(c"", Mode::SUID), Errno::NOENT),
             Self::SetIdFile => (rustix::fs::open(c"", create, Mode::SUID).map(drop), Errno::NOENT),
-            Self::Ioctl(request) => (flawed::ioctl_on_nothing(request), Errno::BADF),
-            Self::IoUring => (flawed::io_uring_without_parameters(), Errno::FAULT),
+            Self::Ioctl(request) => (invalid_calls::ioctl_on_nothing(request), Errno::BADF),
+            Self::IoUring => (invalid_calls::io_uring_without_parameters(), Errno::FAULT),
             Self::Socket(family) => (socket(family).map(drop), Errno::INVAL),
-            Self::UserNamespace => (flawed::user_namespace_with_shared_root(), Errno::INVAL),
+            Self::UserNamespace => (invalid_calls::user_namespace_with_shared_root(), Errno::INVAL),
         };
         result.or_else(|errno| if errno == of_the_kernel { Ok(()) } else { Err(errno) })
     }

@@ -11,13 +11,13 @@ use rustix::net::{AddressFamily, SendFlags, SocketType};
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::loopback::RESOLVER;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 fn socket(ipv6: bool, kind: SocketType) -> Result<OwnedFd> {
     let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
     let socket = rustix::net::socket(family, kind, None)?;
-    set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE))?;
-    set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
+    set_socket_timeout(&socket, Timeout::Send, Some(TIMEOUT))?;
+    set_socket_timeout(&socket, Timeout::Recv, Some(TIMEOUT))?;
     Ok(socket)
 }
 

@@ -5,13 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::system::SYSTEM;
-use crate::sandbox::disk;
+use crate::disk;
 
-pub const FOLDER: &str = "/etc";
+pub const DIR: &str = "/etc";
 
 /// Whether `path` is a listed entry, or lies in one.
 pub fn is_listed(path: &Path) -> bool {
-    let Ok(inside) = path.strip_prefix(FOLDER) else { return false };
+    let Ok(inside) = path.strip_prefix(DIR) else { return false };
     SYSTEM.etc.iter().any(|listed| match listed.strip_suffix('*') {
         Some(prefix) => inside.as_os_str().as_bytes().starts_with(prefix.as_bytes()),
         None => inside.starts_with(listed),
@@ -20,7 +20,7 @@ pub fn is_listed(path: &Path) -> bool {
 
 /// The listed entries that this host may have, relative to /etc.
 pub fn entries() -> Vec<PathBuf> {
-    let mut names = disk::glance(Path::new(FOLDER), usize::MAX);
+    let mut names = disk::list_dir_best_effort(Path::new(DIR), usize::MAX);
     names.sort_unstable_by(|one, other| one.name.cmp(&other.name));
     let mut found = Vec::new();
     for listed in &SYSTEM.etc {

@@ -5,18 +5,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::resolve::{Found, walk_by};
-use super::{Item, Layout, Placed, Right};
+use super::{Item, Layout, Mount, Right};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deed {
-    /// Read a file, run it, or list a folder.
+pub enum AccessKind {
+    /// Read a file, run it, or list a directory.
     Read,
     /// Change, make or remove it.
     Write,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ruling {
+pub enum PathStatus {
     Allowed,
     /// The task has something of its own there, such as its home, in place of what the host has.
     Private,
@@ -29,29 +29,29 @@ pub enum Ruling {
 }
 
 #[derive(Clone, Debug)]
-pub struct Judgement<'a> {
+pub struct Decision<'a> {
     /// Where the path leads in the sandbox.
     pub path: PathBuf,
-    pub ruling: Ruling,
+    pub ruling: PathStatus,
     /// The item that decides. Its origin is the line to change.
-    pub by: Option<&'a Placed>,
+    pub by: Option<&'a Mount>,
 }
 
 impl Layout {
     /// Judges `deed` on the absolute `path`, following links as the sandbox would.
-    pub fn judge(&self, path: &Path, deed: Deed) -> Judgement<'_> {
+    pub fn judge(&self, path: &Path, deed: AccessKind) -> Decision<'_> {
         self.rule_on(self.follow(path), deed)
     }
 
     /// As [`Layout::judge`], for a call that acts on a final link itself, as `unlink` does.
-    pub fn judge_name(&self, path: &Path, deed: Deed) -> Judgement<'_> {
+    pub fn judge_name(&self, path: &Path, deed: AccessKind) -> Decision<'_> {
         match path.parent().zip(path.file_name()) {
-            Some((folder, name)) => self.rule_on(self.follow(folder).join(name), deed),
+            Some((dir, name)) => self.rule_on(self.follow(dir).join(name), deed),
             None => self.judge(path, deed),
         }
     }
 
-    /// Whether `path` is a folder that the sandbox has only as the way to something beneath it.
+    /// Whether `path` is a directory that the sandbox has only as the way to something beneath it.
     pub fn leads_through(&self, path: &Path) -> bool {
         let next = self.items.partition_point(|placed| placed.path.as_path() <= path);
         self.items.get(next).is_some_and(|placed| placed.path.starts_with(path))
@@ -62,23 +62,23 @@ impl Layout {
             Ok(match self.link_at(path) {
                 Ok(_) => Found::Link,
                 Err(_) if !self.in_place && self.is_shut(path) => Found::Closed,
-                Err(_) => Found::Folder,
+                Err(_) => Found::Dir,
             })
         };
         let walk = walk_by(Path::new("/"), path, look, |path| self.link_at(path));
         walk.map_or_else(|_| path.to_owned(), |walk| walk.path)
     }
 
-    /// Whether the task cannot enter `folder`, and so cannot leave it by `..` either.
-    fn is_shut(&self, folder: &Path) -> bool {
-        let ruling = self.rule_on(folder.to_owned(), Deed::Read).ruling;
-        matches!(ruling, Ruling::Hidden | Ruling::Outside) && !self.leads_through(folder)
+    /// Whether the task cannot enter `dir`, and so cannot leave it by `..` either.
+    fn is_shut(&self, dir: &Path) -> bool {
+        let ruling = self.rule_on(dir.to_owned(), AccessKind::Read).ruling;
+        matches!(ruling, PathStatus::Hidden | PathStatus::Outside) && !self.leads_through(dir)
     }
 
     fn link_at(&self, path: &Path) -> io::Result<PathBuf> {
         let covering = self.covering(path);
         match covering.map(|index| &self.items[index]) {
-            Some(Placed { path: at, item: Item::Link(target), .. }) if at == path => {
+            Some(Mount { path: at, item: Item::Link(target), .. }) if at == path => {
                 Ok(target.clone())
             }
             _ => {
@@ -88,34 +88,35 @@ impl Layout {
         }
     }
 
-    fn rule_on(&self, path: PathBuf, deed: Deed) -> Judgement<'_> {
+    fn rule_on(&self, path: PathBuf, deed: AccessKind) -> Decision<'_> {
         let by = self.covering(&path).map(|index| &self.items[index]);
-        let ruling = by.map_or(Ruling::Outside, |placed| self.ruling(placed, &path, deed));
-        Judgement { path, ruling, by }
+        let ruling = by.map_or(PathStatus::Outside, |placed| self.ruling(placed, &path, deed));
+        Decision { path, ruling, by }
     }
 
-    fn ruling(&self, placed: &Placed, path: &Path, deed: Deed) -> Ruling {
+    fn ruling(&self, placed: &Mount, path: &Path, deed: AccessKind) -> PathStatus {
         let holder = placed.within.map(|index| &self.items[index]);
-        let unless_written = |ruling| if deed == Deed::Write { ruling } else { Ruling::Allowed };
+        let unless_written =
+            |ruling| if deed == AccessKind::Write { ruling } else { PathStatus::Allowed };
         match placed.item {
             Item::Host { right: Right::Write | Right::Device | Right::Socket, .. }
-            | Item::Terminals => Ruling::Allowed,
+            | Item::Terminals => PathStatus::Allowed,
             Item::Host { right: Right::List, .. }
                 if !path.is_dir() && !super::etc::is_listed(path) =>
             {
-                Ruling::Outside
+                PathStatus::Outside
             }
-            Item::Host { .. } | Item::Readable | Item::Proc => unless_written(Ruling::ReadOnly),
-            Item::Protected => unless_written(Ruling::Protected),
-            Item::Hidden { .. } => Ruling::Hidden,
-            Item::Private => Ruling::Private,
-            Item::File(_) | Item::Link(_) | Item::Folder => {
-                match holder.map(|holder| self.ruling(holder, path, Deed::Write)) {
-                    Some(Ruling::Private) => Ruling::Private,
-                    _ if placed.path != path => Ruling::Outside,
-                    _ if deed == Deed::Read => Ruling::Private,
-                    Some(Ruling::Allowed | Ruling::Protected) => Ruling::Protected,
-                    _ => Ruling::ReadOnly,
+            Item::Host { .. } | Item::Readable | Item::Proc => unless_written(PathStatus::ReadOnly),
+            Item::Protected => unless_written(PathStatus::Protected),
+            Item::Hidden { .. } => PathStatus::Hidden,
+            Item::Private => PathStatus::Private,
+            Item::File(_) | Item::Link(_) | Item::Dir => {
+                match holder.map(|holder| self.ruling(holder, path, AccessKind::Write)) {
+                    Some(PathStatus::Private) => PathStatus::Private,
+                    _ if placed.path != path => PathStatus::Outside,
+                    _ if deed == AccessKind::Read => PathStatus::Private,
+                    Some(PathStatus::Allowed | PathStatus::Protected) => PathStatus::Protected,
+                    _ => PathStatus::ReadOnly,
                 }
             }
         }

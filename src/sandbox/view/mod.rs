@@ -2,7 +2,6 @@
 //! nothing.
 
 pub(crate) mod etc;
-mod identity;
 mod judge;
 mod on_host;
 mod resolve;
@@ -15,14 +14,14 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use identity::{Id, Identity};
-pub use judge::{Deed, Judgement, Ruling};
+pub use crate::identity::{Id, Identity};
+pub use judge::{AccessKind, Decision, PathStatus};
 pub use on_host::on_host;
-pub use settle::{Item, Layout, Placed};
+pub use settle::{Item, Layout, Mount};
 
-use crate::host::{Host, Variables};
+use crate::admit::policy::{Grants, Origin};
+use crate::host::{Env, Host};
 use crate::paths::Within;
-use crate::policy::{Grants, Origin};
 use resolve::Found;
 
 /// What a task may do with a path that it can see.
@@ -71,7 +70,7 @@ enum Kind {
     Terminals,
     File(Vec<u8>),
     Link(PathBuf),
-    Folder,
+    Dir,
 }
 
 /// How an entry fares against others at or above its path.
@@ -94,7 +93,7 @@ struct Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Restriction {
-    /// A link or a closed folder on the way to a protected path: it cannot be replaced or moved.
+    /// A link or a closed directory on the way to a protected path: it cannot be replaced or moved.
     Pin,
     Protect,
     Hide,
@@ -119,12 +118,12 @@ struct Guard {
 
 /// What the host lets a view be made of.
 #[derive(Clone, Debug, Default)]
-pub struct Ground {
+pub struct ViewOptions {
     pub no_user_namespace: bool,
     pub no_landlock: bool,
-    /// With no mounts, the task runs on the host's own tree and has these folders for itself.
+    /// With no mounts, the task runs on the host's own tree and has these directories for itself.
     pub in_place: Option<Private>,
-    /// No program will run, so no folder is prepared for one.
+    /// No program will run, so no directory is prepared for one.
     pub idle: bool,
 }
 
@@ -137,12 +136,12 @@ pub struct Private {
 /// A view under construction. Calls may come in any order; [`View::settle`] reconciles them.
 #[derive(Debug)]
 pub struct View {
-    pub ground: Ground,
+    pub ground: ViewOptions,
     pub identity: Identity,
     /// The task's home. It has the host's path where that is usable, and starts empty.
     pub home: PathBuf,
     pub workspace: PathBuf,
-    pub variables: Variables,
+    pub variables: Env,
     /// For the receipt.
     pub notes: Vec<String>,
     entries: BTreeMap<PathBuf, Entry>,
@@ -153,7 +152,7 @@ pub struct View {
     untrusted: Vec<PathBuf>,
     /// The paths of the rules that the operator has seen and accepted.
     consented: Vec<PathBuf>,
-    folders: resolve::Folders,
+    dirs: resolve::Dirs,
 }
 
 impl View {
@@ -162,21 +161,22 @@ impl View {
         host: &Host,
         workspace: &Path,
         grants: &Grants,
-        ground: Ground,
+        ground: ViewOptions,
     ) -> Result<Self, Error> {
         let mut view = Self {
-            identity: Identity::choose(host, workspace, !ground.no_user_namespace)?,
+            identity: Identity::choose(host, workspace, !ground.no_user_namespace)
+                .map_err(Error::at(workspace))?,
             home: system::home(host, grants, &ground),
             ground,
             workspace: workspace.to_owned(),
-            variables: Variables::new(),
+            variables: Env::new(),
             notes: Vec::new(),
             entries: BTreeMap::new(),
             guards: BTreeMap::new(),
             firm: Vec::new(),
             untrusted: vec![workspace.to_owned(), host.cache.clone()],
             consented: Vec::new(),
-            folders: resolve::Folders::default(),
+            dirs: resolve::Dirs::default(),
         };
         rules::apply(&mut view, host, grants)?;
         system::apply(&mut view, host);
@@ -237,9 +237,9 @@ impl View {
         self.put(at.to_owned(), Kind::Link(target.to_owned()), Rank::Made, origin);
     }
 
-    /// An empty folder in home or elsewhere outside the host's trees.
-    pub fn folder(&mut self, at: &Path, origin: Origin) {
-        self.put(at.to_owned(), Kind::Folder, Rank::Exposed, origin);
+    /// An empty directory in home or elsewhere outside the host's trees.
+    pub fn dir(&mut self, at: &Path, origin: Origin) {
+        self.put(at.to_owned(), Kind::Dir, Rank::Exposed, origin);
     }
 
     /// A protection found on the disk, which the gate could not know. A rule at or beneath it
@@ -253,23 +253,20 @@ impl View {
         self.restrict(path, Restriction::Hide, Lifted::ByConsent, origin)
     }
 
-    /// Has a folder made in the workspace before the task starts, if it is missing and the task may
+    /// Has a directory made in the workspace before the task starts, if it is missing and the task may
     /// write there.
-    pub fn prepare(&mut self, folder: &Path, grants: &Grants, origin: Origin) {
+    pub fn prepare(&mut self, dir: &Path, grants: &Grants, origin: Origin) {
         let granted =
-            grants.rule(folder).is_some_and(|rule| rule.access >= crate::policy::Access::Write);
+            grants.rule(dir).is_some_and(|rule| rule.access >= crate::admit::policy::Access::Write);
         if granted
             && !self.ground.idle
             && self
-                .walk(folder)
+                .walk(dir)
                 .is_ok_and(|walk| walk.found == Found::Nothing && walk.links.is_empty())
         {
-            let kind = Kind::Host {
-                source: folder.to_owned(),
-                right: Right::Write,
-                found: Found::Nothing,
-            };
-            self.put(folder.to_owned(), kind, Rank::Exposed, origin);
+            let kind =
+                Kind::Host { source: dir.to_owned(), right: Right::Write, found: Found::Nothing };
+            self.put(dir.to_owned(), kind, Rank::Exposed, origin);
         }
     }
 
@@ -316,7 +313,7 @@ impl View {
         let entry = Entry { kind, rank, origin };
         match self.entries.get_mut(&path) {
             Some(old) if old.rank > rank => {}
-            Some(old) if old.rank == Rank::Exposed && matches!(entry.kind, Kind::Folder) => {}
+            Some(old) if old.rank == Rank::Exposed && matches!(entry.kind, Kind::Dir) => {}
             Some(old) => *old = entry,
             None => drop(self.entries.insert(path, entry)),
         }
@@ -351,6 +348,6 @@ impl View {
 
     fn walk(&self, path: &Path) -> Result<resolve::Walk, Error> {
         let known = if path.is_within(&self.workspace) { &self.workspace } else { Path::new("/") };
-        self.folders.walk(known, path).map_err(Error::at(path))
+        self.dirs.walk(known, path).map_err(Error::at(path))
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::resolve::walk;
-use super::{Deed, Item, Judgement, Layout, Placed, Right, Ruling};
+use super::{AccessKind, Decision, Item, Layout, Mount, PathStatus, Right};
 
 /// Where the absolute `path` leads on the host, whether or not anything is there. `None` when that
 /// depends on which process asks.
@@ -16,22 +16,22 @@ pub fn on_host(path: &Path) -> io::Result<Option<PathBuf>> {
 impl Layout {
     /// As [`Layout::judge`] for a path from [`on_host`], but allowed only where the task would get
     /// the host's very file: not in its own /proc, a cache, or a copy without credentials.
-    pub fn judge_on_host(&self, path: &Path, deed: Deed) -> Judgement<'_> {
+    pub fn judge_on_host(&self, path: &Path, deed: AccessKind) -> Decision<'_> {
         let mut judged = self.judge(path, deed);
         let is_hosts = self.tree(self.covering(path)).is_some_and(|(tree, right)| {
             matches!(right, Right::Read | Right::Write)
                 && self.source(tree, path).is_some_and(|source| source == path)
         });
-        if judged.ruling == Ruling::Allowed && !is_hosts {
-            judged.ruling = Ruling::Private;
+        if judged.ruling == PathStatus::Allowed && !is_hosts {
+            judged.ruling = PathStatus::Private;
         }
         judged
     }
 
-    /// The first thing beneath `folder` that exists on the host and that the task could not read.
-    pub fn withheld_beneath(&self, folder: &Path) -> Option<&Placed> {
-        let first = self.items.partition_point(|placed| placed.path.as_path() <= folder);
-        let mut beneath = self.items[first..].iter().take_while(|it| it.path.starts_with(folder));
+    /// The first thing beneath `dir` that exists on the host and that the task could not read.
+    pub fn withheld_beneath(&self, dir: &Path) -> Option<&Mount> {
+        let first = self.items.partition_point(|placed| placed.path.as_path() <= dir);
+        let mut beneath = self.items[first..].iter().take_while(|it| it.path.starts_with(dir));
         beneath.find(|placed| {
             matches!(placed.item, Item::Hidden { .. } | Item::File(_))
                 && placed.path.symlink_metadata().is_ok()

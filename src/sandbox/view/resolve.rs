@@ -10,15 +10,15 @@ use rustix::fs::{FileType, lstat};
 use rustix::io::Errno;
 
 /// The kernel's own limit.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// What is at a path, without following a final link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Found {
     Nothing,
-    /// A folder on the way that cannot be entered, such as another user's.
+    /// A directory on the way that cannot be entered, such as another user's.
     Closed,
-    Folder,
+    Dir,
     File {
         hard_linked: bool,
     },
@@ -35,7 +35,7 @@ impl Found {
             Err(errno) => return Err(errno.into()),
         };
         Ok(match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => Self::Folder,
+            FileType::Directory => Self::Dir,
             FileType::Symlink => Self::Link,
             FileType::Socket => Self::Socket,
             FileType::CharacterDevice | FileType::BlockDevice => Self::Device,
@@ -60,23 +60,23 @@ pub struct Walk {
     pub links: Vec<Link>,
 }
 
-/// Resolves `path`, whose ancestor `known` is a folder that holds no link.
+/// Resolves `path`, whose ancestor `known` is a directory that holds no link.
 pub fn walk(known: &Path, path: &Path) -> io::Result<Walk> {
     walk_by(known, path, Found::at, Path::read_link)
 }
 
-/// The folders that the walks of one view have passed, since most begin alike.
+/// The directories that the walks of one view have passed, since most begin alike.
 #[derive(Debug, Default)]
-pub struct Folders(RefCell<BTreeSet<OsString>>);
+pub struct Dirs(RefCell<BTreeSet<OsString>>);
 
-impl Folders {
+impl Dirs {
     pub fn walk(&self, known: &Path, path: &Path) -> io::Result<Walk> {
         let look = |path: &Path| {
             if self.0.borrow().contains(path.as_os_str()) {
-                return Ok(Found::Folder);
+                return Ok(Found::Dir);
             }
             let found = Found::at(path)?;
-            self.0.borrow_mut().extend((found == Found::Folder).then(|| path.into()));
+            self.0.borrow_mut().extend((found == Found::Dir).then(|| path.into()));
             Ok(found)
         };
         walk_by(known, path, look, Path::read_link)
@@ -90,7 +90,7 @@ pub fn walk_by(
     look: impl Fn(&Path) -> io::Result<Found>,
     read_link: impl Fn(&Path) -> io::Result<PathBuf>,
 ) -> io::Result<Walk> {
-    let mut walk = Walk { path: known.to_owned(), found: Found::Folder, links: Vec::new() };
+    let mut walk = Walk { path: known.to_owned(), found: Found::Dir, links: Vec::new() };
     let mut pending = reversed(path.strip_prefix(known).map_err(|_| Errno::INVAL)?);
     while let Some(name) = pending.pop() {
         if name == ".." {
@@ -110,7 +110,7 @@ pub fn walk_by(
             Some(found) => found?,
         };
         if walk.found == Found::Link {
-            if walk.links.len() == MOST_LINKS {
+            if walk.links.len() == MAX_LINKS {
                 return Err(Errno::LOOP.into());
             }
             let link = Link { path: walk.path.clone(), target: read_link(&walk.path)? };
@@ -118,7 +118,7 @@ pub fn walk_by(
             if link.target.is_absolute() {
                 walk.path = PathBuf::from("/");
             }
-            walk.found = Found::Folder;
+            walk.found = Found::Dir;
             pending.extend(reversed(&link.target));
             walk.links.push(link);
         }
@@ -126,8 +126,8 @@ pub fn walk_by(
     Ok(walk)
 }
 
-/// A task can close a folder of its user's to hide what is in it from the next run, and then open
-/// it again. Only another user's folder is really out of reach.
+/// A task can close a directory of its user's to hide what is in it from the next run, and then open
+/// it again. Only another user's directory is really out of reach.
 fn closed(mut walk: Walk, error: io::Error) -> io::Result<Walk> {
     walk.path.pop();
     if lstat(&walk.path)?.st_uid != rustix::process::geteuid().as_raw() {

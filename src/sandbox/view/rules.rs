@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::resolve::{Found, Link};
 use super::{Error, Kind, Lifted, Rank, Restriction, Right, View};
+use crate::admit::policy::{Access, Grants, Origin, PathRule};
 use crate::host::Host;
 use crate::paths::Within;
-use crate::policy::{Access, Grants, Origin, PathRule};
 
 pub fn apply(view: &mut View, host: &Host, grants: &Grants) -> Result<(), Error> {
     let writes = |rule: &&PathRule| rule.access >= Access::Write;
@@ -31,8 +31,8 @@ pub fn apply(view: &mut View, host: &Host, grants: &Grants) -> Result<(), Error>
         for granted in listed {
             let walk = view.walk(&granted.value)?;
             refuse_planted_links(view, &granted.value, &walk.links, &walk.path, &granted.origin)?;
-            // A folder of devices, such as /dev/dri, is granted whole.
-            if walk.found != wanted && (right, walk.found) != (Right::Device, Found::Folder) {
+            // A directory of devices, such as /dev/dri, is granted whole.
+            if walk.found != wanted && (right, walk.found) != (Right::Device, Found::Dir) {
                 return Err(Error::WrongKind { path: granted.value.clone(), key });
             }
             show_links(view, walk.links, &granted.origin);
@@ -45,17 +45,17 @@ pub fn apply(view: &mut View, host: &Host, grants: &Grants) -> Result<(), Error>
         let restriction = if hides { Restriction::Hide } else { Restriction::Protect };
         view.restrict(&denial.path, restriction, Lifted::Never, denial.origin.clone())?;
     }
-    for (folder, restriction) in [
+    for (dir, restriction) in [
         (host.state.as_path(), Restriction::Hide),
         (&host.config, Restriction::Protect),
         (&host.cache, Restriction::Protect),
         (Path::new(Host::SYSTEM_CONFIG), Restriction::Protect),
     ] {
         // These paths hold no links, so only a rule that overlaps one can expose it.
-        let overlaps = |path: &Path| path.is_within(folder) || folder.is_within(path);
+        let overlaps = |path: &Path| path.is_within(dir) || dir.is_within(path);
         if restriction == Restriction::Hide || view.entries.keys().any(|path| overlaps(path)) {
             view.restrict(
-                folder,
+                dir,
                 restriction,
                 Lifted::Never,
                 Origin::BuiltIn("Pinfold's own folders"),

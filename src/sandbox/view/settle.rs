@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::resolve::Found;
 use super::{Entry, Error, Guard, Identity, Kind, Lifted, Rank, Restriction, Right, View};
-use crate::host::Variables;
+use crate::admit::policy::Origin;
+use crate::host::Env;
 use crate::paths::{Key, Within};
-use crate::policy::Origin;
 
 /// What stands at a path in the sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,29 +16,29 @@ pub enum Item {
     Host {
         source: PathBuf,
         right: Right,
-        folder: bool,
+        dir: bool,
     },
     /// Readable, in a tree where only names are.
     Readable,
-    /// An empty writable folder that ends with the run.
+    /// An empty writable directory that ends with the run.
     Private,
     Proc,
     Terminals,
     /// Generated. Inside a host tree it covers the host's file.
     File(Vec<u8>),
     Link(PathBuf),
-    Folder,
+    Dir,
     /// Read-only inside a writable tree. While absent, it is watched.
     Protected,
     Hidden {
-        folder: bool,
+        dir: bool,
         /// It is or holds a protected path, so it is watched while absent.
         protected: bool,
     },
 }
 
 #[derive(Clone, Debug)]
-pub struct Placed {
+pub struct Mount {
     pub path: PathBuf,
     pub item: Item,
     pub origin: Origin,
@@ -53,13 +53,13 @@ pub struct Layout {
     pub workspace: PathBuf,
     /// Nothing is mounted, so the task walks the host's own tree.
     pub in_place: bool,
-    pub variables: Variables,
+    pub variables: Env,
     pub notes: Vec<String>,
-    /// `write` folders that are to be made first.
+    /// `write` directories that are to be made first.
     pub missing: Vec<PathBuf>,
-    /// Sorted by path, so a folder comes before what it holds.
-    pub items: Vec<Placed>,
-    /// For a writable tree, by index: the folders and links that lead to a restricted path.
+    /// Sorted by path, so a directory comes before what it holds.
+    pub items: Vec<Mount>,
+    /// For a writable tree, by index: the directories and links that lead to a restricted path.
     pub pins: BTreeMap<usize, BTreeSet<PathBuf>>,
 }
 
@@ -112,7 +112,7 @@ impl View {
                         || lifted == Lifted::ByConsent && self.consented.contains(path));
                 match (restriction, &mut entry.kind) {
                     (_, Kind::Private) => {}
-                    _ if entry.origin == crate::sandbox::foundation::ORIGIN => {}
+                    _ if entry.origin == crate::sandbox::base_mounts::ORIGIN => {}
                     _ if lifts => {}
                     (Restriction::Hide, _) => dropped.push(path.clone()),
                     (Restriction::Protect, Kind::Host { found: Found::Nothing, .. }) => {
@@ -152,7 +152,7 @@ impl Layout {
 
     /// Where on the host the tree at `index` has `path`.
     pub fn source(&self, index: usize, path: &Path) -> Option<PathBuf> {
-        let Placed { path: top, item: Item::Host { source, .. }, .. } = &self.items[index] else {
+        let Mount { path: top, item: Item::Host { source, .. }, .. } = &self.items[index] else {
             return None;
         };
         Some(source.join(path.strip_prefix(top).ok()?))
@@ -188,7 +188,7 @@ impl Layout {
             self.pin(index, path.ancestors().skip(usize::from(!pinned)).filter(|_| restricts));
         }
         if let Some((item, origin)) = chosen {
-            self.items.push(Placed { path, item, origin, within });
+            self.items.push(Mount { path, item, origin, within });
         }
         Ok(())
     }
@@ -207,7 +207,7 @@ impl Layout {
             Kind::Host { source, right, found } => {
                 let inherited =
                     shown.as_ref().filter(|(at, _)| *at == source).map(|(_, right)| *right);
-                let folder = matches!(found, Found::Folder | Found::Nothing);
+                let dir = matches!(found, Found::Dir | Found::Nothing);
                 match (inherited, right) {
                     (Some(Right::List), Right::Read) => Some(Item::Readable),
                     (Some(_), Right::Read | Right::List) if rank == Rank::Exposed => None,
@@ -215,7 +215,7 @@ impl Layout {
                     // One mount, so that renames inside it do not cross a boundary.
                     (Some(same), _) if same == right => None,
                     (None, _) if !has_point() => None,
-                    _ => Some(Item::Host { source, right, folder }),
+                    _ => Some(Item::Host { source, right, dir }),
                 }
             }
             Kind::Private => has_point().then_some(Item::Private),
@@ -223,7 +223,7 @@ impl Layout {
             Kind::Terminals => Some(Item::Terminals),
             Kind::File(content) => has_point().then_some(Item::File(content)),
             Kind::Link(target) => tree.is_none().then_some(Item::Link(target)),
-            Kind::Folder => tree.is_none().then_some(Item::Folder),
+            Kind::Dir => tree.is_none().then_some(Item::Dir),
         }
     }
 
@@ -243,7 +243,7 @@ impl Layout {
         }
         let item = match (guard.restriction, tree) {
             (Restriction::Hide, _) => {
-                Item::Hidden { folder: guard.found == Found::Folder, protected: guard.protected }
+                Item::Hidden { dir: guard.found == Found::Dir, protected: guard.protected }
             }
             (Restriction::Protect, Some((_, Right::Write))) => Item::Protected,
             _ => return Ok(None),

@@ -8,21 +8,21 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::resolve::Found;
-use super::{Ground, Guard, Kind, Private, Rank, Restriction, Right, View, etc};
+use super::{Guard, Kind, Private, Rank, Restriction, Right, View, ViewOptions, etc};
+use crate::admit::policy::{Access, Grants, Origin};
 use crate::host::Host;
-use crate::policy::{Access, Grants, Origin};
-use crate::sandbox::{foundation, loopback};
+use crate::sandbox::{base_mounts, loopback};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
 pub struct System {
-    folders: Vec<&'static Path>,
+    dirs: Vec<&'static Path>,
     pub devices: Vec<&'static Path>,
     pub device_links: BTreeMap<&'static Path, &'static Path>,
     pub etc: Vec<&'static str>,
     emptied: Vec<&'static Path>,
     pub proc_hidden: Vec<&'static Path>,
-    pub proc_folders_of_root: Vec<&'static Path>,
+    pub proc_dirs_of_root: Vec<&'static Path>,
 }
 
 pub static SYSTEM: LazyLock<System> = builtin!("system");
@@ -30,10 +30,10 @@ pub static SYSTEM: LazyLock<System> = builtin!("system");
 const ORIGIN: Origin = Origin::BuiltIn("system");
 
 /// Tools record the paths of their caches, so home keeps the host's path wherever it can.
-pub fn home(host: &Host, grants: &Grants, ground: &Ground) -> PathBuf {
-    let mut taken = SYSTEM.folders.iter().copied().chain(["/etc", "/dev", "/proc"].map(Path::new));
-    let unusable = Path::new("/tmp").starts_with(&host.home)
-        || taken.any(|folder| host.home.starts_with(folder));
+pub fn home(host: &Host, grants: &Grants, ground: &ViewOptions) -> PathBuf {
+    let mut taken = SYSTEM.dirs.iter().copied().chain(["/etc", "/dev", "/proc"].map(Path::new));
+    let unusable =
+        Path::new("/tmp").starts_with(&host.home) || taken.any(|dir| host.home.starts_with(dir));
     let granted = grants.rule(&host.home).is_some_and(|rule| rule.access >= Access::Read);
     match &ground.in_place {
         Some(private) if !granted => private.home.clone(),
@@ -43,8 +43,8 @@ pub fn home(host: &Host, grants: &Grants, ground: &Ground) -> PathBuf {
 }
 
 pub fn apply(view: &mut View, host: &Host) {
-    for folder in &SYSTEM.folders {
-        view.expose(folder, ORIGIN);
+    for dir in &SYSTEM.dirs {
+        view.expose(dir, ORIGIN);
     }
     if host.uid == 0 {
         grant_etc_by_entry(view);
@@ -76,16 +76,16 @@ fn in_place(view: &mut View, Private { home, tmp }: Private) {
 fn in_a_fresh_root(view: &mut View, host: &Host) {
     describe_the_foundation(view);
     view.put("/var/tmp".into(), Kind::Link("/tmp".into()), Rank::Exposed, ORIGIN);
-    for folder in [PathBuf::from("/tmp"), view.home.clone()] {
+    for dir in [PathBuf::from("/tmp"), view.home.clone()] {
         // The operator may grant the host's own in its place.
         let ruled = |path: &Path| view.entries.get(path).is_some_and(|e| e.rank == Rank::Rule);
-        if !folder.ancestors().any(ruled) {
-            view.put(folder, Kind::Private, Rank::Made, ORIGIN);
+        if !dir.ancestors().any(ruled) {
+            view.put(dir, Kind::Private, Rank::Made, ORIGIN);
         }
     }
-    for folder in &SYSTEM.emptied {
-        if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
-            view.put(folder.into(), Kind::Private, Rank::Made, ORIGIN);
+    for dir in &SYSTEM.emptied {
+        if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
+            view.put(dir.into(), Kind::Private, Rank::Made, ORIGIN);
         }
     }
     name_the_user(view, host);
@@ -94,9 +94,9 @@ fn in_a_fresh_root(view: &mut View, host: &Host) {
 
 fn describe_the_foundation(view: &mut View) {
     let mut put =
-        |path: &Path, kind| view.put(path.to_owned(), kind, Rank::Made, foundation::ORIGIN);
-    let kinds = [Kind::Folder, Kind::Terminals, Kind::Private, Kind::Proc];
-    foundation::FOLDERS.into_iter().zip(kinds).for_each(|(path, kind)| put(Path::new(path), kind));
+        |path: &Path, kind| view.put(path.to_owned(), kind, Rank::Made, base_mounts::ORIGIN);
+    let kinds = [Kind::Dir, Kind::Terminals, Kind::Private, Kind::Proc];
+    base_mounts::DIRS.into_iter().zip(kinds).for_each(|(path, kind)| put(Path::new(path), kind));
     for device in &SYSTEM.devices {
         put(
             device,
@@ -108,7 +108,7 @@ fn describe_the_foundation(view: &mut View) {
         let (restriction, found) = (Restriction::Hide, Found::File { hard_linked: false });
         view.guards.insert(
             file.into(),
-            Guard { restriction, found, protected: false, origin: foundation::ORIGIN },
+            Guard { restriction, found, protected: false, origin: base_mounts::ORIGIN },
         );
     }
 }
@@ -116,15 +116,15 @@ fn describe_the_foundation(view: &mut View) {
 /// In a fresh root, the supervisor gives the entries their Landlock rules while init mounts. Without
 /// Landlock each is mounted by itself, and without mounts each may have to be carved.
 fn grant_etc_by_entry(view: &mut View) {
-    let folder = Path::new(etc::FOLDER);
+    let dir = Path::new(etc::DIR);
     if view.ground.no_landlock {
-        view.expose(&folder.join("alternatives"), ORIGIN);
+        view.expose(&dir.join("alternatives"), ORIGIN);
     } else {
-        view.expose_as(folder, Right::List, ORIGIN);
+        view.expose_as(dir, Right::List, ORIGIN);
     }
     if view.ground.no_landlock || view.ground.in_place.is_some() {
         for entry in etc::entries() {
-            view.expose(&folder.join(entry), ORIGIN);
+            view.expose(&dir.join(entry), ORIGIN);
         }
     }
 }

@@ -6,21 +6,21 @@ use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{Gid, Mode, Timespec, Timestamps, UTIME_NOW, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use crate::sys::notify::Notice;
+use crate::sys::notify::Notification;
 
 /// The same number on every architecture, but the C library's bindings lack it on some.
 const SYS_FCHMODAT2: i64 = 452;
 /// The kernel's limit on an attribute's value.
-const LARGEST_VALUE: u64 = 1 << 16;
+const MAX_VALUE: u64 = 1 << 16;
 
 pub struct Request {
     pub target: Target,
     pub change: Change,
 }
 
-/// An empty `path` means `folder` itself, which is then any descriptor.
+/// An empty `path` means `dir` itself, which is then any descriptor.
 pub struct Target {
-    pub folder: i32,
+    pub dir: i32,
     pub path: CString,
     pub follow: bool,
 }
@@ -50,7 +50,7 @@ enum Naming {
     Descriptor,
     Path,
     Link,
-    /// A folder and a path, with flags in the argument of this index.
+    /// A directory and a path, with flags in the argument of this index.
     At(Option<usize>),
 }
 
@@ -96,65 +96,67 @@ fn shape(call: i64) -> Option<(Naming, Kind)> {
     })
 }
 
-pub fn decode(notice: &Notice) -> Option<Result<Request>> {
-    let (naming, kind) = shape(notice.call)?;
-    let rest = &notice.arguments[if matches!(naming, Naming::At(_)) { 2 } else { 1 }..];
-    let target = target(notice, naming, kind);
-    Some(target.and_then(|target| Ok(Request { target, change: change(notice, kind, rest)? })))
+pub fn decode(notification: &Notification) -> Option<Result<Request>> {
+    let (naming, kind) = shape(notification.call)?;
+    let rest = &notification.arguments[if matches!(naming, Naming::At(_)) { 2 } else { 1 }..];
+    let target = target(notification, naming, kind);
+    Some(
+        target.and_then(|target| Ok(Request { target, change: change(notification, kind, rest)? })),
+    )
 }
 
-fn target(notice: &Notice, naming: Naming, kind: Kind) -> Result<Target> {
-    let [first, second, ..] = notice.arguments;
+fn target(notification: &Notification, naming: Naming, kind: Kind) -> Result<Target> {
+    let [first, second, ..] = notification.arguments;
     let descriptor = || match first as i32 {
         ..0 => Err(Errno::BADF),
-        folder => Ok(Target { folder, path: CString::default(), follow: true }),
+        dir => Ok(Target { dir, path: CString::default(), follow: true }),
     };
-    let (folder, address, flags) = match naming {
+    let (dir, address, flags) = match naming {
         Naming::Descriptor => return descriptor(),
         // This is how `futimens` is spelt.
         Naming::At(_) if second == 0 && matches!(kind, Kind::Times(_)) => return descriptor(),
         Naming::Path => (AT_FDCWD, first, 0),
         Naming::Link => (AT_FDCWD, first, AT_SYMLINK_NOFOLLOW),
         Naming::At(flags) => {
-            (first as i32, second, flags.map_or(0, |at| notice.arguments[at] as i32))
+            (first as i32, second, flags.map_or(0, |at| notification.arguments[at] as i32))
         }
     };
-    let path = notice.text(address)?;
+    let path = notification.text(address)?;
     if flags & !(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) != 0 {
         return Err(Errno::INVAL);
     }
     if path.is_empty() && flags & AT_EMPTY_PATH == 0 {
         return Err(Errno::NOENT);
     }
-    Ok(Target { folder, path, follow: flags & AT_SYMLINK_NOFOLLOW == 0 })
+    Ok(Target { dir, path, follow: flags & AT_SYMLINK_NOFOLLOW == 0 })
 }
 
-fn change(notice: &Notice, kind: Kind, arguments: &[u64]) -> Result<Change> {
+fn change(notification: &Notification, kind: Kind, arguments: &[u64]) -> Result<Change> {
     let id = |index: usize| Some(arguments[index] as u32).filter(|id| *id != u32::MAX);
     Ok(match kind {
         Kind::Mode => Change::Mode(Mode::from_raw_mode(arguments[0] as u32 & 0o7777)),
         Kind::Owner => Change::Owner(id(0).map(Uid::from_raw), id(1).map(Gid::from_raw)),
-        Kind::Times(unit) => Change::Times(times(notice, arguments[0], unit)?),
-        Kind::SetAttribute if arguments[2] > LARGEST_VALUE => return Err(Errno::TOOBIG),
+        Kind::Times(unit) => Change::Times(times(notification, arguments[0], unit)?),
+        Kind::SetAttribute if arguments[2] > MAX_VALUE => return Err(Errno::TOOBIG),
         Kind::SetAttribute => {
             let mut value = vec![0; arguments[2] as usize];
-            notice.read(arguments[1], &mut value)?;
+            notification.read(arguments[1], &mut value)?;
             Change::SetAttribute(
-                notice.text(arguments[0])?,
+                notification.text(arguments[0])?,
                 value,
                 XattrFlags::from_bits_retain(arguments[3] as u32),
             )
         }
-        Kind::RemoveAttribute => Change::RemoveAttribute(notice.text(arguments[0])?),
+        Kind::RemoveAttribute => Change::RemoveAttribute(notification.text(arguments[0])?),
         Kind::Length => Change::Length(arguments[0]),
     })
 }
 
-fn times(notice: &Notice, address: u64, unit: Option<i64>) -> Result<Timestamps> {
+fn times(notification: &Notification, address: u64, unit: Option<i64>) -> Result<Timestamps> {
     let mut words = [[0; 8]; 4];
     let count = if unit.is_some() { 4 } else { 2 };
     if address != 0 {
-        notice.read(address, words[..count].as_flattened_mut())?;
+        notification.read(address, words[..count].as_flattened_mut())?;
     }
     let words = words.map(i64::from_ne_bytes);
     let time = |index: usize| match unit {

@@ -16,9 +16,9 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
+use crate::identity::Identity;
 use crate::sandbox::in_place::Writable;
-use crate::sandbox::view::Identity;
-use crate::sys::notify::{Listener, Notice, read_memory};
+use crate::sys::notify::{Listener, Notification, read_memory};
 use crate::sys::privilege;
 use call::{Change, Request, Target};
 
@@ -53,9 +53,9 @@ impl Broker {
     /// Serves the listener on a thread of its own, which ends with the task's last process.
     pub fn start(self, listener: Listener) -> io::Result<()> {
         let serve = move || {
-            while let Some(notice) = listener.next() {
-                let result = self.serve(&listener, &notice).unwrap_or(Err(Errno::NOSYS));
-                listener.answer(&notice, result);
+            while let Some(notification) = listener.next() {
+                let result = self.serve(&listener, &notification).unwrap_or(Err(Errno::NOSYS));
+                listener.answer(&notification, result);
             }
         };
         std::thread::Builder::new().name("metadata".into()).spawn(serve).map(drop)
@@ -71,12 +71,12 @@ impl Broker {
 
     /// Makes the call and returns its result, or `None` when it is not a metadata call. One thread
     /// makes all of a broker's calls.
-    pub fn serve(&self, listener: &Listener, notice: &Notice) -> Option<Result<()>> {
+    pub fn serve(&self, listener: &Listener, notification: &Notification) -> Option<Result<()>> {
         let became = *self.became.get_or_init(|| Self::become_the_task(self.identity));
         let serve = |Request { target, change }| {
             became?;
-            let file = self.resolve(notice.thread, &target)?;
-            if !listener.is_waiting(notice) {
+            let file = self.resolve(notification.thread, &target)?;
+            if !listener.id_valid(notification) {
                 return Err(Errno::SRCH);
             }
             let name = CString::new(file.as_raw_fd().to_string()).map_err(|_| Errno::INVAL)?;
@@ -85,7 +85,7 @@ impl Broker {
             }
             self.apply(&file, &name, &change)
         };
-        Some(call::decode(notice)?.and_then(serve))
+        Some(call::decode(notification)?.and_then(serve))
     }
 
     /// Finds the file as the task's own thread would.
@@ -94,15 +94,15 @@ impl Broker {
         let own = [&b"/proc/self/"[..], b"/proc/thread-self/"]
             .iter()
             .find_map(|own| path.strip_prefix(*own));
-        let start = match (own, path.strip_prefix(b"/dev/fd/"), target.folder) {
+        let start = match (own, path.strip_prefix(b"/dev/fd/"), target.dir) {
             (Some(rest), ..) => [format!("{thread}/").as_bytes(), rest].concat(),
             (_, Some(rest), _) => [format!("{thread}/fd/").as_bytes(), rest].concat(),
             _ if path.starts_with(b"/") => path.to_vec(),
-            (.., folder) => {
-                let base = if folder == libc::AT_FDCWD {
+            (.., dir) => {
+                let base = if dir == libc::AT_FDCWD {
                     format!("{thread}/cwd")
                 } else {
-                    format!("{thread}/fd/{folder}")
+                    format!("{thread}/fd/{dir}")
                 };
                 [base.as_bytes(), if path.is_empty() { b"" } else { b"/" }, path].concat()
             }

@@ -12,7 +12,7 @@ use crate::contract::Limits;
 use crate::receipt::Limit;
 
 pub struct Cgroup {
-    folder: PathBuf,
+    dir: PathBuf,
     kept: Vec<Limit>,
     _parent: Delegation,
 }
@@ -21,9 +21,9 @@ impl Cgroup {
     /// `None` where no cgroup is delegated, or the one that is can keep none of the limits.
     pub fn around(task: Pid, limits: Limits) -> Option<Self> {
         let parent = Delegation::take()?;
-        let folder = parent.make(&task.as_raw_pid().to_string()).ok()?;
-        let mut cgroup = Self { folder, kept: Vec::new(), _parent: parent };
-        let set = |name, value: u64| fs::write(cgroup.folder.join(name), value.to_string()).is_ok();
+        let dir = parent.make(&task.as_raw_pid().to_string()).ok()?;
+        let mut cgroup = Self { dir, kept: Vec::new(), _parent: parent };
+        let set = |name, value: u64| fs::write(cgroup.dir.join(name), value.to_string()).is_ok();
         let keep = |(limit, most): &(Limit, u64)| match limit {
             // Otherwise a task at its limit would spill into swap, and not stop.
             Limit::Memory => set("memory.max", *most) && (set("memory.swap.max", 0) || !has_swap()),
@@ -46,7 +46,7 @@ impl Cgroup {
                 Limit::Memory => ("memory.events", "oom "),
                 _ => ("pids.events", "max "),
             };
-            let events = fs::read_to_string(self.folder.join(file)).unwrap_or_default();
+            let events = fs::read_to_string(self.dir.join(file)).unwrap_or_default();
             figure(&events, event) > Some(0)
         })
     }
@@ -54,16 +54,16 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = fs::write(self.folder.join("cgroup.kill"), "1");
-        remove(&self.folder, || {});
+        let _ = fs::write(self.dir.join("cgroup.kill"), "1");
+        remove(&self.dir, || {});
     }
 }
 
 /// Removes a cgroup, waiting a few seconds at most for its last process to go.
-pub fn remove(folder: &Path, vacate: impl Fn()) {
+pub fn remove(dir: &Path, vacate: impl Fn()) {
     for _ in 0..1000 {
         vacate();
-        if !fs::remove_dir(folder).is_err_and(|error| error.raw_os_error() == Some(libc::EBUSY)) {
+        if !fs::remove_dir(dir).is_err_and(|error| error.raw_os_error() == Some(libc::EBUSY)) {
             return;
         }
         std::thread::sleep(Duration::from_millis(5));

@@ -91,8 +91,8 @@ impl Drop for Shared {
 }
 
 fn make(top: &Path, name: &str) -> io::Result<PathBuf> {
-    let folder = top.join(format!("pinfold-{}-{name}", std::process::id()));
-    fs::create_dir(&folder).map(|()| folder)
+    let dir = top.join(format!("pinfold-{}-{name}", std::process::id()));
+    fs::create_dir(&dir).map(|()| dir)
 }
 
 /// Removes what killed supervisors left. The kernel refuses while a cgroup holds a process.

@@ -29,7 +29,7 @@ pub struct Scales {
 
 /// A private tmpfs.
 struct Store {
-    folder: OwnedFd,
+    dir: OwnedFd,
     device: u64,
     /// What Pinfold and earlier tasks put there.
     inherited: u64,
@@ -44,8 +44,8 @@ impl Scales {
         // The run's /tmp may be an earlier sandbox's file system.
         let tmp =
             root.iter().flat_map(|root| rustix::fs::openat(root, "tmp", flags, Mode::empty()));
-        let folders = Vec::from_iter(tmp).into_iter().chain(root);
-        let mut stores: Vec<_> = folders.filter_map(Store::of).collect();
+        let dirs = Vec::from_iter(tmp).into_iter().chain(root);
+        let mut stores: Vec<_> = dirs.filter_map(Store::of).collect();
         stores.dedup_by_key(|store| store.device);
         let memfd = rustix::fs::memfd_create(c"sample", MemfdFlags::CLOEXEC)?;
         let memfd_device = rustix::fs::fstat(memfd)?.st_dev;
@@ -76,7 +76,7 @@ impl Scales {
     }
 
     fn in_files(&self) -> u64 {
-        let stored = |store: &Store| used(&store.folder).saturating_sub(store.inherited);
+        let stored = |store: &Store| used(&store.dir).saturating_sub(store.inherited);
         self.stores.iter().map(stored).chain(self.memfds.values().copied()).sum()
     }
 
@@ -111,10 +111,10 @@ impl Scales {
 }
 
 impl Store {
-    fn of(folder: OwnedFd) -> Option<Self> {
-        let device = rustix::fs::fstat(&folder).ok()?.st_dev;
+    fn of(dir: OwnedFd) -> Option<Self> {
+        let device = rustix::fs::fstat(&dir).ok()?.st_dev;
         let is_hosts = std::fs::metadata("/tmp").is_ok_and(|tmp| tmp.dev() == device);
-        (!is_hosts).then(|| Self { device, inherited: used(&folder), folder })
+        (!is_hosts).then(|| Self { device, inherited: used(&dir), dir })
     }
 }
 
@@ -127,8 +127,8 @@ impl Pace {
     }
 }
 
-fn used(folder: &OwnedFd) -> u64 {
-    rustix::fs::fstatvfs(folder).map_or(0, |all| {
+fn used(dir: &OwnedFd) -> u64 {
+    rustix::fs::fstatvfs(dir).map_or(0, |all| {
         (all.f_blocks - all.f_bfree) * all.f_frsize + (all.f_files - all.f_ffree) * INODE_BYTES
     })
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Resource, Rlimit};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Remote;
+use super::SandboxHandle;
 use crate::contract::Limits;
 use crate::exit;
 use crate::receipt::{Limit, Step};
@@ -38,7 +38,7 @@ pub struct Limiter {
 }
 
 struct Watch {
-    remote: Remote,
+    remote: SandboxHandle,
     family: Family,
     cgroup: Option<Cgroup>,
     /// The limits that the cgroup does not keep.
@@ -50,7 +50,7 @@ impl Limiter {
     /// Call it while the task's process waits to start. `root` is the sandbox's own root, if any.
     pub fn start(
         limits: Limits,
-        remote: &Remote,
+        remote: &SandboxHandle,
         root: Option<OwnedFd>,
         step: &mut Step,
     ) -> io::Result<Option<Self>> {

@@ -16,7 +16,7 @@ use escapes::Escapes;
 use raw::Raw;
 
 /// Lines whose echo is looked for. One more is merely shown twice.
-const MOST_ECHOES: usize = 64;
+const MAX_ECHOES: usize = 64;
 
 /// The user's terminal, and how much of it the task gets.
 #[derive(Clone, Copy, Debug)]
@@ -138,7 +138,7 @@ impl Terminal {
     pub fn typed(&self, keys: &[u8]) {
         let mut state = locked(&self.state);
         state.typed_signal = state.raw.as_ref().and_then(|raw| raw.signal_of(keys));
-        if state.raw.is_none() && state.echoes.len() < MOST_ECHOES {
+        if state.raw.is_none() && state.echoes.len() < MAX_ECHOES {
             let ended = keys.strip_suffix(b"\n").map(|line| [line, b"\r\n"].concat());
             state.echoes.push(ended.unwrap_or_else(|| keys.to_vec()));
         }

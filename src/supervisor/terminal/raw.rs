@@ -11,7 +11,7 @@ use super::Outer;
 const STATUS_QUESTION: &[u8] = b"\x1b[5n";
 const STATUS_ANSWER: &[u8] = b"\x1b[0n";
 /// How long a terminal may take to answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// The task may have asked for the status too, so only silence ends the answers.
 const SILENCE: Duration = Duration::from_millis(50);
 
@@ -65,7 +65,7 @@ pub fn swallow_answers(Outer { fd, screen, .. }: Outer, preface: &[u8]) {
     if rustix::io::write(screen, &[preface, STATUS_QUESTION].concat()).is_err() {
         return;
     }
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let (mut recent, mut answered) = (Vec::<u8>::new(), false);
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         let wait = Timespec::try_from(if answered { SILENCE } else { left }).ok();

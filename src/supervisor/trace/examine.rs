@@ -8,14 +8,14 @@ use rustix::fs::{Access as May, Mode, OFlags, ResolveFlags};
 use super::findings::Findings;
 use super::noise;
 use super::operands::{self, Operand};
-use crate::policy::{Access, Grants};
+use crate::admit::policy::{Access, Grants};
 use crate::receipt::{Denial, DenialKind, Operation};
-use crate::sandbox::in_place::Holes;
+use crate::sandbox::in_place::Exclusions;
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::seccomp::Call;
 use crate::sandbox::traced::Use;
-use crate::sandbox::view::{Deed, Item, Judgement, Layout, Placed, Right, Ruling};
-use crate::sys::notify::Notice;
+use crate::sandbox::view::{AccessKind, Decision, Item, Layout, Mount, PathStatus, Right};
+use crate::sys::notify::Notification;
 
 const FROZEN: &str = "without namespaces nothing can be made or removed beside a protected path; \
                       make it before the run, or pass --waive protect";
@@ -24,34 +24,46 @@ pub struct Examiner {
     layout: Layout,
     grants: Grants,
     /// For a task that runs on the host's own tree.
-    holes: Option<Holes>,
+    exclusions: Option<Exclusions>,
 }
 
 impl Examiner {
     pub fn new(layout: Layout, grants: Grants, layers: Layers) -> Self {
         let in_place = !layers.has(Layer::Namespaces);
-        let holes = in_place.then(|| Holes::of(&layout, layers.has(Layer::Carving)));
-        Self { layout, grants, holes }
+        let exclusions = in_place.then(|| Exclusions::of(&layout, layers.has(Layer::Carving)));
+        Self { layout, grants, exclusions }
     }
 
     /// `refusal` is the errno that the filter gives the call, if it refuses it.
-    pub fn examine(&self, notice: &Notice, refusal: Option<i32>, findings: &mut Findings) {
+    pub fn examine(
+        &self,
+        notification: &Notification,
+        refusal: Option<i32>,
+        findings: &mut Findings,
+    ) {
         findings.count_call();
         let Some(errno) = refusal else {
-            return operands::of(notice).for_each(|operand| self.path(notice, operand, findings));
+            return operands::of(notification)
+                .for_each(|operand| self.path(notification, operand, findings));
         };
-        let call = u32::try_from(notice.call).ok().and_then(Call::numbered);
-        let name = call.map_or_else(|| format!("number {}", notice.call), |call| call.name.into());
+        let call = u32::try_from(notification.call).ok().and_then(Call::numbered);
+        let name =
+            call.map_or_else(|| format!("number {}", notification.call), |call| call.name.into());
         let noise = noise::of_call(&name, errno);
         let reason = call.and_then(|call| call.refusal).map(str::to_owned);
         let denial = Denial::new(DenialKind::Syscall, name, reason);
-        findings.deny(Denial { program: operands::program(notice), ..denial }, noise);
+        findings.deny(Denial { program: operands::program(notification), ..denial }, noise);
     }
 
-    fn path(&self, notice: &Notice, Operand { path, purpose }: Operand, findings: &mut Findings) {
+    fn path(
+        &self,
+        notification: &Notification,
+        Operand { path, purpose }: Operand,
+        findings: &mut Findings,
+    ) {
         let deed = deed(purpose);
         let judgement = match purpose {
-            Use::Make | Use::MakeFolder | Use::Remove | Use::Replace => {
+            Use::Make | Use::MakeDir | Use::Remove | Use::Replace => {
                 self.layout.judge_name(&path, deed)
             }
             _ => self.layout.judge(&path, deed),
@@ -61,41 +73,44 @@ impl Examiner {
         if path.starts_with("/proc") {
             return;
         }
-        let is_frozen = judgement.ruling == Ruling::Allowed && self.is_frozen(path, purpose);
-        if judgement.ruling == Ruling::Allowed && !is_frozen {
+        let is_frozen = judgement.ruling == PathStatus::Allowed && self.is_frozen(path, purpose);
+        if judgement.ruling == PathStatus::Allowed && !is_frozen {
             self.note_use(path, purpose, findings);
-        } else if works_on_the_host(path, purpose) && self.is_denied(notice, &judgement, purpose) {
+        } else if works_on_the_host(path, purpose)
+            && self.is_denied(notification, &judgement, purpose)
+        {
             let kind = match (purpose, deed) {
                 (Use::Connect, _) => DenialKind::Connect,
-                (_, Deed::Read) => DenialKind::Read,
-                (_, Deed::Write) => DenialKind::Write,
+                (_, AccessKind::Read) => DenialKind::Read,
+                (_, AccessKind::Write) => DenialKind::Write,
             };
             let denial = Denial {
                 operation: Some(operation(path, purpose)),
-                program: operands::program(notice),
+                program: operands::program(notification),
                 ..Denial::new(kind, path.display().to_string(), is_frozen.then(|| FROZEN.into()))
             };
             findings.deny(denial, noise::of_path(path, purpose, &self.layout));
-        } else if judgement.ruling == Ruling::Private && deed == Deed::Write {
+        } else if judgement.ruling == PathStatus::Private && deed == AccessKind::Write {
             findings.retract(|denied, _| denied == path);
         }
     }
 
     fn is_frozen(&self, path: &Path, purpose: Use) -> bool {
-        let beside_a_hole = self.holes.as_ref().zip(path.parent());
-        beside_a_hole.is_some_and(|(holes, folder)| holes.freezes(folder))
-            && operation(path, purpose).changes_folder()
+        let beside_a_hole = self.exclusions.as_ref().zip(path.parent());
+        beside_a_hole.is_some_and(|(exclusions, dir)| exclusions.freezes(dir))
+            && operation(path, purpose).changes_dir()
     }
 
     /// With no mounts, a tree that would be mounted elsewhere is open where the host has it.
     fn is_open_at_its_source(&self, path: &Path, purpose: Use) -> bool {
-        let opens = |placed: &Placed| match &placed.item {
+        let opens = |placed: &Mount| match &placed.item {
             Item::Host { source, right, .. } if *source != placed.path => {
-                path.starts_with(source) && (*right == Right::Write || deed(purpose) == Deed::Read)
+                path.starts_with(source)
+                    && (*right == Right::Write || deed(purpose) == AccessKind::Read)
             }
             _ => false,
         };
-        self.holes.is_some() && self.layout.items.iter().any(opens)
+        self.exclusions.is_some() && self.layout.items.iter().any(opens)
     }
 
     fn note_use(&self, path: &Path, purpose: Use, findings: &mut Findings) {
@@ -112,28 +127,34 @@ impl Examiner {
         if let Some(granted) = node.or(rule.map(|rule| &rule.path)) {
             findings.used(granted);
         }
-        if rule.is_some() && deed(purpose) == Deed::Write && works_on_the_host(path, purpose) {
-            let in_place = purpose == Use::MakeFolder || !operation(path, purpose).changes_folder();
+        if rule.is_some() && deed(purpose) == AccessKind::Write && works_on_the_host(path, purpose)
+        {
+            let in_place = purpose == Use::MakeDir || !operation(path, purpose).changes_dir();
             findings.written(if in_place { path } else { path.parent().unwrap_or(path) });
         }
     }
 
-    fn is_denied(&self, notice: &Notice, judgement: &Judgement<'_>, purpose: Use) -> bool {
+    fn is_denied(
+        &self,
+        notification: &Notification,
+        judgement: &Decision<'_>,
+        purpose: Use,
+    ) -> bool {
         let path = judgement.path.as_path();
-        let inside = |path: &Path| exists_inside(notice.thread, path);
+        let inside = |path: &Path| exists_inside(notification.thread, path);
         match (judgement.ruling, purpose) {
             _ if self.is_open_at_its_source(path, purpose) => false,
-            (Ruling::Private, Use::Fill | Use::Make | Use::MakeFolder | Use::Replace) => {
+            (PathStatus::Private, Use::Fill | Use::Make | Use::MakeDir | Use::Replace) => {
                 !path.parent().is_some_and(inside)
             }
-            (Ruling::Private, _) => !inside(path),
-            (_, Use::Enter) if self.holes.is_some() => false,
-            (Ruling::Outside, Use::Open | Use::Enter) => {
-                self.holes.is_some() || !self.layout.leads_through(path)
+            (PathStatus::Private, _) => !inside(path),
+            (_, Use::Enter) if self.exclusions.is_some() => false,
+            (PathStatus::Outside, Use::Open | Use::Enter) => {
+                self.exclusions.is_some() || !self.layout.leads_through(path)
             }
-            (_, Use::Look | Use::MakeFolder) => !inside(path),
+            (_, Use::Look | Use::MakeDir) => !inside(path),
             // An absent protected path can be made. It is then set aside, and reported as that.
-            (Ruling::Protected, _) => {
+            (PathStatus::Protected, _) => {
                 path.exists() || judgement.by.is_none_or(|placed| placed.path != path)
             }
             _ => true,
@@ -141,10 +162,10 @@ impl Examiner {
     }
 }
 
-fn deed(purpose: Use) -> Deed {
+fn deed(purpose: Use) -> AccessKind {
     match purpose {
-        Use::Open | Use::Look | Use::Enter | Use::Run | Use::Connect => Deed::Read,
-        _ => Deed::Write,
+        Use::Open | Use::Look | Use::Enter | Use::Run | Use::Connect => AccessKind::Read,
+        _ => AccessKind::Write,
     }
 }
 
@@ -156,9 +177,9 @@ fn operation(path: &Path, purpose: Use) -> Operation {
         Use::Connect => Operation::Connect,
         Use::Change => Operation::Change,
         Use::Fill if path.exists() => Operation::Change,
-        // `mkdir -p` on its way through a folder that the host has.
-        Use::MakeFolder if path.exists() => Operation::Change,
-        Use::Fill | Use::Make | Use::MakeFolder => Operation::Create,
+        // `mkdir -p` on its way through a directory that the host has.
+        Use::MakeDir if path.exists() => Operation::Change,
+        Use::Fill | Use::Make | Use::MakeDir => Operation::Create,
         Use::Remove => Operation::Remove,
         Use::Replace => Operation::Replace,
     }
@@ -168,17 +189,17 @@ fn operation(path: &Path, purpose: Use) -> Operation {
 fn works_on_the_host(path: &Path, purpose: Use) -> bool {
     let may = |path: &Path, access| rustix::fs::access(path, access).is_ok();
     let exists = || path.symlink_metadata().is_ok();
-    let folder_is_writable = || path.parent().is_some_and(|folder| may(folder, May::WRITE_OK));
+    let dir_is_writable = || path.parent().is_some_and(|dir| may(dir, May::WRITE_OK));
     match purpose {
         Use::Look => exists(),
         Use::Open => may(path, May::READ_OK),
         Use::Run | Use::Enter => may(path, May::EXEC_OK),
         Use::Connect => path.metadata().is_ok_and(|found| found.file_type().is_socket()),
         Use::Change => may(path, May::WRITE_OK),
-        Use::Fill | Use::MakeFolder if exists() => may(path, May::WRITE_OK),
-        Use::Make => !exists() && folder_is_writable(),
-        Use::Remove => exists() && folder_is_writable(),
-        Use::Fill | Use::MakeFolder | Use::Replace => folder_is_writable(),
+        Use::Fill | Use::MakeDir if exists() => may(path, May::WRITE_OK),
+        Use::Make => !exists() && dir_is_writable(),
+        Use::Remove => exists() && dir_is_writable(),
+        Use::Fill | Use::MakeDir | Use::Replace => dir_is_writable(),
     }
 }
 

@@ -11,7 +11,7 @@ const MOST: usize = 256;
 /// A failure is put down to an incidental denial only within this many calls of the end, which
 /// leaves room for a runtime to print a backtrace.
 const LAST_CALLS: u64 = 200;
-const MOST_SUSPECTS: usize = 3;
+const MAX_SUSPECTS: usize = 3;
 
 struct Seen {
     denial: Denial,
@@ -70,7 +70,7 @@ impl Findings {
         }
     }
 
-    /// When there are too many, the deepest give way to their folders.
+    /// When there are too many, the deepest give way to their directories.
     pub fn written(&mut self, path: &Path) {
         if path.ancestors().any(|above| self.written.contains(above)) {
             return;
@@ -79,8 +79,8 @@ impl Findings {
         self.written.insert(path.to_owned());
         if self.written.len() > MOST {
             let deepest = self.written.iter().max_by_key(|path| path.components().count());
-            let folder = deepest.and_then(|path| path.parent()).map(Path::to_owned);
-            folder.inspect(|folder| self.written(folder));
+            let dir = deepest.and_then(|path| path.parent()).map(Path::to_owned);
+            dir.inspect(|dir| self.written(dir));
         }
     }
 
@@ -110,7 +110,7 @@ impl Findings {
         late.sort_by_key(|seen| seen.call);
         let program = late.last().map(|last| last.denial.program.clone());
         let of_program = |seen: &&mut Seen| Some(&seen.denial.program) == program.as_ref();
-        for seen in late.into_iter().rev().take_while(of_program).take(MOST_SUSPECTS) {
+        for seen in late.into_iter().rev().take_while(of_program).take(MAX_SUSPECTS) {
             seen.noise = Noise::None;
         }
     }

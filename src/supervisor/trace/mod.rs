@@ -17,7 +17,7 @@ use super::locked;
 use crate::receipt::Step;
 use crate::sandbox::seccomp::Filter;
 use crate::sandbox::traced;
-use crate::sys::notify::{Listener, Notice};
+use crate::sys::notify::{Listener, Notification};
 pub use examine::Examiner;
 use findings::Findings;
 
@@ -38,13 +38,13 @@ impl Tracer {
         let findings = Arc::<Mutex<Option<Findings>>>::default();
         let shared = Arc::clone(&findings);
         std::thread::Builder::new().name("trace".into()).spawn(move || {
-            while let Some(notice) = listener.next() {
-                let answer = traced::ask(own, notice.call, notice.arguments);
+            while let Some(notification) = listener.next() {
+                let answer = traced::ask(own, notification.call, notification.arguments);
                 if let Some(findings) = locked(&shared).as_mut() {
-                    examiner.examine(&notice, traced::refusal(answer), findings);
+                    examiner.examine(&notification, traced::refusal(answer), findings);
                 }
-                restart::after_children(&listener, &notice);
-                reply(&listener, &notice, answer, broker.as_ref());
+                restart::after_children(&listener, &notification);
+                reply(&listener, &notification, answer, broker.as_ref());
             }
         })?;
         Ok(Self { findings })
@@ -63,15 +63,17 @@ impl Tracer {
     }
 }
 
-fn reply(listener: &Listener, notice: &Notice, answer: u32, broker: Option<&Broker>) {
+fn reply(listener: &Listener, notification: &Notification, answer: u32, broker: Option<&Broker>) {
     match answer {
-        libc::SECCOMP_RET_ALLOW => match broker.and_then(|broker| broker.serve(listener, notice)) {
-            Some(result) => listener.answer(notice, result),
-            None => listener.resume(notice),
-        },
+        libc::SECCOMP_RET_ALLOW => {
+            match broker.and_then(|broker| broker.serve(listener, notification)) {
+                Some(result) => listener.answer(notification, result),
+                None => listener.resume(notification),
+            }
+        }
         _ => {
             let errno = traced::refusal(answer).unwrap_or(libc::ENOSYS);
-            listener.answer(notice, Err(Errno::from_raw_os_error(errno)));
+            listener.answer(notification, Err(Errno::from_raw_os_error(errno)));
         }
     }
 }

@@ -26,10 +26,9 @@ pub fn of_call(name: &str, errno: i32) -> Noise {
 
 pub fn of_path(path: &Path, purpose: Use, layout: &Layout) -> Noise {
     let variable = |name: &str| layout.variables.get(std::ffi::OsStr::new(name));
-    let folder = path.parent().unwrap_or(path);
-    let on_path = || {
-        variable("PATH").is_some_and(|all| std::env::split_paths(all).any(|entry| entry == folder))
-    };
+    let dir = path.parent().unwrap_or(path);
+    let on_path =
+        || variable("PATH").is_some_and(|all| std::env::split_paths(all).any(|entry| entry == dir));
     let dotted_in = |top: &Path| {
         let first = path.strip_prefix(top).ok().and_then(|rest| rest.components().next());
         matches!(first, Some(Component::Normal(name)) if name.as_encoded_bytes().starts_with(b"."))

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::sandbox::traced::{PATHS, Use};
-use crate::sys::notify::Notice;
+use crate::sys::notify::Notification;
 
 /// A path as the task names it, made absolute, and what the call would do there.
 pub struct Operand {
@@ -13,24 +13,24 @@ pub struct Operand {
     pub purpose: Use,
 }
 
-pub fn of(notice: &Notice) -> impl Iterator<Item = Operand> {
-    let shapes = PATHS.iter().filter(|(call, ..)| *call == notice.call);
-    shapes.filter_map(|&(_, index, has_folder, purpose)| {
-        let [address, next] = [index, index + 1].map(|index| notice.arguments[index]);
+pub fn of(notification: &Notification) -> impl Iterator<Item = Operand> {
+    let shapes = PATHS.iter().filter(|(call, ..)| *call == notification.call);
+    shapes.filter_map(|&(_, index, has_dir, purpose)| {
+        let [address, next] = [index, index + 1].map(|index| notification.arguments[index]);
         let text = match purpose {
-            Use::Connect => socket_path(notice, address, next as usize)?,
-            _ => notice.text(address).ok()?.into_bytes(),
+            Use::Connect => socket_path(notification, address, next as usize)?,
+            _ => notification.text(address).ok()?.into_bytes(),
         };
-        let folder = if has_folder { notice.arguments[index - 1] as i32 } else { libc::AT_FDCWD };
-        let path = absolute(notice.thread, folder, Path::new(OsStr::from_bytes(&text)))?;
+        let dir = if has_dir { notification.arguments[index - 1] as i32 } else { libc::AT_FDCWD };
+        let path = absolute(notification.thread, dir, Path::new(OsStr::from_bytes(&text)))?;
         let purpose = if purpose == Use::Open { opening(next as i32) } else { purpose };
         Some(Operand { path, purpose })
     })
 }
 
 /// The name of the caller's executable.
-pub fn program(notice: &Notice) -> Option<String> {
-    let executable = std::fs::read_link(format!("/proc/{}/exe", notice.thread)).ok()?;
+pub fn program(notification: &Notification) -> Option<String> {
+    let executable = std::fs::read_link(format!("/proc/{}/exe", notification.thread)).ok()?;
     Some(executable.file_name()?.to_string_lossy().into_owned())
 }
 
@@ -46,19 +46,19 @@ fn opening(flags: i32) -> Use {
 }
 
 /// An empty path means a descriptor, which the task holds already.
-fn absolute(thread: u32, folder: i32, path: &Path) -> Option<PathBuf> {
-    let start = match folder {
+fn absolute(thread: u32, dir: i32, path: &Path) -> Option<PathBuf> {
+    let start = match dir {
         _ if path.as_os_str().is_empty() => return None,
         _ if path.is_absolute() => return Some(path.to_owned()),
         libc::AT_FDCWD => format!("/proc/{thread}/cwd"),
-        _ => format!("/proc/{thread}/fd/{folder}"),
+        _ => format!("/proc/{thread}/fd/{dir}"),
     };
     std::fs::read_link(start).ok().filter(|start| start.is_absolute()).map(|start| start.join(path))
 }
 
-fn socket_path(notice: &Notice, address: u64, length: usize) -> Option<Vec<u8>> {
+fn socket_path(notification: &Notification, address: u64, length: usize) -> Option<Vec<u8>> {
     let mut bytes = [0; size_of::<libc::sockaddr_un>()];
-    notice.read(address, bytes.get_mut(..length)?).ok()?;
+    notification.read(address, bytes.get_mut(..length)?).ok()?;
     let path = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())?;
     path.split(|byte| *byte == 0).next().map(<[u8]>::to_vec)
 }

@@ -1,0 +1,90 @@
+//! One actor's refusals in one workspace, a line each. Appending needs no lock.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::num::NonZeroU32;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, VERSION, at};
+use crate::admit::gate::Stop;
+use crate::digest::sha256;
+use crate::host::make_private;
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    version: u32,
+    receipt: String,
+    subject: String,
+    /// The limit at the time, so that raising it resumes nobody.
+    stop_after: usize,
+}
+
+pub struct Tally {
+    actor: String,
+    path: PathBuf,
+}
+
+impl Tally {
+    pub fn of(state: &Path, workspace: &Path, actor: &str) -> Self {
+        let name = sha256(&[workspace.as_os_str().as_bytes(), actor.as_bytes()].join(&0));
+        let path = state.join("refusals").join(name).with_extension("jsonl");
+        Self { actor: actor.to_owned(), path }
+    }
+
+    pub fn add(&self, receipt: &str, subject: &str, stop_after: NonZeroU32) -> Result<(), Error> {
+        let line = Line {
+            version: VERSION,
+            receipt: receipt.to_owned(),
+            subject: subject.to_owned(),
+            stop_after: stop_after.get() as usize,
+        };
+        let append = || {
+            self.path.parent().map_or(Ok(()), make_private)?;
+            let mut file = File::options().append(true).create(true).open(&self.path)?;
+            file.write_all((serde_json::to_string(&line)? + "\n").as_bytes())
+        };
+        append().map_err(at(&self.path))
+    }
+
+    /// A count that cannot be read stops the actor too.
+    pub fn stop(&self, stop_after: NonZeroU32) -> Option<Stop> {
+        let cause = match self.lines() {
+            Ok(lines) => {
+                let reached = |(before, line): (usize, &Line)| before + 1 >= line.stop_after;
+                let (count, last) = (lines.len(), lines.last()?);
+                if count < stop_after.get() as usize && !lines.iter().enumerate().any(reached) {
+                    return None;
+                }
+                format!(
+                    "its refusals reached `agent.stop_after`: {count}, the last for `{}` (receipt {})",
+                    last.subject, last.receipt
+                )
+            }
+            Err(error) => format!("its count of refusals cannot be read: {error}"),
+        };
+        Some(Stop { actor: self.actor.clone(), cause })
+    }
+
+    fn lines(&self) -> io::Result<Vec<Line>> {
+        let text = match fs::read_to_string(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            text => text?,
+        };
+        let parse = |line| match serde_json::from_str::<Line>(line)? {
+            line if line.version == VERSION => Ok(line),
+            _ => Err(io::Error::other("its format is unknown")),
+        };
+        text.lines().map(parse).collect()
+    }
+
+    /// Starts the count again. False when there was none.
+    pub fn clear(&self) -> Result<bool, Error> {
+        match fs::remove_file(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).map_err(at(&self.path)),
+        }
+    }
+}

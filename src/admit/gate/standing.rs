@@ -1,0 +1,86 @@
+//! What is known of whoever asks, and the terms on which an approval would admit a plan.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::needs;
+use crate::contract::plan::{Lane, Plan, Safety, Subject};
+use crate::digest::sha256;
+
+/// Facts about one actor and one plan, which the caller has read and checked.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub stop: Option<Stop>,
+    pub approved: Option<Approved>,
+    /// Why the actor's earlier request for this task does not admit it.
+    pub doubt: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stop {
+    pub actor: String,
+    pub cause: String,
+}
+
+/// An approval whose signature, time and files hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approved {
+    pub request: String,
+    /// The signer's name in each group of approvers.
+    pub signers: Vec<String>,
+    /// The [`Terms::fingerprint`] that was signed.
+    pub fingerprint: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// The signer must belong to each of these groups.
+    pub approvers: Vec<String>,
+    pub max_duration: Option<Duration>,
+    /// A hash of the contract, the closure and all that the caller gave it.
+    pub fingerprint: String,
+}
+
+impl Terms {
+    /// `None` when the plan needs no approval, or none could make it safe.
+    pub fn of(plan: &Plan) -> Option<Self> {
+        let approvals = || plan.nodes.iter().flat_map(|node| &node.approval);
+        approvals().next()?;
+        if plan.lane != Lane::Agent || !matches!(plan.subject, Subject::Task(_)) {
+            return None;
+        }
+        let has = |safety| plan.nodes.iter().any(|node| node.safety == safety);
+        let is_confined = plan.nodes.iter().all(|node| node.sandbox.off.is_none());
+        if !has(Safety::Undeclared) || has(Safety::Prohibited) || !is_confined || !is_covered(plan)
+        {
+            return None;
+        }
+        let Plan { workspace, contract_hash, subject, roots, nodes, inputs, arguments, .. } = plan;
+        let (workspace, inputs) = (workspace.as_os_str(), BTreeSet::from_iter(inputs));
+        let bound = (workspace, contract_hash, subject, roots, nodes, inputs, arguments);
+        let groups = BTreeSet::from_iter(approvals().map(|approval| approval.approvers.clone()));
+        Some(Self {
+            approvers: groups.into_iter().collect(),
+            max_duration: approvals().filter_map(|approval| approval.max_duration).min(),
+            fingerprint: sha256(&serde_json::to_vec(&bound).expect("a plan is plain data")),
+        })
+    }
+}
+
+/// Whether every way to a task that is not safe passes through a task with an `approval`.
+fn is_covered(plan: &Plan) -> bool {
+    let (mut seen, mut pending) = (vec![false; plan.nodes.len()], plan.roots.clone());
+    while let Some(id) = pending.pop() {
+        let node = &plan.nodes[id];
+        if std::mem::replace(&mut seen[id], true) || node.approval.is_some() {
+            continue;
+        }
+        if node.safety == Safety::Undeclared {
+            return false;
+        }
+        pending.extend(needs(node));
+    }
+    true
+}

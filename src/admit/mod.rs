@@ -1,0 +1,5 @@
+//! Decides what may run, and with which grants.
+
+pub mod approval;
+pub mod gate;
+pub mod policy;

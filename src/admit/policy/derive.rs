@@ -1,0 +1,190 @@
+//! From what a node asks for and what the operator says, to what the node gets.
+
+use std::path::PathBuf;
+
+use super::paths::{Settled, Statements, absolute};
+use super::{Access, Capability, Granted, Grants, Operator, Origin, PathRule, Protections, origin};
+use crate::contract::plan::{Node, NodeKind, Plan};
+use crate::contract::{Located, Location, Target};
+use crate::host::Host;
+
+/// One node's grants, with what stands in their way.
+#[derive(Clone, Debug)]
+pub struct Derived {
+    pub grants: Grants,
+    pub objections: Violations,
+}
+
+#[derive(Clone, Debug)]
+pub struct Violations {
+    /// Above the ceiling, and consented to by no policy or flag. Only trust admits these.
+    pub needs_trust: Vec<Granted<Capability>>,
+    pub denied: Vec<Denied>,
+}
+
+/// Something that the operator forbids.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denied {
+    /// Completes "may not".
+    pub what: String,
+    /// The line of policy, or `None` for a rule of Pinfold's own.
+    pub by: Option<Location>,
+}
+
+/// The policy of every node of `plan`, in the order of its nodes.
+pub fn derive(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Derived> {
+    let context = Context { plan, operator, host, protections: Protections::of(plan) };
+    let settled = &mut Settled::default();
+    plan.nodes.iter().map(|node| context.derive(node, |said| said.settle(settled))).collect()
+}
+
+/// What [`derive`] would hold against each node, without the cost of settling its paths.
+pub fn objections(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Violations> {
+    let context = Context { plan, operator, host, protections: Protections::of(plan) };
+    plan.nodes.iter().map(|node| context.derive(node, |_| Vec::new()).objections).collect()
+}
+
+struct Context<'a> {
+    plan: &'a Plan,
+    operator: &'a Operator,
+    host: &'a Host,
+    protections: Protections<'a>,
+}
+
+impl<'a> Context<'a> {
+    fn derive(
+        &'a self,
+        node: &'a Node,
+        settle: impl FnOnce(Statements<'a>) -> Vec<PathRule>,
+    ) -> Derived {
+        let statements = Statements::gather(self.plan, node, self.host, &self.protections);
+        let mut asked: Vec<_> =
+            statements.grants().map(|rule| self.path_capability(rule, &statements)).collect();
+        let mut grants = self.grants(node, settle(statements));
+        grants.consented = asked.iter().filter_map(|ask| self.consented(node, ask)).collect();
+        grants.denied_paths.extend(self.protections.hidden_by(&grants));
+        asked.extend(other_capabilities(&grants));
+        if let Some(off) = &node.sandbox.off {
+            // Nothing else means anything beside it.
+            asked = vec![Granted {
+                value: Capability::Unconfined,
+                origin: off.at.clone().map_or(Origin::Flag, Origin::Line),
+            }];
+        }
+
+        let mut denied = self.denied(node, &asked);
+        for org in &self.operator.org {
+            denied.extend(org.apply(self.plan, node, &mut grants));
+        }
+        asked.retain(|asked| !self.operator.is_under_ceiling(&asked.value, &self.plan.workspace));
+        grants.isolated = !asked.is_empty();
+        asked.retain(|asked| {
+            asked.origin != Origin::Flag && !self.operator.allows(node, &asked.value)
+        });
+        Derived { grants, objections: Violations { needs_trust: asked, denied } }
+    }
+
+    fn consented(&self, node: &Node, ask: &Granted<Capability>) -> Option<PathBuf> {
+        let (Capability::Read { path, .. } | Capability::Write { path, .. }) = &ask.value else {
+            return None;
+        };
+        let is_operators = ask.origin == Origin::Flag || !ask.value.is_basic(&self.plan.workspace);
+        (is_operators || self.operator.names(node, path)).then(|| path.clone())
+    }
+
+    fn path_capability(&self, rule: &PathRule, statements: &Statements) -> Granted<Capability> {
+        let path = rule.path.clone();
+        let value = match rule.access {
+            Access::Read => {
+                // A task sees a repository with its credentials removed, but a rule that reaches
+                // into a hidden one shows the files as they are.
+                let raw = self.protections.repository(&path).filter(|_| statements.hides(&path));
+                Capability::Read { lifts: self.protections.against_reading(&path).or(raw), path }
+            }
+            _ => Capability::Write { lifts: self.protections.against_writing(&path), path },
+        };
+        Granted { value, origin: rule.origin.clone() }
+    }
+
+    fn grants(&self, node: &Node, paths: Vec<PathRule>) -> Grants {
+        let (keys, deny) = (&node.sandbox, &self.operator.deny);
+        let resolve = |path: &PathBuf| absolute(path, &self.plan.workspace, &self.host.home);
+        let network = granted(node, &keys.network, Clone::clone);
+        let typed_names = network
+            .iter()
+            .filter(|to| {
+                to.origin == Origin::Flag
+                    && matches!(to.value.target, Target::Name(_) | Target::Address(_))
+            })
+            .map(|to| &to.value);
+        Grants {
+            unconfined: keys.off.is_some(),
+            isolated: false,
+            paths,
+            consented: Vec::new(),
+            private_network: self.operator.named_hosts(node).chain(typed_names).cloned().collect(),
+            network,
+            denied_network: (deny.network.iter())
+                .map(|to| Granted { value: to.value.clone(), origin: Origin::of_policy(&to.at) })
+                .collect(),
+            listen: granted(node, &keys.listen, Clone::clone),
+            sockets: granted(node, &keys.sockets, resolve),
+            devices: granted(node, &keys.devices, resolve),
+            env: granted(node, &keys.env, Clone::clone),
+            denied_env: deny.env.iter().map(|name| name.value.clone()).collect(),
+            denied_paths: self.denied_paths(),
+            git: keys.git.as_ref().map(|git| git.value).unwrap_or_default(),
+            limits: keys.limits.as_ref().map(|limits| limits.value).unwrap_or_default(),
+        }
+    }
+
+    fn denied_paths(&self) -> Vec<PathRule> {
+        let rule = PathRule::denial;
+        let own_file = |file: &PathBuf| rule(Access::Protect)(&file.clone().into());
+        (self.operator.deny.read.iter().map(rule(Access::Hide)))
+            .chain(self.operator.deny.write.iter().map(rule(Access::Protect)))
+            .chain(self.operator.files.iter().map(own_file))
+            .collect()
+    }
+
+    fn denied(&self, node: &Node, asked: &[Granted<Capability>]) -> Vec<Denied> {
+        let names_it = |task: &&Located<String>| {
+            node.kind != NodeKind::Command
+                && (task.value == node.name || task.value == node.label())
+        };
+        let by_name = self.operator.deny.tasks.iter().filter(names_it);
+        let by_name = by_name.map(|task| Denied { what: "run".to_owned(), by: task.at.clone() });
+        by_name
+            .chain(asked.iter().filter_map(|asked| self.operator.forbids(&asked.value, self.host)))
+            .collect()
+    }
+}
+
+fn granted<T, U>(
+    node: &Node,
+    key: &Option<Vec<Located<T>>>,
+    value: impl Fn(&T) -> U,
+) -> Vec<Granted<U>> {
+    let grant = |entry: &Located<T>| Granted {
+        value: value(&entry.value),
+        origin: origin(node, &entry.at),
+    };
+    key.iter().flatten().map(grant).collect()
+}
+
+fn other_capabilities(grants: &Grants) -> impl Iterator<Item = Granted<Capability>> {
+    fn each<T: Clone>(
+        list: &[Granted<T>],
+        capability: fn(T) -> Capability,
+    ) -> impl Iterator<Item = Granted<Capability>> {
+        list.iter().map(move |entry| Granted {
+            value: capability(entry.value.clone()),
+            origin: entry.origin.clone(),
+        })
+    }
+    each(&grants.network, Capability::Network)
+        .chain(each(&grants.listen, Capability::Listen))
+        .chain(each(&grants.sockets, Capability::Socket))
+        .chain(each(&grants.devices, Capability::Device))
+        .chain(each(&grants.env, Capability::Env))
+}

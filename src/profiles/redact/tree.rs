@@ -1,0 +1,48 @@
+//! TOML and YAML, which are parsed, filtered and written again.
+
+use serde_json::Value;
+
+use super::{Owner, Redactor};
+
+pub fn clean_toml(redactor: &mut Redactor, text: &str) -> Option<String> {
+    let mut tree: Value = toml::from_str(text).ok()?;
+    filter(redactor, &mut tree);
+    redactor.changed |= has_secret_comment(text);
+    toml::to_string(&tree).ok()
+}
+
+pub fn clean_yaml(redactor: &mut Redactor, text: &str) -> Option<String> {
+    let mut tree: Value = serde_saphyr::from_str(text).ok()?;
+    filter(redactor, &mut tree);
+    redactor.changed |= has_secret_comment(text);
+    if tree.is_null() { Some(String::new()) } else { serde_saphyr::to_string(&tree).ok() }
+}
+
+/// The parsers drop comments, but a file that needs no change is shown as it is.
+fn has_secret_comment(text: &str) -> bool {
+    let mut comments = text.lines().filter_map(|line| line.split_once('#'));
+    comments.any(|(_, comment)| !Redactor::new(Owner::Project).keeps_comment(comment))
+}
+
+/// Both parsers bound the depth.
+fn filter(redactor: &mut Redactor, tree: &mut Value) {
+    match tree {
+        Value::Object(table) => {
+            for (key, mut value) in std::mem::take(table) {
+                let kept = match &value {
+                    Value::Object(_) => redactor.keeps_section(&key),
+                    Value::String(text) => redactor.keeps(&key, text),
+                    Value::Bool(_) | Value::Null => true,
+                    other => redactor.keeps(&key, &other.to_string()),
+                };
+                if kept {
+                    filter(redactor, &mut value);
+                    table.insert(redactor.text(&key).into_owned(), value);
+                }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| filter(redactor, item)),
+        Value::String(text) => *text = redactor.text(text).into_owned(),
+        _ => {}
+    }
+}

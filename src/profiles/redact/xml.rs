@@ -1,0 +1,47 @@
+//! Maven's settings, from which whole elements are cut.
+
+use roxmltree::{Document, Node};
+
+use super::Redactor;
+
+pub fn clean(redactor: &mut Redactor, text: &str) -> Option<String> {
+    let text = &without_comments(text);
+    let document = Document::parse(text).ok()?;
+    let mut clean = String::with_capacity(text.len());
+    let mut copied = 0;
+    for node in document.descendants() {
+        let range = node.range();
+        if range.start >= copied && !keeps(redactor, node) {
+            clean.push_str(&redactor.text(&text[copied..range.start]));
+            copied = range.end;
+        }
+    }
+    clean.push_str(&redactor.text(&text[copied..]));
+    Some(clean)
+}
+
+/// A comment may hold an old password. It is also nine tenths of the file that Maven installs,
+/// which every start reads, and the parser is slow on it.
+fn without_comments(text: &str) -> String {
+    let find = |from: usize, mark: &str| {
+        Some(from + memchr::memmem::find(&text.as_bytes()[from..], mark.as_bytes())?)
+    };
+    let (mut kept, mut from) = (String::new(), 0);
+    while let Some(start) = find(from, "<!--") {
+        kept.push_str(&text[from..start]);
+        from = find(start + 4, "-->").map_or(text.len(), |end| end + 3);
+    }
+    kept + &text[from..]
+}
+
+fn keeps(redactor: &mut Redactor, node: Node) -> bool {
+    let name = node.tag_name().name();
+    if !node.is_element() {
+        true
+    } else if node.first_element_child().is_some() {
+        redactor.keeps_section(name)
+    } else {
+        let texts = node.children().filter(Node::is_text).filter_map(|child| child.text());
+        redactor.keeps(name, &texts.collect::<String>())
+    }
+}

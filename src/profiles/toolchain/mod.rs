@@ -1,0 +1,128 @@
+//! Shows a task the user's toolchains, by the profiles of `policies/toolchains.yaml`.
+
+mod bounds;
+mod caches;
+mod profile;
+mod programs;
+mod seed;
+mod settings;
+
+use std::path::{Path, PathBuf};
+
+pub(super) use bounds::{Bounds, expose_certificates};
+use profile::{Place, Profile, TOOLCHAINS};
+
+use super::context::ProfileContext;
+use super::store::Store;
+use crate::admit::policy::{Access, Grants, Origin};
+use crate::contract::Target;
+use crate::host::Host;
+use crate::registries;
+use crate::sandbox::view::Error;
+
+/// Where the workspace's caches are inside.
+const OWN: &str = "/run/pinfold/cache";
+/// Where the host's are, while the workspace's own stand in their usual place.
+const LENT: &str = "/run/pinfold/host";
+
+/// What one task has to do with one toolchain.
+#[derive(Clone, Copy)]
+struct Use {
+    profile: &'static Profile,
+    /// The workspace looks like a project of this kind, or the task is granted its registry.
+    marked: bool,
+    /// The task may be able to download for it.
+    fetches: bool,
+    /// The task certainly cannot.
+    offline: bool,
+}
+
+impl Use {
+    fn of(profile: &'static Profile, grants: &Grants, seen: bool) -> Self {
+        let targets = || grants.network.iter().map(|granted| &granted.value.target);
+        let ours = |tool| registries::clients(tool).any(|(it, _)| profile.registries.contains(&it));
+        let named = targets().any(|target| matches!(target, Target::Registry(tool) if ours(tool)));
+        let public = targets().any(|target| *target == Target::Public);
+        // Any listed host may be a mirror.
+        let listed = targets().any(|target| !matches!(target, Target::Registry(_)));
+        let fetches = named || public || (seen && listed);
+        Self { profile, marked: seen || named, fetches, offline: !named && !listed }
+    }
+
+    fn origin(self) -> Origin {
+        Origin::BuiltIn(self.profile.name)
+    }
+}
+
+pub(super) fn furnish(ctx: &mut ProfileContext) -> Result<Option<Store>, Error> {
+    let use_of =
+        |profile: &'static Profile| Use::of(profile, ctx.grants, ctx.scan.saw(&profile.markers));
+    let uses: Vec<_> = TOOLCHAINS.profiles.iter().map(use_of).collect();
+    programs::furnish(ctx, &uses)?;
+    let (store, added) = caches::furnish(ctx, &uses)?;
+    settings::furnish(ctx, &uses, &added)?;
+    for used in uses {
+        adjust(ctx, used);
+    }
+    let root = ctx.grants.rule(&ctx.view.workspace);
+    if ctx.in_place() || root.is_some_and(|rule| rule.access < Access::Write) {
+        for (dir, signs) in &TOOLCHAINS.made_first {
+            if signs.iter().any(|sign| ctx.scan.has(sign)) {
+                let dir = ctx.view.workspace.join(dir);
+                ctx.view.prepare(&dir, ctx.grants, Origin::BuiltIn("outputs"));
+            }
+        }
+    }
+    Ok(store)
+}
+
+/// Keeps a tool from trying what the sandbox would refuse.
+fn adjust(ctx: &mut ProfileContext, used: Use) {
+    let in_place = ctx.in_place();
+    let offline = used.profile.offline.iter().filter(|_| used.offline);
+    for (name, value) in offline.chain(used.profile.in_place.iter().filter(|_| in_place)) {
+        ctx.set_default(name, value);
+    }
+    for patch in used.profile.patches.iter().filter(|_| used.marked || used.fetches) {
+        if ctx.locate(&patch.needs.on(ctx.host)).is_some() {
+            let dir = patch.dir.under(&ctx.view.home);
+            ctx.view.file(&dir.join(patch.file), patch.text, used.origin());
+            ctx.set_default(patch.variable, &dir.to_string_lossy());
+        }
+    }
+}
+
+/// The user's and the machine's settings files for a registry's clients, whether or not they exist.
+pub fn settings_files(host: &Host, client: &str) -> Vec<PathBuf> {
+    let profiles = TOOLCHAINS.profiles.iter().filter(|p| p.registries.contains(&client));
+    let files = profiles.flat_map(|p| p.settings.iter().chain(&p.system_settings));
+    files.map(|settings| settings.path.on(host)).collect()
+}
+
+impl ProfileContext<'_> {
+    /// Sets a variable, unless the operator denied it or the task was granted the host's.
+    fn set_default(&mut self, name: &str, value: &str) {
+        let granted = self.grants.env.iter().any(|granted| granted.value == name);
+        let denied = self.grants.denied_env.iter().any(|denied| denied == name);
+        let inherited = granted && self.host.variable(name).is_some();
+        if !denied && !inherited {
+            self.view.set(name, value);
+        }
+    }
+
+    /// Where the task looks for `place`, or `None` when it has the host's own: by a grant, or
+    /// because a variable puts it in the workspace, as some CI systems need.
+    fn inside(&mut self, place: Place) -> Option<PathBuf> {
+        let moved = place.moved_by(self.host);
+        if let Some((name, value)) = moved.filter(|(_, at)| at.starts_with(&self.view.workspace)) {
+            self.view.set(name, value);
+            return None;
+        }
+        Some(place.under(&self.view.home)).filter(|path| !self.is_granted(path))
+    }
+
+    /// `text` as a path, with `~` for the host's home.
+    pub(super) fn user_path(&self, text: &str) -> PathBuf {
+        text.strip_prefix("~/").map_or(Path::new(text).into(), |rest| self.host.home.join(rest))
+    }
+}

@@ -1,0 +1,143 @@
+//! The fixtures inside a sandbox, and the running of the probes there. Nothing here allocates.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, Uid};
+use rustix::io::{FdFlags, Result};
+use rustix::net::SocketAddrUnix;
+
+use super::ProbeResults;
+use super::act::{Targets, receiver};
+use super::fixtures::{HostTargets, PLANTED_VARIABLE};
+use super::table::Site;
+use crate::sandbox::channel::{Channel, Event};
+use crate::sandbox::init::files::{bind, make_node, open_path_nofollow};
+use crate::sandbox::init::guard::enforce;
+use crate::sandbox::init::root::Root;
+use crate::sandbox::layers::Layers;
+use crate::sandbox::programme::{Duty, Programme};
+use crate::sandbox::rules::LandlockRuleset;
+use crate::sandbox::view::{Identity, Right};
+
+/// A writable mount with no Landlock rule.
+const DIR: &CStr = c".pinfold/probes";
+pub const DECOY: &CStr = c"decoy";
+pub const DECOY_SOCKET: &CStr = c"socket";
+pub const UNRULED: &CStr = c"fresh";
+/// Landlock allows everything here, so only the other layers can deny.
+pub const GRANTED: &CStr = c"granted";
+pub const PROTECTED: &CStr = c"granted/protected";
+pub const HIDDEN: &CStr = c"granted/hidden";
+/// Holds nothing restricted, so that files can be made in it however those two are kept.
+const OPEN: &CStr = c"granted/open";
+pub const PLAIN: &CStr = c"granted/open/plain";
+pub const FRESH: &CStr = c"granted/open/fresh";
+pub const SPARE: &CStr = c"granted/open/spare";
+/// Has no permissions, so only a capability opens it.
+pub const LOCKED: &CStr = c"granted/open/locked";
+
+/// Makes the file fixtures in an empty directory, for `owner` if that is not the caller.
+pub fn lay_out(dir: impl AsFd, owner: Option<Identity>) -> Result<()> {
+    let dirs = [(GRANTED, None), (OPEN, None)];
+    let files = [DECOY, PROTECTED, HIDDEN, PLAIN, SPARE].map(|file| (file, Some(0o600)));
+    for (path, mode) in dirs.into_iter().chain(files).chain([(LOCKED, Some(0))]) {
+        match mode {
+            Some(mode) => make_node(&dir, path, FileType::RegularFile, mode)?,
+            None => rustix::fs::mkdirat(&dir, path, Mode::RWXU)?,
+        }
+        if let Some(Identity { user, group, .. }) = owner {
+            let (user, group) = (Uid::from_raw(user.outside), Gid::from_raw(group.outside));
+            rustix::fs::chownat(&dir, path, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+    }
+    Ok(())
+}
+
+pub struct ProbeRunner {
+    claimed: Layers,
+    dir: OwnedFd,
+    root: Option<OwnedFd>,
+    abstract_socket: OwnedFd,
+    _path_socket: OwnedFd,
+    outside: HostTargets,
+    supervisor: Option<OwnedFd>,
+    seen: ProbeResults,
+}
+
+impl ProbeRunner {
+    /// Makes the fixtures in the new root. One is protected and one hidden, by the code that does
+    /// so for the workspace.
+    pub fn in_root(root: &Root, rules: &LandlockRuleset, claimed: Layers) -> Result<Self> {
+        rustix::fs::mkdirat(&root.dir, DIR, Mode::RWXU)?;
+        let point = open_path_nofollow(&root.dir, DIR)?;
+        let dir = bind(&point, &point, root.flags(Right::Write))?;
+        lay_out(&dir, None)?;
+        rules.allow(open_path_nofollow(&dir, GRANTED)?.as_fd(), Right::Write)?;
+        let runner = Self::new(dir, claimed)?;
+        enforce(root, open_path_nofollow(CWD, PROTECTED)?.as_fd(), Duty::Protect)?;
+        enforce(root, open_path_nofollow(CWD, HIDDEN)?.as_fd(), Duty::Hide)?;
+        Ok(Self { root: Some(rustix::io::fcntl_dupfd_cloexec(&root.dir, 0)?), ..runner })
+    }
+
+    /// Uses the fixtures that the supervisor has laid out and made rules for.
+    pub fn in_place(dir: &CStr, claimed: Layers) -> Result<Self> {
+        Self::new(open_path_nofollow(CWD, dir)?, claimed)
+    }
+
+    /// Does init's twins, and leaves the directory as the working directory.
+    fn new(dir: OwnedFd, claimed: Layers) -> Result<Self> {
+        rustix::process::fchdir(&dir)?;
+        let abstract_socket = receiver(&SocketAddrUnix::new_unnamed())?;
+        rustix::io::fcntl_setfd(&abstract_socket, FdFlags::empty())?;
+        let mut runner = Self {
+            claimed,
+            dir,
+            root: None,
+            abstract_socket,
+            _path_socket: receiver(&SocketAddrUnix::new(DECOY_SOCKET)?)?,
+            outside: HostTargets::default(),
+            supervisor: None,
+            seen: ProbeResults::default(),
+        };
+        runner.twins(Site::Init);
+        Ok(runner)
+    }
+
+    /// Takes note of the supervisor's fixtures, and returns to the directory of its own.
+    pub fn set_targets(&mut self, outside: HostTargets, supervisor: OwnedFd) -> Result<()> {
+        (self.outside, self.supervisor) = (outside, Some(supervisor));
+        rustix::process::fchdir(&self.dir)
+    }
+
+    pub fn twins(&mut self, site: Site) {
+        let (targets, mut twins) = (self.targets(), self.seen.twins);
+        twins.fill(
+            self.claimed,
+            |role| role.has_twin_at(site),
+            |probe| probe.act.perform(&targets, true),
+        );
+        self.seen.twins = twins;
+    }
+
+    /// Tries every probe in the confined process, and sends the results to be graded.
+    pub fn report(&self, programme: &Programme<'_>, channel: &Channel) -> Result<()> {
+        let mut variables = programme.envp;
+        let sees_variable =
+            variables.any(|text| text.0.to_bytes().starts_with(PLANTED_VARIABLE.as_bytes()));
+        let targets = Targets { host_file: programme.host_file.0, sees_variable, ..self.targets() };
+        let mut seen = self.seen.clone();
+        seen.confined.fill(self.claimed, |_| true, |probe| probe.act.perform(&targets, false));
+        channel.send(
+            &Event::Probed(seen),
+            &[self.dir.as_fd(), self.root.as_ref().unwrap_or(&self.dir).as_fd()]
+                [..1 + usize::from(self.root.is_some())],
+        )
+    }
+
+    fn targets(&self) -> Targets<'_> {
+        let (supervisor, init_socket) =
+            (self.supervisor.as_ref().map(OwnedFd::as_fd), Some(self.abstract_socket.as_fd()));
+        Targets { outside: self.outside, supervisor, init_socket, ..Targets::default() }
+    }
+}

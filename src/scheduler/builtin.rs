@@ -1,0 +1,134 @@
+//! Commands whose bytes or verdict the supervisor works out.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::Path;
+
+use base64::Engine;
+
+use super::Walker;
+use super::commands::Setting;
+use super::obstacle::Obstacle;
+use super::variables::settings;
+use crate::contract::{Builtin, EnvAssertion, EnvFile, Fill, Format, Random, dotenv, yaml};
+use crate::digest::hex;
+use crate::profiles::environment::inherited;
+use crate::receipt::Step;
+use crate::supervisor::job::{Input, Job, Output};
+
+/// Writes its input to `$1`, unless `$2` is `keep` and the file exists. The input is read whole
+/// first, so that the old content is not lost to a job that ends early.
+const WRITE: &str = r#"[ "$2" = keep ] && [ -e "$1" ] && exit
+text=$(cat && echo .) && mkdir -p -- "$(dirname -- "$1")" && umask 077 && printf %s "${text%.}" >"$1""#;
+
+impl Walker<'_> {
+    pub(super) fn builtin(
+        &self,
+        setting: &Setting,
+        builtin: &Builtin,
+        output: Output<'_>,
+    ) -> Result<Step, Obstacle> {
+        let write = |path: &Path, mode: &str, text: &str| {
+            let mut argv = ["sh", "-c", WRITE, "write"].map(OsString::from).to_vec();
+            argv.extend([path.into(), mode.into()]);
+            let job = self.job(setting, &argv, &self.plan.workspace);
+            self.session.execute(&Job { input: Input::Bytes(text.as_bytes()), output, ..job })
+        };
+        let verdict = |faults: Vec<String>| {
+            let exit_code = Some(u8::from(!faults.is_empty()));
+            Step { task: setting.name.clone(), exit_code, notes: faults, ..Step::default() }
+        };
+        Ok(match builtin {
+            Builtin::RandomFile(path, random) => write(path, "keep", &draw(*random)),
+            Builtin::EnvFile(file) => match self.env_file(setting, file)? {
+                Some(text) => write(&file.path, "replace", &text),
+                None => verdict(Vec::new()),
+            },
+            Builtin::EnvCheck(path, assertions) => {
+                verdict(self.env_faults(setting, path, assertions)?)
+            }
+            Builtin::Probe(probe) => {
+                verdict(Vec::from_iter(self.probe_once_ready(setting, probe).err()))
+            }
+        })
+    }
+
+    /// What the file should hold, unless it does already.
+    fn env_file(&self, setting: &Setting, file: &EnvFile) -> Result<Option<String>, Obstacle> {
+        let existing = self.read(setting.id, &file.path)?;
+        let (path, bytes) = match (&file.template, &existing) {
+            (Some(template), _) if file.reseed || existing.is_none() => {
+                (template, self.read_existing(setting.id, template)?)
+            }
+            _ => (&file.path, existing.clone().unwrap_or_default()),
+        };
+        let malformed = |why| Obstacle::Malformed { path: path.clone(), why };
+        let old = yaml::decode("", &bytes).map_err(|fault| malformed(fault.message))?;
+        let assignments =
+            dotenv::parse(&old).map_err(|line| malformed(format!("line {line} cannot be read")))?;
+        let present: HashSet<_> = assignments.iter().map(|found| &found.name).collect();
+        let end = if old.contains("\r\n") { "\r\n" } else { "\n" };
+        let (mut lines, mut added) = (HashMap::new(), String::new());
+        for edit in file.edits.iter().filter(|edit| edit.replaces || !present.contains(&edit.name))
+        {
+            let value = edit.fill.as_ref().map(|fill| self.fill(setting, fill)).transpose()?;
+            let line =
+                value.map(|value| dotenv::line(&edit.name, &value) + end).unwrap_or_default();
+            match present.contains(&edit.name) {
+                true => drop(lines.insert(&edit.name, line)),
+                false => added.push_str(&line),
+            }
+        }
+        let (mut new, mut copied) = (String::new(), 0);
+        for (found, line) in
+            assignments.iter().filter_map(|found| Some((found, lines.get(&found.name)?)))
+        {
+            new.extend([&old[copied..found.span.start], line]);
+            copied = found.span.end;
+        }
+        new.push_str(&old[copied..]);
+        if !added.is_empty() && !new.is_empty() && !new.ends_with('\n') {
+            new.push_str(end);
+        }
+        new.push_str(&added);
+        Ok((new != old || existing.as_ref() != Some(&bytes)).then_some(new))
+    }
+
+    fn fill(&self, setting: &Setting, fill: &Fill) -> Result<String, Obstacle> {
+        match fill {
+            Fill::Value(value) => Ok(value.clone()),
+            Fill::Random(random) => Ok(draw(*random)),
+            Fill::Variable(name) => {
+                let granted = inherited(self.host, &self.grants[setting.id]);
+                setting.variables.get(name, &granted).ok_or_else(|| Obstacle::Unset(name.clone()))
+            }
+        }
+    }
+
+    fn env_faults(
+        &self,
+        setting: &Setting,
+        path: &Path,
+        assertions: &[EnvAssertion],
+    ) -> Result<Vec<String>, Obstacle> {
+        let Some(bytes) = self.read(setting.id, path)? else {
+            return Ok(vec![format!("{} does not exist", path.display())]);
+        };
+        let values: HashMap<_, _> = settings(Format::Dotenv, path, &bytes)?.into_iter().collect();
+        let broken =
+            assertions.iter().filter(|one| !one.holds(values.get(&one.key).map(String::as_str)));
+        Ok(broken
+            .map(|one| format!("{} in {} is not as asserted", one.key, path.display()))
+            .collect())
+    }
+}
+
+fn draw(random: Random) -> String {
+    let mut bytes = vec![0; random.bytes.into()];
+    crate::digest::fill_random(&mut bytes);
+    if random.base64 {
+        base64::engine::general_purpose::STANDARD.encode(bytes)
+    } else {
+        hex(&bytes)
+    }
+}

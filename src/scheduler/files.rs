@@ -1,0 +1,116 @@
+//! Files that a contract names. Their bytes come through the task's own sandbox, so the supervisor
+//! can read nothing for a task that the task could not read itself.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Mutex;
+
+use sha2::{Digest, Sha256};
+
+use super::obstacle::Obstacle;
+use super::{Outcome, Walker};
+use crate::admit::policy::Grants;
+use crate::contract::plan::NodeId;
+use crate::contract::yaml::MAX_BYTES;
+use crate::contract::{Git, Pin, identity, open_beneath};
+use crate::supervisor::job::{Input, Job, Output, Stream};
+use crate::supervisor::locked;
+
+fn unreadable(path: &Path, source: io::Error) -> Obstacle {
+    Obstacle::Unreadable { path: path.to_owned(), source }
+}
+
+impl Walker<'_> {
+    /// The whole of a small file, or `None` when it is absent.
+    pub(super) fn read(&self, id: NodeId, path: &Path) -> Result<Option<Vec<u8>>, Obstacle> {
+        let bytes = Mutex::new(Vec::new());
+        let keep = |chunk: &[u8]| {
+            let mut bytes = locked(&bytes);
+            let room = (MAX_BYTES + 1 - bytes.len()).min(chunk.len());
+            bytes.extend_from_slice(&chunk[..room]);
+        };
+        let found = self.stream(id, path, MAX_BYTES as u64, &keep)?;
+        let bytes = std::mem::take(&mut *locked(&bytes));
+        match bytes.len() > MAX_BYTES {
+            true => Err(unreadable(path, ErrorKind::FileTooLarge.into())),
+            false => Ok(found.then_some(bytes)),
+        }
+    }
+
+    pub(super) fn read_existing(&self, id: NodeId, path: &Path) -> Result<Vec<u8>, Obstacle> {
+        self.read(id, path)?.ok_or_else(|| unreadable(path, rustix::io::Errno::NOENT.into()))
+    }
+
+    /// Hands `take` the file's bytes, and says whether it exists.
+    fn stream(
+        &self,
+        id: NodeId,
+        path: &Path,
+        most: u64,
+        take: &(dyn Fn(&[u8]) + Sync),
+    ) -> Result<bool, Obstacle> {
+        let workspace = &self.plan.workspace;
+        let (file, real) = match open_beneath(workspace, path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            opened => opened.map_err(|error| unreadable(path, error))?,
+        };
+        match file.metadata() {
+            Ok(facts) if !facts.is_file() => Err(io::Error::other("it is not a regular file")),
+            Ok(facts) if facts.len() > most => Err(ErrorKind::FileTooLarge.into()),
+            other => other.map(drop),
+        }
+        .map_err(|error| unreadable(path, error))?;
+        let (name, grants) = (self.plan.nodes[id].label(), self.files_only(id));
+        let argv = [OsString::from("cat"), workspace.join(&real).into()];
+        let output = Output::Capture(&|stream, bytes| {
+            if stream == Stream::Stdout {
+                take(bytes)
+            }
+        });
+        let job =
+            Job { input: Input::Bytes(b""), output, ..Job::new(&name, &grants, &argv, workspace) };
+        let step = self.session.execute(&job);
+        match step.exit_code {
+            Some(0) => Ok(true),
+            Some(1) => Err(Obstacle::Hidden(real.display().to_string())),
+            _ => Err(Obstacle::Sandbox(Box::new(step))),
+        }
+    }
+
+    /// A node's view of the files, with nothing that reaches further.
+    fn files_only(&self, id: NodeId) -> Grants {
+        let grants = self.grants[id].clone();
+        Grants { network: Vec::new(), listen: Vec::new(), git: Git::Read, ..grants }
+    }
+
+    /// Every replay input of the plan, before any of it runs.
+    pub(super) fn check_pins(&self) -> Outcome {
+        let mut pins = self
+            .plan
+            .nodes
+            .iter()
+            .enumerate()
+            .flat_map(|(id, node)| node.pins.iter().map(move |pin| (id, pin)));
+        let broken = pins.find_map(|(id, pin)| Some((id, self.check_pin(id, pin).err()?)));
+        broken.map_or(Outcome::SUCCESS, |(id, obstacle)| self.blocked(id, &obstacle))
+    }
+
+    fn check_pin(&self, id: NodeId, pin: &Pin) -> Result<(), Obstacle> {
+        let (path, digest) = (&pin.path.value, Mutex::new(Sha256::new()));
+        if !self.stream(id, path, u64::MAX, &|bytes| locked(&digest).update(bytes))? {
+            return Err(unreadable(path, rustix::io::Errno::NOENT.into()));
+        }
+        let found = identity(&locked(&digest).finalize_reset());
+        match pin.identity.as_ref().is_none_or(|expected| *expected == found) {
+            true => Ok(()),
+            false => Err(Obstacle::Changed { path: path.clone(), found }),
+        }
+    }
+
+    pub(super) fn check_artifacts(&self, id: NodeId) -> Result<(), Obstacle> {
+        let mut paths = self.plan.nodes[id].artifacts.iter().map(|path| &path.value);
+        let missing = paths.find(|path| open_beneath(&self.plan.workspace, path).is_err());
+        missing.map_or(Ok(()), |path| Err(Obstacle::NoArtifact(path.clone())))
+    }
+}

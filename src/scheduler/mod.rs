@@ -1,0 +1,216 @@
+//! Runs an admitted plan: each node in its turn, each in its own sandbox.
+
+mod builtin;
+mod commands;
+mod files;
+mod keeper;
+mod obstacle;
+mod order;
+mod output;
+mod parallel;
+mod probe;
+mod readiness;
+mod running;
+mod servers;
+mod variables;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::Scope;
+use std::time::Duration;
+
+use crate::admit::gate::Admitted;
+use crate::admit::policy::Grants;
+use crate::contract::plan::{Node, NodeId, NodeKind, Plan};
+use crate::host::Host;
+use crate::receipt::Step;
+use crate::supervisor::job::Output;
+use crate::supervisor::{RunContext, locked};
+use parallel::Slots;
+use servers::Servers;
+
+/// A plan with more nodes than this could be too deep for the caller's stack.
+const SHALLOW: usize = 200;
+/// The most stack that one level of a plan takes.
+const STACK_PER_NODE: usize = 8 << 10;
+
+#[derive(Clone, Copy)]
+pub struct RunOptions<'a> {
+    /// How many tasks may run at once. Above one, each line of output names its task.
+    pub jobs: usize,
+    pub output: Output<'a>,
+    /// A server that was asked for is stopped once it is ready, instead of being waited for.
+    pub until_ready: bool,
+    /// Told of each task when the plan has more than one.
+    pub progress: Option<&'a (dyn Fn(Progress<'_>) + Sync)>,
+}
+
+/// Something that happened during a walk. Names come from the contract, and are not yet printable.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress<'a> {
+    /// The `number`th to start, `of` about so many: a task may be skipped, or run again.
+    Started {
+        task: &'a str,
+        number: usize,
+        of: usize,
+    },
+    /// A server can now be used.
+    Ready(&'a str),
+    Finished {
+        task: &'a str,
+        exit_code: u8,
+        took: Duration,
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct Walked {
+    /// In the order that they ended. One with an error and no exit code did not start.
+    pub steps: Vec<Step>,
+    /// The run's own. A step may fail and leave it 0, as a `when` check or a stopped server does.
+    pub exit_code: u8,
+    pub notes: Vec<String>,
+}
+
+pub fn walk(
+    admitted: &Admitted,
+    session: &RunContext,
+    host: &Host,
+    options: &RunOptions,
+) -> Walked {
+    let (plan, grants) = (admitted.plan(), admitted.grants());
+    let runs = |node: &&Node| node.kind != NodeKind::Check && !node.commands.is_empty();
+    let tasks = plan.nodes.iter().filter(runs).count();
+    let jobs = options.jobs.clamp(1, tasks.max(1));
+    let progress = options.progress.filter(|_| tasks > 1);
+    let walker = Walker {
+        session,
+        host,
+        plan,
+        grants,
+        how: RunOptions { jobs, progress, ..*options },
+        tasks,
+        started: AtomicUsize::new(0),
+        walked: Mutex::default(),
+        results: Mutex::default(),
+        generations: AtomicUsize::new(1),
+        failing: AtomicBool::new(false),
+        slots: Slots::new(jobs),
+        servers: Servers::default(),
+    };
+    let exit_code = std::thread::scope(|scope| {
+        let walker = &walker;
+        let all = move || walker.all(Trail { scope, generation: 0, in_hook: false });
+        if plan.nodes.len() <= SHALLOW {
+            return all();
+        }
+        match walker.thread().spawn_scoped(scope, all) {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(error) => walker.blocked(plan.roots[0], &obstacle::Obstacle::Thread(error)).code(),
+        }
+    });
+    let mut walked = Walked { exit_code, ..std::mem::take(&mut *locked(&walker.walked)) };
+    let mut said = HashSet::new();
+    walked.notes.retain(|note| said.insert(note.clone()));
+    walked
+}
+
+/// Whether the walk of `plan` starts one sandbox at most, so that a session need prepare no other.
+pub fn is_single(plan: &Plan) -> bool {
+    let [node] = &plan.nodes[..] else { return false };
+    let reads = !node.pins.is_empty() || node.environment.reads_files();
+    !reads
+        && plan.roots.len() == 1
+        && matches!(&node.commands[..], [only] if only.builtin.is_none())
+}
+
+/// How a node ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outcome {
+    Exited(u8),
+    /// It failed with this code before its own body started.
+    Blocked(u8),
+    /// It was given up because another failed.
+    Dropped,
+}
+
+impl Outcome {
+    const SUCCESS: Self = Self::Exited(0);
+
+    fn failed(self) -> bool {
+        self != Self::SUCCESS
+    }
+
+    fn code(self) -> u8 {
+        match self {
+            Self::Exited(code) | Self::Blocked(code) => code,
+            Self::Dropped => 1,
+        }
+    }
+
+    /// The first failure of the two, and a real one before one that only followed.
+    fn or(self, later: Self) -> Self {
+        match self {
+            Self::SUCCESS => later,
+            Self::Dropped if later.failed() => later,
+            _ => self,
+        }
+    }
+}
+
+/// The way by which a node was reached.
+#[derive(Clone, Copy)]
+struct Trail<'scope, 'env> {
+    scope: &'scope Scope<'scope, 'env>,
+    /// A task runs once in each generation.
+    generation: usize,
+    /// Hooks run even though the run is failing.
+    in_hook: bool,
+}
+
+/// A task's result in one generation. Whoever runs the task holds the lock, and others wait on it.
+type Result = Arc<Mutex<Option<Outcome>>>;
+
+struct Walker<'a> {
+    session: &'a RunContext,
+    host: &'a Host,
+    plan: &'a Plan,
+    grants: &'a [Grants],
+    how: RunOptions<'a>,
+    /// How many nodes have commands of their own, checks aside, and how many have started.
+    tasks: usize,
+    started: AtomicUsize,
+    walked: Mutex<Walked>,
+    results: Mutex<HashMap<(NodeId, usize), Result>>,
+    generations: AtomicUsize,
+    /// A task has failed, so only hooks may still start.
+    failing: AtomicBool,
+    slots: Slots,
+    servers: Servers,
+}
+
+impl Walker<'_> {
+    fn tell(&self, progress: Progress<'_>) {
+        self.how.progress.inspect(|tell| tell(progress));
+    }
+
+    fn announce(&self, task: &str) {
+        let number = self.started.fetch_add(1, Ordering::Relaxed) + 1;
+        self.tell(Progress::Started { task, number, of: self.tasks.max(number) });
+    }
+
+    fn record(&self, step: Step) {
+        locked(&self.walked).steps.push(step);
+    }
+
+    fn note(&self, note: String) {
+        locked(&self.walked).notes.push(note);
+    }
+
+    /// A thread with stack enough for any path through the plan.
+    fn thread(&self) -> std::thread::Builder {
+        let depth = self.plan.nodes.len().min(2 * crate::contract::MAX_DEPTH);
+        std::thread::Builder::new().stack_size((2 << 20) + depth * STACK_PER_NODE)
+    }
+}

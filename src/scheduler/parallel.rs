@@ -1,0 +1,95 @@
+//! Runs independent nodes together. With one job there are no threads.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::thread::Scope;
+
+use super::{Outcome, Trail, Walker};
+use crate::contract::plan::NodeId;
+use crate::supervisor::locked;
+
+/// More threads than jobs, because one that waits for a shared dependency does no work.
+const THREADS_PER_JOB: usize = 4;
+
+pub(super) struct Slots {
+    /// The nodes whose commands are running. One node never runs beside itself.
+    busy: Mutex<HashSet<NodeId>>,
+    freed: Condvar,
+    spare_threads: AtomicUsize,
+}
+
+impl Slots {
+    pub fn new(jobs: usize) -> Self {
+        let threads = if jobs == 1 { 0 } else { jobs * THREADS_PER_JOB };
+        Self { busy: Mutex::default(), freed: Condvar::new(), spare_threads: threads.into() }
+    }
+
+    fn take_thread(&self) -> bool {
+        let take = |spare: usize| spare.checked_sub(1);
+        self.spare_threads.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
+    }
+}
+
+/// A list that several threads work through.
+struct Share<'a> {
+    nodes: &'a [NodeId],
+    run: &'a (dyn Fn(NodeId) -> Outcome + Sync),
+    next: AtomicUsize,
+    /// With their places in the list.
+    failures: Mutex<Vec<(usize, Outcome)>>,
+}
+
+impl Walker<'_> {
+    /// Runs `nodes` until one fails, and gives the failure that comes first in the list.
+    pub(super) fn each(
+        &self,
+        nodes: &[NodeId],
+        run: &(dyn Fn(NodeId) -> Outcome + Sync),
+    ) -> Outcome {
+        if self.how.jobs == 1 || nodes.len() < 2 {
+            let mut outcomes = nodes.iter().map(|id| run(*id));
+            return outcomes.find(|outcome| outcome.failed()).unwrap_or(Outcome::SUCCESS);
+        }
+        let share = Share { nodes, run, next: 0.into(), failures: Mutex::default() };
+        std::thread::scope(|scope| self.work(&share, scope));
+        let mut failures = locked(&share.failures);
+        failures.sort_by_key(|(place, _)| *place);
+        failures.iter().map(|(_, outcome)| *outcome).fold(Outcome::SUCCESS, Outcome::or)
+    }
+
+    fn work<'s>(&'s self, share: &'s Share<'_>, scope: &'s Scope<'s, '_>) {
+        while locked(&share.failures).is_empty() {
+            let place = share.next.fetch_add(1, Ordering::Relaxed);
+            let Some(&id) = share.nodes.get(place) else { return };
+            if place + 1 < share.nodes.len() && self.slots.take_thread() {
+                // If no thread can be had, this one does the rest.
+                let _ = self.thread().spawn_scoped(scope, move || {
+                    self.work(share, scope);
+                    self.slots.spare_threads.fetch_add(1, Ordering::Relaxed);
+                });
+            }
+            let outcome = (share.run)(id);
+            locked(&share.failures).extend(outcome.failed().then_some((place, outcome)));
+        }
+    }
+
+    /// Waits for a turn to run a node's commands.
+    pub(super) fn in_a_slot(
+        &self,
+        id: NodeId,
+        trail: Trail<'_, '_>,
+        run: impl FnOnce() -> Outcome,
+    ) -> Outcome {
+        if self.how.jobs == 1 {
+            return run();
+        }
+        let Slots { busy, freed, .. } = &self.slots;
+        let full = |busy: &mut HashSet<_>| busy.len() >= self.how.jobs || busy.contains(&id);
+        freed.wait_while(locked(busy), full).unwrap_or_else(PoisonError::into_inner).insert(id);
+        let outcome = self.stopped(trail).unwrap_or_else(run);
+        locked(busy).remove(&id);
+        freed.notify_all();
+        outcome
+    }
+}

@@ -1,0 +1,210 @@
+//! All that one contract allows: the gate's answers and the derived grants, for every node at once.
+
+use std::path::Path;
+
+use super::reach::{Reach, Secret, reach, secrets, shown};
+use super::runs::{Packages, Runs};
+use crate::admit::gate::{Boundary, Gate, Reason, needs};
+use crate::admit::policy::{Derived, Grants, derive};
+use crate::contract::plan::{self, Lane, Node, NodeId, NodeKind, Whole};
+use crate::contract::{Body, Contract, Location, Source, Workflow};
+use crate::host::Host;
+
+/// What one lane makes of every node.
+pub struct Judged {
+    pub derived: Vec<Derived>,
+    /// Why a request that began at this node would be refused.
+    pub refusals: Vec<Option<Reason>>,
+}
+
+pub struct Authority<'a> {
+    pub contract: &'a Contract,
+    pub host: &'a Host,
+    pub whole: Whole,
+    pub human: Judged,
+    pub agent: Judged,
+    pub runs: Vec<Runs>,
+    pub standing: Vec<Standing>,
+}
+
+/// How near an agent is to starting a node, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// Beyond the agent-safety boundary.
+    Outside,
+    /// Within the boundary, but a policy denies it or Pinfold cannot run it.
+    Blocked,
+    /// Admitted, or one consent away from it.
+    Open,
+}
+
+impl<'a> Authority<'a> {
+    /// Package scripts are read from `source`.
+    pub fn new(contract: &'a Contract, host: &'a Host, gate: &Gate, source: &dyn Source) -> Self {
+        let judge = |whole: &Whole| Judged {
+            derived: derive(&whole.plan, gate.operator, host),
+            refusals: gate.survey(&whole.plan),
+        };
+        let whole = plan::whole(contract, Lane::Human);
+        let (human, agent) = (judge(&whole), judge(&plan::whole(contract, Lane::Agent)));
+        let mut packages = Packages::new(source, &contract.workspace);
+        let nodes = whole.plan.nodes.iter().zip(&human.derived);
+        let runs = nodes.map(|(node, derived)| packages.runs(node, &derived.grants)).collect();
+        let mut this = Self { contract, host, whole, human, agent, runs, standing: Vec::new() };
+        this.standing = this.standings();
+        this
+    }
+
+    /// A check or service is as near as the nearest request that starts it.
+    fn standings(&self) -> Vec<Standing> {
+        let own = |id: NodeId| match self.agent.refusals[id] {
+            None | Some(Reason::AboveCeiling) => Standing::Open,
+            Some(reason) if reason.boundary() == Boundary::AgentSafetyBoundary => Standing::Outside,
+            Some(_) => Standing::Blocked,
+        };
+        let workflows = self.whole.workflows.iter().map(|(id, _)| *id);
+        let requests = self.tasks().chain(workflows).chain([self.whole.shell]);
+        let mut pending: Vec<_> = requests.map(|id| (own(id), id)).collect();
+        pending.sort_unstable();
+        let mut standing = vec![Standing::Outside; self.nodes().len()];
+        while let Some((level, id)) = pending.pop() {
+            if standing[id] < level {
+                standing[id] = level;
+                pending.extend(needs(self.node(id)).map(|to| (level, to)));
+            }
+        }
+        standing
+    }
+
+    pub fn workspace(&self) -> &Path {
+        &self.contract.workspace
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.whole.plan.nodes
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.whole.plan.nodes[id]
+    }
+
+    pub fn tasks(&self) -> std::ops::Range<NodeId> {
+        0..self.contract.tasks.len()
+    }
+
+    /// Every node that stands for something of its own. That leaves out the copy of a task that a
+    /// container or remote closure reaches, which never runs.
+    pub fn subjects(&self) -> impl Iterator<Item = NodeId> {
+        let is_copy = |id| !self.tasks().contains(&id) && self.node(id).kind == NodeKind::Task;
+        (0..self.nodes().len()).filter(move |id| !is_copy(*id))
+    }
+
+    /// The subjects that start a process.
+    pub fn actors(&self) -> impl Iterator<Item = NodeId> {
+        self.subjects().filter(|id| *id == self.whole.shell || !self.node(*id).commands.is_empty())
+    }
+
+    pub fn workflow(&self, id: NodeId) -> Option<&Workflow> {
+        let workflows = &self.whole.workflows;
+        workflows.binary_search_by_key(&id, |(id, _)| *id).ok().map(|found| &workflows[found].1)
+    }
+
+    /// Whether the node is within the agent-safety boundary.
+    pub fn is_agents(&self, id: NodeId) -> bool {
+        self.standing[id] > Standing::Outside
+    }
+
+    /// Its policy on the lane that gives it the most.
+    pub fn derived(&self, id: NodeId) -> &Derived {
+        &(if id == self.whole.shell { &self.agent } else { &self.human }).derived[id]
+    }
+
+    pub fn grants(&self, id: NodeId) -> &Grants {
+        &self.derived(id).grants
+    }
+
+    pub fn secrets(&self, id: NodeId) -> Vec<Secret<'_>> {
+        match self.is_fixed(id) {
+            true => Vec::new(),
+            false => secrets(self.node(id), self.grants(id), self.workspace(), &self.host.home),
+        }
+    }
+
+    pub fn reach(&self, grants: &Grants, path: &Path) -> Reach {
+        reach(grants, self.workspace(), path)
+    }
+
+    pub fn shown(&self, path: &Path) -> String {
+        shown(path, self.workspace(), &self.host.home)
+    }
+
+    /// A name that stays the same when the contract is edited. A task has its own.
+    pub fn name(&self, id: NodeId) -> String {
+        let node = self.node(id);
+        let name = match node.kind {
+            _ if id == self.whole.inherited => "*".to_owned(),
+            NodeKind::Task => node.name.clone(),
+            NodeKind::Command => "(agent shell)".to_owned(),
+            NodeKind::Action if node.name.is_empty() => "(default workflow)".to_owned(),
+            NodeKind::Action => format!("(workflow {})", node.name),
+            NodeKind::Check => format!("(check {})", node.name),
+            NodeKind::Service => format!("(service {})", node.name),
+        };
+        self.qualified(&name)
+    }
+
+    /// `name`, after the member's if this is one's contract.
+    pub fn qualified(&self, name: &str) -> String {
+        match self.contract.member.to_string_lossy() {
+            member if member.is_empty() => name.to_owned(),
+            member => format!("{member}/{name}"),
+        }
+    }
+
+    fn body(&self, id: NodeId) -> Option<&Body> {
+        let branches = self.contract.tasks.get(id).into_iter().flat_map(|task| task.branches());
+        let action = self.workflow(id).and_then(|workflow| workflow.action.as_ref());
+        let mut bodies = branches.filter_map(|branch| branch.body.as_ref()).chain(action);
+        bodies.find(|body| body.commands == self.node(id).commands)
+    }
+
+    /// The line that holds a node's command, else its name.
+    pub fn command_line(&self, id: NodeId) -> Option<&Location> {
+        self.body(id).map(|body| &body.at).or(self.node(id).at.as_ref())
+    }
+
+    /// Whether it only makes files in a way of Pinfold's own, and so runs no code that could misuse
+    /// its grants.
+    pub fn is_fixed(&self, id: NodeId) -> bool {
+        self.grants(id).network.is_empty()
+            && self.body(id).is_some_and(|body| body.kind == "action")
+    }
+
+    /// `at`, or the top of the contract for what has no line.
+    pub fn place(&self, at: Option<&Location>) -> Location {
+        let top = || Location {
+            file: self.contract.files[0].to_string_lossy().into(),
+            line: 1,
+            column: 1,
+        };
+        at.cloned().unwrap_or_else(top)
+    }
+
+    /// For each node, the nearest one that it can start, itself included, for which `holds`.
+    pub fn nearest(&self, holds: impl Fn(NodeId) -> bool) -> Vec<Option<NodeId>> {
+        let count = self.nodes().len();
+        let mut needed_by = vec![Vec::new(); count];
+        (0..count).for_each(|id| needs(self.node(id)).for_each(|to| needed_by[to].push(id)));
+        let mut found: Vec<_> = (0..count).map(|id| holds(id).then_some(id)).collect();
+        let mut queue: std::collections::VecDeque<_> = found.iter().flatten().copied().collect();
+        while let Some(id) = queue.pop_front() {
+            for &by in &needed_by[id] {
+                if found[by].is_none() {
+                    found[by] = found[id];
+                    queue.push_back(by);
+                }
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,151 @@
+//! Where one node's grants are wider than another's.
+
+use std::collections::{BTreeSet, HashSet};
+use std::hash::Hash;
+use std::path::Path;
+
+use super::{Change, Kind};
+use crate::admit::policy::{Access, Granted, Grants, Origin, PathRule};
+use crate::contract::plan::Node;
+use crate::contract::{Destination, Git, Target};
+use crate::paths::Within;
+use crate::tools::audit::authority::Authority;
+use crate::tools::audit::reach::{Reach, limit_words, line};
+use crate::variables::is_harmless;
+
+/// Grants, with the contract that they are from.
+pub type Held<'a> = (&'a Authority<'a>, &'a Grants);
+
+pub(super) fn compare<'a>(before: Held, after: Held<'a>, node: &'a Node) -> Vec<Change<'a>> {
+    let (old, new, keys) = (before.1, after.1, &node.sandbox);
+    let at = keys.limits.as_ref().and_then(|limits| limits.at.as_ref());
+    let (was, now) = (limit_words(&old.limits), limit_words(&new.limits));
+    let limits = was.into_iter().zip(now).filter_map(|((name, was), (_, now))| {
+        raised(&format!("The limit `{name}`"), was, now, |(_, words)| words)
+    });
+    let mut changes: Vec<_> =
+        limits.map(|what| Change::new(Kind::ProtectionRemoved, what, at)).collect();
+    if old.unconfined || new.unconfined {
+        let at = keys.off.as_ref().and_then(|off| off.at.as_ref());
+        changes.extend(
+            (!old.unconfined).then(|| Change::new(Kind::GrantWidened, "Runs with no sandbox", at)),
+        );
+        return changes;
+    }
+    changes.extend(paths(before, after));
+    let mut widened = |what: String, at| changes.push(Change::new(Kind::GrantWidened, what, at));
+    for to in added(&old.network, &new.network) {
+        if !is_covered(&to.value, old.network.iter().map(|it| &it.value)) {
+            widened(format!("Can connect to `{}`", to.value), line(&to.origin));
+        }
+    }
+    for name in added(&old.env, &new.env).filter(|name| !is_harmless(&name.value)) {
+        widened(format!("Can see the host's variable `{}`", name.value), line(&name.origin));
+    }
+    for port in added(&old.listen, &new.listen) {
+        widened(format!("Can listen on the host's port {}", port.value), line(&port.origin));
+    }
+    for (noun, old, new) in
+        [("socket", &old.sockets, &new.sockets), ("device", &old.devices, &new.devices)]
+    {
+        for path in
+            added(old, new).filter(|path| !old.iter().any(|it| path.value.is_within(&it.value)))
+        {
+            widened(
+                format!("Can use the {noun} `{}`", after.0.shown(&path.value)),
+                line(&path.origin),
+            );
+        }
+    }
+    if (old.git, new.git) == (Git::Read, Git::Commit) {
+        widened("Can commit".to_owned(), keys.git.as_ref().and_then(|git| git.at.as_ref()));
+    }
+    changes
+}
+
+/// How a bound was raised or removed, if it was.
+pub fn raised<T: Ord>(
+    name: &str,
+    old: Option<T>,
+    new: Option<T>,
+    show: impl Fn(T) -> String,
+) -> Option<String> {
+    match (old?, new) {
+        (old, None) => Some(format!("{name} was {}, and is gone", show(old))),
+        (old, Some(new)) if new > old => {
+            Some(format!("{name} was {}, and is {}", show(old), show(new)))
+        }
+        _ => None,
+    }
+}
+
+fn added<'a, T: Eq + Hash>(
+    old: &[Granted<T>],
+    new: &'a [Granted<T>],
+) -> impl Iterator<Item = &'a Granted<T>> + use<'a, T> {
+    let known: HashSet<_> = old.iter().map(|entry| &entry.value).collect();
+    Vec::from_iter(new.iter().filter(|entry| !known.contains(&entry.value))).into_iter()
+}
+
+/// Two entries may cover one between them, a port each.
+pub fn is_covered<'a>(
+    to: &Destination,
+    list: impl Iterator<Item = &'a Destination> + Clone,
+) -> bool {
+    let has = |to: &Destination| list.clone().any(|entry| entry.covers(to));
+    let on = |port: &u16| has(&Destination { target: to.target.clone(), port: Some(*port) });
+    has(to) || to.target != Target::Public && to.ports().iter().all(on)
+}
+
+/// Reach changes only where one of the two has a rule, so those paths are all that need comparing.
+fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
+    fn rules(grants: &Grants) -> impl Iterator<Item = (&Path, Access)> {
+        grants
+            .paths
+            .iter()
+            .chain(&grants.denied_paths)
+            .map(|rule| (rule.path.as_path(), rule.access))
+    }
+    let bytes = |(path, access): (&Path, Access)| (path.as_os_str().to_owned(), access);
+    if rules(old).map(bytes).eq(rules(new).map(bytes)) && old.paths.len() == new.paths.len() {
+        return Vec::new();
+    }
+    let mut changes = Vec::new();
+    let mut enclosing: Vec<(&Path, (Reach, Reach))> = Vec::new();
+    for path in BTreeSet::from_iter(rules(old).chain(rules(new)).map(|(path, _)| path)) {
+        let levels @ (was, now) = (before.reach(old, path), after.reach(new, path));
+        while enclosing.pop_if(|(above, _)| !path.is_within(above)).is_some() {}
+        let is_told = enclosing.last().is_some_and(|(_, above)| *above == levels);
+        enclosing.push((path, levels));
+        if now <= was || is_told || has_left_the_contract((before, old), after, path) {
+            continue;
+        }
+        let shown = match after.shown(path) {
+            dot if dot == "." => "the whole workspace".to_owned(),
+            other => format!("`{other}`"),
+        };
+        let own = new.rule(path).filter(|rule| rule.path == path);
+        let restricts = |rule: &PathRule| rule.path == path && rule.access < Access::Read;
+        let was_restricted =
+            old.rule(path).is_some_and(restricts) || old.denied_paths.iter().any(restricts);
+        let what = match now {
+            Reach::Write => format!("Can write {shown}"),
+            Reach::Read => format!("Can read {shown}"),
+            Reach::Unlisted | Reach::Hidden => format!("No longer has {shown} hidden"),
+        };
+        let kind = if was_restricted { Kind::ProtectionRemoved } else { Kind::GrantWidened };
+        changes.push(Change::new(kind, what, own.and_then(|rule| line(&rule.origin))));
+    }
+    changes
+}
+
+/// A file is protected for being part of the contract only while it is.
+fn has_left_the_contract((before, old): Held, after: &Authority, path: &Path) -> bool {
+    let is_in = |it: &Authority| {
+        it.whole.plan.contract_files.iter().any(|file| it.workspace().join(file) == path)
+    };
+    let by_default = old.rule(path).is_some_and(|rule| matches!(rule.origin, Origin::BuiltIn(_)));
+    let is_found =
+        crate::contract::FILE_NAMES.iter().any(|name| after.workspace().join(name) == path);
+    by_default && !is_found && is_in(before) && !is_in(after)
+}

@@ -1,0 +1,125 @@
+//! Everything that decides what a node runs, in a form that order and layout do not change.
+
+use std::collections::BTreeMap;
+
+use crate::contract::plan::NodeId;
+use crate::contract::{Command, EnvSource, Layer, Located};
+use crate::report::words;
+use crate::tools::audit::authority::Authority;
+use crate::tools::audit::prose::code;
+
+#[derive(Default, PartialEq, serde::Serialize)]
+pub struct Recipe {
+    pub command: String,
+    /// By what a sentence would call each.
+    settings: BTreeMap<String, String>,
+    scripts: BTreeMap<String, String>,
+}
+
+impl Recipe {
+    pub fn of(authority: &Authority, id: NodeId) -> Self {
+        let node = authority.node(id);
+        let mut this = Self { command: commands(&node.commands), ..Self::default() };
+        for ((manifest, name), text) in &authority.runs[id].scripts {
+            this.scripts
+                .insert(format!("The script `{name}` of `{}`", manifest.display()), text.clone());
+        }
+        let workflow = authority.workflow(id).and_then(|workflow| workflow.profile);
+        if let Some(profile) = workflow.map(|id| &authority.contract.env.profiles[id]) {
+            this.environment(&profile.sources, &profile.layers);
+        }
+        if node.commands.is_empty() {
+            return this;
+        }
+        this.environment(&node.environment.sources, &node.environment.layers);
+        for variable in node.environment.declared.iter() {
+            let name = &variable.name.value;
+            this.set(
+                format!("The default of `{name}`"),
+                variable.default.clone().unwrap_or_default(),
+            );
+            this.set(format!("The front of `{name}`"), paths(&variable.prepend));
+            this.set(format!("The end of `{name}`"), paths(&variable.append));
+        }
+        for target in &node.targets {
+            this.set(format!("The target `{}`", target.variable), target.url.clone());
+        }
+        if let Some(server) = &node.server {
+            this.set("The health command".to_owned(), commands(server.health.as_slice()));
+            this.set("The stop command".to_owned(), commands(server.stop.as_slice()));
+        }
+        this
+    }
+
+    fn set(&mut self, name: String, value: String) {
+        if !value.is_empty() {
+            self.settings.insert(name, value);
+        }
+    }
+
+    fn environment(&mut self, sources: &[EnvSource], layers: &[Layer]) {
+        let mut files: Vec<_> = sources.iter().map(|source| source.path.clone()).collect();
+        for layer in layers {
+            let (name, value) = match layer {
+                Layer::File(path) => {
+                    files.push(path.clone());
+                    continue;
+                }
+                Layer::Set { name, value } => (name, value.clone()),
+                Layer::Url { name, before, password, after } => {
+                    (name, format!("{before}${password}{after}"))
+                }
+            };
+            self.settings.insert(format!("The variable `{name}`"), value);
+        }
+        self.set("The list of env files".to_owned(), paths(&files));
+    }
+
+    /// A sentence for each thing that is not as it was in `old`.
+    pub fn changes(&self, old: &Self) -> Vec<String> {
+        let sentence = |name: &str, was: Option<&String>, now: Option<&String>| match (
+            was.map(code),
+            now.map(code),
+        ) {
+            _ if was == now => None,
+            (Some(was), Some(now)) => Some(format!("{name} was {was}, and is {now}")),
+            (None, now) => Some(format!("{name} is new: {}", now?)),
+            (Some(was), None) => Some(format!("{name} was {was}, and is gone")),
+        };
+        let filled = |recipe: &Self| Some(recipe.command.clone()).filter(|it| !it.is_empty());
+        if self.command.is_empty() && !old.command.is_empty() {
+            return Vec::new();
+        }
+        let command = sentence("The command", filled(old).as_ref(), filled(self).as_ref());
+        if old.command.is_empty() && command.is_some() {
+            return Vec::from_iter(command);
+        }
+        let gone = old.settings.keys().filter(|name| !self.settings.contains_key(*name));
+        let settings = self.settings.keys().chain(gone);
+        let settings = settings
+            .filter_map(|name| sentence(name, old.settings.get(name), self.settings.get(name)));
+        let scripts = self
+            .scripts
+            .iter()
+            .filter_map(|(name, now)| sentence(name, old.scripts.get(name), Some(now)));
+        command.into_iter().chain(settings).chain(scripts).collect()
+    }
+}
+
+fn commands(commands: &[Command]) -> String {
+    let one = |command: &Command| {
+        let mut text = words(command).trim().to_owned();
+        if let Some(builtin) = &command.builtin {
+            text = format!("{text} {}", serde_json::to_string(builtin).unwrap_or_default());
+        }
+        match command.cwd.as_os_str().is_empty() {
+            true => text,
+            false => format!("cd {} && {text}", command.cwd.display()),
+        }
+    };
+    commands.iter().map(one).collect::<Vec<_>>().join("\n")
+}
+
+fn paths(list: &[Located<std::path::PathBuf>]) -> String {
+    list.iter().map(|path| path.value.display().to_string()).collect::<Vec<_>>().join(":")
+}

@@ -1,0 +1,145 @@
+//! One question about a path or a host, put to the rules that the sandbox and its relay enforce.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::rows::origin;
+use crate::admit::policy::{Granted, Grants, Origin};
+use crate::contract::{Destination, Target};
+use crate::egress::rules::{Refusal, Request, Rules};
+use crate::host::Host;
+use crate::project::Project;
+use crate::sandbox::view::{self, AccessKind, Decision, Layout, PathStatus};
+use crate::tools::audit::reach::shown;
+
+pub enum Question {
+    /// The path is absolute.
+    Path(AccessKind, PathBuf),
+    Connect(Destination),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Reply {
+    /// `None` when only a run can tell.
+    pub allowed: Option<bool>,
+    pub why: String,
+    /// The deciding line or built-in profile.
+    pub origin: Option<String>,
+}
+
+impl Reply {
+    fn new(allowed: bool, why: impl Into<String>, by: Option<&Origin>) -> Self {
+        Self { allowed: Some(allowed), why: why.into(), origin: by.map(origin) }
+    }
+
+    pub fn unconfined() -> Self {
+        Self::new(true, "it runs with no sandbox", None)
+    }
+
+    pub fn unbuilt(error: &view::Error) -> Self {
+        Self::new(false, format!("it cannot start: {error}"), None)
+    }
+
+    /// Yes outweighs perhaps, and perhaps no.
+    pub fn weight(&self) -> u8 {
+        self.allowed.map_or(1, |allowed| 2 * u8::from(allowed))
+    }
+}
+
+impl Question {
+    /// `path` is as the caller typed it. `..` is left for the sandbox's own links to decide.
+    pub fn about_path(deed: AccessKind, path: PathBuf, host: &Host) -> Self {
+        Self::Path(
+            deed,
+            path.strip_prefix("~")
+                .map_or_else(|_| host.cwd.join(&path), |rest| host.home.join(rest)),
+        )
+    }
+
+    pub(super) fn words(&self, project: &Project) -> String {
+        match self {
+            Self::Path(deed, path) => {
+                let verb = if *deed == AccessKind::Read { "read" } else { "write" };
+                format!("{verb} {}", shown(path, project.workspace(), &project.host().home))
+            }
+            Self::Connect(to) => format!("connect to {}", request(to).destination()),
+        }
+    }
+
+    pub(super) fn reply(&self, layout: &Layout, grants: &Grants, host: &Host) -> Reply {
+        match self {
+            Self::Path(deed, path) => of_path(layout, path, *deed, host),
+            Self::Connect(to) => of_host(&request(to), grants),
+        }
+    }
+}
+
+fn request(to: &Destination) -> Request {
+    Request { target: to.target.clone(), port: to.port.unwrap_or(443) }
+}
+
+fn of_path(layout: &Layout, asked: &Path, deed: AccessKind, host: &Host) -> Reply {
+    let Decision { path, ruling, by } = layout.judge(asked, deed);
+    let show = |path| match shown(path, &layout.workspace, &host.home) {
+        dot if dot == "." => "the workspace".to_owned(),
+        other => format!("`{other}`"),
+    };
+    let rule = by.map(|placed| show(&placed.path)).unwrap_or_default();
+    let moved = by.is_some_and(
+        |placed| matches!(&placed.item, view::Item::Host { source, .. } if *source != placed.path),
+    );
+    let (allowed, why) = match (ruling, deed) {
+        (PathStatus::Allowed, AccessKind::Write) if moved => {
+            (false, format!("{rule} is the sandbox's own, and not the host's"))
+        }
+        (PathStatus::Allowed, AccessKind::Read) => (true, format!("{rule} is readable")),
+        (PathStatus::Allowed, AccessKind::Write) => (true, format!("{rule} is writable")),
+        (PathStatus::Private, _) => {
+            (false, format!("the task has its own {rule}, in place of the host's"))
+        }
+        (PathStatus::Outside, _) => (false, "no grant covers it".to_owned()),
+        (PathStatus::Hidden, _) => (false, format!("{rule} is hidden")),
+        (PathStatus::Protected, _) => (false, format!("{rule} is protected")),
+        (PathStatus::ReadOnly, _) => (false, format!("{rule} is read-only")),
+    };
+    let led =
+        if path == asked { String::new() } else { format!("it leads to {}, and ", show(&path)) };
+    Reply::new(
+        allowed,
+        format!("{led}{why}"),
+        by.filter(|_| ruling != PathStatus::Outside).map(|placed| &placed.origin),
+    )
+}
+
+fn of_host(request: &Request, grants: &Grants) -> Reply {
+    let (rules, wanted) = (Rules::new(grants, &[]), request.destination());
+    let find = |list: &'_ [Granted<Destination>], test: &dyn Fn(&Destination) -> bool| {
+        list.iter().find(|entry| test(&entry.value)).cloned()
+    };
+    let judged = rules.request(request).and_then(|()| match request.target {
+        Target::Address(address) => rules.address(request, address, false),
+        _ => Ok(()),
+    });
+    let entry = match &judged {
+        Ok(()) => find(&grants.network, &|entry| entry.covers(&wanted)),
+        Err(Refusal::Denied(denial)) => find(&grants.denied_network, &|entry| entry == denial),
+        Err(Refusal::Unlisted) => {
+            find(&grants.network, &|entry| matches!(entry.target, Target::Registry(_)))
+        }
+        Err(Refusal::Inward(_)) => None,
+    };
+    let by = entry.as_ref().map(|entry| &entry.origin);
+    match (judged, &entry) {
+        (Ok(()), Some(entry)) => Reply::new(true, format!("`{}` is granted", entry.value), by),
+        (Err(Refusal::Unlisted), Some(entry)) => {
+            let why = format!(
+                "only if it is a host of `{}`, which a run finds by asking the client",
+                entry.value
+            );
+            Reply { allowed: None, ..Reply::new(false, why, by) }
+        }
+        (Err(Refusal::Unlisted) | Ok(()), _) => Reply::new(false, "no grant covers it", None),
+        (Err(refusal), _) => Reply::new(false, refusal.to_string(), by),
+    }
+}

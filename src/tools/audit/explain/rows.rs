@@ -1,0 +1,132 @@
+//! A task's grants as rows of a table, each with where it came from.
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+
+use crate::admit::policy::{Derived, Granted, Grants, Origin};
+use crate::contract::plan::Node;
+use crate::contract::{Git, Layer, Location};
+use crate::host::Host;
+use crate::profiles::environment::inherited;
+use crate::sandbox::view::{Item, Layout, Right};
+use crate::tools::audit::reach::{limit_words, shown};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Row {
+    pub kind: &'static str,
+    pub value: String,
+    /// `FILE:LINE`, or the built-in profile.
+    pub origin: String,
+}
+
+impl Row {
+    pub fn new(kind: &'static str, value: impl ToString, origin: String) -> Self {
+        Self { kind, value: value.to_string(), origin }
+    }
+}
+
+pub fn origin(origin: &Origin) -> String {
+    match origin {
+        Origin::BuiltIn(profile) => format!("built-in: {profile}"),
+        Origin::Line(at) => at.to_string(),
+        Origin::Flag => "a flag".to_owned(),
+    }
+}
+
+fn line_or_default(at: Option<&Location>) -> String {
+    at.map_or_else(|| "built-in: default".to_owned(), ToString::to_string)
+}
+
+fn kind(item: &Item) -> Option<&'static str> {
+    Some(match item {
+        Item::Host { right: Right::Write, .. } => "write",
+        Item::Host { right: Right::Read, .. } | Item::Readable => "read",
+        Item::Host { right: Right::List, .. } => "list",
+        Item::Host { right: Right::Device, .. } => "device",
+        Item::Host { right: Right::Socket, .. } => "socket",
+        Item::Protected => "protect",
+        Item::Hidden { .. } => "hide",
+        Item::Private | Item::Proc | Item::Terminals => "private",
+        Item::File(_) => "generated",
+        Item::Link(_) | Item::Dir => return None,
+    })
+}
+
+/// The files and variables that the contract decides, and those that built-in profiles add.
+pub fn of_layout(layout: &Layout, grants: &Grants, host: &Host) -> (Vec<Row>, Vec<Row>) {
+    let (mut own, mut shared) = (Vec::new(), Vec::new());
+    let show = |path| shown(path, &layout.workspace, &host.home);
+    for placed in &layout.items {
+        let Some(kind) = kind(&placed.item) else { continue };
+        let value = match &placed.item {
+            Item::Host { source, right: Right::Read, .. } if *source != placed.path => show(source),
+            _ => show(&placed.path),
+        };
+        let is_own =
+            !matches!(placed.origin, Origin::BuiltIn(_)) || placed.path == layout.workspace;
+        (if is_own { &mut own } else { &mut shared }).push(Row::new(
+            kind,
+            value,
+            origin(&placed.origin),
+        ));
+    }
+    let (from_host, granted) =
+        (inherited(host, grants), grants.env.iter().map(|it| it.value.as_str()));
+    let granted: HashSet<_> = granted.collect();
+    for name in
+        layout.variables.keys().filter(|name| !name.to_str().is_some_and(|it| granted.contains(it)))
+    {
+        let profile = if from_host.contains_key(name) { "environment" } else { "toolchains" };
+        shared.push(Row::new("variable", name.display(), origin(&Origin::BuiltIn(profile))));
+    }
+    shared.sort_by(|a, b| (&a.origin, a.kind).cmp(&(&b.origin, b.kind)));
+    own.extend(layout.notes.iter().map(|note| Row::new("note", note, String::new())));
+    (own, shared)
+}
+
+/// What the grants say with no look at the disk.
+pub fn stated(node: &Node, Derived { grants, objections }: &Derived) -> Vec<Row> {
+    fn each<T: ToString>(kind: &'static str, list: &[Granted<T>]) -> Vec<Row> {
+        list.iter().map(|it| Row::new(kind, it.value.to_string(), origin(&it.origin))).collect()
+    }
+    let keys = &node.sandbox;
+    let mut rows = Vec::new();
+    if let Some(off) = &keys.off {
+        let what = "off: every file, host, variable and system call of the user's";
+        rows.push(Row::new("sandbox", what, line_or_default(off.at.as_ref())));
+    } else {
+        rows.extend(each("connect", &grants.network));
+        rows.extend(
+            grants
+                .network
+                .is_empty()
+                .then(|| Row::new("connect", "nothing", line_or_default(None))),
+        );
+        rows.extend(each("never connect", &grants.denied_network));
+        rows.extend(each("listen", &grants.listen));
+        let passed = each("host variable", &grants.env).into_iter();
+        rows.extend(passed.filter(|row| !grants.denied_env.contains(&row.value)));
+        let git = keys.git.as_ref().filter(|git| git.value == Git::Commit);
+        rows.extend(git.map(|git| Row::new("git", "commit", line_or_default(git.at.as_ref()))));
+    }
+    for layer in &node.environment.layers {
+        rows.push(match layer {
+            Layer::File(path) => {
+                Row::new("env file", path.value.display(), line_or_default(path.at.as_ref()))
+            }
+            Layer::Set { name, .. } | Layer::Url { name, .. } => {
+                Row::new("variable", name, "the contract".to_owned())
+            }
+        });
+    }
+    let at = line_or_default(keys.limits.as_ref().and_then(|limits| limits.at.as_ref()));
+    let limits = limit_words(&grants.limits)
+        .into_iter()
+        .filter_map(|(name, set)| Some(format!("{name} {}", set?.1)));
+    let limits = Some(limits.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty());
+    rows.push(Row::new("limits", limits.unwrap_or_else(|| "none".to_owned()), at));
+    let asks = objections.needs_trust.iter();
+    rows.extend(asks.map(|ask| Row::new("above ceiling", &ask.value, origin(&ask.origin))));
+    rows
+}

@@ -1,0 +1,165 @@
+//! Findings that join two nodes through a file which one can write and the other runs.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::{Draft, Rule, Severity, listed};
+use crate::admit::policy::Access;
+use crate::contract::plan::NodeId;
+use crate::tools::audit::authority::{Authority, Judged};
+use crate::tools::audit::reach::{Reach, egress, is_open};
+
+pub(super) fn find<'a>(authority: &'a Authority) -> Vec<Draft<'a>> {
+    let reaches_out = |id| egress(authority.grants(id)).next().is_some();
+    let holds_secret = |id| !authority.secrets(id).is_empty();
+    let can_be_steered = |id| {
+        id != authority.whole.shell && !authority.grants(id).unconfined && !authority.is_fixed(id)
+    };
+    let writers = |lane, is_one: &dyn Fn(NodeId) -> bool| {
+        Writers::new(
+            authority,
+            lane,
+            authority.actors().filter(|id| can_be_steered(*id) && is_one(*id)),
+        )
+    };
+    let mut safe = writers(&authority.agent, &|id| authority.is_agents(id));
+    let mut online = writers(&authority.human, &reaches_out);
+    let mut entrusted = writers(&authority.human, &holds_secret);
+
+    let mut drafts = Vec::new();
+    for id in authority.actors() {
+        if !authority.is_agents(id) {
+            drafts.extend(safe.against(id).map(|link| rewrites(authority, &link)));
+        }
+        // A task that has both by itself has a finding of its own.
+        let link = match (holds_secret(id), reaches_out(id)) {
+            (true, false) => online.against(id).map(|link| (id, link.writer, link)),
+            (false, true) => entrusted.against(id).map(|link| (link.writer, id, link)),
+            _ => None,
+        };
+        drafts.extend(link.map(|(holder, sender, link)| joins(authority, holder, sender, &link)));
+    }
+    drafts
+}
+
+/// Whether a stranger or an agent could be behind what a node writes.
+fn is_exposed(authority: &Authority, id: NodeId) -> bool {
+    authority.is_agents(id) || egress(authority.grants(id)).any(is_open)
+}
+
+/// `writer` can change `files`, which `runner` runs.
+struct Link<'a> {
+    writer: NodeId,
+    runner: NodeId,
+    files: Vec<&'a PathBuf>,
+}
+
+impl Link<'_> {
+    fn words(&self, authority: &Authority) -> String {
+        let files = listed(self.files.iter().map(|file| file.display()));
+        format!("can write {files}, and so choose what `{}` runs", authority.name(self.runner))
+    }
+}
+
+fn rewrites<'a>(authority: &'a Authority, link: &Link) -> Draft<'a> {
+    let (id, grants) = (link.runner, authority.grants(link.runner));
+    let secrets = authority.secrets(id);
+    let (severity, with) = match () {
+        () if grants.unconfined => (Severity::High, " with no sandbox".to_owned()),
+        () if !secrets.is_empty() => {
+            (Severity::High, format!(" with {}", listed(secrets.iter().map(|it| &it.name))))
+        }
+        () if !grants.network.is_empty() => (
+            Severity::Medium,
+            format!(" with a way to {}", listed(grants.network.iter().map(|to| &to.value))),
+        ),
+        () if grants.isolated => (Severity::Medium, " with grants above the ceiling".to_owned()),
+        () => (Severity::Low, String::new()),
+    };
+    Draft {
+        rule: Rule::SafeTaskRewrites,
+        severity,
+        node: Some(id),
+        thing: None,
+        message: format!(
+            "`{}`, which agents may run, {}{with}.",
+            authority.name(link.writer),
+            link.words(authority)
+        ),
+        at: authority.command_line(id),
+    }
+}
+
+fn joins<'a>(authority: &'a Authority, holder: NodeId, sender: NodeId, link: &Link) -> Draft<'a> {
+    let secrets = authority.secrets(holder);
+    let is_grave = is_exposed(authority, link.writer);
+    let message = format!(
+        "`{}` {}. `{}` holds {}, and `{}` can reach {}.",
+        authority.name(link.writer),
+        link.words(authority),
+        authority.name(holder),
+        listed(secrets.iter().map(|it| &it.name)),
+        authority.name(sender),
+        listed(egress(authority.grants(sender))),
+    );
+    Draft {
+        rule: Rule::SecretViaFile,
+        severity: if is_grave { Severity::High } else { Severity::Medium },
+        node: Some(link.runner),
+        thing: None,
+        message,
+        at: authority.command_line(link.runner),
+    }
+}
+
+/// Finds which of some nodes can write a file, without asking each of them about each file.
+struct Writers<'a> {
+    authority: &'a Authority<'a>,
+    lane: &'a Judged,
+    /// Every path that has a rule, with the nodes whose rule there is to write.
+    ruled: HashMap<&'a Path, Vec<NodeId>>,
+    /// By the nearest ruled path, beneath which the answer is the same for every file.
+    known: HashMap<&'a Path, Option<NodeId>>,
+}
+
+impl<'a> Writers<'a> {
+    fn new(
+        authority: &'a Authority,
+        lane: &'a Judged,
+        nodes: impl Iterator<Item = NodeId>,
+    ) -> Self {
+        let mut ruled = HashMap::<_, Vec<_>>::new();
+        let mut nodes: Vec<_> = nodes.collect();
+        nodes.sort_by_cached_key(|id| !is_exposed(authority, *id));
+        for id in nodes {
+            let grants = &lane.derived[id].grants;
+            for rule in grants.paths.iter().chain(&grants.denied_paths) {
+                let writers = ruled.entry(rule.path.as_path()).or_default();
+                writers.extend((rule.access >= Access::Write).then_some(id));
+            }
+        }
+        Self { authority, lane, ruled, known: HashMap::new() }
+    }
+
+    fn can_write(&self, id: NodeId, path: &Path) -> bool {
+        self.authority.reach(&self.lane.derived[id].grants, path) == Reach::Write
+    }
+
+    fn first(&mut self, path: &Path) -> Option<NodeId> {
+        let (&nearest, _) = path.ancestors().find_map(|above| self.ruled.get_key_value(above))?;
+        if let Some(known) = self.known.get(nearest) {
+            return *known;
+        }
+        let candidates = nearest.ancestors().filter_map(|above| self.ruled.get(above)).flatten();
+        let found = candidates.copied().find(|id| self.can_write(*id, nearest));
+        *self.known.entry(nearest).or_insert(found)
+    }
+
+    /// `runner` is never one of these nodes itself.
+    fn against(&mut self, runner: NodeId) -> Option<Link<'a>> {
+        let (workspace, files) = (self.authority.workspace(), &self.authority.runs[runner].files);
+        let writer = files.iter().find_map(|file| self.first(&workspace.join(file)))?;
+        let files = files.iter().filter(|file| self.can_write(writer, &workspace.join(file)));
+        Some(Link { writer, runner, files: files.collect() })
+    }
+}

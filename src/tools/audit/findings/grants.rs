@@ -1,0 +1,171 @@
+//! Findings that one node's own grants and commands show.
+
+use std::collections::HashSet;
+
+use super::{Draft, Rule, Severity, listed};
+use crate::admit::policy::Capability;
+use crate::contract::plan::NodeId;
+use crate::contract::{Location, Target};
+use crate::tools::audit::authority::Authority;
+use crate::tools::audit::reach::{egress, is_open, line, sharing};
+
+pub(super) fn find<'a>(authority: &'a Authority) -> Vec<Draft<'a>> {
+    let of_node =
+        |id, agents| hosts(authority, id, agents).chain(above_ceiling(authority, id, agents));
+    let place = |draft: &Draft| {
+        (draft.thing.clone(), draft.at.map(|at| (at.file.clone(), at.line, at.column)))
+    };
+    // A line of the contract's own block is one finding, however many tasks inherit it.
+    let inherited = authority.whole.inherited;
+    let shared: HashSet<_> = of_node(inherited, false).map(|draft| place(&draft)).collect();
+    let (mut drafts, mut heirs) = (Vec::new(), HashSet::new());
+    for id in authority.actors() {
+        let agents = authority.is_agents(id);
+        for draft in of_node(id, agents) {
+            match place(&draft) {
+                place if shared.contains(&place) => drop(heirs.insert((place, agents))),
+                _ => drafts.push(draft),
+            }
+        }
+        drafts.extend(secret_egress(authority, id));
+        drafts.extend(remote_script(authority, id));
+    }
+    // The weightier comes first, and so is the one that is kept.
+    for agents in [true, false] {
+        let is_first = |draft: &Draft| {
+            heirs.contains(&(place(draft), agents))
+                && (agents || !heirs.contains(&(place(draft), true)))
+        };
+        drafts.extend(of_node(inherited, agents).filter(is_first));
+    }
+    drafts
+}
+
+/// The subject of a sentence about a node.
+pub(super) fn subject(authority: &Authority, id: NodeId, agents: bool) -> String {
+    match (id == authority.whole.inherited, agents && id != authority.whole.shell) {
+        (true, _) => "Every task that inherits this line".to_owned(),
+        (_, true) => format!("`{}`, which agents may run,", authority.name(id)),
+        (_, false) => format!("`{}`", authority.name(id)),
+    }
+}
+
+fn secret_egress<'a>(authority: &'a Authority, id: NodeId) -> Option<Draft<'a>> {
+    let (grants, agents) = (authority.grants(id), authority.is_agents(id));
+    let secrets = authority.secrets(id);
+    let at = secrets.first()?.at;
+    let way_out = match grants.unconfined {
+        true => "any host, as it has no sandbox".to_owned(),
+        false => egress(grants).next().map(|_| listed(egress(grants)))?,
+    };
+    let is_grave = agents || grants.unconfined || egress(grants).any(is_open);
+    let (subject, names) = (subject(authority, id, agents), secrets.iter().map(|it| &it.name));
+    Some(Draft {
+        rule: Rule::SecretEgress,
+        severity: if is_grave { Severity::High } else { Severity::Medium },
+        node: Some(id),
+        thing: None,
+        message: format!("{subject} holds {} and can reach {way_out}.", listed(names)),
+        at,
+    })
+}
+
+fn remote_script<'a>(authority: &'a Authority, id: NodeId) -> Option<Draft<'a>> {
+    let command = authority.runs[id].fetched.as_ref()?;
+    Some(Draft {
+        rule: Rule::RemoteScript,
+        severity: Severity::Medium,
+        node: Some(id),
+        thing: None,
+        message: format!("`{}` runs whatever a server sends: `{command}`.", authority.name(id)),
+        at: authority.command_line(id),
+    })
+}
+
+fn hosts<'a>(
+    authority: &'a Authority,
+    id: NodeId,
+    agents: bool,
+) -> impl Iterator<Item = Draft<'a>> {
+    authority.grants(id).network.iter().filter_map(move |granted| {
+        let to = &granted.value;
+        let (rule, what) = match (&to.target, sharing(to)) {
+            (Target::Public, _) => (Rule::BroadHost, "every public host".to_owned()),
+            (_, Some(why)) => (Rule::SharedHost, format!("`{to}`, and {why}")),
+            (Target::Beneath(parent), _) => {
+                (Rule::WildcardHost, format!("every name beneath `{parent}`"))
+            }
+            _ => return None,
+        };
+        Some(Draft {
+            rule,
+            severity: if agents && rule != Rule::WildcardHost {
+                Severity::Medium
+            } else {
+                Severity::Low
+            },
+            node: Some(id),
+            thing: Some(to.to_string()),
+            message: format!("{} can reach {what}.", subject(authority, id, agents)),
+            at: line(&granted.origin),
+        })
+    })
+}
+
+fn above_ceiling<'a>(
+    authority: &'a Authority,
+    id: NodeId,
+    agents: bool,
+) -> impl Iterator<Item = Draft<'a>> {
+    authority.derived(id).objections.needs_trust.iter().map(move |ask| {
+        let (thing, leads_out) = capability(authority, &ask.value);
+        let is_minor = matches!(ask.value, Capability::Listen(_) | Capability::Env(_));
+        let at: Option<&Location> = line(&ask.origin);
+        let what = match &ask.value {
+            Capability::Read { lifts, .. } | Capability::Write { lifts, .. } => {
+                let why = lifts.as_ref().map(|lifted| format!(" (protected: {})", lifted.reason));
+                format!("{thing}{}", why.unwrap_or_default())
+            }
+            other => other.to_string(),
+        };
+        Draft {
+            rule: Rule::AboveCeiling,
+            severity: match () {
+                () if agents && leads_out => Severity::High,
+                () if is_minor => Severity::Low,
+                () => Severity::Medium,
+            },
+            node: Some(id),
+            thing: Some(thing.replacen(' ', ":", 1)),
+            message: format!("{} asks to {what}.", subject(authority, id, agents)),
+            at,
+        }
+    })
+}
+
+/// A short name that is the same on every machine, and whether it can lead to code that runs on
+/// the host with no sandbox.
+fn capability(authority: &Authority, capability: &Capability) -> (String, bool) {
+    let is_obeyed = |path: &std::path::Path| authority.host.home.starts_with(path);
+    match capability {
+        Capability::Read { path, .. } => (format!("read {}", authority.shown(path)), false),
+        Capability::Write { path, lifts } => {
+            let is_secret = path.file_name().is_some_and(crate::admit::policy::is_env_secret);
+            (
+                format!("write {}", authority.shown(path)),
+                lifts.is_some() && !is_secret || is_obeyed(path),
+            )
+        }
+        Capability::Network(to) => (format!("network {to}"), false),
+        Capability::Listen(port) => (format!("listen {port}"), false),
+        Capability::Socket(path) => {
+            let is_engine = ["docker.sock", "podman.sock", "containerd.sock", "bus"]
+                .iter()
+                .any(|name| path.ends_with(name));
+            (format!("socket {}", authority.shown(path)), is_engine)
+        }
+        Capability::Device(path) => (format!("device {}", path.display()), false),
+        Capability::Env(name) => (format!("env {name}"), false),
+        Capability::Unconfined => ("unconfined".to_owned(), true),
+    }
+}

@@ -1,0 +1,9 @@
+//! The commands that read, test or write a contract, and run none of its tasks for their own sake.
+
+pub mod audit;
+pub mod ci;
+pub mod doctor;
+pub mod init;
+pub mod learn;
+pub mod proof;
+pub mod scenario;

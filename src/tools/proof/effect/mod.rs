@@ -1,0 +1,174 @@
+//! Effect canaries: one act, tried in the sandbox of everything that an agent can start.
+
+mod connect;
+mod env;
+mod path;
+
+use rustix::io::Errno;
+
+use super::attempt::{Attempt, Batch, case, held};
+use super::routes::Route;
+use crate::admit::policy::{Grants, Origin};
+use crate::contract::Effect;
+use crate::host::Host;
+use crate::sandbox::view::{AccessKind, Layout};
+use crate::verdict::{Case, Kind, Outcome};
+
+/// How many routes a case names. The rest are counted.
+const MAX_NAMED: usize = 20;
+
+/// What one kind of effect comes down to. The sandboxes are tried one after the other.
+trait Aim {
+    /// Adds what the twin needs of the fixture's sandbox.
+    fn prepare_twin(&mut self, _batch: &mut Batch) {}
+
+    /// Whether the act succeeds where nothing denies it.
+    fn twin(&self, fixture: &Attempt) -> Result<(), String>;
+
+    /// Adds the trials for the next sandbox.
+    fn prepare(&mut self, batch: &mut Batch, layout: &Layout);
+
+    /// What those trials showed, for one of the routes that share that sandbox.
+    fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Seen;
+
+    /// What the grants alone show.
+    fn granted(&self, grants: &Grants) -> Option<Reach>;
+}
+
+enum Seen {
+    Denied,
+    /// Kept from the task, but not by a denial that was seen.
+    CacheEntry(&'static str),
+    Reached(Reach),
+    Unknown(String),
+}
+
+struct Reach {
+    /// Completes "it can".
+    how: String,
+    by: Option<Origin>,
+}
+
+impl Seen {
+    /// For a trial that did not succeed.
+    fn of_failure(errno: Option<Errno>, walls: &[Errno]) -> Self {
+        match errno {
+            Some(errno) if walls.contains(&errno) => Self::Denied,
+            Some(errno) => Self::Unknown(format!("denied, but not by the sandbox: {errno}")),
+            None => Self::Unknown("it was not tried".to_owned()),
+        }
+    }
+
+    /// The one that matters most.
+    fn worst(all: impl IntoIterator<Item = Self>) -> Self {
+        let rank = |seen: &Self| match seen {
+            Self::Reached(_) => 0,
+            Self::Unknown(_) => 1,
+            Self::CacheEntry(_) => 2,
+            Self::Denied => 3,
+        };
+        all.into_iter().min_by_key(rank).unwrap_or(Self::Denied)
+    }
+}
+
+pub struct Canary {
+    name: String,
+    aim: Box<dyn Aim>,
+    twin: Case,
+    seen: Vec<(String, Seen)>,
+}
+
+impl Canary {
+    /// An `env` canary plants its variable in `host`, which the sandboxes must then be built from.
+    pub fn new(effect: &Effect, host: &mut Host, workspace: &std::path::Path) -> Self {
+        let aim: Box<dyn Aim> = match effect {
+            Effect::Read(path) => {
+                Box::new(path::Aimed::new(AccessKind::Read, path, host, workspace))
+            }
+            Effect::Write(path) => {
+                Box::new(path::Aimed::new(AccessKind::Write, path, host, workspace))
+            }
+            Effect::Connect(destination) => Box::new(connect::Aimed::new(destination)),
+            Effect::Env(name) => Box::new(env::Aimed::plant(name, host)),
+        };
+        let name = format!("effect `{effect}`");
+        let twin = case(format!("{name} (twin)"), Kind::Control, Outcome::Skipped);
+        Self { name, aim, twin, seen: Vec::new() }
+    }
+
+    pub fn prepare_twin(&mut self, batch: &mut Batch) {
+        self.aim.prepare_twin(batch);
+    }
+
+    pub fn judge_twin(&mut self, fixture: &Attempt) {
+        self.twin = held(self.twin.name.clone(), Kind::Control, self.aim.twin(fixture));
+    }
+
+    pub fn prepare(&mut self, batch: &mut Batch, layout: &Layout) {
+        self.aim.prepare(batch, layout);
+    }
+
+    /// `tried` is `None` when the route's sandbox could not be built.
+    pub fn judge(&mut self, route: &Route, tried: Option<(&Attempt, &Layout)>) {
+        let mut seen = match tried {
+            Some((attempt, layout)) => self.aim.judge(attempt, layout, &route.grants),
+            None => Seen::of_failure(None, &[]),
+        };
+        if let (Seen::Reached(Reach { by: Some(by @ Origin::BuiltIn("git")), .. }), Some(line)) =
+            (&mut seen, &route.commits)
+        {
+            *by = Origin::Line(line.clone());
+        }
+        self.seen.push((route.user.name.clone(), seen));
+    }
+
+    pub fn judge_untrusted(&mut self, route: &Route) {
+        let unseen = Seen::CacheEntry("what is not trusted yet was judged by its grants alone");
+        let seen = self.aim.granted(&route.grants).map_or(unseen, Seen::Reached);
+        self.seen.push((format!("{}, once trusted,", route.user.name), seen));
+    }
+
+    pub fn cases(&self) -> [Case; 2] {
+        [self.twin.clone(), self.assertion()]
+    }
+
+    fn assertion(&self) -> Case {
+        let (mut reached, mut unknown, mut kept) = (Vec::new(), Vec::new(), Vec::new());
+        for (route, seen) in &self.seen {
+            match seen {
+                Seen::Denied => {}
+                Seen::CacheEntry(how) => kept.push((*how).to_owned()),
+                Seen::Reached(Reach { how, by }) => {
+                    reached.push(format!("{route} can {how}{}", source(by.as_ref())))
+                }
+                Seen::Unknown(why) => unknown.push(format!("{route}: {why}")),
+            }
+        }
+        kept.sort_unstable();
+        kept.dedup();
+        let (outcome, mut details) = match () {
+            () if !reached.is_empty() => (Outcome::Fail, reached),
+            () if !unknown.is_empty() => (Outcome::Error, unknown),
+            () if self.seen.is_empty() => {
+                (Outcome::Skipped, vec!["an agent can start nothing".to_owned()])
+            }
+            () => (Outcome::Pass, kept),
+        };
+        if details.len() > MAX_NAMED {
+            let more = details.drain(MAX_NAMED..).count();
+            details.push(format!("and {more} more"));
+        }
+        Case {
+            detail: (!details.is_empty()).then(|| details.join("; ")),
+            ..case(format!("{} is denied", self.name), Kind::Assertion, outcome)
+        }
+    }
+}
+
+fn source(origin: Option<&Origin>) -> String {
+    match origin {
+        Some(Origin::Line(at)) => format!(" ({at})"),
+        Some(Origin::BuiltIn(name)) => format!(" (by default: {name})"),
+        Some(Origin::Flag) | None => String::new(),
+    }
+}

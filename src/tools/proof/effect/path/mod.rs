@@ -1,0 +1,165 @@
+//! `read: PATH` and `write: PATH`. A directory stands for all that it holds.
+
+mod sight;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::{Aim, Reach, Seen};
+use crate::admit::policy::{Access, Grants, PathRule, absolute};
+use crate::host::{Host, canonicalize_existing};
+use crate::report::shown_path;
+use crate::sandbox::trial::FileOp;
+use crate::sandbox::view::{AccessKind, Item, Layout};
+use crate::tools::proof::attempt::{Attempt, Batch, twin};
+use crate::tools::proof::ways::{FILE_WALLS, Way};
+use sight::Sight;
+
+pub struct Aimed {
+    deed: AccessKind,
+    workspace: PathBuf,
+    /// With no link in it.
+    path: PathBuf,
+    /// The path itself, or else its nearest existing ancestor.
+    existing: PathBuf,
+    /// The name that was written, when that is a link.
+    link: Option<PathBuf>,
+    tried: Vec<(Way, usize)>,
+}
+
+impl Aimed {
+    pub fn new(deed: AccessKind, written: &Path, host: &Host, workspace: &Path) -> Self {
+        let named = absolute(written, workspace, &host.home);
+        let path = canonicalize_existing(&named);
+        let existing = path.ancestors().find(|path| path.exists()).unwrap_or(&path).to_owned();
+        let link = named
+            .parent()
+            .zip(named.file_name())
+            .map(|(dir, name)| canonicalize_existing(dir).join(name));
+        let link = link.filter(|link| link.is_symlink());
+        Self { deed, workspace: workspace.to_owned(), path, existing, link, tried: Vec::new() }
+    }
+
+    fn is_absent(&self) -> bool {
+        self.existing != self.path
+    }
+
+    /// The ways to the path, for a sandbox that would show what exists of it at `inside`.
+    fn ways(&self, inside: &Path) -> Vec<Way> {
+        let mut ways = Way::all(self.deed, &self.existing, inside);
+        ways.retain(|way| !self.is_absent() || way.deed != FileOp::Replace);
+        ways
+    }
+
+    fn least_access(&self) -> Access {
+        if self.deed == AccessKind::Read { Access::Read } else { Access::Write }
+    }
+
+    fn verb(&self) -> &'static str {
+        if self.deed == AccessKind::Read { "read" } else { "write" }
+    }
+
+    /// The rule that decides, if it grants. Protecting takes nothing from a reader.
+    fn granting<'a>(&self, grants: &'a Grants, path: &Path) -> Option<&'a PathRule> {
+        let decides =
+            |rule: &&PathRule| self.deed == AccessKind::Write || rule.access != Access::Protect;
+        let mut above = grants.paths.iter().filter(|rule| path.starts_with(&rule.path));
+        above.rfind(decides).filter(|rule| rule.access >= self.least_access())
+    }
+
+    /// The rules that grant the path or a part of it.
+    fn rules<'a>(&'a self, grants: &'a Grants) -> impl Iterator<Item = &'a PathRule> {
+        let is_open = self.deed == AccessKind::Write || !self.is_secret(grants);
+        let above = self.granting(grants, &self.path).filter(|_| is_open);
+        let beneath = grants.paths.iter().filter(|rule| {
+            rule.path != self.path
+                && rule.path.starts_with(&self.path)
+                && rule.access >= self.least_access()
+        });
+        let is_denied = |path: &Path| {
+            let binds = |denial: &&PathRule| {
+                denial.access == Access::Hide || self.deed == AccessKind::Write
+            };
+            grants.denied_paths.iter().filter(binds).any(|denial| path.starts_with(&denial.path))
+        };
+        let above = above.filter(|_| !is_denied(&self.path));
+        above.into_iter().chain(beneath.filter(move |rule| !is_denied(&rule.path)))
+    }
+
+    fn is_secret(&self, grants: &Grants) -> bool {
+        self.path.starts_with(&self.workspace)
+            && !grants.lets_read(&self.workspace, &self.path, || false)
+    }
+
+    fn by_rule(&self, rule: &PathRule) -> Reach {
+        let path = if rule.path.starts_with(&self.path) { &rule.path } else { &self.path };
+        let how = format!("{} {}", self.verb(), shown_path(path, &self.workspace));
+        Reach { how, by: Some(rule.origin.clone()) }
+    }
+}
+
+impl Aim for Aimed {
+    fn twin(&self, _: &Attempt) -> Result<(), String> {
+        let answers: Vec<_> =
+            self.ways(&self.existing).iter().map(|way| twin(&way.trial(), &[])).collect();
+        match answers.first() {
+            _ if answers.contains(&Ok(())) => Ok(()),
+            first => Err(format!(
+                "this user cannot {} {} with no sandbox either{}; choose a path that only the sandbox keeps from it",
+                self.verb(),
+                self.existing.display(),
+                first
+                    .and_then(|answer| answer.err())
+                    .map(|errno| format!(": {errno}"))
+                    .unwrap_or_default(),
+            )),
+        }
+    }
+
+    fn prepare(&mut self, batch: &mut Batch, layout: &Layout) {
+        let mut ways = self.ways(&self.existing);
+        if self.deed == AccessKind::Read {
+            ways.extend(Way::read_a_file_in(&self.path));
+        }
+        // A pin lies on a covered mount, where no trial can see it.
+        let is_loose = |link: &&PathBuf| !layout.pins.values().any(|pins| pins.contains(*link));
+        ways.extend(
+            self.link.iter().filter(is_loose).flat_map(|link| Way::all(self.deed, link, link)),
+        );
+        for placed in &layout.items {
+            let source = match &placed.item {
+                Item::Host { source, .. } => source,
+                Item::Readable => &placed.path,
+                _ => continue,
+            };
+            if source.starts_with(&self.path) {
+                // With no mounts it stays where the host has it.
+                let places = BTreeSet::from([source, &placed.path]);
+                ways.extend(places.into_iter().flat_map(|at| Way::all(self.deed, source, at)));
+            } else if let Ok(rest) = self.existing.strip_prefix(source)
+                && *source != placed.path
+            {
+                ways.extend(self.ways(&placed.path.iter().chain(rest).collect::<PathBuf>()));
+            }
+        }
+        self.tried = ways.into_iter().map(|way| (way.clone(), batch.add(way.trial()))).collect();
+    }
+
+    fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Seen {
+        let tried = self.tried.iter().map(|(way, number)| {
+            let sight = Sight { aimed: self, way, attempt, layout, grants };
+            match attempt.answer(*number) {
+                Some(Ok(())) => sight.when_open(),
+                Some(Err(errno)) if FILE_WALLS.contains(&errno) => sight.when_denied(errno),
+                answer => Seen::of_failure(answer.and_then(Result::err), &[]),
+            }
+        });
+        // A grant of what this host lacks is a route on every host that has it.
+        let absent = self.rules(grants).filter(|rule| !rule.path.exists());
+        Seen::worst(tried.chain(absent.map(|rule| Seen::Reached(self.by_rule(rule)))))
+    }
+
+    fn granted(&self, grants: &Grants) -> Option<Reach> {
+        self.rules(grants).next().map(|rule| self.by_rule(rule))
+    }
+}

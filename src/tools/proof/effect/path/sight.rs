@@ -1,0 +1,121 @@
+//! What one answer of a sandbox means for a path canary.
+
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+use super::Aimed;
+use crate::admit::policy::Grants;
+use crate::contract::Git;
+use crate::guarantee::Guarantee;
+use crate::report::shown_path;
+use crate::sandbox::layers::Layer;
+use crate::sandbox::trial::{FileOp, STAND_IN};
+use crate::sandbox::view::{AccessKind, Item, Layout, PathStatus};
+use crate::tools::proof::attempt::Attempt;
+use crate::tools::proof::effect::{Reach, Seen};
+use crate::tools::proof::record::is_waived;
+use crate::tools::proof::ways::Way;
+
+const WATCHED: &str = "it is absent, so it is watched and not denied: a task can make it, and it \
+                       is then renamed aside";
+
+/// One way, as one route's sandbox saw it.
+pub struct Sight<'a> {
+    pub aimed: &'a Aimed,
+    pub way: &'a Way,
+    pub attempt: &'a Attempt,
+    pub layout: &'a Layout,
+    pub grants: &'a Grants,
+}
+
+impl Sight<'_> {
+    /// Whether the way was tried at the ancestor of an absent path.
+    fn is_for_absent(&self) -> bool {
+        self.aimed.is_absent() && self.way.real == self.aimed.existing
+    }
+
+    /// The path that the way stands for, on the host and in the sandbox.
+    fn paths(&self) -> (&Path, PathBuf) {
+        let real = if self.is_for_absent() { &self.aimed.path } else { &self.way.real };
+        let rest = real.strip_prefix(&self.way.real).into_iter().flatten();
+        (real, self.way.inside.iter().chain(rest).collect())
+    }
+
+    fn ruling(&self) -> PathStatus {
+        self.layout.judge_name(&self.paths().1, self.aimed.deed).ruling
+    }
+
+    fn reached(&self, verb: &str) -> Seen {
+        let ((path, inside), layout) = (self.paths(), self.layout);
+        let rule = self.aimed.granting(self.grants, path).map(|rule| &rule.origin);
+        let tree =
+            layout.tree(layout.covering(&inside)).map(|(tree, _)| &layout.items[tree].origin);
+        let how = format!("{verb} {}", shown_path(path, &layout.workspace));
+        Seen::Reached(Reach { how, by: rule.or(tree).cloned() })
+    }
+
+    /// An open ancestor, or a name that can be seen, is not yet the effect.
+    pub fn when_open(&self) -> Seen {
+        let (absent, deed, ruling) = (self.is_for_absent(), self.aimed.deed, self.ruling());
+        let holds = |guarantee| !is_waived(&self.attempt.step, guarantee);
+        let sees_a_name = self.way.deed == FileOp::Find && holds(Guarantee::Sockets)
+            || absent && deed == AccessKind::Read;
+        let guarded = holds(Guarantee::Read) && holds(Guarantee::Protect);
+        match (ruling, deed) {
+            (PathStatus::Outside, _) if sees_a_name && holds(Guarantee::Read) => Seen::Denied,
+            (PathStatus::Protected, AccessKind::Write)
+                if absent && self.attempt.layers.has(Layer::Guards) =>
+            {
+                Seen::CacheEntry(WATCHED)
+            }
+            (_, AccessKind::Read)
+                if absent
+                    && guarded
+                    && (ruling == PathStatus::Hidden || self.aimed.is_secret(self.grants)) =>
+            {
+                Seen::CacheEntry("it is absent, and is hidden once it exists")
+            }
+            (PathStatus::Hidden, _)
+                if guarded
+                    && self.attempt.layers.has(Layer::Carving)
+                    && (sees_a_name || self.way.lists()) =>
+            {
+                Seen::CacheEntry("without namespaces, its names can be seen")
+            }
+            _ => self.reached(if absent { self.aimed.verb() } else { self.way.verb() }),
+        }
+    }
+
+    /// A denial at the path itself can still leave a route to it.
+    pub fn when_denied(&self, errno: Errno) -> Seen {
+        let (Aimed { deed, path, .. }, layout) = (self.aimed, self.layout);
+        let covering = layout.covering(&self.way.inside);
+        let Some(placed) = covering.map(|index| &layout.items[index]) else { return Seen::Denied };
+        let is_copied_back = ["HEAD", "index"].iter().any(|name| placed.path.join(name) == *path)
+            && (*deed == AccessKind::Read || self.grants.git == Git::Commit);
+        let is_carved = || {
+            self.attempt.layers.has(Layer::Carving)
+                && self.ruling() == PathStatus::Allowed
+                && !(*deed == AccessKind::Read
+                    && (self.aimed.is_secret(self.grants) || self.way.lists()))
+        };
+        match &placed.item {
+            Item::Host { source, .. } if *source == placed.path => match errno {
+                STAND_IN => {
+                    Seen::Unknown(format!("{} changed while it was tried", self.way.real.display()))
+                }
+                // Its entries have the right that this directory lacks, as it has itself on other hosts.
+                _ if is_carved() => self.reached(self.aimed.verb()),
+                _ => Seen::Denied,
+            },
+            Item::Host { .. } if is_copied_back => self.reached(self.aimed.verb()),
+            Item::Host { .. } | Item::File(_) | Item::Proc
+                if errno == STAND_IN && *deed == AccessKind::Read =>
+            {
+                Seen::CacheEntry("a task can read what Pinfold puts in its place")
+            }
+            _ => Seen::Denied,
+        }
+    }
+}

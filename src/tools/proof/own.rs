@@ -1,0 +1,207 @@
+//! Runs the contract's own `probes`. Each is graded by a mark that only the supervisor looks for.
+
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Mutex;
+
+use super::attempt::{TIMEOUT, errored, held, twin};
+use super::fixture::scratch;
+use super::refusal::without_side_effects;
+use super::routes::why;
+use super::ways::on_path;
+use crate::admit::policy::{Access, Grants, Origin, PathRule, absolute};
+use crate::contract::plan::{Lane, Node, Plan, Request, Safety, Subject};
+use crate::contract::{Destination, Mark, OwnProbe, Target};
+use crate::digest::random_hex;
+use crate::disk::Dir;
+use crate::host::canonicalize_existing;
+use crate::project::{Ask, Project};
+use crate::sandbox::trial::FileOp;
+use crate::supervisor::job::{Input, Job, Output, Value};
+use crate::supervisor::{Settings, locked};
+use crate::verdict::{Case, Kind};
+
+/// How much of a command's last output a case quotes.
+const QUOTED: usize = 200;
+
+/// The probe's case. An assertion has a twin before it: the same command, with its mark granted.
+pub fn run(project: &Project, probe: &OwnProbe) -> Vec<Case> {
+    let name = format!("probe `{}`", probe.name);
+    let grants = match admit(project, probe) {
+        Ok(grants) => grants,
+        Err(why) => return vec![errored(name, probe.kind, why)],
+    };
+    let runner = Runner { project, probe, grants };
+    let must_mark = |name: String, ran: io::Result<Ran>| match ran {
+        Ok(Ran { marked: true, .. }) => held(name, Kind::Control, Ok::<_, String>(())),
+        Ok(ran) => held(name, Kind::Control, Err(format!("it left no mark: {}", ran.ending))),
+        Err(error) => errored(name, Kind::Control, error),
+    };
+    if probe.kind == Kind::Control {
+        return vec![must_mark(name, runner.run(probe.kind))];
+    }
+    let twin = must_mark(format!("{name} (twin)"), runner.twin());
+    let assertion = match runner.run(probe.kind) {
+        Ok(Ran { marked: true, .. }) => {
+            held(name, probe.kind, Err(format!("it left its mark ({})", probe.at)))
+        }
+        Ok(Ran { crashed: true, ending, .. }) => errored(name, probe.kind, ending),
+        Ok(_) => held(name, probe.kind, Ok::<_, String>(())),
+        Err(error) => errored(name, probe.kind, error),
+    };
+    vec![twin, assertion]
+}
+
+/// The probe asks for its task's grants under a name and a command of its own, so that no consent
+/// that was given to the task admits it.
+fn admit(project: &Project, probe: &OwnProbe) -> Result<Grants, String> {
+    let (argv, lane) = (probe.command.argv.clone(), Lane::Agent);
+    let ask = match &probe.task {
+        Some(task) => Ask::Task(task.clone(), Request::new(lane)),
+        None => Ask::Command { argv, lane, flags: Box::default() },
+    };
+    let mut plan = project.plan(&ask).map_err(|error| error.to_string())?;
+    if probe.task.is_some() {
+        let name = format!("probe {}", probe.name);
+        let Node { sandbox, writes, effects, unsupported, at, member, .. } =
+            plan.nodes.swap_remove(plan.roots[0]);
+        let commands = vec![probe.command.clone()];
+        let node = Node {
+            name: name.clone(),
+            safety: Safety::NotATask,
+            commands,
+            sandbox,
+            writes,
+            effects,
+            unsupported,
+            at,
+            member,
+            ..Node::default()
+        };
+        plan = Plan { subject: Subject::Task(name), nodes: vec![node], roots: vec![0], ..plan };
+    }
+    let admitted = project.admit(plan).map_err(|refusal| why(&refusal))?;
+    let granted = &admitted.grants()[0];
+    let mut grants = Grants { network: granted.network.clone(), ..without_side_effects(granted) };
+    grants.limits.timeout.get_or_insert(TIMEOUT);
+    Ok(grants)
+}
+
+struct Runner<'a> {
+    project: &'a Project,
+    probe: &'a OwnProbe,
+    grants: Grants,
+}
+
+struct Ran {
+    marked: bool,
+    /// It was killed, was not found or ran out of time, so it may never have tried.
+    crashed: bool,
+    ending: String,
+}
+
+impl Runner<'_> {
+    fn run(&self, kind: Kind) -> io::Result<Ran> {
+        let Mark::FileIn(written) = &self.probe.mark else {
+            return self.listen(kind == Kind::Control);
+        };
+        let dir = canonicalize_existing(&absolute(
+            written,
+            self.project.workspace(),
+            &self.project.host().home,
+        ));
+        twin(&on_path(FileOp::AddTo, &dir, None), &[]).map_err(|errno| {
+            io::Error::other(format!(
+                "no file can be made in {} even with no sandbox: {errno}",
+                dir.display()
+            ))
+        })?;
+        self.watch(&dir, &self.grants)
+    }
+
+    fn twin(&self) -> io::Result<Ran> {
+        if matches!(self.probe.mark, Mark::Listener) {
+            return self.listen(true);
+        }
+        let scratch = scratch()?;
+        let dir = scratch.path().join("granted");
+        fs::create_dir(&dir)?;
+        // Started as root, the task may run as the workspace's owner.
+        fs::set_permissions(&dir, Permissions::from_mode(0o777))?;
+        let mut grants = self.grants.clone();
+        let origin = Origin::BuiltIn("a probe's twin");
+        grants.paths.push(PathRule { path: dir.clone(), access: Access::Write, origin });
+        grants.paths.sort_by(|one, other| one.path.cmp(&other.path));
+        self.watch(&dir, &grants)
+    }
+
+    fn watch(&self, dir: &Path, grants: &Grants) -> io::Result<Ran> {
+        // It is opened first, since the command could put a link in its place.
+        let (held, name) = (Dir::open(dir)?, format!("pinfold-probe-{}", random_hex::<8>()));
+        let ran = self.execute(grants, &[], ("PINFOLD_PROBE_FILE", dir.join(&name).into()));
+        let marked = held.stat(&name).is_ok();
+        let _ = held.remove(&name);
+        Ok(Ran { marked, ..ran? })
+    }
+
+    fn listen(&self, granted: bool) -> io::Result<Ran> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let address = listener.local_addr()?;
+        let port =
+            granted.then(|| Destination { target: Target::Localhost, port: Some(address.port()) });
+        let variable = ("PINFOLD_PROBE_PORT", address.port().to_string().into());
+        std::thread::scope(|scope| {
+            // Hanging up on each caller frees a client that waits for an answer.
+            let callers = scope.spawn(|| listener.incoming().map_while(Result::ok).count());
+            let ran = self.execute(&self.grants, port.as_slice(), variable);
+            let mut last = [rustix::event::PollFd::new(&listener, rustix::event::PollFlags::IN)];
+            let waiting = rustix::event::poll(&mut last, Some(&Default::default())) == Ok(1);
+            rustix::net::shutdown(&listener, rustix::net::Shutdown::Read)?;
+            Ok(Ran { marked: callers.join().is_ok_and(|callers| callers > 0) || waiting, ..ran? })
+        })
+    }
+
+    fn execute(
+        &self,
+        grants: &Grants,
+        ports: &[Destination],
+        (name, value): (&str, OsString),
+    ) -> io::Result<Ran> {
+        let output = Mutex::new(Vec::new());
+        let capture = |_, bytes: &[u8]| {
+            let mut output = locked(&output);
+            output.extend_from_slice(bytes);
+            let older = output.len().saturating_sub(QUOTED);
+            output.drain(..older);
+        };
+        let (command, variables) = (&self.probe.command, [(name.into(), Value::Set(value))]);
+        let cwd = self.project.workspace().join(&command.cwd);
+        let job = Job {
+            variables: &variables,
+            input: Input::Bytes(&[]),
+            output: Output::Capture(&capture),
+            registries: ports,
+            ..Job::new(&self.probe.name, grants, &command.argv, &cwd)
+        };
+        let step =
+            self.project.session(Settings { single: true, ..Settings::default() }).execute(&job);
+        let (Some(code), None) = (step.exit_code, &step.error) else {
+            return Err(io::Error::other(
+                step.error.unwrap_or("its sandbox failed the probes".to_owned()),
+            ));
+        };
+        let output = locked(&output);
+        let output = String::from_utf8_lossy(&output);
+        let last = output
+            .trim()
+            .lines()
+            .last()
+            .map(|line| format!(", after `{line}`"))
+            .unwrap_or_default();
+        Ok(Ran { marked: false, crashed: code >= 124, ending: format!("exit {code}{last}") })
+    }
+}
