@@ -1,6 +1,6 @@
 //! The command line itself: flags, exit codes, streams and what is said.
 
-use crate::admit::policy::task;
+use crate::policy::task;
 use crate::harness::{Fixture, Run, binary};
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::admit::policy::refused;
+use crate::policy::refused;
 use crate::harness::Fixture;
 
 #[test]

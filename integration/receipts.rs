@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::admit::policy::task;
+use crate::policy::task;
 use crate::harness::{Fixture, Run, each_user, eventually};
 
 fn ledger(site: &Fixture) -> PathBuf {

@@ -1,6 +1,6 @@
 //! `pinfold trust`, and a contract that comes from someone else.
 
-use crate::admit::policy::{refused, task};
+use crate::policy::{refused, task};
 use crate::harness::{Fixture, Run, RunResult, each_user};
 
 const CONTRACT: &str = "\
