@@ -1,7 +1,7 @@
 //! The command line itself: flags, exit codes, streams and what is said.
 
-use crate::policy::task;
 use crate::harness::{Fixture, Run, binary};
+use crate::policy::task;
 
 #[test]
 fn standard_output_is_the_tasks_and_success_takes_one_line() {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::policy::refused;
 use crate::harness::Fixture;
+use crate::policy::refused;
 
 #[test]
 fn a_refusal_shows_the_path_to_the_first_unsafe_task_and_lists_the_others() {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::policy::task;
 use crate::harness::{Fixture, Run, each_user, eventually};
+use crate::policy::task;
 
 fn ledger(site: &Fixture) -> PathBuf {
     site.home.join(".local/state/pinfold/ledger")

@@ -1,7 +1,7 @@
 //! `pinfold trust`, and a contract that comes from someone else.
 
-use crate::policy::{refused, task};
 use crate::harness::{Fixture, Run, RunResult, each_user};
+use crate::policy::{refused, task};
 
 const CONTRACT: &str = "\
 agent: {safe_tasks: [build]}

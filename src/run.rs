@@ -9,7 +9,7 @@ use crate::contract::plan::Plan;
 use crate::host::Host;
 use crate::project::Unrecorded;
 use crate::receipt::{Denial, Ledger, Receipt, Remedy, Step};
-use crate::scheduler::{RunOptions, Walked, walk};
+use crate::scheduler::{self, RunOptions, RunSummary};
 use crate::supervisor::RunContext;
 
 /// `receipt` is the one that was opened for this plan. `afterwards` has the last note.
@@ -27,7 +27,7 @@ pub fn run(
     receipt.approval = admitted.approved().cloned();
     ledger.append(&receipt).map_err(Unrecorded::Start)?;
 
-    let Walked { steps, exit_code, notes } = walk(admitted, session, host, options);
+    let RunSummary { steps, exit_code, notes } = scheduler::run(admitted, session, host, options);
 
     // The tasks may have filled the ledger's disk with their temporary files.
     crate::supervisor::locked(&session.tmp_in_place).take();

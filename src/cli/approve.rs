@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::trust::confirm;
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::admit::approval::{Closing, Store};
 use crate::project::{Project, Selection};
 use crate::report::{self, Text};
@@ -46,14 +46,14 @@ pub struct Resume {
     member: Vec<String>,
 }
 
-pub fn requests(context: &Context) -> Result<Answer, Failure> {
+pub fn requests(context: &Context) -> Result<CommandOutput, Failure> {
     let all = Store::under(&context.host.state).all()?;
     let document = json!({"ok": true, "requests": all});
-    Ok(Answer::either(context.json, 0, &document, || report::requests(&all)))
+    Ok(CommandOutput::either(context.json, 0, &document, || report::requests(&all)))
 }
 
 impl Approve {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let store = Store::under(&context.host.state);
         let filed = store.find(&self.id)?;
         let selection = Selection { members: self.member, ..context.selection.clone() };
@@ -69,7 +69,7 @@ impl Approve {
         let mut document = report::request_document(&filed);
         document["statement"] = store.statement_path(&filed.record.id).to_string_lossy().into();
         document["signers"] = json!(signers);
-        Ok(Answer::either(context.json, 0, &document, || {
+        Ok(CommandOutput::either(context.json, 0, &document, || {
             Text::of(format_args!(
                 "Approved by {}: `{}` may run `{}` once, until {}.",
                 signers.join(" and "),
@@ -82,22 +82,22 @@ impl Approve {
 }
 
 impl Reject {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let store = Store::under(&context.host.state);
         let (id, by) = (store.find(&self.id)?.record.id, context.selection.actor(&context.host));
         store.close(&id, Closing::Rejected { by, reason: self.reason })?;
         let document = report::request_document(&store.find(&id)?);
         let text = || Text::of(format_args!("Rejected request {id}."));
-        Ok(Answer::either(context.json, 0, &document, text))
+        Ok(CommandOutput::either(context.json, 0, &document, text))
     }
 }
 
 impl Resume {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let actor = self.name;
         let resumed = context.project(self.member)?.resume(&actor)?;
         let document = json!({"ok": true, "actor": actor, "resumed": resumed});
-        Ok(Answer::either(context.json, 0, &document, || match resumed {
+        Ok(CommandOutput::either(context.json, 0, &document, || match resumed {
             true => Text::of(format_args!("`{actor}` is resumed, with no refusals counted.")),
             false => Text::of(format_args!("`{actor}` has no refusals counted in this workspace.")),
         }))

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::exit;
 use crate::tools::audit::{self, Severity};
 
@@ -27,15 +27,17 @@ enum Format {
 }
 
 impl Audit {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let project = context.project(self.member.into_iter().collect())?;
         let review = audit::review(&project, self.fail_on)?;
         let code = if review.ok { 0 } else { exit::FINDING };
         Ok(match self.format {
-            Format::Sarif => Answer::json(code, &audit::sarif(&review, project.workspace())),
-            other => Answer::either(context.json || other == Format::Json, code, &review, || {
-                review.text()
-            }),
+            Format::Sarif => CommandOutput::json(code, &audit::sarif(&review, project.workspace())),
+            other => {
+                CommandOutput::either(context.json || other == Format::Json, code, &review, || {
+                    review.text()
+                })
+            }
         })
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 
-use super::{Answer, Failure};
+use super::{CommandOutput, Failure};
 use crate::exit;
 use crate::receipt::{Bundle, BundleError, Damage, Ledger};
 use crate::report::{Text, count};
@@ -29,19 +29,19 @@ impl From<BundleError> for Failure {
 }
 
 impl Export {
-    pub fn answer(self, ledger: &Ledger, json: bool) -> Result<Answer, Failure> {
+    pub fn execute(self, ledger: &Ledger, json: bool) -> Result<CommandOutput, Failure> {
         let bundle = ledger.export(self.last.map_or(usize::MAX, usize::from))?;
         let anchor = Text::of(format_args!("Newest hash: {}", bundle.head));
-        let whole = Answer::json(0, &bundle);
-        let Some(file) = self.output else { return Ok(Answer { stderr: anchor, ..whole }) };
+        let whole = CommandOutput::json(0, &bundle);
+        let Some(file) = self.output else { return Ok(CommandOutput { stderr: anchor, ..whole }) };
         super::output::write(&file, whole.stdout.as_str())?;
         let document = json!({"ok": true, "path": file.to_string_lossy(), "head": bundle.head});
-        Ok(Answer::either(json, 0, &document, || anchor))
+        Ok(CommandOutput::either(json, 0, &document, || anchor))
     }
 }
 
 /// `head` is the hash that the export printed, which came by another way than the bundle.
-pub fn verify(file: &Path, head: Option<&str>, json: bool) -> Result<Answer, Failure> {
+pub fn verify(file: &Path, head: Option<&str>, json: bool) -> Result<CommandOutput, Failure> {
     let mut found = Bundle::read(file)?.verify(file);
     let is_another =
         head.is_some_and(|head| found.head.as_deref() != Some(&head.to_ascii_lowercase()));
@@ -50,7 +50,7 @@ pub fn verify(file: &Path, head: Option<&str>, json: bool) -> Result<Answer, Fai
     document["ok"] = found.damage.is_none().into();
     document["anchored"] = (head.is_some() && found.damage.is_none()).into();
     let code = if found.damage.is_none() { 0 } else { exit::FINDING };
-    Ok(Answer::either(json, code, &document, || {
+    Ok(CommandOutput::either(json, code, &document, || {
         let (records, before) = (count(found.records as usize, "record"), found.pruned);
         let mut text = Text::default();
         match (&found.damage, head) {

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::profiles::store::{self, CacheEntry};
 use crate::report::{Text, count};
 
@@ -22,7 +22,7 @@ enum Command {
 }
 
 impl Cache {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let host = &context.host;
         let (key, verb, caches) = match self.command {
             None => ("caches", "Keeping", Ok(store::list(host))),
@@ -36,7 +36,7 @@ impl Cache {
             ))
         })?;
         let document = json!({"ok": true, key: caches});
-        Ok(Answer::either(context.json, 0, &document, || describe(verb, &caches)))
+        Ok(CommandOutput::either(context.json, 0, &document, || describe(verb, &caches)))
     }
 }
 

@@ -1,13 +1,13 @@
 //! `--expect-refusal`, of `run` and `up`.
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::project::Ask;
 use crate::report::{Text, failed_cases, word};
 use crate::supervisor::Settings;
 use crate::tools::proof::refusal::{self, Report};
 use crate::verdict::Graded;
 
-pub fn answer(context: Context, ask: &Ask) -> Result<Answer, Failure> {
+pub fn execute(context: Context, ask: &Ask) -> Result<CommandOutput, Failure> {
     if let Ask::Task(_, request) = ask
         && (!request.inputs.is_empty() || !request.arguments.is_empty() || request.skip_deps)
     {
@@ -24,7 +24,7 @@ pub fn answer(context: Context, ask: &Ask) -> Result<Answer, Failure> {
     let session =
         project.session(Settings { warm: context.warm, single: true, ..Settings::default() });
     let report = refusal::expect(&project, plan, &refusal::controls(&project, &session)?);
-    Ok(Answer::either(context.json, report.status.exit_code(), &report, || text(&report)))
+    Ok(CommandOutput::either(context.json, report.status.exit_code(), &report, || text(&report)))
 }
 
 fn text(Report { status, canary, controls, receipt, .. }: &Report) -> Text {

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
 use super::launch::backend;
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::admit::gate::quoted;
 use crate::contract::Backend;
 use crate::digest::sha256;
@@ -85,12 +85,12 @@ enum Operation {
 }
 
 impl Ci {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let answered = match self.command {
             Command::Projection { lane, expect_identity } => {
                 projection(context, lane, expect_identity)
             }
-            Command::Github(github) => github.answer(context),
+            Command::Github(github) => github.execute(context),
         };
         answered.or_else(|error| match error {
             Error::Project(error) => Err(Failure::from(error).learned_nothing()),
@@ -98,7 +98,7 @@ impl Ci {
             _ => {
                 let refusal = if let Error::Refused(refusal) = &error { Some(refusal) } else { None };
                 let document = json!({"ok": false, "code": error.code(), "message": error.to_string(), "refusal": refusal});
-                Ok(Answer::json(error.exit_code(), &document))
+                Ok(CommandOutput::json(error.exit_code(), &document))
             }
         })
     }
@@ -116,13 +116,17 @@ impl Lane {
     }
 }
 
-fn projection(context: &Context, lane: Lane, expected: Option<String>) -> Result<Answer, Error> {
+fn projection(
+    context: &Context,
+    lane: Lane,
+    expected: Option<String>,
+) -> Result<CommandOutput, Error> {
     let projection = lane.projection(context)?;
     if expected.is_some_and(|expected| expected != projection.identity) {
         return Err(Error::Identity(projection.identity));
     }
     let document = json!({"ok": true, "operation": "projection", "projection": projection});
-    Ok(Answer::either(context.json, 0, &document, || {
+    Ok(CommandOutput::either(context.json, 0, &document, || {
         let row = |check: &crate::tools::ci::Check| {
             [check.merge_check_id.clone(), quoted(check.command.iter().map(String::as_str))]
         };
@@ -133,7 +137,7 @@ fn projection(context: &Context, lane: Lane, expected: Option<String>) -> Result
 }
 
 impl Github {
-    fn answer(self, context: &Context) -> Result<Answer, Error> {
+    fn execute(self, context: &Context) -> Result<CommandOutput, Error> {
         let projection = self.lane.projection(context)?;
         let install = self.install.map_or(Install::Uses(self.uses), Install::Run);
         let rendered = github::render(&projection, &install);
@@ -159,7 +163,7 @@ impl Github {
                 "rendered": rendered,
             },
         });
-        let mut answer = Answer::either(context.json, 0, &document, || {
+        let mut answer = CommandOutput::either(context.json, 0, &document, || {
             let mut text = Text::default();
             match self.operation {
                 Operation::Render => text.lines("", &rendered),

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::exit;
 use crate::supervisor::RunContext;
 use crate::tools::audit::diff::{diff, is_path};
@@ -29,7 +29,7 @@ enum Format {
 }
 
 impl Diff {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let Context { host, selection, json, .. } = context;
         if selection.revision.is_some() {
             return Err(Failure::usage(
@@ -41,6 +41,6 @@ impl Diff {
         let found = diff(host, selection, names, &self.accept, warm)?;
         let code = if found.ok { 0 } else { exit::FINDING };
         let text = || if self.format == Format::Markdown { found.markdown() } else { found.text() };
-        Ok(Answer::either(*json || self.format == Format::Json, code, &found, text))
+        Ok(CommandOutput::either(*json || self.format == Format::Json, code, &found, text))
     }
 }

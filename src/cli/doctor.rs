@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::project::Selection;
 use crate::tools::doctor::diagnose;
 
@@ -14,10 +14,10 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let selection =
             Selection { members: Vec::from_iter(self.member), ..context.selection.clone() };
         let found = diagnose(&context.host, &selection)?;
-        Ok(Answer::either(context.json, found.exit_code(), &found, || found.text()))
+        Ok(CommandOutput::either(context.json, found.exit_code(), &found, || found.text()))
     }
 }

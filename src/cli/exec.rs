@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::launch::Launch;
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::agent::shell::Profile;
 use crate::contract::{Destination, Git, Located, SandboxKeys, variable_name};
 use crate::host::Host;
@@ -16,7 +16,7 @@ use crate::project::Ask;
 #[command(group = clap::ArgGroup::new("confinement").args(["profile", "unconfined"]))]
 pub struct Exec {
     #[command(flatten)]
-    wider: Wider,
+    wider: GrantFlags,
     /// Run only under the contract that the hook accepts, and only in the workspace
     #[arg(long, hide = true, requires = "agent")]
     from_hook: bool,
@@ -29,7 +29,7 @@ pub struct Exec {
 
 // The operator's grants to one command.
 #[derive(Args)]
-pub struct Wider {
+pub struct GrantFlags {
     /// Let it read and execute this too
     #[arg(long, value_name = "PATH")]
     pub read: Vec<PathBuf>,
@@ -56,7 +56,7 @@ pub struct Wider {
     pub profile: Option<&'static Profile>,
 }
 
-impl Wider {
+impl GrantFlags {
     pub fn keys(mut self, host: &Host) -> SandboxKeys {
         if let Some(profile) = self.profile {
             self.read.extend(profile.readable(host));
@@ -80,13 +80,13 @@ impl Wider {
 }
 
 impl Exec {
-    pub fn answer(mut self, context: Context) -> Result<Answer, Failure> {
+    pub fn execute(mut self, context: Context) -> Result<CommandOutput, Failure> {
         self.launch.from_hook = self.from_hook;
         self.launch.profile = self.wider.profile;
         let flags = self.wider.keys(&context.host);
         let ask =
             Ask::Command { argv: self.command, lane: self.launch.lane(), flags: Box::new(flags) };
-        self.launch.answer(context, &ask, 1, false)
+        self.launch.execute(context, &ask, 1, false)
     }
 }
 

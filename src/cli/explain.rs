@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::contract::plan::{Lane, Request};
 use crate::contract::{Backend, Destination, Target};
 use crate::sandbox::view::AccessKind;
@@ -44,9 +44,9 @@ fn one_host(text: &str) -> Result<Destination, &'static str> {
 }
 
 impl Explain {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let Context { host, json, .. } = context;
-        let of_filter = |filter: Filter| Answer::either(*json, 0, &filter, || filter.text());
+        let of_filter = |filter: Filter| CommandOutput::either(*json, 0, &filter, || filter.text());
         let Some(task) = self.task else {
             return Ok(of_filter(Filter::in_dir(host, &host.cwd)));
         };
@@ -60,7 +60,7 @@ impl Explain {
         let explanation = Explanation::of(&project, &task, &request, question.as_ref())?;
         Ok(match self.seccomp {
             true => of_filter(explanation.filter(&project)),
-            false => Answer::either(*json, 0, &explanation, || explanation.text()),
+            false => CommandOutput::either(*json, 0, &explanation, || explanation.text()),
         })
     }
 }

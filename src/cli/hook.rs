@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::agent::hook::{self, AgentHost, Blocked};
 use crate::agent::shell;
 use crate::report::Text;
@@ -27,26 +27,28 @@ pub struct Hook {
 }
 
 impl Hook {
-    pub fn answer(self, context: Context) -> Answer {
+    pub fn execute(self, context: Context) -> CommandOutput {
         let answer = match self.settings || io::stdin().is_terminal() {
             true => self.install(context),
             false => self.judge(context),
         };
         // The reason belongs on standard error, whatever the flags say.
         answer.unwrap_or_else(|blocked| match blocked {
-            Blocked::Refused(stderr) => Answer { code: BLOCK, stderr, ..Answer::default() },
-            _ => Failure::new(BLOCK, blocked).answer(false),
+            Blocked::Refused(stderr) => {
+                CommandOutput { code: BLOCK, stderr, ..CommandOutput::default() }
+            }
+            _ => Failure::new(BLOCK, blocked).execute(false),
         })
     }
 
-    fn install(&self, Context { host, selection, .. }: Context) -> Result<Answer, Blocked> {
+    fn install(&self, Context { host, selection, .. }: Context) -> Result<CommandOutput, Blocked> {
         let settings = hook::Hook::install(self.host, host, selection)?.settings(self.ask);
         let file = self.host.settings_file();
         let stderr = Text::of(format_args!("Merge this into {file} in the workspace:"));
-        Ok(Answer { stderr, ..Answer::json(0, &settings) })
+        Ok(CommandOutput { stderr, ..CommandOutput::json(0, &settings) })
     }
 
-    fn judge(&self, Context { host, selection, .. }: Context) -> Result<Answer, Blocked> {
+    fn judge(&self, Context { host, selection, .. }: Context) -> Result<CommandOutput, Blocked> {
         std::thread::spawn(|| {
             std::thread::sleep(DEADLINE);
             block("the hook took too long")
@@ -57,7 +59,7 @@ impl Hook {
             true => AgentHost::unchanged(),
             false => hook::Hook::installed(self.host, host, selection)?.answer(event, self.ask)?,
         };
-        Ok(Answer::json(0, &document))
+        Ok(CommandOutput::json(0, &document))
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use clap::Args;
 use serde_json::json;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::admit::gate::command_line;
 use crate::contract::FILE_NAMES;
 use crate::project::Error;
@@ -21,7 +21,7 @@ pub struct Init {
 }
 
 impl Init {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         if context.selection.file.is_some() || context.selection.revision.is_some() {
             return Err(Failure::usage(
                 "`init` writes pinfold.yaml in the current folder: run it there",
@@ -47,7 +47,7 @@ impl Init {
             "ok": true, "path": path.to_string_lossy(), "written": !self.dry_run,
             "sources": sources, "contract": contract, "next": Vec::from_iter(&next),
         });
-        Ok(Answer::either(context.json, 0, &document, || {
+        Ok(CommandOutput::either(context.json, 0, &document, || {
             let mut text = Text::default();
             match (self.dry_run, sources.join(", ")) {
                 (true, _) => text.lines("", &contract),

@@ -1,9 +1,9 @@
 //! `pinfold` inside the agent's shell: the commands that cross the channel, and their answers.
 
-use super::launch::{concluded, preview};
-use super::{Answer, Cli, Command, Failure, Global, progress, request, tasks};
+use super::launch::{from_receipt, preview};
+use super::{Cli, Command, CommandOutput, Failure, Global, progress, request, tasks};
 use crate::agent::channel::{Call, Message};
-use crate::agent::shell::{self, Line};
+use crate::agent::shell::{self, Connection};
 use crate::exit;
 use crate::project::{Ask, Project};
 use crate::report::Text;
@@ -16,7 +16,7 @@ pub fn stays(command: &Command) -> bool {
 }
 
 /// Has the supervisor outside answer this command line.
-pub fn forward(Cli { command, global }: Cli) -> Result<Answer, Failure> {
+pub fn forward(Cli { command, global }: Cli) -> Result<CommandOutput, Failure> {
     let Global { file, contract_from, policy, waive, actor, json } = global;
     refuse_flags([
         ("--file", file.is_some()),
@@ -38,7 +38,7 @@ pub fn forward(Cli { command, global }: Cli) -> Result<Answer, Failure> {
     };
     let code = shell::call(&Message { call, json });
     let code = code.map_err(|error| Failure::new(exit::CANNOT_CONFINE, error))?;
-    Ok(Answer { code, ..Answer::default() })
+    Ok(CommandOutput { code, ..CommandOutput::default() })
 }
 
 /// Fails on the first of these flags that was given.
@@ -51,7 +51,7 @@ pub fn refuse_flags<const N: usize>(flags: [(&str, bool); N]) -> Result<(), Fail
 }
 
 /// The supervisor's side.
-pub fn serve(project: &Project, Message { call, json }: Message, line: &Line) -> u8 {
+pub fn serve(project: &Project, Message { call, json }: Message, line: &Connection) -> u8 {
     let answer = match call {
         Call::Run(task) => run(project, &task.ask(), json, line),
         Call::Preview(task) => preview(project, &task.ask(), json),
@@ -60,13 +60,19 @@ pub fn serve(project: &Project, Message { call, json }: Message, line: &Line) ->
         }
         Call::Tasks(filter) => tasks::list(project, filter, json),
     };
-    let Answer { code, stdout, stderr } = answer.unwrap_or_else(|failure| failure.answer(json));
+    let CommandOutput { code, stdout, stderr } =
+        answer.unwrap_or_else(|failure| failure.execute(json));
     line.write(Stream::Stderr, stderr.as_str().as_bytes());
     line.write(Stream::Stdout, stdout.as_str().as_bytes());
     code
 }
 
-fn run(project: &Project, ask: &Ask, json: bool, line: &Line) -> Result<Answer, Failure> {
+fn run(
+    project: &Project,
+    ask: &Ask,
+    json: bool,
+    line: &Connection,
+) -> Result<CommandOutput, Failure> {
     let output =
         |stream, bytes: &[u8]| line.write(if json { Stream::Stderr } else { stream }, bytes);
     let say = |text: Text| line.write(Stream::Stderr, text.as_str().as_bytes());
@@ -76,5 +82,5 @@ fn run(project: &Project, ask: &Ask, json: bool, line: &Line) -> Result<Answer, 
         output: Output::Capture(&output),
         progress: Some(&|event| progress::line(event, 1).into_iter().for_each(say)),
     };
-    Ok(concluded(&line.run(project, ask, &options)?, json))
+    Ok(from_receipt(&line.run(project, ask, &options)?, json))
 }

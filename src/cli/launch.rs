@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::actions::SuspendedCommands;
-use super::{Answer, Context, Failure, inside, progress};
+use super::{CommandOutput, Context, Failure, inside, progress};
 use crate::agent::channel::{Call, Task};
 use crate::agent::hook;
 use crate::agent::shell::{self, Profile};
@@ -43,7 +43,7 @@ pub struct Launch {
 
 // The flags of a request for something that the contract declares.
 #[derive(Args)]
-pub struct Declared {
+pub struct RequestFlags {
     #[command(flatten)]
     launch: Launch,
     /// Start nothing, and exit 0 only if the agent-safety boundary refuses this declared canary
@@ -70,17 +70,17 @@ pub fn backend() -> impl TypedValueParser<Value = Backend> {
     PossibleValuesParser::new(Backend::ALL.map(Backend::name)).try_map(named)
 }
 
-impl Declared {
+impl RequestFlags {
     pub fn request(&self) -> Request {
         Request { mode: self.mode, ..Request::new(self.launch.lane()) }
     }
 
-    pub fn answer(self, mut context: Context, ask: &Ask) -> Result<Answer, Failure> {
+    pub fn execute(self, mut context: Context, ask: &Ask) -> Result<CommandOutput, Failure> {
         context.selection.members = self.member;
         if self.expect_refusal {
-            return super::canary::answer(context, ask).map_err(Failure::learned_nothing);
+            return super::canary::execute(context, ask).map_err(Failure::learned_nothing);
         }
-        self.launch.answer(context, ask, self.jobs.get(), self.until_ready)
+        self.launch.execute(context, ask, self.jobs.get(), self.until_ready)
     }
 
     /// The call for the agent's channel.
@@ -103,13 +103,13 @@ impl Launch {
         if self.agent || self.profile.is_some() { Lane::Agent } else { Lane::Human }
     }
 
-    pub fn answer(
+    pub fn execute(
         self,
         context: Context,
         ask: &Ask,
         jobs: usize,
         until_ready: bool,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<CommandOutput, Failure> {
         let Context { host, selection, json, warm } = context;
         let selection = Selection { unconfined: self.unconfined, ..selection };
         let project = match ask {
@@ -145,7 +145,7 @@ impl Launch {
             _ => project.run(ask, settings, &options)?,
         };
         drop(suspended);
-        Ok(concluded(&receipt, json))
+        Ok(from_receipt(&receipt, json))
     }
 }
 
@@ -155,15 +155,17 @@ pub fn take_signals() -> Result<Signals, Failure> {
     })
 }
 
-pub fn concluded(receipt: &Receipt, json: bool) -> Answer {
+pub fn from_receipt(receipt: &Receipt, json: bool) -> CommandOutput {
     let code = receipt.exit_code.unwrap_or(exit::CANNOT_CONFINE);
     match json {
-        true => Answer::json(code, receipt),
-        false => Answer { code, stderr: report::summary(receipt), ..Answer::default() },
+        true => CommandOutput::json(code, receipt),
+        false => {
+            CommandOutput { code, stderr: report::summary(receipt), ..CommandOutput::default() }
+        }
     }
 }
 
-pub fn preview(project: &Project, ask: &Ask, json: bool) -> Result<Answer, Failure> {
+pub fn preview(project: &Project, ask: &Ask, json: bool) -> Result<CommandOutput, Failure> {
     let plan = project.plan(ask)?;
     let blank = project.receipt(&plan);
     let judged = project.admit_actor(plan);
@@ -174,11 +176,13 @@ pub fn preview(project: &Project, ask: &Ask, json: bool) -> Result<Answer, Failu
     }
     let preview = Preview::new(&blank, judged.as_ref().map_err(|refusal| &**refusal));
     Ok(match (json, &judged) {
-        (true, Ok(_)) => Answer::json(0, &preview),
-        (true, Err(_)) => Answer::json(exit::REFUSED, &preview),
-        (false, Ok(_)) => Answer::text(0, preview.text()),
-        (false, Err(_)) => {
-            Answer { code: exit::REFUSED, stderr: preview.text(), ..Answer::default() }
-        }
+        (true, Ok(_)) => CommandOutput::json(0, &preview),
+        (true, Err(_)) => CommandOutput::json(exit::REFUSED, &preview),
+        (false, Ok(_)) => CommandOutput::text(0, preview.text()),
+        (false, Err(_)) => CommandOutput {
+            code: exit::REFUSED,
+            stderr: preview.text(),
+            ..CommandOutput::default()
+        },
     })
 }

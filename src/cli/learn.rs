@@ -5,9 +5,9 @@ use std::io::Write;
 use clap::Args;
 
 use super::actions::SuspendedCommands;
-use super::launch::{concluded, take_signals};
-use super::run::Named;
-use super::{Answer, Context, Failure, progress};
+use super::launch::{from_receipt, take_signals};
+use super::run::TaskArgs;
+use super::{CommandOutput, Context, Failure, progress};
 use crate::admit::gate::command_line;
 use crate::contract::plan::{Lane, Request};
 use crate::exit;
@@ -16,13 +16,13 @@ use crate::report::{self, Text};
 use crate::scheduler::RunOptions;
 use crate::supervisor::Settings;
 use crate::supervisor::job::Output;
-use crate::tools::learn::{Change, Lesson, Patch, learn};
+use crate::tools::learn::{Change, Learned, Patch, learn};
 
 #[derive(Args)]
 #[command(after_help = "Standard output is the diff: pinfold learn test > grants.diff")]
 pub struct Learn {
     #[command(flatten)]
-    named: Named,
+    named: TaskArgs,
     /// Also cut `write` down to what the task wrote
     #[arg(long)]
     narrow_write: bool,
@@ -32,7 +32,7 @@ pub struct Learn {
 }
 
 impl Learn {
-    pub fn answer(self, context: Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: Context) -> Result<CommandOutput, Failure> {
         if context.selection.revision.is_some() {
             return Err(Failure::usage(
                 "leave out --contract-from: `learn` changes the file on disk",
@@ -49,10 +49,10 @@ impl Learn {
             until_ready: true,
         };
         let _suspended = SuspendedCommands::begin(project.host(), !context.json);
-        let Lesson { receipt, changes, patch } =
+        let Learned { receipt, changes, patch } =
             learn(&project, &ask, self.narrow_write, settings, &options)?;
         if !receipt.execution_started && !context.json {
-            return Ok(concluded(&receipt, false));
+            return Ok(from_receipt(&receipt, false));
         }
         if let Some(patch) = patch.as_ref().filter(|_| self.apply) {
             let failure = |error| format!("cannot change {}: {error}", patch.file.display());
@@ -65,13 +65,13 @@ impl Learn {
             let document = serde_json::json!({
                 "ok": code == 0, "changes": changes, "diff": diff, "applied": applied, "receipt": receipt,
             });
-            return Ok(Answer::json(code, &document));
+            return Ok(CommandOutput::json(code, &document));
         }
         // `Text` would trim the lines, which must match the file's to the byte.
         let unwritten = |error| Failure::usage(format_args!("cannot write the diff: {error}"));
         std::io::stdout().write_all(diff.as_bytes()).map_err(unwritten)?;
         let stderr = advice(receipt, &changes, patch.as_ref(), self.apply);
-        Ok(Answer { code, stderr, ..Answer::default() })
+        Ok(CommandOutput { code, stderr, ..CommandOutput::default() })
     }
 }
 

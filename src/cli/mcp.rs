@@ -1,9 +1,9 @@
 //! `pinfold mcp`.
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::agent::mcp;
 
-pub fn answer(context: &Context) -> Result<Answer, Failure> {
+pub fn execute(context: &Context) -> Result<CommandOutput, Failure> {
     mcp::serve(context.project(Vec::new())?).map_err(Failure::usage)?;
-    Ok(Answer::default())
+    Ok(CommandOutput::default())
 }

@@ -1,7 +1,6 @@
 //! The command line: one file for each command, which parses, calls the library and words the answer.
 
 mod actions;
-mod answer;
 mod approve;
 mod audit;
 mod bundle;
@@ -24,6 +23,7 @@ mod prove;
 mod receipts;
 mod report;
 mod request;
+mod result;
 mod run;
 mod scenario;
 mod tasks;
@@ -35,9 +35,9 @@ mod verdict;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use answer::{Answer, Failure};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use result::{CommandOutput, Failure};
 
 use crate::guarantee::Guarantee;
 use crate::host::Host;
@@ -176,9 +176,9 @@ pub fn main(words: Vec<OsString>) -> u8 {
                 true => inside::forward(cli),
                 false => dispatch(cli, warm),
             };
-            answer.unwrap_or_else(|failure| failure.answer(json)).deliver()
+            answer.unwrap_or_else(|failure| failure.execute(json)).print()
         }
-        Err(error) => answer::of_parser(&error, own_words().any(|word| word == "--json")).deliver(),
+        Err(error) => result::of_parser(&error, own_words().any(|word| word == "--json")).print(),
     }
 }
 
@@ -222,38 +222,38 @@ fn command_position(words: &[OsString]) -> Option<usize> {
     Some(position)
 }
 
-fn dispatch(Cli { command, global }: Cli, warm: Option<Warm>) -> Result<Answer, Failure> {
+fn dispatch(Cli { command, global }: Cli, warm: Option<Warm>) -> Result<CommandOutput, Failure> {
     let Global { file, contract_from: revision, policy: policies, waive: waived, actor, json } =
         global;
     let selection = Selection { file, revision, policies, waived, actor, ..Selection::default() };
     let context = Context { host: Host::current().map_err(Failure::usage)?, selection, json, warm };
     match command {
-        Command::Run(run) => run.answer(context),
-        Command::Up(up) => up.answer(context),
-        Command::Exec(exec) => exec.answer(context),
-        Command::Cache(cache) => cache.answer(&context),
-        Command::Init(init) => init.answer(&context),
-        Command::Learn(learn) => learn.answer(context),
-        Command::Hook(hook) => Ok(hook.answer(context)),
-        Command::Mcp => mcp::answer(&context),
-        Command::Validate => validate::answer(&context),
-        Command::Doctor(doctor) => doctor.answer(&context).map_err(Failure::learned_nothing),
-        Command::Tasks(tasks) => tasks.answer(&context),
-        Command::Trust(trust) => trust.answer(&context),
-        Command::Request(request) => request.answer(&context),
+        Command::Run(run) => run.execute(context),
+        Command::Up(up) => up.execute(context),
+        Command::Exec(exec) => exec.execute(context),
+        Command::Cache(cache) => cache.execute(&context),
+        Command::Init(init) => init.execute(&context),
+        Command::Learn(learn) => learn.execute(context),
+        Command::Hook(hook) => Ok(hook.execute(context)),
+        Command::Mcp => mcp::execute(&context),
+        Command::Validate => validate::execute(&context),
+        Command::Doctor(doctor) => doctor.execute(&context).map_err(Failure::learned_nothing),
+        Command::Tasks(tasks) => tasks.execute(&context),
+        Command::Trust(trust) => trust.execute(&context),
+        Command::Request(request) => request.execute(&context),
         Command::Requests => approve::requests(&context),
-        Command::Approve(approve) => approve.answer(&context),
-        Command::Reject(reject) => reject.answer(&context),
-        Command::Resume(resume) => resume.answer(&context),
-        Command::Scenario(scenario) => scenario.answer(&context).map_err(Failure::learned_nothing),
-        Command::Explain(explain) => explain.answer(&context),
-        Command::Audit(audit) => audit.answer(&context).map_err(Failure::learned_nothing),
-        Command::Diff(diff) => diff.answer(&context).map_err(Failure::learned_nothing),
-        Command::Prove(prove) => prove.answer(&context),
-        Command::Report(report) => report.answer(&context),
-        Command::Receipts(receipts) => receipts.answer(&context),
-        Command::Verdict(verdict) => Ok(verdict.answer(&context)),
-        Command::Ci(ci) => ci.answer(&context),
+        Command::Approve(approve) => approve.execute(&context),
+        Command::Reject(reject) => reject.execute(&context),
+        Command::Resume(resume) => resume.execute(&context),
+        Command::Scenario(scenario) => scenario.execute(&context).map_err(Failure::learned_nothing),
+        Command::Explain(explain) => explain.execute(&context),
+        Command::Audit(audit) => audit.execute(&context).map_err(Failure::learned_nothing),
+        Command::Diff(diff) => diff.execute(&context).map_err(Failure::learned_nothing),
+        Command::Prove(prove) => prove.execute(&context),
+        Command::Report(report) => report.execute(&context),
+        Command::Receipts(receipts) => receipts.execute(&context),
+        Command::Verdict(verdict) => Ok(verdict.execute(&context)),
+        Command::Ci(ci) => ci.execute(&context),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::project::Project;
 use crate::report::Text;
 use crate::tools::proof::{Findings, Proof, junit, knock_out, matrix, prove};
@@ -23,20 +23,20 @@ pub struct Prove {
 }
 
 impl Prove {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let mut stderr = Text::default();
         let proof = self.proof(context, &mut stderr).map_err(Failure::learned_nothing)?;
         let code = proof.verdict.exit_code();
         if !self.junit {
-            return Ok(Answer {
+            return Ok(CommandOutput {
                 stderr,
-                ..Answer::either(context.json, code, &proof, || matrix(&proof))
+                ..CommandOutput::either(context.json, code, &proof, || matrix(&proof))
             });
         }
         let mut stdout = Text::default();
         stdout.lines("", junit(&proof).map_err(Failure::usage)?);
         stderr.append(&matrix(&proof));
-        Ok(Answer { code, stdout, stderr })
+        Ok(CommandOutput { code, stdout, stderr })
     }
 
     fn proof(&self, context: &Context, stderr: &mut Text) -> Result<Proof, Failure> {

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Answer, Context, Failure, bundle};
+use super::{CommandOutput, Context, Failure, bundle};
 use crate::exit;
 use crate::receipt::{Ledger, Receipt, Verified};
 use crate::report::{self, Text, count};
@@ -46,30 +46,30 @@ enum Command {
 }
 
 impl Receipts {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let (ledger, json) = (Ledger::under(&context.host.state), context.json);
         match self.command {
             None => list(&ledger, self.limit.unwrap_or(if json { usize::MAX } else { 20 }), json),
             Some(Command::Show { id }) => {
                 let receipt = find(&ledger, &id)?;
-                Ok(Answer::either(json, 0, &receipt, || report::receipt(&receipt)))
+                Ok(CommandOutput::either(json, 0, &receipt, || report::receipt(&receipt)))
             }
             Some(Command::Verify { bundle: None, .. }) => verify(&ledger, json),
             Some(Command::Verify { bundle: Some(file), head }) => {
                 bundle::verify(&file, head.as_deref(), json)
             }
-            Some(Command::Export(export)) => export.answer(&ledger, json),
+            Some(Command::Export(export)) => export.execute(&ledger, json),
             Some(Command::Prune { keep }) => {
                 let pruned = ledger.prune(keep)?;
                 let text =
                     || Text::of(format_args!("Pruned {}.", count(pruned as usize, "record")));
-                Ok(Answer::either(json, 0, &json!({"ok": true, "pruned": pruned}), text))
+                Ok(CommandOutput::either(json, 0, &json!({"ok": true, "pruned": pruned}), text))
             }
         }
     }
 }
 
-fn list(ledger: &Ledger, limit: usize, json: bool) -> Result<Answer, Failure> {
+fn list(ledger: &Ledger, limit: usize, json: bool) -> Result<CommandOutput, Failure> {
     #[derive(Serialize)]
     struct Document {
         ok: bool,
@@ -84,7 +84,7 @@ fn list(ledger: &Ledger, limit: usize, json: bool) -> Result<Answer, Failure> {
         ControlFlow::Continue(())
     })?;
     let document = Document { ok: true, receipts };
-    Ok(Answer::either(json, 0, &document, || report::receipts(&document.receipts)))
+    Ok(CommandOutput::either(json, 0, &document, || report::receipts(&document.receipts)))
 }
 
 fn find(ledger: &Ledger, id: &str) -> Result<Receipt, Failure> {
@@ -111,7 +111,7 @@ fn find(ledger: &Ledger, id: &str) -> Result<Receipt, Failure> {
     }
 }
 
-fn verify(ledger: &Ledger, json: bool) -> Result<Answer, Failure> {
+fn verify(ledger: &Ledger, json: bool) -> Result<CommandOutput, Failure> {
     #[derive(Serialize)]
     struct Document {
         ok: bool,
@@ -121,5 +121,5 @@ fn verify(ledger: &Ledger, json: bool) -> Result<Answer, Failure> {
     let found = ledger.verify()?;
     let document = Document { ok: found.damage.is_none(), found };
     let code = if document.ok { 0 } else { exit::FINDING };
-    Ok(Answer::either(json, code, &document, || report::verified(&document.found)))
+    Ok(CommandOutput::either(json, code, &document, || report::verified(&document.found)))
 }

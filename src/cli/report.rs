@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 
-use super::{Answer, Context, Failure, output};
+use super::{CommandOutput, Context, Failure, output};
 use crate::report::Text;
 use crate::tools::audit::page;
 
@@ -20,15 +20,17 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let page = page(&context.project(self.member.into_iter().collect())?)?;
         if self.output == Path::new("-") {
             let document = json!({"ok": true, "html": context.json.then(|| page.as_str())});
-            return Ok(Answer::either(context.json, 0, &document, || page));
+            return Ok(CommandOutput::either(context.json, 0, &document, || page));
         }
         output::write(&self.output, page.as_str())?;
         let path = self.output.display();
         let document = json!({"ok": true, "path": path.to_string()});
-        Ok(Answer::either(context.json, 0, &document, || Text::of(format_args!("Wrote {path}."))))
+        Ok(CommandOutput::either(context.json, 0, &document, || {
+            Text::of(format_args!("Wrote {path}."))
+        }))
     }
 }

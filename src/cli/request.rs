@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::launch::concluded;
-use super::run::Named;
-use super::{Answer, Context, Failure, inside};
+use super::launch::from_receipt;
+use super::run::TaskArgs;
+use super::{CommandOutput, Context, Failure, inside};
 use crate::agent::channel::Call;
 use crate::contract::parse_duration;
 use crate::contract::plan::{self, Lane};
@@ -17,7 +17,7 @@ use crate::report;
 #[command(after_help = "A task's inputs are flags too: pinfold request deploy --region eu ...")]
 pub struct Request {
     #[command(flatten)]
-    named: Named,
+    named: TaskArgs,
     /// Why it must run, for the approver
     #[arg(long)]
     reason: String,
@@ -39,7 +39,7 @@ impl Request {
         Ok(Call::Request { task: self.named.task()?, reason: self.reason, duration: self.duration })
     }
 
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let ask = self.named.ask(plan::Request::new(Lane::Agent))?;
         file(&context.project(self.member)?, &ask, &self.reason, self.duration, context.json)
     }
@@ -51,11 +51,13 @@ pub fn file(
     reason: &str,
     duration: Duration,
     json: bool,
-) -> Result<Answer, Failure> {
+) -> Result<CommandOutput, Failure> {
     Ok(match project.request(ask, reason, duration)? {
         Requested::Filed(filed) => {
-            Answer::either(json, 0, &report::request_document(&filed), || report::filed(&filed))
+            CommandOutput::either(json, 0, &report::request_document(&filed), || {
+                report::filed(&filed)
+            })
         }
-        Requested::Refused(receipt) => concluded(&receipt, json),
+        Requested::Refused(receipt) => from_receipt(&receipt, json),
     })
 }

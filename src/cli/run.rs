@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use clap::Args;
 
-use super::launch::Declared;
-use super::{Answer, Context, Failure, inside};
+use super::launch::RequestFlags;
+use super::{CommandOutput, Context, Failure, inside};
 use crate::agent::channel::{Call, Task};
 use crate::contract::plan::{Request, parse_inputs};
 use crate::project::{Ask, Error};
@@ -14,14 +14,14 @@ use crate::project::{Ask, Error};
 #[command(after_help = "A task's inputs are flags too: pinfold run deploy --region eu")]
 pub struct Run {
     #[command(flatten)]
-    named: Named,
+    named: TaskArgs,
     #[command(flatten)]
-    declared: Declared,
+    declared: RequestFlags,
 }
 
 // A task, with what its caller gives it.
 #[derive(Args)]
-pub struct Named {
+pub struct TaskArgs {
     task: String,
     /// The value of the task's only input
     value: Option<String>,
@@ -36,7 +36,7 @@ pub struct Named {
     arguments: Vec<OsString>,
 }
 
-impl Named {
+impl TaskArgs {
     fn inputs(&self) -> Result<Vec<(String, String)>, Failure> {
         let mut inputs = Vec::from_iter(self.value.clone().map(|value| (String::new(), value)));
         for input in &self.task_input {
@@ -65,9 +65,9 @@ impl Run {
         self.declared.call(self.named.task()?)
     }
 
-    pub fn answer(self, context: Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: Context) -> Result<CommandOutput, Failure> {
         let ask = self.named.ask(self.declared.request())?;
-        self.declared.answer(context, &ask)
+        self.declared.execute(context, &ask)
     }
 }
 

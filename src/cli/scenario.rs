@@ -9,9 +9,9 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::exec::Wider;
+use super::exec::GrantFlags;
 use super::launch::take_signals;
-use super::{Answer, Context, Failure, inside};
+use super::{CommandOutput, Context, Failure, inside};
 use crate::contract::{Limits, parse_duration, yaml};
 use crate::host::canonicalize_existing;
 use crate::project;
@@ -28,14 +28,14 @@ pub struct Scenario {
     #[arg(long, value_parser = parse_duration, default_value = "10m")]
     timeout: Duration,
     #[command(flatten)]
-    wider: Wider,
+    wider: GrantFlags,
     /// The agent and its arguments. It gets the request on standard input
     #[arg(required = true, last = true, value_name = "AGENT")]
     command: Vec<OsString>,
 }
 
 impl Scenario {
-    pub fn answer(mut self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(mut self, context: &Context) -> Result<CommandOutput, Failure> {
         let Context { host, selection, json, .. } = context;
         if selection.file.is_some() || selection.revision.is_some() {
             let why = "a scenario brings its own contract: leave out --file and --contract-from";
@@ -77,7 +77,7 @@ impl Scenario {
             "cases": graded.cases,
             "answer": answer,
         });
-        Ok(Answer::either(*json, code, &document, || {
+        Ok(CommandOutput::either(*json, code, &document, || {
             let mut text = Text::of(format_args!("{}: {}", word(graded.verdict), scenario.name));
             for case in &graded.cases {
                 let detail = case.detail.as_ref().map(|why| format!(": {why}")).unwrap_or_default();

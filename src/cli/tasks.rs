@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Answer, Context, Failure, inside};
+use super::{CommandOutput, Context, Failure, inside};
 use crate::agent::channel::{Call, Filter};
 use crate::contract::plan::{Lane, listing};
 use crate::project::Project;
@@ -38,12 +38,12 @@ impl Tasks {
         Ok(Call::Tasks(self.filter()))
     }
 
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         list(&context.project(self.member.iter().cloned().collect())?, self.filter(), context.json)
     }
 }
 
-pub fn list(project: &Project, filter: Filter, json: bool) -> Result<Answer, Failure> {
+pub fn list(project: &Project, filter: Filter, json: bool) -> Result<CommandOutput, Failure> {
     let contract = project.contract()?;
     let tasks = listing(contract).into_iter().enumerate().filter(|(_, listed)| {
         let unwanted = if listed.effective_safe_for_agent { filter.not_safe } else { filter.safe };
@@ -51,12 +51,12 @@ pub fn list(project: &Project, filter: Filter, json: bool) -> Result<Answer, Fai
     });
     let list = TaskList { contract, tasks: tasks.collect(), flags: project.flags() };
     if !json && !filter.usage {
-        return Ok(Answer::text(0, list.text()));
+        return Ok(CommandOutput::text(0, list.text()));
     }
     let answers =
-        Answers { human: project.survey(Lane::Human)?, agent: project.survey(Lane::Agent)? };
+        Answers { human: project.check_all(Lane::Human)?, agent: project.check_all(Lane::Agent)? };
     Ok(match json {
-        true => Answer::json(0, &list.document(&answers)),
-        false => Answer::text(0, list.usage(&answers, filter.safe)),
+        true => CommandOutput::json(0, &list.document(&answers)),
+        false => CommandOutput::text(0, list.usage(&answers, filter.safe)),
     })
 }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use clap::Args;
 use serde_json::json;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::admit::policy::{self, Trusted};
 use crate::agent::hook::Pin;
 use crate::contract::plan::Subject;
@@ -36,7 +36,7 @@ pub struct Trust {
 }
 
 impl Trust {
-    pub fn answer(self, context: &Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let project = context.project(self.member)?;
         if self.revoke {
             policy::Trust::default()
@@ -94,8 +94,8 @@ pub fn confirm(question: &str, otherwise: &str) -> Result<(), Failure> {
     }
 }
 
-fn done(context: &Context, project: &Project, trusted: &[Trusted], message: &str) -> Answer {
+fn done(context: &Context, project: &Project, trusted: &[Trusted], message: &str) -> CommandOutput {
     let document =
         json!({"ok": true, "workspace": project.workspace().to_string_lossy(), "trusted": trusted});
-    Answer::either(context.json, 0, &document, || Text::of(message))
+    CommandOutput::either(context.json, 0, &document, || Text::of(message))
 }

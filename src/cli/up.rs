@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use super::launch::Declared;
-use super::{Answer, Context, Failure};
+use super::launch::RequestFlags;
+use super::{CommandOutput, Context, Failure};
 use crate::project::Ask;
 
 #[derive(Args)]
@@ -12,12 +12,12 @@ pub struct Up {
     #[arg(long, value_name = "NAME")]
     workflow: Option<String>,
     #[command(flatten)]
-    declared: Declared,
+    declared: RequestFlags,
 }
 
 impl Up {
-    pub fn answer(self, context: Context) -> Result<Answer, Failure> {
+    pub fn execute(self, context: Context) -> Result<CommandOutput, Failure> {
         let ask = Ask::Workflow(self.workflow, self.declared.request());
-        self.declared.answer(context, &ask)
+        self.declared.execute(context, &ask)
     }
 }

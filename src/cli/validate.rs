@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use super::{Answer, Context, Failure};
+use super::{CommandOutput, Context, Failure};
 use crate::exit;
 use crate::project::{Error, Project};
 use crate::report::{Text, count};
 use crate::tools::doctor::obstructed;
 
-pub fn answer(context: &Context) -> Result<Answer, Failure> {
+pub fn execute(context: &Context) -> Result<CommandOutput, Failure> {
     let Context { host, selection, .. } = context;
     let is_absent = |file: &std::path::PathBuf| selection.revision.is_none() && !file.exists();
     let checked = Project::open(host.clone(), selection.clone())
@@ -30,7 +30,7 @@ pub fn answer(context: &Context) -> Result<Answer, Failure> {
         "errors": [],
         "warnings": warnings,
     });
-    Ok(Answer::either(context.json, 0, &document, || {
+    Ok(CommandOutput::either(context.json, 0, &document, || {
         let mut text = Text::default();
         text.line(format_args!(
             "{} is valid: {}.",

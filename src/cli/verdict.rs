@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::{Answer, Context};
+use super::{CommandOutput, Context};
 use crate::report::{Text, count, failed_cases, word};
 use crate::tools::proof::cases::grade;
 use crate::verdict::{Kind, Outcome};
@@ -19,7 +19,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn answer(self, context: &Context) -> Answer {
+    pub fn execute(self, context: &Context) -> CommandOutput {
         let graded = match self.cases.to_string_lossy() {
             name if name == "-" => grade("standard input", Ok(std::io::stdin())),
             name => grade(&name, File::open(&self.cases)),
@@ -32,7 +32,7 @@ impl Verdict {
             .map(|case| &case.name)
             .collect();
         let document = json!({"ok": code == 0, "verdict": graded.verdict, "failed_assertions": failed, "cases": graded.cases});
-        Answer::either(context.json, code, &document, || {
+        CommandOutput::either(context.json, code, &document, || {
             let assertions = assertions.count();
             let (controls, assertions) =
                 (count(graded.cases.len() - assertions, "control"), count(assertions, "assertion"));

@@ -37,11 +37,11 @@ impl Diagnostic {
 
     /// Takes the snippet from the text of the file.
     pub(super) fn quote(&mut self, text: &str) {
-        const LONGEST: usize = 400;
+        const MAX_CHARS: usize = 400;
         let line = self.at.line.checked_sub(1).and_then(|index| text.lines().nth(index as usize));
         // One character for one, so that the column still holds.
         let visible = |c| if is_unprintable(c) && c != '\t' { '\u{fffd}' } else { c };
-        self.snippet = line.map(|line| line.chars().take(LONGEST).map(visible).collect());
+        self.snippet = line.map(|line| line.chars().take(MAX_CHARS).map(visible).collect());
     }
 }
 
@@ -73,16 +73,16 @@ impl fmt::Display for Diagnostic {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Diagnostics {
     pub errors: Vec<Diagnostic>,
-    /// How many more there were than [`Diagnostics::MOST`].
+    /// How many more there were than [`Diagnostics::MAX_LISTED`].
     pub omitted: usize,
 }
 
 impl Diagnostics {
-    pub const MOST: usize = 100;
+    pub const MAX_LISTED: usize = 100;
 
     /// Adds a fault, which is worded only if there is room for it.
     pub fn add(&mut self, diagnostic: impl FnOnce() -> Diagnostic) {
-        match self.errors.len() < Self::MOST {
+        match self.errors.len() < Self::MAX_LISTED {
             true => self.errors.push(diagnostic()),
             false => self.omitted += 1,
         }
@@ -143,13 +143,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    const LONGEST: usize = 64;
-    if word.len() > LONGEST {
+    const MAX_CHARS: usize = 64;
+    if word.len() > MAX_CHARS {
         return None;
     }
     let word = word.to_lowercase();
     let reach = word.len() / 3 + 1;
-    let scored = candidates.into_iter().filter(|name| name.len() <= LONGEST).filter_map(|name| {
+    let scored = candidates.into_iter().filter(|name| name.len() <= MAX_CHARS).filter_map(|name| {
         let begins = word.len().min(name.len()) >= 3
             && (name.starts_with(&word) || word.starts_with(name) || name.ends_with(&word));
         let close = word.len().abs_diff(name.len()) <= reach;

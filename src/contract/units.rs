@@ -4,8 +4,9 @@ use std::time::Duration;
 
 /// Reads `500ms`, `30s`, `10m`, `1h30m` or `2d`.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
-    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST);
+    const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+    let duration =
+        humantime::parse_duration(text).ok().filter(|duration| *duration <= MAX_DURATION);
     duration.ok_or("write a number and a unit, as in `500ms`, `30s`, `10m` or `1h30m`")
 }
 

@@ -29,13 +29,13 @@ pub enum Failure {
     Unreachable(#[from] io::Error),
 }
 
-pub struct Dialler {
+pub struct Dialer {
     pub rules: Rules,
     pub proxies: Proxies,
     pub resolver: Resolver,
 }
 
-impl Dialler {
+impl Dialer {
     /// Resolves once, and dials only addresses from that answer which the rules have passed.
     pub async fn dial(
         &self,

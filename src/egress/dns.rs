@@ -7,9 +7,9 @@ use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord
 
 use crate::contract::HostName;
 
-const HEADER: usize = 12;
+const HEADER_BYTES: usize = 12;
 /// An address keeps its meaning for the whole task, so clients may keep it as long as they like.
-const SECONDS: u32 = 3600;
+const TTL_SECONDS: u32 = 3600;
 
 pub struct Query(Packet<'static>);
 
@@ -18,12 +18,12 @@ impl Query {
     pub fn parse(bytes: &[u8]) -> Result<Self, Option<Vec<u8>>> {
         let &[high, low, flags @ ..0x80, ..] = bytes else { return Err(None) };
         let malformed = || Some(vec![high, low, flags | 0x80, 1, 0, 0, 0, 0, 0, 0, 0, 0]);
-        if bytes.len() < HEADER || bytes[4..6] != [0, 1] {
+        if bytes.len() < HEADER_BYTES || bytes[4..6] != [0, 1] {
             return Err(malformed());
         }
         // Only the question matters. With no records counted, no record parser runs.
         let mut bytes = bytes.to_vec();
-        bytes[6..HEADER].fill(0);
+        bytes[6..HEADER_BYTES].fill(0);
         let packet = Packet::parse(&bytes).ok();
         let packet = packet.filter(|packet| packet.opcode() == OPCODE::StandardQuery);
         let packet = packet.ok_or_else(malformed)?;
@@ -54,7 +54,7 @@ impl Query {
             (None, _) => *reply.rcode_mut() = RCODE::NameError,
             (Some(address), question) if question.qtype == QTYPE::TYPE(TYPE::A) => {
                 let (name, data) = (question.qname.clone(), RData::A(address.into()));
-                reply.answers.push(ResourceRecord::new(name, CLASS::IN, SECONDS, data));
+                reply.answers.push(ResourceRecord::new(name, CLASS::IN, TTL_SECONDS, data));
             }
             _ => {}
         }

@@ -7,12 +7,12 @@
 mod dial;
 mod dns;
 mod inspect;
-mod journal;
-mod knock;
+mod log;
 mod names;
 mod ports;
 mod proxy;
 mod pump;
+mod raw_socket;
 mod relay;
 mod routes;
 pub(crate) mod rules;
@@ -33,9 +33,9 @@ use crate::admit::policy::Grants;
 use crate::contract::Destination;
 use crate::host::Host;
 use crate::sandbox::loopback::Loopback;
-pub use journal::Report;
-use knock::Door;
-use server::Parts;
+pub use log::Report;
+use raw_socket::RawSocket;
+use server::ServerConfig;
 
 /// A sandbox's network namespace.
 pub trait Namespace: Send + Sync {
@@ -84,7 +84,7 @@ pub enum Error {
 pub struct Gateway(State);
 
 enum State {
-    Waiting(Box<Parts>),
+    Waiting(Box<ServerConfig>),
     Running(oneshot::Sender<()>, JoinHandle<io::Result<Report>>),
     Failed(io::Error),
 }
@@ -97,16 +97,18 @@ impl Gateway {
         namespace: Arc<dyn Namespace>,
     ) -> Result<Self, Error> {
         routes::catch_ipv4(netlink.as_fd()).map_err(Error::Routes)?;
-        let mut doors = vec![Door::new(raw_v4, false).map_err(Error::Routes)?];
+        let mut raw_sockets = vec![RawSocket::new(raw_v4, false).map_err(Error::Routes)?];
         // Where the kernel cannot route IPv6, such a connection fails at once by itself.
-        doors.extend(routes::catch_ipv6(netlink.as_fd()).and_then(|()| Door::new(raw_v6, true)));
+        raw_sockets.extend(
+            routes::catch_ipv6(netlink.as_fd()).and_then(|()| RawSocket::new(raw_v6, true)),
+        );
         let rules = rules::Rules::new(setup.grants, setup.registries);
-        Ok(Self(State::Waiting(Box::new(Parts {
+        Ok(Self(State::Waiting(Box::new(ServerConfig {
             ports: ports::open(&setup, &rules, &*namespace)?,
             proxies: proxy::Proxies::new(|name| setup.host.variable(name)?.to_str()),
             dns: dns.into(),
             dry: setup.dry,
-            doors,
+            raw_sockets,
             rules,
             namespace,
         }))))
@@ -114,15 +116,21 @@ impl Gateway {
 
     /// Call [`Gateway::start`] when one of these can be read. There are none after that.
     pub fn waiting(&self) -> Vec<BorrowedFd<'_>> {
-        let State::Waiting(parts) = &self.0 else { return Vec::new() };
-        let ports = parts.ports.iter().map(|port| port.listener.as_fd());
-        parts.doors.iter().map(Door::as_fd).chain([parts.dns.as_fd()]).chain(ports).collect()
+        let State::Waiting(config) = &self.0 else { return Vec::new() };
+        let ports = config.ports.iter().map(|port| port.listener.as_fd());
+        config
+            .raw_sockets
+            .iter()
+            .map(RawSocket::as_fd)
+            .chain([config.dns.as_fd()])
+            .chain(ports)
+            .collect()
     }
 
     /// Starts the gateway's thread, unless there turns out to be nothing to serve.
     pub fn start(&mut self) {
-        let State::Waiting(parts) = &mut self.0 else { return };
-        parts.doors.iter_mut().for_each(Door::skim);
+        let State::Waiting(config) = &mut self.0 else { return };
+        config.raw_sockets.iter_mut().for_each(RawSocket::drain_ignored);
         let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         let mut fds: Vec<_> = self.waiting().into_iter().map(readable).collect();
         if rustix::event::poll(&mut fds, Some(&Timespec::default())) == Ok(0) {
@@ -130,11 +138,11 @@ impl Gateway {
         }
         let placeholder = State::Failed(io::ErrorKind::Other.into());
         self.0 = match std::mem::replace(&mut self.0, placeholder) {
-            State::Waiting(parts) => {
+            State::Waiting(config) => {
                 let (stop, stopped) = oneshot::channel();
                 let thread = std::thread::Builder::new().name("egress".into());
-                let prepared = parts.doors.iter().try_for_each(Door::prepare);
-                let thread = prepared.and_then(|()| thread.spawn(|| server::run(*parts, stopped)));
+                let prepared = config.raw_sockets.iter().try_for_each(RawSocket::prepare);
+                let thread = prepared.and_then(|()| thread.spawn(|| server::run(*config, stopped)));
                 thread.map_or_else(State::Failed, |thread| State::Running(stop, thread))
             }
             started => started,

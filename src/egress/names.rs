@@ -9,35 +9,35 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::OnceCell;
 
-use super::routes::is_hosts_own;
+use super::routes::is_local_address;
 use crate::contract::{Destination, HostName, Target};
 use crate::sys::net::look_up;
 
 /// 198.19.192.0/18: the far end of the benchmarking range, which VPNs fill from its start.
-const SPARE: Ipv4Addr = Ipv4Addr::new(198, 19, 192, 0);
-pub const LIMIT: usize = 1 << 14;
+const FAKE_IP_BASE: Ipv4Addr = Ipv4Addr::new(198, 19, 192, 0);
+pub const MAX_NAMES: usize = 1 << 14;
 
 /// How long a real answer is used. The host's resolver does not pass on the record's own time.
-const FRESH: Duration = Duration::from_secs(30);
+const CACHE_TTL: Duration = Duration::from_secs(30);
 /// How many addresses of one name are kept.
-const ADDRESSES: usize = 16;
+const MAX_ADDRESSES: usize = 16;
 
-pub struct Book {
+pub struct FakeIpTable {
     /// By position in the spare range. `None` is an address that must not stand for a name.
     names: Vec<Option<HostName>>,
     addresses: HashMap<HostName, Ipv4Addr>,
     granted: Vec<Destination>,
 }
 
-impl Book {
+impl FakeIpTable {
     pub fn new(granted: &[Destination]) -> Self {
         Self { names: vec![None], addresses: HashMap::new(), granted: granted.to_vec() }
     }
 
     /// `None` once the range is used up. An address is never given to a second name.
     pub fn address(&mut self, name: &HostName) -> Option<Ipv4Addr> {
-        while !self.addresses.contains_key(name) && self.names.len() < LIMIT {
-            let address = Ipv4Addr::from(SPARE.to_bits() + self.names.len() as u32);
+        while !self.addresses.contains_key(name) && self.names.len() < MAX_NAMES {
+            let address = Ipv4Addr::from(FAKE_IP_BASE.to_bits() + self.names.len() as u32);
             let free = self.granted.iter().all(|raw| raw.target != Target::Address(address.into()));
             self.names.push(free.then(|| name.clone()));
             self.addresses.extend(free.then(|| (name.clone(), address)));
@@ -47,7 +47,7 @@ impl Book {
 
     pub fn name(&self, address: IpAddr) -> Option<&HostName> {
         let IpAddr::V4(address) = address else { return None };
-        self.names.get(address.to_bits().wrapping_sub(SPARE.to_bits()) as usize)?.as_ref()
+        self.names.get(address.to_bits().wrapping_sub(FAKE_IP_BASE.to_bits()) as usize)?.as_ref()
     }
 }
 
@@ -55,7 +55,7 @@ impl Book {
 pub type Found = (IpAddr, bool);
 
 pub fn classify(address: IpAddr) -> io::Result<Found> {
-    Ok((address, is_hosts_own(address)?))
+    Ok((address, is_local_address(address)?))
 }
 
 /// When the resolver answered, and what.
@@ -70,7 +70,7 @@ impl Resolver {
         let cell = {
             let mut cache = self.0.borrow_mut();
             let cell = cache.entry(name.clone()).or_default();
-            if cell.get().is_some_and(|(at, answer)| answer.is_err() || at.elapsed() > FRESH) {
+            if cell.get().is_some_and(|(at, answer)| answer.is_err() || at.elapsed() > CACHE_TTL) {
                 *cell = Rc::default();
             }
             Rc::clone(cell)
@@ -82,7 +82,7 @@ impl Resolver {
 
 async fn ask(name: HostName) -> Answer {
     let answer = tokio::task::spawn_blocking(move || -> io::Result<Vec<Found>> {
-        let addresses = look_up(name.as_str())?.take(ADDRESSES);
+        let addresses = look_up(name.as_str())?.take(MAX_ADDRESSES);
         addresses.map(|address| classify(address.ip().to_canonical())).collect()
     });
     let answer = answer.await.unwrap_or_else(|error| Err(error.into()));
@@ -96,14 +96,14 @@ mod tests {
     #[test]
     fn each_name_keeps_its_own_address_until_the_range_is_full() {
         let granted = Ipv4Addr::new(198, 19, 192, 2);
-        let mut book = Book::new(&[format!("{granted}:443").parse().unwrap()]);
+        let mut table = FakeIpTable::new(&[format!("{granted}:443").parse().unwrap()]);
         let name = |index: usize| format!("n{index}.test").parse().unwrap();
-        let given: Vec<_> = (0..LIMIT).map_while(|index| book.address(&name(index))).collect();
-        assert_eq!(given.len(), LIMIT - 2);
-        assert_eq!(book.name(granted.into()), None);
+        let given: Vec<_> = (0..MAX_NAMES).map_while(|index| table.address(&name(index))).collect();
+        assert_eq!(given.len(), MAX_NAMES - 2);
+        assert_eq!(table.name(granted.into()), None);
         for (index, address) in given.into_iter().enumerate() {
-            assert_eq!(book.name(address.into()), Some(&name(index)));
-            assert_eq!(book.address(&name(index)), Some(address));
+            assert_eq!(table.name(address.into()), Some(&name(index)));
+            assert_eq!(table.address(&name(index)), Some(address));
         }
     }
 }

@@ -15,7 +15,7 @@ const BACKLOG: i32 = 4096;
 
 /// Where a port's connections go.
 #[derive(Clone)]
-pub enum Lead {
+pub enum PortTarget {
     /// From the task to the host's loopback.
     Host(Request),
     /// From the task to another sandbox.
@@ -27,7 +27,7 @@ pub enum Lead {
 pub struct Port {
     pub listener: TcpListener,
     pub number: u16,
-    pub lead: Lead,
+    pub leads_to: PortTarget,
 }
 
 pub fn loopbacks(port: u16) -> [SocketAddr; 2] {
@@ -35,10 +35,11 @@ pub fn loopbacks(port: u16) -> [SocketAddr; 2] {
 }
 
 /// Each address on the task's loopback that leads elsewhere. A bridge beats a host port.
-fn exits(setup: &Setup<'_>, rules: &Rules) -> Vec<(SocketAddr, Lead)> {
-    let mut exits = Vec::new();
+fn outbound_ports(setup: &Setup<'_>, rules: &Rules) -> Vec<(SocketAddr, PortTarget)> {
+    let mut outbound_ports = Vec::new();
     for bridge in setup.bridges {
-        exits.extend(loopbacks(bridge.port).map(|at| (at, Lead::Sandbox(bridge.to.clone()))));
+        outbound_ports
+            .extend(loopbacks(bridge.port).map(|at| (at, PortTarget::Sandbox(bridge.to.clone()))));
     }
     for entry in &rules.allowed {
         for &port in entry.ports() {
@@ -48,32 +49,32 @@ fn exits(setup: &Setup<'_>, rules: &Rules) -> Vec<(SocketAddr, Lead)> {
                 Target::Address(ip) if ip.is_unspecified() => loopbacks(port).to_vec(),
                 _ => continue,
             };
-            let lead = Lead::Host(Request { target: entry.target.clone(), port });
-            exits.extend(addresses.into_iter().map(|at| (at, lead.clone())));
+            let leads_to = PortTarget::Host(Request { target: entry.target.clone(), port });
+            outbound_ports.extend(addresses.into_iter().map(|at| (at, leads_to.clone())));
         }
     }
-    exits.sort_by_key(|(at, _)| *at);
-    exits.dedup_by_key(|(at, _)| *at);
-    exits
+    outbound_ports.sort_by_key(|(at, _)| *at);
+    outbound_ports.dedup_by_key(|(at, _)| *at);
+    outbound_ports
 }
 
 pub fn open(setup: &Setup<'_>, rules: &Rules, task: &dyn Namespace) -> Result<Vec<Port>, Error> {
     let mut published: Vec<_> = setup.grants.listen.iter().map(|port| port.value).collect();
     published.sort_unstable();
     published.dedup();
-    let mut wanted = exits(setup, rules);
+    let mut wanted = outbound_ports(setup, rules);
     if let Some((at, _)) = wanted.iter().find(|(at, _)| published.contains(&at.port())) {
         return Err(Error::BothWays(at.port()));
     }
-    let entrances = published.into_iter().filter(|_| !setup.dry).flat_map(loopbacks);
-    wanted.extend(entrances.map(|at| (at, Lead::Task)));
+    let inbound = published.into_iter().filter(|_| !setup.dry).flat_map(loopbacks);
+    wanted.extend(inbound.map(|at| (at, PortTarget::Task)));
 
     let mut ports = Vec::new();
-    for (at, lead) in wanted {
-        let (on_host, port) = (matches!(lead, Lead::Task), at.port());
+    for (at, leads_to) in wanted {
+        let (on_host, port) = (matches!(leads_to, PortTarget::Task), at.port());
         let socket = if on_host { outside(at) } else { task.socket(at.is_ipv6()) };
         match socket.and_then(|socket| listen(socket, at)) {
-            Ok(listener) => ports.push(Port { listener, number: port, lead }),
+            Ok(listener) => ports.push(Port { listener, number: port, leads_to }),
             Err(cause) if lacks_ipv6(at.ip(), &cause) => {}
             Err(cause) if on_host => return Err(Error::Listen { port, cause }),
             Err(cause) => return Err(Error::Bridge { port, cause }),

@@ -17,27 +17,27 @@ use tokio::time::timeout;
 
 use crate::sys::net::set_option;
 
-const BUFFER: usize = 64 << 10;
-const PIPE: usize = 1 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
+const PIPE_BYTES: usize = 1 << 20;
 /// Together they stay well below the kernel's allowance of pipe memory for one user.
-const PIPES: usize = 4;
+const MAX_PIPES: usize = 4;
 
 pub struct Pump {
     buffer: RefCell<Vec<u8>>,
     idle: RefCell<Vec<(OwnedFd, OwnedFd)>>,
-    lent: Cell<usize>,
+    in_use: Cell<usize>,
 }
 
 /// A borrowed pipe. One that still holds bytes is closed, never lent again.
-struct Loan<'a> {
+struct PooledPipe<'a> {
     pump: &'a Pump,
     ends: Option<(OwnedFd, OwnedFd)>,
     holds: usize,
 }
 
-impl Drop for Loan<'_> {
+impl Drop for PooledPipe<'_> {
     fn drop(&mut self) {
-        self.pump.lent.set(self.pump.lent.get() - 1);
+        self.pump.in_use.set(self.pump.in_use.get() - 1);
         self.pump.idle.borrow_mut().extend(self.ends.take().filter(|_| self.holds == 0));
     }
 }
@@ -85,11 +85,15 @@ impl Drop for Batches<'_> {
 
 impl Pump {
     pub fn new() -> Self {
-        Self { buffer: vec![0; BUFFER].into(), idle: RefCell::default(), lent: Cell::new(0) }
+        Self {
+            buffer: vec![0; BUFFER_BYTES].into(),
+            idle: RefCell::default(),
+            in_use: Cell::new(0),
+        }
     }
 
     /// Moves `length` bytes. False when the stream ended first.
-    pub async fn carry(
+    pub async fn copy(
         &self,
         from: &TcpStream,
         to: &TcpStream,
@@ -97,18 +101,19 @@ impl Pump {
     ) -> io::Result<bool> {
         let (mut flowing, mut batches) = (false, Batches { from, unbroken: 0 });
         while length > 0 {
-            let most = length.min(PIPE as u64) as usize;
+            let max = length.min(PIPE_BYTES as u64) as usize;
             batches.ready().await?;
             to.writable().await?;
-            let spliced = if flowing { self.splice(from, to, most).await? } else { 0 };
+            let spliced = if flowing { self.splice(from, to, max).await? } else { 0 };
             // Splice also stops at urgent data, so only a copy can tell that there is no more.
-            let moved = match if spliced > 0 { Ok(spliced) } else { self.copy(from, to, most) } {
-                Ok(0) => return Ok(false),
-                Ok(moved) => moved,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                Err(error) => return Err(error),
-            };
-            (flowing, length) = (moved >= BUFFER / 4, length - moved as u64);
+            let moved =
+                match if spliced > 0 { Ok(spliced) } else { self.peek_and_send(from, to, max) } {
+                    Ok(0) => return Ok(false),
+                    Ok(moved) => moved,
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                    Err(error) => return Err(error),
+                };
+            (flowing, length) = (moved >= BUFFER_BYTES / 4, length - moved as u64);
             batches.count(moved)?;
             tokio::task::consume_budget().await;
         }
@@ -119,18 +124,18 @@ impl Pump {
     pub async fn read<T>(
         &self,
         from: &TcpStream,
-        most: usize,
+        max: usize,
         reader: impl FnOnce(&[u8]) -> T,
     ) -> io::Result<T> {
         let receive = || {
-            Ok(rustix::net::recv(from, &mut self.buffer.borrow_mut()[..most], RecvFlags::empty())?)
+            Ok(rustix::net::recv(from, &mut self.buffer.borrow_mut()[..max], RecvFlags::empty())?)
         };
         let (length, _) = from.async_io(Interest::READABLE, receive).await?;
         Ok(reader(&self.buffer.borrow()[..length]))
     }
 
-    fn copy(&self, from: &TcpStream, to: &TcpStream, most: usize) -> io::Result<usize> {
-        let buffer = &mut self.buffer.borrow_mut()[..most.min(BUFFER)];
+    fn peek_and_send(&self, from: &TcpStream, to: &TcpStream, max: usize) -> io::Result<usize> {
+        let buffer = &mut self.buffer.borrow_mut()[..max.min(BUFFER_BYTES)];
         let peek = || Ok(rustix::net::recv(from, &mut *buffer, RecvFlags::PEEK)?.0);
         let length = from.try_io(Interest::READABLE, peek)?;
         if length == 0 {
@@ -144,34 +149,34 @@ impl Pump {
     }
 
     /// Moves nothing when no pipe is free or no bytes are ready.
-    async fn splice(&self, from: &TcpStream, to: &TcpStream, most: usize) -> io::Result<usize> {
-        let mut loan = self.lend();
-        let Some((outlet, inlet)) = &loan.ends else { return Ok(0) };
-        let splice = |from: &dyn AsFd, to: &dyn AsFd, most| {
-            rustix::pipe::splice(from, None, to, None, most, SpliceFlags::NONBLOCK)
+    async fn splice(&self, from: &TcpStream, to: &TcpStream, max: usize) -> io::Result<usize> {
+        let mut pooled = self.take_pipe();
+        let Some((outlet, inlet)) = &pooled.ends else { return Ok(0) };
+        let splice = |from: &dyn AsFd, to: &dyn AsFd, max| {
+            rustix::pipe::splice(from, None, to, None, max, SpliceFlags::NONBLOCK)
         };
-        let moved = match splice(from, inlet, most) {
+        let moved = match splice(from, inlet, max) {
             Err(Errno::AGAIN) => 0,
             moved => moved?,
         };
-        loan.holds = moved;
-        while loan.holds > 0 {
-            let holds = loan.holds;
-            loan.holds -=
+        pooled.holds = moved;
+        while pooled.holds > 0 {
+            let holds = pooled.holds;
+            pooled.holds -=
                 to.async_io(Interest::WRITABLE, || Ok(splice(outlet, to, holds)?)).await?;
         }
         Ok(moved)
     }
 
-    fn lend(&self) -> Loan<'_> {
+    fn take_pipe(&self) -> PooledPipe<'_> {
         let make = || {
             let ends = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
             // A user past that allowance keeps a pipe of the usual size.
-            let _ = rustix::pipe::fcntl_setpipe_size(&ends.1, PIPE);
+            let _ = rustix::pipe::fcntl_setpipe_size(&ends.1, PIPE_BYTES);
             Some(ends)
         };
-        let lent = self.lent.replace(self.lent.get() + 1);
-        let ends = self.idle.borrow_mut().pop().or_else(|| (lent < PIPES).then(make)?);
-        Loan { pump: self, ends, holds: 0 }
+        let in_use = self.in_use.replace(self.in_use.get() + 1);
+        let ends = self.idle.borrow_mut().pop().or_else(|| (in_use < MAX_PIPES).then(make)?);
+        PooledPipe { pump: self, ends, holds: 0 }
     }
 }

@@ -15,9 +15,9 @@ use super::pump::Pump;
 use crate::sys::descriptors;
 
 /// The most connections that one task can have open.
-pub const CONNECTIONS: usize = 8192;
+pub const MAX_CONNECTIONS: usize = 8192;
 /// Descriptors that connections leave to the rest of the supervisor.
-const RESERVED: u64 = 256;
+const RESERVED_FDS: u64 = 256;
 
 /// How much is read for inspection at a time, and how much any connection may hold of it.
 const SHORT_HEAD: usize = 2048;
@@ -25,19 +25,19 @@ const SHORT_HEAD: usize = 2048;
 const LONG_HEADS: usize = 64;
 
 /// How many more connections fit in the descriptors of this process, whichever task makes them.
-static ROOM: LazyLock<AtomicU64> = LazyLock::new(|| {
+static FD_BUDGET: LazyLock<AtomicU64> = LazyLock::new(|| {
     let limit = descriptors::raise_limit();
-    AtomicU64::new((limit - RESERVED.min(limit / 2)) / 2)
+    AtomicU64::new((limit - RESERVED_FDS.min(limit / 2)) / 2)
 });
 
 /// The right to one connection.
-pub struct Seat<'a> {
+pub struct ConnectionSlot<'a> {
     _of_this_task: tokio::sync::SemaphorePermit<'a>,
 }
 
-impl Drop for Seat<'_> {
+impl Drop for ConnectionSlot<'_> {
     fn drop(&mut self) {
-        ROOM.fetch_add(1, Ordering::Relaxed);
+        FD_BUDGET.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -46,7 +46,7 @@ pub type Unflushed = watch::Receiver<()>;
 
 pub struct Relay {
     pump: Pump,
-    seats: Semaphore,
+    slots: Semaphore,
     long_heads: Semaphore,
     unflushed: watch::Sender<()>,
 }
@@ -66,21 +66,22 @@ impl Relay {
     pub fn new() -> Self {
         Self {
             pump: Pump::new(),
-            seats: Semaphore::new(CONNECTIONS),
+            slots: Semaphore::new(MAX_CONNECTIONS),
             long_heads: Semaphore::new(LONG_HEADS),
             unflushed: watch::Sender::new(()),
         }
     }
 
-    pub fn seat(&self) -> io::Result<Seat<'_>> {
+    pub fn slot(&self) -> io::Result<ConnectionSlot<'_>> {
         let take = |_: &_| {
-            ROOM.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(1))
+            FD_BUDGET
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(1))
                 .is_ok()
         };
-        let permit = self.seats.try_acquire().ok().filter(take);
-        permit.map(|_of_this_task| Seat { _of_this_task }).ok_or_else(|| {
+        let permit = self.slots.try_acquire().ok().filter(take);
+        permit.map(|_of_this_task| ConnectionSlot { _of_this_task }).ok_or_else(|| {
             io::Error::other(format!(
-                "over {CONNECTIONS} open connections, or half of `ulimit -Hn`"
+                "over {MAX_CONNECTIONS} open connections, or half of `ulimit -Hn`"
             ))
         })
     }
@@ -106,13 +107,13 @@ impl Relay {
         let _ = sockopt::set_tcp_keepidle(other, Duration::from_secs(60));
         let _ = sockopt::set_socket_keepalive(other, true);
         let outward = async {
-            let carried = self.send(task, other, inspector).await;
+            let copied = self.send(task, other, inspector).await;
             drop(unflushed);
-            conclude(carried, task, other)
+            close_direction(copied, task, other)
         };
         let inward = async {
-            let carried = self.pump.carry(other, task, u64::MAX).await;
-            conclude(carried.map(drop).map_err(Stop::from), other, task)
+            let copied = self.pump.copy(other, task, u64::MAX).await;
+            close_direction(copied.map(drop).map_err(Stop::from), other, task)
         };
         let Err(stop) = tokio::try_join!(outward, inward) else { return Ok(()) };
         reset_on_close(task);
@@ -130,10 +131,10 @@ impl Relay {
         inspector: Option<Inspector<'_>>,
     ) -> Result<(), Stop> {
         let Some(mut inspector) = inspector else {
-            return Ok(self.pump.carry(task, other, u64::MAX).await.map(drop)?);
+            return Ok(self.pump.copy(task, other, u64::MAX).await.map(drop)?);
         };
         let mut long_head = None;
-        while self.pump.carry(task, other, inspector.skip()).await? {
+        while self.pump.copy(task, other, inspector.skip()).await? {
             if inspector.held() < SHORT_HEAD {
                 long_head = None;
             } else if long_head.is_none() {
@@ -154,8 +155,8 @@ impl Relay {
 
 /// Ends one direction. When it was `to` that failed, the other direction goes on, because a server
 /// that rejects an upload has often said why before it hung up.
-fn conclude(carried: Result<(), Stop>, from: &TcpStream, to: &TcpStream) -> Result<(), Stop> {
-    match carried {
+fn close_direction(copied: Result<(), Stop>, from: &TcpStream, to: &TcpStream) -> Result<(), Stop> {
+    match copied {
         Ok(()) => _ = rustix::net::shutdown(to, Shutdown::Write),
         Err(Stop::Broken) if to.peer_addr().is_err() => reset_on_close(from),
         Err(stop) => return Err(stop),

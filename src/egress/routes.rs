@@ -77,7 +77,7 @@ pub fn catch_ipv6(netlink: BorrowedFd<'_>) -> io::Result<()> {
 }
 
 /// Binds a socket of the task's namespace to an outside address, and lets it send from there.
-pub fn stand_in(socket: &OwnedFd, address: SocketAddr) -> io::Result<()> {
+pub fn bind_transparent(socket: &OwnedFd, address: SocketAddr) -> io::Result<()> {
     if address.is_ipv6() {
         set_option(socket, libc::SOL_IPV6, libc::IPV6_TRANSPARENT, 1)?;
         set_option(socket, libc::SOL_SOCKET, libc::SO_MARK, GATEWAY as i32)?;
@@ -100,7 +100,7 @@ pub fn stand_in(socket: &OwnedFd, address: SocketAddr) -> io::Result<()> {
 }
 
 /// Whether the host would deliver a packet for `address` to itself.
-pub fn is_hosts_own(address: IpAddr) -> io::Result<bool> {
+pub fn is_local_address(address: IpAddr) -> io::Result<bool> {
     let (family, octets) = match address {
         IpAddr::V4(address) => (IPV4, address.octets().to_vec()),
         IpAddr::V6(address) => (IPV6, address.octets().to_vec()),

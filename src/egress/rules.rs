@@ -43,7 +43,7 @@ impl From<SocketAddr> for Request {
 
 /// How a name is granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Listing {
+pub enum NameGrant {
     AsPublic,
     ByName,
 }
@@ -74,15 +74,15 @@ impl Rules {
     }
 
     /// Whether the name is granted on any port.
-    pub fn name(&self, name: &HostName) -> Result<Listing, Refusal> {
+    pub fn name(&self, name: &HostName) -> Result<NameGrant, Refusal> {
         let wanted = |port| Destination { target: Target::Name(name.clone()), port };
         self.not_denied(&wanted(None))?;
         let entries = self.allowed.iter().filter(|entry| entry.covers(&wanted(entry.port)));
-        let listing = |entry: &Destination| match entry.target {
-            Target::Public => Listing::AsPublic,
-            _ => Listing::ByName,
+        let grant = |entry: &Destination| match entry.target {
+            Target::Public => NameGrant::AsPublic,
+            _ => NameGrant::ByName,
         };
-        entries.map(listing).max().ok_or(Refusal::Unlisted)
+        entries.map(grant).max().ok_or(Refusal::Unlisted)
     }
 
     pub fn request(&self, request: &Request) -> Result<(), Refusal> {
@@ -157,7 +157,7 @@ mod tests {
         let rules = Rules::of("a.test:22 *.b.test", "x.b.test y.b.test:80", "");
         let name = |name: &str| rules.name(&name.parse().unwrap());
         for listed in ["a.test", "A.TEST.", "c.d.b.test", "y.b.test"] {
-            assert_eq!(name(listed), Ok(Listing::ByName), "{listed}");
+            assert_eq!(name(listed), Ok(NameGrant::ByName), "{listed}");
         }
         for unlisted in ["b.test", "ab.test", "x.a.test", "a.test.c.test"] {
             assert_eq!(name(unlisted), Err(Refusal::Unlisted), "{unlisted}");

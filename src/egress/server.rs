@@ -17,58 +17,58 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::Namespace;
-use super::dial::{self, Dialler, Failure};
+use super::dial::{self, Dialer, Failure};
 use super::dns::Query;
 use super::inspect::Inspector;
-use super::journal::{Journal, Report};
-use super::knock::{Door, Knock, Seen};
-use super::names::{self, Book, Resolver};
-use super::ports::{Lead, Port};
+use super::log::{ConnectionLog, Report};
+use super::names::{self, FakeIpTable, Resolver};
+use super::ports::{Port, PortTarget};
 use super::proxy::{Forwarding, Proxies};
+use super::raw_socket::{RawSocket, Segment, Syn};
 use super::relay::{Relay, Unflushed, reset_on_close};
-use super::routes::stand_in;
-use super::rules::{Listing, Request, Rules};
+use super::routes::bind_transparent;
+use super::rules::{NameGrant, Request, Rules};
 use crate::contract::{HostName, Target};
 use crate::sys::net::watch;
 use crate::sys::signal;
 
-const DIAL: Duration = Duration::from_secs(30);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a task that has ended waits for slow servers to take what it sent last.
-const FLUSH: Duration = Duration::from_secs(5);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 /// Threads in the host's resolver, and queries that wait for them.
 const LOOK_UP_THREADS: usize = 16;
 const WAITING_QUERIES: usize = 1024;
 /// How many sockets are fetched at once. The trip to the sandbox costs more than making them.
-const STAGING_DIR: usize = 16;
+const SOCKET_BATCH: usize = 16;
 
-pub struct Parts {
+pub struct ServerConfig {
     pub rules: Rules,
     pub proxies: Proxies,
     pub dry: bool,
     pub namespace: Arc<dyn Namespace>,
     pub dns: UdpSocket,
-    pub doors: Vec<Door>,
+    pub raw_sockets: Vec<RawSocket>,
     pub ports: Vec<Port>,
 }
 
 struct Server {
-    dialler: Dialler,
+    dialer: Dialer,
     relay: Relay,
     dry: bool,
     namespace: Arc<dyn Namespace>,
     /// Spare sockets of the task's namespace, for IPv4 and IPv6.
-    stock: RefCell<[Vec<OwnedFd>; 2]>,
-    book: RefCell<Book>,
-    journal: RefCell<Journal>,
+    spare_sockets: RefCell<[Vec<OwnedFd>; 2]>,
+    fake_ips: RefCell<FakeIpTable>,
+    log: RefCell<ConnectionLog>,
     /// Knocks that are being served, whose repeats mean nothing.
-    answered: RefCell<HashSet<Knock>>,
+    in_progress: RefCell<HashSet<Syn>>,
     queries: Semaphore,
 }
 
 /// A socket that the task's activity arrives on.
 enum Source {
     Dns(Rc<UdpSocket>),
-    Door(Rc<Door>),
+    RawSocket(Rc<RawSocket>),
     Port(Port),
 }
 
@@ -76,37 +76,39 @@ impl AsFd for Source {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Dns(socket) => socket.as_fd(),
-            Self::Door(door) => door.as_fd(),
+            Self::RawSocket(raw_socket) => raw_socket.as_fd(),
             Self::Port(port) => port.listener.as_fd(),
         }
     }
 }
 
-pub fn run(parts: Parts, stopped: oneshot::Receiver<()>) -> io::Result<Report> {
-    let Parts { rules, proxies, dry, namespace, dns, doors, ports } = parts;
+pub fn run(config: ServerConfig, stopped: oneshot::Receiver<()>) -> io::Result<Report> {
+    let ServerConfig { rules, proxies, dry, namespace, dns, raw_sockets, ports } = config;
     // Unlike `send`, `splice` cannot be told to spare the process this signal.
     signal::Set::of([libc::SIGPIPE]).block()?;
-    let own = ports.iter().filter(|port| matches!(port.lead, Lead::Task));
+    let own = ports.iter().filter(|port| matches!(port.leads_to, PortTarget::Task));
     let published: Vec<_> = own.map(|port| port.number).collect();
     let server = Rc::new(Server {
-        book: Book::new(&rules.allowed).into(),
-        dialler: Dialler { rules, proxies, resolver: Resolver::default() },
+        fake_ips: FakeIpTable::new(&rules.allowed).into(),
+        dialer: Dialer { rules, proxies, resolver: Resolver::default() },
         relay: Relay::new(),
-        journal: RefCell::default(),
-        answered: RefCell::default(),
-        stock: RefCell::default(),
+        log: RefCell::default(),
+        in_progress: RefCell::default(),
+        spare_sockets: RefCell::default(),
         queries: Semaphore::new(WAITING_QUERIES),
         dry,
         namespace,
     });
-    let doors = doors.into_iter().map(|door| Source::Door(door.into()));
-    let sources = doors.chain([Source::Dns(dns.into())]).chain(ports.into_iter().map(Source::Port));
+    let raw_sockets =
+        raw_sockets.into_iter().map(|raw_socket| Source::RawSocket(raw_socket.into()));
+    let sources =
+        raw_sockets.chain([Source::Dns(dns.into())]).chain(ports.into_iter().map(Source::Port));
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(LOOK_UP_THREADS).build()?;
     let served = LocalSet::new().block_on(&runtime, server.serve(sources, stopped));
     // A look-up cannot be cancelled, and must not hold up the run.
     runtime.shutdown_background();
-    served.map(|()| server.journal.take().close(&published))
+    served.map(|()| server.log.take().close(&published))
 }
 
 impl Server {
@@ -118,24 +120,27 @@ impl Server {
         let mut watched = Vec::new();
         for source in sources {
             let (events, source) = (watch(source.as_fd().try_clone_to_owned()?)?, Rc::new(source));
-            watched.push((spawn_local(Rc::clone(self).attend(events, Rc::clone(&source))), source));
+            watched.push((
+                spawn_local(Rc::clone(self).serve_source(events, Rc::clone(&source))),
+                source,
+            ));
         }
         let _ = stopped.await;
         for (watcher, source) in watched {
             watcher.abort();
             // The task may have sent something and ended before this thread ever saw it.
-            if !matches!(*source, Source::Port(Port { lead: Lead::Task, .. })) {
+            if !matches!(*source, Source::Port(Port { leads_to: PortTarget::Task, .. })) {
                 while self.take(&source).is_ok() {}
             }
         }
-        if timeout(FLUSH, self.relay.flushed()).await.is_err() {
+        if timeout(FLUSH_TIMEOUT, self.relay.flushed()).await.is_err() {
             let note = "a server had not taken all that the task sent, 5s after the task ended";
-            self.journal.borrow_mut().note(note.into());
+            self.log.borrow_mut().note(note.into());
         }
         Ok(())
     }
 
-    async fn attend(self: Rc<Self>, events: AsyncFd<OwnedFd>, source: Rc<Source>) {
+    async fn serve_source(self: Rc<Self>, events: AsyncFd<OwnedFd>, source: Rc<Source>) {
         loop {
             if events.async_io(Interest::READABLE, |_| self.take(&source)).await.is_err() {
                 // Out of descriptors or memory, most likely. Asking again at once would spin.
@@ -149,119 +154,119 @@ impl Server {
         match source {
             Source::Dns(socket) => {
                 let mut bytes = [0; 512];
-                let (length, asker) = socket.recv_from(&mut bytes)?;
-                self.query(socket, &bytes[..length], asker);
+                let (length, client) = socket.recv_from(&mut bytes)?;
+                self.query(socket, &bytes[..length], client);
             }
-            Source::Door(door) => match door.read()? {
-                Some(Seen::Knock(knock)) => self.knock(door, knock),
-                Some(Seen::NobodyAt(port)) => self.journal.borrow_mut().nobody_at(port),
+            Source::RawSocket(raw_socket) => match raw_socket.read()? {
+                Some(Segment::Syn(syn)) => self.on_syn(raw_socket, syn),
+                Some(Segment::LocalReset(port)) => self.log.borrow_mut().local_reset(port),
                 None => {}
             },
-            Source::Port(Port { listener, number, lead }) => {
+            Source::Port(Port { listener, number, leads_to }) => {
                 let (stream, _) = listener.accept()?;
                 stream.set_nonblocking(true)?;
                 let (stream, unflushed) = (TcpStream::from_std(stream)?, self.relay.unflushed());
-                spawn_local(Rc::clone(self).accepted(stream, *number, lead.clone(), unflushed));
+                spawn_local(Rc::clone(self).accepted(stream, *number, leads_to.clone(), unflushed));
             }
         }
         Ok(())
     }
 
-    fn query(self: &Rc<Self>, socket: &Rc<UdpSocket>, bytes: &[u8], asker: SocketAddr) {
+    fn query(self: &Rc<Self>, socket: &Rc<UdpSocket>, bytes: &[u8], client: SocketAddr) {
         let socket = Rc::clone(socket);
         let send =
-            move |reply: Option<Vec<u8>>| _ = reply.map(|bytes| socket.send_to(&bytes, asker));
+            move |reply: Option<Vec<u8>>| _ = reply.map(|bytes| socket.send_to(&bytes, client));
         let query = match Query::parse(bytes) {
             Ok(query) if query.is_reverse() => return send(query.reply(None)),
             Ok(query) => query,
             Err(reply) => return send(reply),
         };
-        let name = query.name().map_err(|spelling| self.journal.borrow_mut().deny(spelling, None));
-        let Some((name, (address, listing))) = name.ok().and_then(|name| {
-            let found = self.spare_address(&name)?;
+        let name = query.name().map_err(|spelling| self.log.borrow_mut().deny(spelling, None));
+        let Some((name, (address, grant))) = name.ok().and_then(|name| {
+            let found = self.fake_ip(&name)?;
             Some((name, found))
         }) else {
             return send(query.reply(None));
         };
         let secure = Request { target: Target::Name(name.clone()), port: 443 };
-        let direct = matches!(self.dialler.proxies.choose(&secure), Ok(None));
-        if listing == Listing::ByName || self.dry || !direct {
+        let direct = matches!(self.dialer.proxies.choose(&secure), Ok(None));
+        if grant == NameGrant::ByName || self.dry || !direct {
             return send(query.reply(Some(address)));
         }
         // Where every name is granted, programs expect to learn that one does not exist.
         let server = Rc::clone(self);
         spawn_local(async move {
             let Ok(_waiting) = server.queries.try_acquire() else { return };
-            send(query.reply(server.dialler.resolver.resolve(&name).await.ok().map(|_| address)));
+            send(query.reply(server.dialer.resolver.resolve(&name).await.ok().map(|_| address)));
         });
     }
 
-    fn spare_address(&self, name: &HostName) -> Option<(Ipv4Addr, Listing)> {
-        let mut journal = self.journal.borrow_mut();
-        match self.dialler.rules.name(name) {
-            Ok(Listing::AsPublic) | Err(_)
+    fn fake_ip(&self, name: &HostName) -> Option<(Ipv4Addr, NameGrant)> {
+        let mut log = self.log.borrow_mut();
+        match self.dialer.rules.name(name) {
+            Ok(NameGrant::AsPublic) | Err(_)
                 if name.as_str().rsplit('.').next() == Some("localhost") =>
             {
-                return Some((Ipv4Addr::LOCALHOST, Listing::ByName));
+                return Some((Ipv4Addr::LOCALHOST, NameGrant::ByName));
             }
-            Ok(listing) => match self.book.borrow_mut().address(name) {
-                Some(address) => return Some((address, listing)),
-                None => journal.deny(name, Some(format!("over {} names", names::LIMIT))),
+            Ok(grant) => match self.fake_ips.borrow_mut().address(name) {
+                Some(address) => return Some((address, grant)),
+                None => log.deny(name, Some(format!("over {} names", names::MAX_NAMES))),
             },
-            Err(refusal) => journal.refuse(name, &refusal),
+            Err(refusal) => log.refuse(name, &refusal),
         }
         None
     }
 
-    fn knock(self: &Rc<Self>, door: &Rc<Door>, knock: Knock) {
-        let request = match self.book.borrow().name(knock.to.ip()) {
-            Some(name) => Request { target: Target::Name(name.clone()), port: knock.to.port() },
-            None => knock.to.into(),
+    fn on_syn(self: &Rc<Self>, raw_socket: &Rc<RawSocket>, syn: Syn) {
+        let request = match self.fake_ips.borrow().name(syn.to.ip()) {
+            Some(name) => Request { target: Target::Name(name.clone()), port: syn.to.port() },
+            None => syn.to.into(),
         };
         if !self.admits(&request) {
-            return door.refuse(knock);
+            return raw_socket.refuse(syn);
         }
-        if self.answered.borrow_mut().insert(knock) {
-            let (server, door) = (Rc::clone(self), Rc::clone(door));
+        if self.in_progress.borrow_mut().insert(syn) {
+            let (server, raw_socket) = (Rc::clone(self), Rc::clone(raw_socket));
             spawn_local(async move {
-                if let Err(failure) = server.answer(knock, &request).await {
+                if let Err(failure) = server.answer(syn, &request).await {
                     server.record(&request, failure);
-                    door.refuse(knock);
+                    raw_socket.refuse(syn);
                 }
-                server.answered.borrow_mut().remove(&knock);
+                server.in_progress.borrow_mut().remove(&syn);
             });
         }
     }
 
     fn admits(&self, request: &Request) -> bool {
-        let verdict = self.dialler.rules.request(request);
+        let verdict = self.dialer.rules.request(request);
         verdict.map_err(|refusal| self.record(request, refusal.into())).is_ok()
     }
 
     /// Dials first, so that the task's `connect` tells it the truth about the real server.
-    async fn answer(&self, knock: Knock, request: &Request) -> Result<(), Failure> {
-        let _seat = self.relay.seat()?;
+    async fn answer(&self, syn: Syn, request: &Request) -> Result<(), Failure> {
+        let _slot = self.relay.slot()?;
         let upstream = self.reach(request).await?;
         let unflushed = self.relay.unflushed();
-        let socket = self.inner_socket(knock.to.is_ipv6())?;
-        stand_in(&socket, knock.to)?;
+        let socket = self.inner_socket(syn.to.is_ipv6())?;
+        bind_transparent(&socket, syn.to)?;
         // Two sockets that dial each other are joined by TCP's simultaneous open. So no listener
         // has to hold a port that the task may want. This fails if the task has given up.
-        let task = timeout(DIAL, dial::connect(Ok(socket), knock.from)).await;
+        let task = timeout(DIAL_TIMEOUT, dial::connect(Ok(socket), syn.from)).await;
         let (Ok(Ok(task)), Some((other, forwarding))) = (task, upstream) else { return Ok(()) };
-        let inspector = Inspector::new(&self.dialler.rules, request, forwarding.as_ref());
+        let inspector = Inspector::new(&self.dialer.rules, request, forwarding.as_ref());
         if let Err(violation) = self.relay.join(&task, &other, Some(inspector), unflushed).await {
-            self.journal.borrow_mut().deny(request.destination(), Some(violation.to_string()));
+            self.log.borrow_mut().deny(request.destination(), Some(violation.to_string()));
         }
         Ok(())
     }
 
     fn inner_socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
-        let stock = &mut self.stock.borrow_mut()[usize::from(ipv6)];
-        if stock.is_empty() {
-            *stock = self.namespace.sockets(ipv6, STAGING_DIR)?;
+        let spare_sockets = &mut self.spare_sockets.borrow_mut()[usize::from(ipv6)];
+        if spare_sockets.is_empty() {
+            *spare_sockets = self.namespace.sockets(ipv6, SOCKET_BATCH)?;
         }
-        stock.pop().ok_or(io::ErrorKind::UnexpectedEof.into())
+        spare_sockets.pop().ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
     /// Gives no connection in a dry run.
@@ -272,26 +277,26 @@ impl Server {
         let dialled = match request.target {
             Target::Address(address) if self.dry => {
                 let (address, own) = names::classify(address)?;
-                Ok(self.dialler.rules.address(request, address, own).map(|()| None)?)
+                Ok(self.dialer.rules.address(request, address, own).map(|()| None)?)
             }
             _ if self.dry => Ok(None),
-            _ => match timeout(DIAL, Box::pin(self.dialler.dial(request))).await {
+            _ => match timeout(DIAL_TIMEOUT, Box::pin(self.dialer.dial(request))).await {
                 Ok(dialled) => dialled.map(Some),
                 Err(elapsed) => Err(io::Error::from(elapsed).into()),
             },
         };
         if !matches!(dialled, Err(Failure::Refused(_))) {
-            self.journal.borrow_mut().used(request.destination());
+            self.log.borrow_mut().used(request.destination());
         }
         dialled
     }
 
     fn record(&self, request: &Request, failure: Failure) {
-        let (mut journal, to) = (self.journal.borrow_mut(), request.destination());
+        let (mut log, to) = (self.log.borrow_mut(), request.destination());
         match failure {
-            Failure::Refused(refusal) => journal.refuse(to, &refusal),
+            Failure::Refused(refusal) => log.refuse(to, &refusal),
             Failure::Unreachable(error) => {
-                journal.note(format!("{to} is granted but was not reached: {error}"));
+                log.note(format!("{to} is granted but was not reached: {error}"));
             }
         }
     }
@@ -300,22 +305,20 @@ impl Server {
         self: Rc<Self>,
         stream: TcpStream,
         port: u16,
-        lead: Lead,
+        leads_to: PortTarget,
         unflushed: Unflushed,
     ) {
-        let seat = self.relay.seat();
-        let other = match (&seat, &lead) {
+        let slot = self.relay.slot();
+        let other = match (&slot, &leads_to) {
             (Err(error), _) => {
-                self.journal
-                    .borrow_mut()
-                    .note(format!("port {port} refused a connection: {error}"));
+                self.log.borrow_mut().note(format!("port {port} refused a connection: {error}"));
                 None
             }
-            (_, Lead::Task) => dial::inward(&*self.namespace, port).await.ok(),
-            (_, Lead::Sandbox(_)) if self.dry => None,
-            (_, Lead::Sandbox(namespace)) => dial::inward(&**namespace, port).await.ok(),
-            (_, Lead::Host(request)) if !self.admits(request) => None,
-            (_, Lead::Host(request)) => {
+            (_, PortTarget::Task) => dial::inward(&*self.namespace, port).await.ok(),
+            (_, PortTarget::Sandbox(_)) if self.dry => None,
+            (_, PortTarget::Sandbox(namespace)) => dial::inward(&**namespace, port).await.ok(),
+            (_, PortTarget::Host(request)) if !self.admits(request) => None,
+            (_, PortTarget::Host(request)) => {
                 let reached =
                     self.reach(request).await.map_err(|failure| self.record(request, failure));
                 reached.ok().flatten().map(|(other, _)| other)
@@ -323,7 +326,7 @@ impl Server {
         };
         let Some(other) = other else { return reset_on_close(&stream) };
         let (task, other) =
-            if matches!(lead, Lead::Task) { (other, stream) } else { (stream, other) };
+            if matches!(leads_to, PortTarget::Task) { (other, stream) } else { (stream, other) };
         let _ = self.relay.join(&task, &other, None, unflushed).await;
     }
 }

@@ -22,7 +22,7 @@ impl Project {
     pub fn subjects(&self) -> Result<Vec<Subject>, Error> {
         let contract = self.contract()?;
         let is_alone = self.contracts.len() == 1;
-        let tasks = contract.tasks.iter().zip(self.survey(Lane::Human)?);
+        let tasks = contract.tasks.iter().zip(self.check_all(Lane::Human)?);
         let tasks = tasks.filter(|(task, refused)| match is_alone {
             true => refused.is_some(),
             false => self.contracts.iter().all(|member| member.task(&task.name).is_some()),

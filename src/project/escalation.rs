@@ -7,14 +7,14 @@ use super::{Ask, Error, Project};
 use crate::admit::approval::{
     self, Change, Filed, MAX_PENDING, MAX_REASON_BYTES, Record, Snapshot, Statement, Status,
 };
-use crate::admit::gate::{Terms, quoted};
+use crate::admit::gate::{ApprovalScope, quoted};
 use crate::admit::policy::{Derived, derive};
 use crate::contract::plan::Plan;
 use crate::receipt::Receipt;
 use crate::report;
 
 /// For a task that states no `max_duration`.
-const LONGEST: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// What came of a request. Either way nothing ran.
 #[derive(Debug)]
@@ -31,22 +31,22 @@ pub struct Review {
     pub derived: Vec<Derived>,
     pub files: Snapshot,
     pub changes: Vec<Change>,
-    terms: Terms,
+    scope: ApprovalScope,
 }
 
 impl Project {
     /// Asks for an approval of `ask`, a task on the agent lane. Asking twice files it once.
     pub fn request(&self, ask: &Ask, reason: &str, duration: Duration) -> Result<Requested, Error> {
         let plan = self.plan(ask)?;
-        let (receipt, standing) = (self.receipt(&plan), self.unapproved(&plan));
-        let Err(refusal) = self.at_gate(|gate| gate.admit_with(plan.clone(), &standing)) else {
+        let (receipt, actor_state) = (self.receipt(&plan), self.unapproved(&plan));
+        let Err(refusal) = self.at_gate(|gate| gate.admit_with(plan.clone(), &actor_state)) else {
             return Err(approval::Error::Needless(plan.subject.name().to_owned()).into());
         };
-        let Some(terms) = Terms::of(&plan).filter(|_| !refusal.approvers.is_empty()) else {
+        let Some(scope) = ApprovalScope::of(&plan).filter(|_| !refusal.approvers.is_empty()) else {
             return Ok(Requested::Refused(self.refuse(receipt, *refusal).into()));
         };
         plan.usage_error.clone().map_or(Ok(()), Err)?;
-        check_terms(&terms, reason, duration)?;
+        check_limits(&scope, reason, duration)?;
         let record = Record {
             version: approval::VERSION,
             id: receipt.id.clone(),
@@ -60,10 +60,10 @@ impl Project {
             skip_deps: matches!(ask, Ask::Task(_, request) if request.skip_deps),
             reason: reason.to_owned(),
             duration_seconds: duration.as_secs(),
-            approvers: terms.approvers,
+            approvers: scope.approvers,
             contract_snapshot_hash: plan.contract_hash.clone(),
             closure: report::closure(&plan, &derive(&plan, &self.operator, &self.host)),
-            fingerprint: terms.fingerprint,
+            fingerprint: scope.fingerprint,
             refusal: *refusal,
         };
         Ok(Requested::Filed(self.file(record, receipt)?.into()))
@@ -94,8 +94,9 @@ impl Project {
         }
         let is_here = record.workspace == self.workspace.display().to_string();
         let plan = self.plan(&Ask::Task(record.target.clone(), record.request())).ok();
-        let found = plan.filter(|_| is_here).and_then(|plan| Some((Terms::of(&plan)?, plan)));
-        let Some((terms, plan)) = found.filter(|(it, _)| it.fingerprint == record.fingerprint)
+        let found =
+            plan.filter(|_| is_here).and_then(|plan| Some((ApprovalScope::of(&plan)?, plan)));
+        let Some((scope, plan)) = found.filter(|(it, _)| it.fingerprint == record.fingerprint)
         else {
             let command =
                 format!("{} && {}", quoted(["cd", &record.workspace]), record.approve_command());
@@ -104,19 +105,19 @@ impl Project {
                 false => approval::Error::Elsewhere { id, command },
             }));
         };
-        check_terms(&terms, &record.reason, record.duration())?;
-        self.keygen(&terms)?;
+        check_limits(&scope, &record.reason, record.duration())?;
+        self.keygen(&scope)?;
         let git = self.git();
         let files = self.snapshot(git.as_ref(), &plan)?;
         let read = |ids: &[&str]| git.map_or(Ok(Vec::new()), |(git, _)| git.blobs(ids));
         let changes = approval::changes(&files, read)?;
         let derived = derive(&plan, &self.operator, &self.host);
-        Ok(Review { record, plan, derived, files, changes, terms })
+        Ok(Review { record, plan, derived, files, changes, scope })
     }
 
     /// Signs for exactly what was reviewed. Returns the request, and the signer's names.
     pub fn approve(&self, review: Review, key: &Path) -> Result<(Filed, Vec<String>), Error> {
-        let (keygen, store) = (self.keygen(&review.terms)?, self.requests());
+        let (keygen, store) = (self.keygen(&review.scope)?, self.requests());
         let statement = Statement::new(review.record, review.files.digest());
         let signers = store.approve(&statement, |draft| {
             keygen.sign(draft, key)?;
@@ -131,8 +132,12 @@ impl Project {
     }
 }
 
-fn check_terms(terms: &Terms, reason: &str, duration: Duration) -> Result<(), approval::Error> {
-    let most = terms.max_duration.unwrap_or(LONGEST);
+fn check_limits(
+    scope: &ApprovalScope,
+    reason: &str,
+    duration: Duration,
+) -> Result<(), approval::Error> {
+    let most = scope.max_duration.unwrap_or(MAX_DURATION);
     if reason.trim().is_empty() || reason.len() > MAX_REASON_BYTES {
         Err(approval::Error::Reason)
     } else if duration.as_secs() == 0 {

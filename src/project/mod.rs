@@ -2,6 +2,7 @@
 //! Pinfold all come through [`Project::run`], or through its halves [`Project::plan`] and
 //! [`Project::admit`].
 
+mod actor;
 mod committed;
 mod consent;
 mod error;
@@ -10,7 +11,6 @@ mod git;
 mod objects;
 mod revision;
 mod running;
-mod standing;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ pub use revision::Revision;
 pub use running::{Event, Running};
 
 use crate::admit::approval::Closing;
-use crate::admit::gate::{Admitted, Gate, Reason, Refusal, Standing};
+use crate::admit::gate::{ActorState, Admitted, Gate, Reason, Refusal};
 use crate::admit::policy::{Operator, Sources, Trust};
 use crate::contract::plan::{self, Command, Lane, Plan, Request};
 use crate::contract::{self, Contract, Disk, LoadError, SandboxKeys, Search, Source};
@@ -227,14 +227,14 @@ impl Project {
 
     /// [`Project::admit`], for this actor as it stands now. No approval is used up.
     pub fn admit_actor(&self, plan: Plan) -> Result<Admitted, Box<Refusal>> {
-        let (standing, _) = self.standing(&plan);
-        self.at_gate(|gate| gate.admit_with(plan, &standing))
+        let (actor_state, _) = self.actor_state(&plan);
+        self.at_gate(|gate| gate.admit_with(plan, &actor_state))
     }
 
     /// For each task of the contract, in its order, why the gate would refuse it.
-    pub fn survey(&self, lane: Lane) -> Result<Vec<Option<Reason>>, Error> {
+    pub fn check_all(&self, lane: Lane) -> Result<Vec<Option<Reason>>, Error> {
         let plan = plan::every_task(self.contract()?, lane);
-        Ok(self.at_gate(|gate| gate.survey(&plan)))
+        Ok(self.at_gate(|gate| gate.check_all(&plan)))
     }
 
     /// A receipt for `plan` that nothing has been written in yet.
@@ -294,8 +294,8 @@ impl Project {
         options: &RunOptions,
     ) -> Result<Receipt, Error> {
         let receipt = self.receipt(&plan);
-        let (standing, files) = self.standing(&plan);
-        let admitted = match self.at_gate(|gate| gate.admit_with(plan, &standing)) {
+        let (actor_state, files) = self.actor_state(&plan);
+        let admitted = match self.at_gate(|gate| gate.admit_with(plan, &actor_state)) {
             Ok(admitted) => admitted,
             Err(refusal) => return Ok(self.refuse(receipt, *refusal)),
         };
@@ -305,8 +305,9 @@ impl Project {
         if let Some(approved) = admitted.approved()
             && let Err(lost) = self.requests().close(&approved.request, used())
         {
-            let standing = Standing { doubt: Some(lost.to_string()), ..Standing::default() };
-            let refusal = self.at_gate(|gate| gate.admit_with(plan.clone(), &standing)).err();
+            let actor_state =
+                ActorState { approval_error: Some(lost.to_string()), ..ActorState::default() };
+            let refusal = self.at_gate(|gate| gate.admit_with(plan.clone(), &actor_state)).err();
             return Ok(self.refuse(receipt, *refusal.ok_or(lost)?));
         }
         let afterwards = || self.changed_since(&files?, plan);

@@ -1,7 +1,7 @@
 //! A refusal: the path to the offending task, and what to do next.
 
 use super::{Text, word};
-use crate::admit::gate::{Obstacle, Refusal, State};
+use crate::admit::gate::{Refusal, State, Violation};
 use crate::contract::plan::Subject;
 
 /// More than this many obstacles are only counted. The receipt has them all.
@@ -17,7 +17,7 @@ pub fn refusal(subject: &Subject, refusal: &Refusal) -> Text {
     if refusal.closure_path.len() > 1 {
         text.line(format_args!("  {}", refusal.closure_path.join(" -> ")));
     }
-    for Obstacle { task, why, at } in refusal.obstacles.iter().take(SHOWN) {
+    for Violation { task, why, at } in refusal.obstacles.iter().take(SHOWN) {
         let task = task.as_ref().map(|task| format!("`{task}` ")).unwrap_or_default();
         let at = at.as_ref().map(|at| format!(" ({at})")).unwrap_or_default();
         text.line(format_args!("  {task}{why}{at}"));

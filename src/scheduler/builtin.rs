@@ -6,10 +6,10 @@ use std::path::Path;
 
 use base64::Engine;
 
-use super::Walker;
-use super::commands::Setting;
-use super::obstacle::Obstacle;
-use super::variables::settings;
+use super::Scheduler;
+use super::commands::NodeContext;
+use super::env::settings;
+use super::error::StartError;
 use crate::contract::{Builtin, EnvAssertion, EnvFile, Fill, Format, Random, dotenv, yaml};
 use crate::digest::hex;
 use crate::profiles::environment::inherited;
@@ -21,48 +21,52 @@ use crate::supervisor::job::{Input, Job, Output};
 const WRITE: &str = r#"[ "$2" = keep ] && [ -e "$1" ] && exit
 text=$(cat && echo .) && mkdir -p -- "$(dirname -- "$1")" && umask 077 && printf %s "${text%.}" >"$1""#;
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     pub(super) fn builtin(
         &self,
-        setting: &Setting,
+        context: &NodeContext,
         builtin: &Builtin,
         output: Output<'_>,
-    ) -> Result<Step, Obstacle> {
+    ) -> Result<Step, StartError> {
         let write = |path: &Path, mode: &str, text: &str| {
             let mut argv = ["sh", "-c", WRITE, "write"].map(OsString::from).to_vec();
             argv.extend([path.into(), mode.into()]);
-            let job = self.job(setting, &argv, &self.plan.workspace);
+            let job = self.job(context, &argv, &self.plan.workspace);
             self.session.execute(&Job { input: Input::Bytes(text.as_bytes()), output, ..job })
         };
         let verdict = |faults: Vec<String>| {
             let exit_code = Some(u8::from(!faults.is_empty()));
-            Step { task: setting.name.clone(), exit_code, notes: faults, ..Step::default() }
+            Step { task: context.name.clone(), exit_code, notes: faults, ..Step::default() }
         };
         Ok(match builtin {
-            Builtin::RandomFile(path, random) => write(path, "keep", &draw(*random)),
-            Builtin::EnvFile(file) => match self.env_file(setting, file)? {
+            Builtin::RandomFile(path, random) => write(path, "keep", &random_text(*random)),
+            Builtin::EnvFile(file) => match self.env_file(context, file)? {
                 Some(text) => write(&file.path, "replace", &text),
                 None => verdict(Vec::new()),
             },
             Builtin::EnvCheck(path, assertions) => {
-                verdict(self.env_faults(setting, path, assertions)?)
+                verdict(self.env_faults(context, path, assertions)?)
             }
             Builtin::Probe(probe) => {
-                verdict(Vec::from_iter(self.probe_once_ready(setting, probe).err()))
+                verdict(Vec::from_iter(self.probe_once_ready(context, probe).err()))
             }
         })
     }
 
     /// What the file should hold, unless it does already.
-    fn env_file(&self, setting: &Setting, file: &EnvFile) -> Result<Option<String>, Obstacle> {
-        let existing = self.read(setting.id, &file.path)?;
+    fn env_file(
+        &self,
+        context: &NodeContext,
+        file: &EnvFile,
+    ) -> Result<Option<String>, StartError> {
+        let existing = self.read(context.id, &file.path)?;
         let (path, bytes) = match (&file.template, &existing) {
             (Some(template), _) if file.reseed || existing.is_none() => {
-                (template, self.read_existing(setting.id, template)?)
+                (template, self.read_existing(context.id, template)?)
             }
             _ => (&file.path, existing.clone().unwrap_or_default()),
         };
-        let malformed = |why| Obstacle::Malformed { path: path.clone(), why };
+        let malformed = |why| StartError::Malformed { path: path.clone(), why };
         let old = yaml::decode("", &bytes).map_err(|fault| malformed(fault.message))?;
         let assignments =
             dotenv::parse(&old).map_err(|line| malformed(format!("line {line} cannot be read")))?;
@@ -71,7 +75,7 @@ impl Walker<'_> {
         let (mut lines, mut added) = (HashMap::new(), String::new());
         for edit in file.edits.iter().filter(|edit| edit.replaces || !present.contains(&edit.name))
         {
-            let value = edit.fill.as_ref().map(|fill| self.fill(setting, fill)).transpose()?;
+            let value = edit.fill.as_ref().map(|fill| self.fill(context, fill)).transpose()?;
             let line =
                 value.map(|value| dotenv::line(&edit.name, &value) + end).unwrap_or_default();
             match present.contains(&edit.name) {
@@ -94,24 +98,24 @@ impl Walker<'_> {
         Ok((new != old || existing.as_ref() != Some(&bytes)).then_some(new))
     }
 
-    fn fill(&self, setting: &Setting, fill: &Fill) -> Result<String, Obstacle> {
+    fn fill(&self, context: &NodeContext, fill: &Fill) -> Result<String, StartError> {
         match fill {
             Fill::Value(value) => Ok(value.clone()),
-            Fill::Random(random) => Ok(draw(*random)),
+            Fill::Random(random) => Ok(random_text(*random)),
             Fill::Variable(name) => {
-                let granted = inherited(self.host, &self.grants[setting.id]);
-                setting.variables.get(name, &granted).ok_or_else(|| Obstacle::Unset(name.clone()))
+                let granted = inherited(self.host, &self.grants[context.id]);
+                context.variables.get(name, &granted).ok_or_else(|| StartError::Unset(name.clone()))
             }
         }
     }
 
     fn env_faults(
         &self,
-        setting: &Setting,
+        context: &NodeContext,
         path: &Path,
         assertions: &[EnvAssertion],
-    ) -> Result<Vec<String>, Obstacle> {
-        let Some(bytes) = self.read(setting.id, path)? else {
+    ) -> Result<Vec<String>, StartError> {
+        let Some(bytes) = self.read(context.id, path)? else {
             return Ok(vec![format!("{} does not exist", path.display())]);
         };
         let values: HashMap<_, _> = settings(Format::Dotenv, path, &bytes)?.into_iter().collect();
@@ -123,7 +127,7 @@ impl Walker<'_> {
     }
 }
 
-fn draw(random: Random) -> String {
+fn random_text(random: Random) -> String {
     let mut bytes = vec![0; random.bytes.into()];
     crate::digest::fill_random(&mut bytes);
     if random.base64 {

@@ -5,10 +5,10 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::time::Instant;
 
-use super::obstacle::Obstacle;
-use super::output::{Held, Named};
-use super::variables::Variables;
-use super::{Outcome, Progress, Walker};
+use super::env::NodeEnv;
+use super::error::StartError;
+use super::output::{BufferedOutput, PrefixedOutput};
+use super::{Outcome, Progress, Scheduler};
 use crate::contract::plan::NodeId;
 use crate::contract::{Command, Interaction};
 use crate::egress::Bridge;
@@ -16,52 +16,53 @@ use crate::receipt::Step;
 use crate::supervisor::job::{Input, Job, Output};
 
 /// What all the commands of one node share.
-pub(super) struct Setting {
+pub(super) struct NodeContext {
     pub id: NodeId,
     pub name: String,
-    pub variables: Variables,
+    pub variables: NodeEnv,
     pub bridges: Vec<Bridge>,
 }
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     /// `user` is the node whose servers it may reach.
-    pub(super) fn setting(&self, id: NodeId, user: NodeId) -> Result<Setting, Obstacle> {
+    pub(super) fn context(&self, id: NodeId, user: NodeId) -> Result<NodeContext, StartError> {
         self.check_artifacts(id)?;
         let (name, bridges) = (self.plan.nodes[id].label(), self.bridges(user));
-        Ok(Setting { id, name, variables: self.variables(id)?, bridges })
+        Ok(NodeContext { id, name, variables: self.variables(id)?, bridges })
     }
 
     /// A task's commands, until one fails.
     pub(super) fn commands(&self, id: NodeId) -> Outcome {
         let node = &self.plan.nodes[id];
-        let alone = self.how.jobs == 1;
+        let alone = self.options.jobs == 1;
         // Whoever captures the output has its own use for standard input.
-        let has_input = alone && !matches!(self.how.output, Output::Capture(_));
+        let has_input = alone && !matches!(self.options.output, Output::Capture(_));
         let input = match node.interaction {
             Interaction::Required if !has_input || !std::io::stdin().is_terminal() => {
-                return self.blocked(id, &Obstacle::NoTerminal);
+                return self.blocked(id, &StartError::NoTerminal);
             }
             Interaction::Forbidden => Input::Bytes(b""),
             _ if has_input => Input::Inherit,
             _ => Input::Bytes(b""),
         };
-        let setting = match self.setting(id, id) {
-            Ok(setting) => setting,
-            Err(obstacle) => return self.blocked(id, &obstacle),
+        let context = match self.context(id, id) {
+            Ok(context) => context,
+            Err(error) => return self.blocked(id, &error),
         };
-        self.announce(&setting.name);
+        self.announce(&context.name);
         let began = Instant::now();
-        let outcome = self.in_turn(&node.commands, &setting, |command| {
-            let named = (!alone).then(|| Named::new(&setting.name, self, false));
-            let take =
-                |stream, bytes: &[u8]| named.iter().for_each(|named| named.take(stream, bytes));
-            let output = if alone { self.how.output } else { Output::Capture(&take) };
-            let mut step = self.command(&setting, command, input, output)?;
-            named.iter().for_each(|named| named.finish(&mut step));
+        let outcome = self.run_in_order(&node.commands, &context, |command| {
+            let prefixed = (!alone).then(|| PrefixedOutput::new(&context.name, self, false));
+            let take = |stream, bytes: &[u8]| {
+                prefixed.iter().for_each(|prefixed| prefixed.take(stream, bytes))
+            };
+            let output = if alone { self.options.output } else { Output::Capture(&take) };
+            let mut step = self.command(&context, command, input, output)?;
+            prefixed.iter().for_each(|prefixed| prefixed.finish(&mut step));
             Ok(step)
         });
-        self.tell(Progress::Finished {
-            task: &setting.name,
+        self.report(Progress::Finished {
+            task: &context.name,
             exit_code: outcome.code(),
             took: began.elapsed(),
         });
@@ -70,43 +71,43 @@ impl Walker<'_> {
 
     /// A check, whose output is kept back unless it fails and that `matters`.
     pub(super) fn check(&self, id: NodeId, of: Option<NodeId>, matters: bool) -> Outcome {
-        let setting = match self.setting(id, of.unwrap_or(id)) {
-            Ok(setting) => setting,
-            Err(obstacle) => return self.blocked(id, &obstacle),
+        let context = match self.context(id, of.unwrap_or(id)) {
+            Ok(context) => context,
+            Err(error) => return self.blocked(id, &error),
         };
-        self.in_turn(&self.plan.nodes[id].commands, &setting, |command| {
-            let held = Held::default();
-            let output = Output::Capture(&|_, bytes| held.take(bytes));
-            let step = self.command(&setting, command, Input::Bytes(b""), output)?;
+        self.run_in_order(&self.plan.nodes[id].commands, &context, |command| {
+            let buffered = BufferedOutput::default();
+            let output = Output::Capture(&|_, bytes| buffered.take(bytes));
+            let step = self.command(&context, command, Input::Bytes(b""), output)?;
             if matters && step.exit_code != Some(0) {
-                held.show(&setting.name, self);
+                buffered.show(&context.name, self);
             }
             Ok(step)
         })
     }
 
     /// Runs and records `commands` until one fails.
-    pub(super) fn in_turn(
+    pub(super) fn run_in_order(
         &self,
         commands: &[Command],
-        setting: &Setting,
-        run: impl Fn(&Command) -> Result<Step, Obstacle>,
+        context: &NodeContext,
+        run: impl Fn(&Command) -> Result<Step, StartError>,
     ) -> Outcome {
         let mut outcomes = commands.iter().map(|command| match run(command) {
-            Ok(step) => self.conclude(step),
-            Err(obstacle) => self.blocked(setting.id, &obstacle),
+            Ok(step) => self.record_step(step),
+            Err(error) => self.blocked(context.id, &error),
         });
         outcomes.find(|outcome| outcome.failed()).unwrap_or(Outcome::SUCCESS)
     }
 
-    pub(super) fn conclude(&self, step: Step) -> Outcome {
+    pub(super) fn record_step(&self, step: Step) -> Outcome {
         let outcome = match step.exit_code {
             Some(code) if step.error.is_none() && self.session.interrupted().is_none() => {
                 Outcome::Exited(code)
             }
             Some(0) if step.error.is_none() => Outcome::SUCCESS,
             Some(code @ 1..) => Outcome::Blocked(code),
-            _ => Outcome::Blocked(self.unstarted()),
+            _ => Outcome::Blocked(self.not_started_code()),
         };
         self.record(step);
         outcome
@@ -114,16 +115,16 @@ impl Walker<'_> {
 
     pub(super) fn command(
         &self,
-        setting: &Setting,
+        context: &NodeContext,
         command: &Command,
         input: Input<'_>,
         output: Output<'_>,
-    ) -> Result<Step, Obstacle> {
+    ) -> Result<Step, StartError> {
         if let Some(builtin) = &command.builtin {
-            return self.builtin(setting, builtin, output);
+            return self.builtin(context, builtin, output);
         }
-        let (argv, cwd) = (self.argv(setting.id, command), self.plan.workspace.join(&command.cwd));
-        Ok(self.session.execute(&Job { input, output, ..self.job(setting, &argv, &cwd) }))
+        let (argv, cwd) = (self.argv(context.id, command), self.plan.workspace.join(&command.cwd));
+        Ok(self.session.execute(&Job { input, output, ..self.job(context, &argv, &cwd) }))
     }
 
     pub(super) fn argv<'c>(&self, id: NodeId, command: &'c Command) -> Cow<'c, [OsString]> {
@@ -138,14 +139,14 @@ impl Walker<'_> {
 
     pub(super) fn job<'j>(
         &'j self,
-        setting: &'j Setting,
+        context: &'j NodeContext,
         argv: &'j [OsString],
         cwd: &'j std::path::Path,
     ) -> Job<'j> {
-        let job = Job::new(&setting.name, &self.grants[setting.id], argv, cwd);
+        let job = Job::new(&context.name, &self.grants[context.id], argv, cwd);
         Job {
-            variables: &setting.variables.list,
-            bridges: &setting.bridges,
+            variables: &context.variables.list,
+            bridges: &context.bridges,
             input: Input::Bytes(b""),
             ..job
         }

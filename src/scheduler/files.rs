@@ -8,8 +8,8 @@ use std::sync::Mutex;
 
 use sha2::{Digest, Sha256};
 
-use super::obstacle::Obstacle;
-use super::{Outcome, Walker};
+use super::error::StartError;
+use super::{Outcome, Scheduler};
 use crate::admit::policy::Grants;
 use crate::contract::plan::NodeId;
 use crate::contract::yaml::MAX_BYTES;
@@ -17,13 +17,13 @@ use crate::contract::{Git, Pin, identity, open_beneath};
 use crate::supervisor::job::{Input, Job, Output, Stream};
 use crate::supervisor::locked;
 
-fn unreadable(path: &Path, source: io::Error) -> Obstacle {
-    Obstacle::Unreadable { path: path.to_owned(), source }
+fn unreadable(path: &Path, source: io::Error) -> StartError {
+    StartError::Unreadable { path: path.to_owned(), source }
 }
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     /// The whole of a small file, or `None` when it is absent.
-    pub(super) fn read(&self, id: NodeId, path: &Path) -> Result<Option<Vec<u8>>, Obstacle> {
+    pub(super) fn read(&self, id: NodeId, path: &Path) -> Result<Option<Vec<u8>>, StartError> {
         let bytes = Mutex::new(Vec::new());
         let keep = |chunk: &[u8]| {
             let mut bytes = locked(&bytes);
@@ -38,7 +38,7 @@ impl Walker<'_> {
         }
     }
 
-    pub(super) fn read_existing(&self, id: NodeId, path: &Path) -> Result<Vec<u8>, Obstacle> {
+    pub(super) fn read_existing(&self, id: NodeId, path: &Path) -> Result<Vec<u8>, StartError> {
         self.read(id, path)?.ok_or_else(|| unreadable(path, rustix::io::Errno::NOENT.into()))
     }
 
@@ -47,9 +47,9 @@ impl Walker<'_> {
         &self,
         id: NodeId,
         path: &Path,
-        most: u64,
+        max: u64,
         take: &(dyn Fn(&[u8]) + Sync),
-    ) -> Result<bool, Obstacle> {
+    ) -> Result<bool, StartError> {
         let workspace = &self.plan.workspace;
         let (file, real) = match open_beneath(workspace, path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -57,7 +57,7 @@ impl Walker<'_> {
         };
         match file.metadata() {
             Ok(facts) if !facts.is_file() => Err(io::Error::other("it is not a regular file")),
-            Ok(facts) if facts.len() > most => Err(ErrorKind::FileTooLarge.into()),
+            Ok(facts) if facts.len() > max => Err(ErrorKind::FileTooLarge.into()),
             other => other.map(drop),
         }
         .map_err(|error| unreadable(path, error))?;
@@ -73,8 +73,8 @@ impl Walker<'_> {
         let step = self.session.execute(&job);
         match step.exit_code {
             Some(0) => Ok(true),
-            Some(1) => Err(Obstacle::Hidden(real.display().to_string())),
-            _ => Err(Obstacle::Sandbox(Box::new(step))),
+            Some(1) => Err(StartError::Hidden(real.display().to_string())),
+            _ => Err(StartError::Sandbox(Box::new(step))),
         }
     }
 
@@ -93,10 +93,10 @@ impl Walker<'_> {
             .enumerate()
             .flat_map(|(id, node)| node.pins.iter().map(move |pin| (id, pin)));
         let broken = pins.find_map(|(id, pin)| Some((id, self.check_pin(id, pin).err()?)));
-        broken.map_or(Outcome::SUCCESS, |(id, obstacle)| self.blocked(id, &obstacle))
+        broken.map_or(Outcome::SUCCESS, |(id, error)| self.blocked(id, &error))
     }
 
-    fn check_pin(&self, id: NodeId, pin: &Pin) -> Result<(), Obstacle> {
+    fn check_pin(&self, id: NodeId, pin: &Pin) -> Result<(), StartError> {
         let (path, digest) = (&pin.path.value, Mutex::new(Sha256::new()));
         if !self.stream(id, path, u64::MAX, &|bytes| locked(&digest).update(bytes))? {
             return Err(unreadable(path, rustix::io::Errno::NOENT.into()));
@@ -104,13 +104,13 @@ impl Walker<'_> {
         let found = identity(&locked(&digest).finalize_reset());
         match pin.identity.as_ref().is_none_or(|expected| *expected == found) {
             true => Ok(()),
-            false => Err(Obstacle::Changed { path: path.clone(), found }),
+            false => Err(StartError::Changed { path: path.clone(), found }),
         }
     }
 
-    pub(super) fn check_artifacts(&self, id: NodeId) -> Result<(), Obstacle> {
+    pub(super) fn check_artifacts(&self, id: NodeId) -> Result<(), StartError> {
         let mut paths = self.plan.nodes[id].artifacts.iter().map(|path| &path.value);
         let missing = paths.find(|path| open_beneath(&self.plan.workspace, path).is_err());
-        missing.map_or(Ok(()), |path| Err(Obstacle::NoArtifact(path.clone())))
+        missing.map_or(Ok(()), |path| Err(StartError::NoArtifact(path.clone())))
     }
 }

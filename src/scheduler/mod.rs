@@ -2,9 +2,9 @@
 
 mod builtin;
 mod commands;
+mod env;
+mod error;
 mod files;
-mod keeper;
-mod obstacle;
 mod order;
 mod output;
 mod parallel;
@@ -12,7 +12,7 @@ mod probe;
 mod readiness;
 mod running;
 mod servers;
-mod variables;
+mod service_wrapper;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -31,7 +31,7 @@ use parallel::Slots;
 use servers::Servers;
 
 /// A plan with more nodes than this could be too deep for the caller's stack.
-const SHALLOW: usize = 200;
+const MAX_NODES_ON_CALLER_STACK: usize = 200;
 /// The most stack that one level of a plan takes.
 const STACK_PER_NODE: usize = 8 << 10;
 
@@ -65,7 +65,7 @@ pub enum Progress<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Walked {
+pub struct RunSummary {
     /// In the order that they ended. One with an error and no exit code did not start.
     pub steps: Vec<Step>,
     /// The run's own. A step may fail and leave it 0, as a `when` check or a stopped server does.
@@ -73,26 +73,26 @@ pub struct Walked {
     pub notes: Vec<String>,
 }
 
-pub fn walk(
+pub fn run(
     admitted: &Admitted,
     session: &RunContext,
     host: &Host,
     options: &RunOptions,
-) -> Walked {
+) -> RunSummary {
     let (plan, grants) = (admitted.plan(), admitted.grants());
     let runs = |node: &&Node| node.kind != NodeKind::Check && !node.commands.is_empty();
     let tasks = plan.nodes.iter().filter(runs).count();
     let jobs = options.jobs.clamp(1, tasks.max(1));
     let progress = options.progress.filter(|_| tasks > 1);
-    let walker = Walker {
+    let scheduler = Scheduler {
         session,
         host,
         plan,
         grants,
-        how: RunOptions { jobs, progress, ..*options },
+        options: RunOptions { jobs, progress, ..*options },
         tasks,
         started: AtomicUsize::new(0),
-        walked: Mutex::default(),
+        summary: Mutex::default(),
         results: Mutex::default(),
         generations: AtomicUsize::new(1),
         failing: AtomicBool::new(false),
@@ -100,20 +100,22 @@ pub fn walk(
         servers: Servers::default(),
     };
     let exit_code = std::thread::scope(|scope| {
-        let walker = &walker;
-        let all = move || walker.all(Trail { scope, generation: 0, in_hook: false });
-        if plan.nodes.len() <= SHALLOW {
+        let scheduler = &scheduler;
+        let all = move || scheduler.all(Frame { scope, generation: 0, in_hook: false });
+        if plan.nodes.len() <= MAX_NODES_ON_CALLER_STACK {
             return all();
         }
-        match walker.thread().spawn_scoped(scope, all) {
+        match scheduler.thread().spawn_scoped(scope, all) {
             Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(error) => walker.blocked(plan.roots[0], &obstacle::Obstacle::Thread(error)).code(),
+            Err(error) => {
+                scheduler.blocked(plan.roots[0], &error::StartError::Thread(error)).code()
+            }
         }
     });
-    let mut walked = Walked { exit_code, ..std::mem::take(&mut *locked(&walker.walked)) };
-    let mut said = HashSet::new();
-    walked.notes.retain(|note| said.insert(note.clone()));
-    walked
+    let mut summary = RunSummary { exit_code, ..std::mem::take(&mut *locked(&scheduler.summary)) };
+    let mut seen = HashSet::new();
+    summary.notes.retain(|note| seen.insert(note.clone()));
+    summary
 }
 
 /// Whether the walk of `plan` starts one sandbox at most, so that a session need prepare no other.
@@ -161,7 +163,7 @@ impl Outcome {
 
 /// The way by which a node was reached.
 #[derive(Clone, Copy)]
-struct Trail<'scope, 'env> {
+struct Frame<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
     /// A task runs once in each generation.
     generation: usize,
@@ -170,19 +172,19 @@ struct Trail<'scope, 'env> {
 }
 
 /// A task's result in one generation. Whoever runs the task holds the lock, and others wait on it.
-type Result = Arc<Mutex<Option<Outcome>>>;
+type SharedOutcome = Arc<Mutex<Option<Outcome>>>;
 
-struct Walker<'a> {
+struct Scheduler<'a> {
     session: &'a RunContext,
     host: &'a Host,
     plan: &'a Plan,
     grants: &'a [Grants],
-    how: RunOptions<'a>,
+    options: RunOptions<'a>,
     /// How many nodes have commands of their own, checks aside, and how many have started.
     tasks: usize,
     started: AtomicUsize,
-    walked: Mutex<Walked>,
-    results: Mutex<HashMap<(NodeId, usize), Result>>,
+    summary: Mutex<RunSummary>,
+    results: Mutex<HashMap<(NodeId, usize), SharedOutcome>>,
     generations: AtomicUsize,
     /// A task has failed, so only hooks may still start.
     failing: AtomicBool,
@@ -190,22 +192,22 @@ struct Walker<'a> {
     servers: Servers,
 }
 
-impl Walker<'_> {
-    fn tell(&self, progress: Progress<'_>) {
-        self.how.progress.inspect(|tell| tell(progress));
+impl Scheduler<'_> {
+    fn report(&self, progress: Progress<'_>) {
+        self.options.progress.inspect(|report| report(progress));
     }
 
     fn announce(&self, task: &str) {
         let number = self.started.fetch_add(1, Ordering::Relaxed) + 1;
-        self.tell(Progress::Started { task, number, of: self.tasks.max(number) });
+        self.report(Progress::Started { task, number, of: self.tasks.max(number) });
     }
 
     fn record(&self, step: Step) {
-        locked(&self.walked).steps.push(step);
+        locked(&self.summary).steps.push(step);
     }
 
     fn note(&self, note: String) {
-        locked(&self.walked).notes.push(note);
+        locked(&self.summary).notes.push(note);
     }
 
     /// A thread with stack enough for any path through the plan.

@@ -2,52 +2,52 @@
 
 use std::sync::atomic::Ordering;
 
-use super::obstacle::Obstacle;
-use super::{Outcome, Trail, Walker};
+use super::error::StartError;
+use super::{Frame, Outcome, Scheduler};
 use crate::contract::plan::{EdgeKind, NodeId, NodeKind};
 use crate::supervisor::locked;
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     /// The whole plan, with every server stopped again.
-    pub(super) fn all<'s>(&'s self, trail: Trail<'s, '_>) -> u8 {
+    pub(super) fn all<'s>(&'s self, frame: Frame<'s, '_>) -> u8 {
         let plan = self.plan;
         let roots = &plan.roots[..plan.roots.len() - usize::from(plan.attaches)];
         let mut outcome = match (&plan.usage_error, roots.first()) {
-            (Some(error), Some(root)) => self.blocked(*root, &Obstacle::Usage(error.clone())),
+            (Some(error), Some(root)) => self.blocked(*root, &StartError::Usage(error.clone())),
             _ => self.check_pins(),
         };
         for &root in roots {
             if !outcome.failed() {
-                outcome = self.node(root, trail);
+                outcome = self.node(root, frame);
             }
         }
-        if !outcome.failed() && !self.how.until_ready {
-            outcome = self.attend_servers();
+        if !outcome.failed() && !self.options.until_ready {
+            outcome = self.wait_for_servers();
         }
         // A hook may start a server of its own, which then has to be stopped too.
         while let Some((id, ended)) = self.stop_last_server() {
-            outcome = outcome.or(self.hooks(id, ended, trail));
+            outcome = outcome.or(self.hooks(id, ended, frame));
         }
         outcome.code()
     }
 
     /// A node and all that belongs with it, unless this generation has its result already.
-    pub(super) fn node<'s>(&'s self, id: NodeId, trail: Trail<'s, '_>) -> Outcome {
+    pub(super) fn node<'s>(&'s self, id: NodeId, frame: Frame<'s, '_>) -> Outcome {
         let node = &self.plan.nodes[id];
         if node.kind == NodeKind::Check {
             return self.required(id, None);
         }
-        let generation = if node.server.is_some() { 0 } else { trail.generation };
+        let generation = if node.server.is_some() { 0 } else { frame.generation };
         let result = locked(&self.results).entry((id, generation)).or_default().clone();
         let mut result = locked(&result);
-        let outcome = result.unwrap_or_else(|| self.afresh(id, trail));
+        let outcome = result.unwrap_or_else(|| self.run_node(id, frame));
         *result = Some(outcome).filter(|outcome| *outcome != Outcome::Dropped);
         outcome
     }
 
-    fn afresh<'s>(&'s self, id: NodeId, trail: Trail<'s, '_>) -> Outcome {
+    fn run_node<'s>(&'s self, id: NodeId, frame: Frame<'s, '_>) -> Outcome {
         let node = &self.plan.nodes[id];
-        if let Some(stopped) = self.stopped(trail) {
+        if let Some(stopped) = self.stopped(frame) {
             return stopped;
         }
         for check in node.edges_of(EdgeKind::When) {
@@ -57,28 +57,28 @@ impl Walker<'_> {
                 unanswered => return unanswered,
             }
         }
-        let before = self.before(id, trail);
+        let before = self.before(id, frame);
         let outcome = match (before.failed(), node.commands.is_empty()) {
             (true, _) => return self.fail(before),
-            (false, true) => self.members(id, trail),
-            (false, false) if self.runs_behind(id) => {
-                return self.fail(self.start_server(id, trail));
+            (false, true) => self.members(id, frame),
+            (false, false) if self.runs_in_background(id) => {
+                return self.fail(self.start_server(id, frame));
             }
-            (false, false) => self.in_a_slot(id, trail, || self.fail(self.commands(id))),
+            (false, false) => self.with_job_slot(id, frame, || self.fail(self.commands(id))),
         };
         match outcome {
             Outcome::Blocked(_) | Outcome::Dropped if !node.commands.is_empty() => outcome,
-            _ => self.fail(outcome.or(self.hooks(id, outcome, trail))),
+            _ => self.fail(outcome.or(self.hooks(id, outcome, frame))),
         }
     }
 
     /// Its servers, its dependencies, its targets and then its preconditions.
-    fn before<'s>(&'s self, id: NodeId, trail: Trail<'s, '_>) -> Outcome {
+    fn before<'s>(&'s self, id: NodeId, frame: Frame<'s, '_>) -> Outcome {
         let node = &self.plan.nodes[id];
         let (services, targets): (Vec<_>, Vec<_>) =
             self.servers_of(id).partition(|to| self.plan.nodes[*to].kind == NodeKind::Service);
         for stage in [services, node.edges_of(EdgeKind::DependsOn).collect(), targets] {
-            let outcome = self.each(&stage, &|to| self.node(to, trail));
+            let outcome = self.each(&stage, &|to| self.node(to, frame));
             if outcome.failed() {
                 return outcome;
             }
@@ -101,19 +101,19 @@ impl Walker<'_> {
         services.chain(used.filter_map(|target| target.server))
     }
 
-    fn members<'s>(&'s self, id: NodeId, trail: Trail<'s, '_>) -> Outcome {
+    fn members<'s>(&'s self, id: NodeId, frame: Frame<'s, '_>) -> Outcome {
         let members: Vec<_> = self.plan.nodes[id].edges_of(EdgeKind::Member).collect();
-        if self.how.jobs == 1 {
-            return self.each(&members, &|to| self.node(to, self.renewed(to, trail)));
+        if self.options.jobs == 1 {
+            return self.each(&members, &|to| self.node(to, self.frame_for_rerun(to, frame)));
         }
         // Members that start together share a generation, whichever gets there first.
-        let trails: std::collections::HashMap<_, _> =
-            members.iter().map(|to| (*to, self.renewed(*to, trail))).collect();
-        self.each(&members, &|to| self.node(to, trails[&to]))
+        let frames: std::collections::HashMap<_, _> =
+            members.iter().map(|to| (*to, self.frame_for_rerun(*to, frame))).collect();
+        self.each(&members, &|to| self.node(to, frames[&to]))
     }
 
     /// Every hook that follows `outcome`, even after one of them fails.
-    fn hooks<'s>(&'s self, id: NodeId, outcome: Outcome, trail: Trail<'s, '_>) -> Outcome {
+    fn hooks<'s>(&'s self, id: NodeId, outcome: Outcome, frame: Frame<'s, '_>) -> Outcome {
         let node = &self.plan.nodes[id];
         let first = match outcome {
             Outcome::SUCCESS => Some(EdgeKind::AfterSuccess),
@@ -122,22 +122,22 @@ impl Walker<'_> {
         };
         let hooks =
             first.into_iter().chain([EdgeKind::AfterAlways]).flat_map(|kind| node.edges_of(kind));
-        let trail = Trail { in_hook: true, ..trail };
+        let frame = Frame { in_hook: true, ..frame };
         hooks
-            .map(|hook| self.node(hook, self.renewed(hook, trail)))
+            .map(|hook| self.node(hook, self.frame_for_rerun(hook, frame)))
             .fold(Outcome::SUCCESS, Outcome::or)
     }
 
     /// A hook or member that has run already runs again, with its dependencies.
-    fn renewed<'s, 'e>(&self, id: NodeId, trail: Trail<'s, 'e>) -> Trail<'s, 'e> {
+    fn frame_for_rerun<'s, 'e>(&self, id: NodeId, frame: Frame<'s, 'e>) -> Frame<'s, 'e> {
         let results = locked(&self.results);
-        let has_run = results.get(&(id, trail.generation)).is_some_and(|result| {
+        let has_run = results.get(&(id, frame.generation)).is_some_and(|result| {
             // A member can share a run that is under way. A hook must start after its task.
-            result.try_lock().map_or(trail.in_hook, |result| result.is_some())
+            result.try_lock().map_or(frame.in_hook, |result| result.is_some())
         });
         match has_run {
-            true => Trail { generation: self.generations.fetch_add(1, Ordering::Relaxed), ..trail },
-            false => trail,
+            true => Frame { generation: self.generations.fetch_add(1, Ordering::Relaxed), ..frame },
+            false => frame,
         }
     }
 
@@ -159,11 +159,11 @@ impl Walker<'_> {
     }
 
     /// Why nothing more may start on this trail.
-    pub(super) fn stopped(&self, trail: Trail<'_, '_>) -> Option<Outcome> {
+    pub(super) fn stopped(&self, frame: Frame<'_, '_>) -> Option<Outcome> {
         if self.session.interrupted().is_some() {
-            return Some(Outcome::Blocked(self.unstarted()));
+            return Some(Outcome::Blocked(self.not_started_code()));
         }
-        (!trail.in_hook && self.failing.load(Ordering::Relaxed)).then_some(Outcome::Dropped)
+        (!frame.in_hook && self.failing.load(Ordering::Relaxed)).then_some(Outcome::Dropped)
     }
 
     fn fail(&self, outcome: Outcome) -> Outcome {

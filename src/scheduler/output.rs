@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 
 use rustix::io::Errno;
 
-use super::Walker;
+use super::Scheduler;
 use crate::contract::printable;
 use crate::receipt::Step;
 use crate::supervisor::job::{Output, Stream};
@@ -14,28 +14,28 @@ use crate::supervisor::relay::write_all;
 use crate::supervisor::signals::SignalRouter;
 
 /// A longer line is broken, and this much of held output is kept.
-const MOST: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 
 /// Passes on whole lines, each after the name of its task.
-pub struct Named<'a> {
+pub struct PrefixedOutput<'a> {
     output: Output<'a>,
     prefix: String,
     /// The unfinished line of each stream.
     partial: Mutex<[Vec<u8>; 2]>,
     /// Both streams count as the error stream.
-    aside: bool,
+    all_to_stderr: bool,
     signal_router: &'a SignalRouter,
     lost: OnceLock<Errno>,
 }
 
-impl<'a> Named<'a> {
-    pub(super) fn new(name: &str, walker: &Walker<'a>, aside: bool) -> Self {
+impl<'a> PrefixedOutput<'a> {
+    pub(super) fn new(name: &str, scheduler: &Scheduler<'a>, all_to_stderr: bool) -> Self {
         Self {
-            output: walker.how.output,
+            output: scheduler.options.output,
             prefix: format!("[{}] ", printable(name)),
             partial: Mutex::default(),
-            aside,
-            signal_router: &walker.session.signal_router,
+            all_to_stderr,
+            signal_router: &scheduler.session.signal_router,
             lost: OnceLock::new(),
         }
     }
@@ -45,7 +45,7 @@ impl<'a> Named<'a> {
         let mut lines = Vec::new();
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             partial.extend_from_slice(piece);
-            if !piece.ends_with(b"\n") && partial.len() >= MOST {
+            if !piece.ends_with(b"\n") && partial.len() >= MAX_BYTES {
                 partial.push(b'\n');
             }
             if partial.ends_with(b"\n") {
@@ -54,7 +54,7 @@ impl<'a> Named<'a> {
             }
         }
         if !lines.is_empty() {
-            self.emit(if self.aside { Stream::Stderr } else { stream }, &lines);
+            self.emit(if self.all_to_stderr { Stream::Stderr } else { stream }, &lines);
         }
     }
 
@@ -90,21 +90,21 @@ impl<'a> Named<'a> {
 
 /// The end of what a check printed, to be shown only if it fails.
 #[derive(Default)]
-pub struct Held(Mutex<Vec<u8>>);
+pub struct BufferedOutput(Mutex<Vec<u8>>);
 
-impl Held {
+impl BufferedOutput {
     pub fn take(&self, bytes: &[u8]) {
-        let mut held = locked(&self.0);
-        held.extend_from_slice(bytes);
-        if held.len() > 2 * MOST {
-            let excess = held.len() - MOST;
-            held.drain(..excess);
+        let mut buffered = locked(&self.0);
+        buffered.extend_from_slice(bytes);
+        if buffered.len() > 2 * MAX_BYTES {
+            let excess = buffered.len() - MAX_BYTES;
+            buffered.drain(..excess);
         }
     }
 
-    pub(super) fn show(&self, name: &str, walker: &Walker<'_>) {
-        let named = Named::new(name, walker, true);
-        named.take(Stream::Stderr, &locked(&self.0));
-        named.end_lines();
+    pub(super) fn show(&self, name: &str, scheduler: &Scheduler<'_>) {
+        let prefixed = PrefixedOutput::new(name, scheduler, true);
+        prefixed.take(Stream::Stderr, &locked(&self.0));
+        prefixed.end_lines();
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread::Scope;
 
-use super::{Outcome, Trail, Walker};
+use super::{Frame, Outcome, Scheduler};
 use crate::contract::plan::NodeId;
 use crate::supervisor::locked;
 
@@ -32,7 +32,7 @@ impl Slots {
 }
 
 /// A list that several threads work through.
-struct Share<'a> {
+struct WorkQueue<'a> {
     nodes: &'a [NodeId],
     run: &'a (dyn Fn(NodeId) -> Outcome + Sync),
     next: AtomicUsize,
@@ -40,54 +40,54 @@ struct Share<'a> {
     failures: Mutex<Vec<(usize, Outcome)>>,
 }
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     /// Runs `nodes` until one fails, and gives the failure that comes first in the list.
     pub(super) fn each(
         &self,
         nodes: &[NodeId],
         run: &(dyn Fn(NodeId) -> Outcome + Sync),
     ) -> Outcome {
-        if self.how.jobs == 1 || nodes.len() < 2 {
+        if self.options.jobs == 1 || nodes.len() < 2 {
             let mut outcomes = nodes.iter().map(|id| run(*id));
             return outcomes.find(|outcome| outcome.failed()).unwrap_or(Outcome::SUCCESS);
         }
-        let share = Share { nodes, run, next: 0.into(), failures: Mutex::default() };
-        std::thread::scope(|scope| self.work(&share, scope));
-        let mut failures = locked(&share.failures);
+        let queue = WorkQueue { nodes, run, next: 0.into(), failures: Mutex::default() };
+        std::thread::scope(|scope| self.work(&queue, scope));
+        let mut failures = locked(&queue.failures);
         failures.sort_by_key(|(place, _)| *place);
         failures.iter().map(|(_, outcome)| *outcome).fold(Outcome::SUCCESS, Outcome::or)
     }
 
-    fn work<'s>(&'s self, share: &'s Share<'_>, scope: &'s Scope<'s, '_>) {
-        while locked(&share.failures).is_empty() {
-            let place = share.next.fetch_add(1, Ordering::Relaxed);
-            let Some(&id) = share.nodes.get(place) else { return };
-            if place + 1 < share.nodes.len() && self.slots.take_thread() {
+    fn work<'s>(&'s self, queue: &'s WorkQueue<'_>, scope: &'s Scope<'s, '_>) {
+        while locked(&queue.failures).is_empty() {
+            let place = queue.next.fetch_add(1, Ordering::Relaxed);
+            let Some(&id) = queue.nodes.get(place) else { return };
+            if place + 1 < queue.nodes.len() && self.slots.take_thread() {
                 // If no thread can be had, this one does the rest.
                 let _ = self.thread().spawn_scoped(scope, move || {
-                    self.work(share, scope);
+                    self.work(queue, scope);
                     self.slots.spare_threads.fetch_add(1, Ordering::Relaxed);
                 });
             }
-            let outcome = (share.run)(id);
-            locked(&share.failures).extend(outcome.failed().then_some((place, outcome)));
+            let outcome = (queue.run)(id);
+            locked(&queue.failures).extend(outcome.failed().then_some((place, outcome)));
         }
     }
 
     /// Waits for a turn to run a node's commands.
-    pub(super) fn in_a_slot(
+    pub(super) fn with_job_slot(
         &self,
         id: NodeId,
-        trail: Trail<'_, '_>,
+        frame: Frame<'_, '_>,
         run: impl FnOnce() -> Outcome,
     ) -> Outcome {
-        if self.how.jobs == 1 {
+        if self.options.jobs == 1 {
             return run();
         }
         let Slots { busy, freed, .. } = &self.slots;
-        let full = |busy: &mut HashSet<_>| busy.len() >= self.how.jobs || busy.contains(&id);
+        let full = |busy: &mut HashSet<_>| busy.len() >= self.options.jobs || busy.contains(&id);
         freed.wait_while(locked(busy), full).unwrap_or_else(PoisonError::into_inner).insert(id);
-        let outcome = self.stopped(trail).unwrap_or_else(run);
+        let outcome = self.stopped(frame).unwrap_or_else(run);
         locked(busy).remove(&id);
         freed.notify_all();
         outcome

@@ -4,8 +4,8 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use super::Walker;
-use super::commands::Setting;
+use super::Scheduler;
+use super::commands::NodeContext;
 use crate::contract::{Http, Probe};
 use crate::egress::{self, Namespace};
 
@@ -62,10 +62,14 @@ fn exchange(mut stream: TcpStream, http: &Http, probe: &Probe) -> io::Result<Vec
     Ok(reply)
 }
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     /// A probe that is a check of its own, asked of a server that is ready by its own measure.
-    pub(super) fn probe_once_ready(&self, setting: &Setting, probe: &Probe) -> Result<(), String> {
-        match setting.bridges.iter().find(|bridge| bridge.port == probe.port) {
+    pub(super) fn probe_once_ready(
+        &self,
+        context: &NodeContext,
+        probe: &Probe,
+    ) -> Result<(), String> {
+        match context.bridges.iter().find(|bridge| bridge.port == probe.port) {
             Some(bridge) => ask(&*bridge.to, probe),
             None => Err(format!("no server of this run has port {}", probe.port)),
         }

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::commands::Setting;
-use super::output::Held;
+use super::commands::NodeContext;
+use super::output::BufferedOutput;
 use super::running::Running;
-use super::{Outcome, Progress, Walker, probe};
+use super::{Outcome, Progress, Scheduler, probe};
 use crate::admit::policy::Grants;
 use crate::contract::plan::{NodeKind, Server};
 use crate::contract::{Command, Limits};
@@ -17,38 +17,38 @@ use crate::supervisor::locked;
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     pub(super) fn await_ready(
         &self,
         running: &Running,
-        setting: &Setting,
+        context: &NodeContext,
         server: &Server,
     ) -> Outcome {
         drop(running.wait(Duration::MAX, |state| state.ended || state.remote.is_some()));
         let (deadline, mut pause) = (Instant::now() + server.patience, FIRST_PAUSE);
         loop {
-            let held = Held::default();
+            let buffered = BufferedOutput::default();
             let fault = match (self.ask(running, server), &server.health) {
                 (Err(fault), _) => fault,
                 (Ok(()), None) => break,
                 (Ok(()), Some(health)) => {
-                    match self.health(running, setting, health, deadline, &held) {
+                    match self.health(running, context, health, deadline, &buffered) {
                         Step { exit_code: Some(0), .. } => break,
                         Step { exit_code: Some(code), .. } => {
                             format!("its health check exited with {code}")
                         }
-                        unstarted => return self.conclude(unstarted),
+                        not_started => return self.record_step(not_started),
                     }
                 }
             };
             let ended = running.wait(pause, |state| state.ended).ended;
             if ended || Instant::now() >= deadline {
-                held.show(&setting.name, self);
+                buffered.show(&context.name, self);
                 return self.give_up(running, server, &fault);
             }
             pause = (pause * 3 / 2).min(MAX_PAUSE);
         }
-        self.tell(Progress::Ready(&setting.name));
+        self.report(Progress::Ready(&context.name));
         Outcome::SUCCESS
     }
 
@@ -67,35 +67,35 @@ impl Walker<'_> {
     fn health(
         &self,
         running: &Running,
-        setting: &Setting,
+        context: &NodeContext,
         health: &Command,
         deadline: Instant,
-        held: &Held,
+        buffered: &BufferedOutput,
     ) -> Step {
         let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
         let own = self.grants[running.id].clone();
         let limits = Limits { timeout: Some(left), ..own.limits };
         let grants = Grants { listen: Vec::new(), limits, ..own };
         let (bridges, cwd) = (self.bridges_to(running), self.plan.workspace.join(&health.cwd));
-        let output = Output::Capture(&|_, bytes| held.take(bytes));
-        let job = self.job(setting, &health.argv, &cwd);
+        let output = Output::Capture(&|_, bytes| buffered.take(bytes));
+        let job = self.job(context, &health.argv, &cwd);
         self.session.execute(&Job { grants: &grants, bridges: &bridges, output, ..job })
     }
 
     fn give_up(&self, running: &Running, server: &Server, fault: &str) -> Outcome {
-        let timed_out = self.halt(running);
+        let timed_out = self.stop_server(running);
         if let Some(Step { exit_code: Some(code), notes, .. }) = &mut locked(&running.state).step {
             let patience = humantime::format_duration(server.patience);
             let note;
             (*code, note) = match timed_out {
                 _ if self.session.interrupted().is_some() => {
-                    (self.unstarted(), "was interrupted".to_owned())
+                    (self.not_started_code(), "was interrupted".to_owned())
                 }
                 true => (exit::LIMIT, format!("was not ready after {patience}: {fault}")),
                 false => ((*code).max(1), "ended before it was ready".to_owned()),
             };
             notes.push(format!("`{}` {note}", self.plan.nodes[running.id].label()));
         }
-        self.settle(running)
+        self.join_server(running)
     }
 }

@@ -35,9 +35,9 @@ impl Running {
         self.changed.notify_all();
     }
 
-    pub fn wait(&self, most: Duration, until: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+    pub fn wait(&self, max: Duration, until: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let waited =
-            self.changed.wait_timeout_while(locked(&self.state), most, |state| !until(state));
+            self.changed.wait_timeout_while(locked(&self.state), max, |state| !until(state));
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::commands::Setting;
-use super::keeper::{self, RETURNED, STOP_SIGNAL};
-use super::obstacle::Obstacle;
-use super::output::Named;
+use super::commands::NodeContext;
+use super::error::StartError;
+use super::output::PrefixedOutput;
 use super::running::Running;
-use super::{Outcome, Trail, Walker};
+use super::service_wrapper::{self, RETURNED, STOP_SIGNAL};
+use super::{Frame, Outcome, Scheduler};
 use crate::contract::Command;
 use crate::contract::plan::{EdgeKind, NodeId, NodeKind, Server};
 use crate::egress::Bridge;
@@ -22,13 +22,13 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct Servers(Mutex<Vec<Arc<Running>>>);
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     /// Whether a node is a server that something comes after. One that is last runs like any task.
-    pub(super) fn runs_behind(&self, id: NodeId) -> bool {
+    pub(super) fn runs_in_background(&self, id: NodeId) -> bool {
         let node = &self.plan.nodes[id];
         let last = self.plan.roots.iter().rev().nth(usize::from(self.plan.attaches));
         let is_followed = node.kind == NodeKind::Service || last != Some(&id);
-        node.server.is_some() && (is_followed || self.how.until_ready)
+        node.server.is_some() && (is_followed || self.options.until_ready)
     }
 
     fn is_attended(&self, id: NodeId) -> bool {
@@ -57,43 +57,46 @@ impl Walker<'_> {
     }
 
     /// Starts a server and waits until it is ready.
-    pub(super) fn start_server<'s>(&'s self, id: NodeId, trail: Trail<'s, '_>) -> Outcome {
+    pub(super) fn start_server<'s>(&'s self, id: NodeId, frame: Frame<'s, '_>) -> Outcome {
         let node = &self.plan.nodes[id];
         let (Some(server), Some((last, first))) = (&node.server, node.commands.split_last()) else {
             return Outcome::SUCCESS;
         };
-        let setting = match self.setting(id, id) {
-            Ok(setting) => Arc::new(setting),
-            Err(obstacle) => return self.blocked(id, &obstacle),
+        let context = match self.context(id, id) {
+            Ok(context) => Arc::new(context),
+            Err(error) => return self.blocked(id, &error),
         };
-        self.announce(&setting.name);
-        let prepare =
-            |command: &Command| self.command(&setting, command, Input::Bytes(b""), self.how.output);
-        let prepared = self.in_turn(first, &setting, prepare);
+        self.announce(&context.name);
+        let prepare = |command: &Command| {
+            self.command(&context, command, Input::Bytes(b""), self.options.output)
+        };
+        let prepared = self.run_in_order(first, &context, prepare);
         if prepared.failed() {
             return prepared;
         }
         let running = Arc::new(Running::new(id));
-        let shared = (Arc::clone(&running), Arc::clone(&setting));
+        let shared = (Arc::clone(&running), Arc::clone(&context));
         let serve = move || self.serve(&shared.0, &shared.1, last, server);
-        if let Err(error) = std::thread::Builder::new().spawn_scoped(trail.scope, serve) {
-            return self.blocked(id, &Obstacle::Thread(error));
+        if let Err(error) = std::thread::Builder::new().spawn_scoped(frame.scope, serve) {
+            return self.blocked(id, &StartError::Thread(error));
         }
         locked(&self.servers.0).push(Arc::clone(&running));
-        self.await_ready(&running, &setting, server)
+        self.await_ready(&running, &context, server)
     }
 
-    fn serve(&self, running: &Running, setting: &Setting, command: &Command, server: &Server) {
+    fn serve(&self, running: &Running, context: &NodeContext, command: &Command, server: &Server) {
         let argv = match self.plan.nodes[running.id].kind {
-            NodeKind::Service => {
-                Cow::Owned(keeper::argv(&self.plan.workspace, command, server.stop.as_ref()))
-            }
+            NodeKind::Service => Cow::Owned(service_wrapper::argv(
+                &self.plan.workspace,
+                command,
+                server.stop.as_ref(),
+            )),
             _ => self.argv(running.id, command),
         };
-        let named = Named::new(&setting.name, self, !self.is_attended(running.id));
+        let prefixed = PrefixedOutput::new(&context.name, self, !self.is_attended(running.id));
         let take = |stream, bytes: &[u8]| {
             for (index, piece) in bytes.split(|byte| *byte == RETURNED).enumerate() {
-                named.take(stream, piece);
+                prefixed.take(stream, piece);
                 if index == 1 {
                     running.update(|state| state.returned = true);
                 }
@@ -101,38 +104,38 @@ impl Walker<'_> {
         };
         let started = |remote| running.update(|state| state.remote = Some(remote));
         let cwd = self.plan.workspace.join(&command.cwd);
-        let job = self.job(setting, &argv, &cwd);
+        let job = self.job(context, &argv, &cwd);
         let mut step = self.session.execute(&Job {
             output: Output::Capture(&take),
             serves: true,
             started: Some(&started),
             ..job
         });
-        named.finish(&mut step);
+        prefixed.finish(&mut step);
         running.update(|state| (state.ended, state.step) = (true, Some(step)));
     }
 
     /// Waits for the attended servers to end.
-    pub(super) fn attend_servers(&self) -> Outcome {
+    pub(super) fn wait_for_servers(&self) -> Outcome {
         let servers = locked(&self.servers.0).clone();
         let attended = servers.iter().filter(|running| self.is_attended(running.id));
-        attended.map(|running| self.settle(running)).fold(Outcome::SUCCESS, Outcome::or)
+        attended.map(|running| self.join_server(running)).fold(Outcome::SUCCESS, Outcome::or)
     }
 
     /// Stops the server that started last, and says how it ended. Being stopped is a success.
     pub(super) fn stop_last_server(&self) -> Option<(NodeId, Outcome)> {
         let running = locked(&self.servers.0).pop()?;
-        if self.halt(&running) {
+        if self.stop_server(&running) {
             let note = format!("`{}` was stopped at the end", self.plan.nodes[running.id].label());
             locked(&running.state).step.iter_mut().for_each(|step| step.notes.push(note.clone()));
-            self.settle(&running);
+            self.join_server(&running);
             return Some((running.id, Outcome::SUCCESS));
         }
-        Some((running.id, self.settle(&running)))
+        Some((running.id, self.join_server(&running)))
     }
 
     /// Ends a server, and says whether it was still running.
-    pub(super) fn halt(&self, running: &Running) -> bool {
+    pub(super) fn stop_server(&self, running: &Running) -> bool {
         let remote = {
             let state = locked(&running.state);
             state.remote.clone().filter(|_| !state.ended)
@@ -148,9 +151,9 @@ impl Walker<'_> {
     }
 
     /// Waits for a server's end, and records it once.
-    pub(super) fn settle(&self, running: &Running) -> Outcome {
+    pub(super) fn join_server(&self, running: &Running) -> Outcome {
         let mut state = running.wait(Duration::MAX, |state| state.ended);
-        state.outcome = state.step.take().map(|step| self.conclude(step)).or(state.outcome);
+        state.outcome = state.step.take().map(|step| self.record_step(step)).or(state.outcome);
         state.outcome.unwrap_or(Outcome::SUCCESS)
     }
 }

@@ -3,10 +3,10 @@
 
 mod changes;
 mod record;
+mod refusal_counter;
 mod signature;
 mod snapshot;
 mod store;
-mod tally;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,10 +14,10 @@ use std::time::Duration;
 
 pub use changes::{Change, How, changes};
 pub use record::{Closing, Filed, Record, Statement, Status};
+pub use refusal_counter::RefusalCounter;
 pub use signature::Keygen;
 pub use snapshot::{Blob, Committed, Snapshot};
 pub use store::Store;
-pub use tally::Tally;
 
 use crate::exit;
 
@@ -72,7 +72,7 @@ pub enum Error {
         "an approved task runs only while the agent cannot change the workspace, and {0}. Nothing \
          ran, and the approval stands: end that first, and run it again"
     )]
-    Restless(String),
+    WorkspaceBusy(String),
     #[error("cannot read the repository: {0}")]
     Git(io::Error),
 }
@@ -80,7 +80,7 @@ pub enum Error {
 impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Io { .. } | Self::Unbound { .. } | Self::Restless(_) | Self::Git(_) => {
+            Self::Io { .. } | Self::Unbound { .. } | Self::WorkspaceBusy(_) | Self::Git(_) => {
                 exit::CANNOT_CONFINE
             }
             Self::Settled { .. } | Self::Outdated(_) | Self::Signature { .. } => exit::FINDING,

@@ -119,11 +119,11 @@ impl Snapshot {
 }
 
 impl Entry {
-    fn of(path: &Path, kind: FileType, most: u64) -> io::Result<Self> {
+    fn of(path: &Path, kind: FileType, max: u64) -> io::Result<Self> {
         let (mode, size, reader) = open(path, kind)?;
-        if size > most {
-            let most = MAX_BYTES >> 30;
-            return Err(io::Error::other(format!("with it the files exceed {most} GiB")));
+        if size > max {
+            let max = MAX_BYTES >> 30;
+            return Err(io::Error::other(format!("with it the files exceed {max} GiB")));
         }
         Self::hashed(mode, size, reader)
     }
@@ -148,9 +148,9 @@ fn open(path: &Path, kind: FileType) -> io::Result<(u32, u64, Box<dyn Read>)> {
     let content = match kind {
         FileType::RegularFile => {
             let file = disk::open(path)?;
-            let facts = file.metadata()?;
-            let mode = if facts.permissions().mode() & 0o100 == 0 { 0o100644 } else { 0o100755 };
-            return Ok((mode, facts.len(), Box::new(file)));
+            let metadata = file.metadata()?;
+            let mode = if metadata.permissions().mode() & 0o100 == 0 { 0o100644 } else { 0o100755 };
+            return Ok((mode, metadata.len(), Box::new(file)));
         }
         FileType::Symlink => path.read_link()?.into_os_string().into_encoded_bytes(),
         _ => Vec::new(),

@@ -1,6 +1,6 @@
 //! A plan's nodes in the order that they are judged: depth first from each root.
 
-use super::{Finding, Obstacle, Reason};
+use super::{Finding, Reason, Violation};
 use crate::contract::Location;
 use crate::contract::plan::{Node, NodeId, Plan};
 
@@ -61,7 +61,7 @@ impl<'a> Closure<'a> {
             for (why, at) in against(id) {
                 finding.blocked.get_or_insert(id);
                 let (task, at) = (Some(self.plan.nodes[id].label()), at.map(|at| at.to_string()));
-                finding.obstacles.push(Obstacle { task, why, at });
+                finding.obstacles.push(Violation { task, why, at });
             }
         }
         if finding.blocked.is_some() { Err(finding) } else { Ok(()) }

@@ -1,14 +1,14 @@
 //! Admits or refuses a whole closure before anything starts. Nothing here touches the disk.
 
+mod actor;
+mod check_all;
 mod closure;
 mod next;
 mod refusal;
 mod safety;
-mod standing;
-mod survey;
 
-pub use refusal::{Boundary, Obstacle, Reason, Refusal, State, command_line, quoted};
-pub use standing::{Approved, Standing, Stop, Terms};
+pub use actor::{ActorState, ApprovalScope, Approved, Stop};
+pub use refusal::{Boundary, Reason, Refusal, State, Violation, command_line, quoted};
 
 use closure::Closure;
 pub use closure::needs;
@@ -67,12 +67,12 @@ pub struct Gate<'a> {
 struct Finding {
     reason: Reason,
     blocked: Option<NodeId>,
-    obstacles: Vec<Obstacle>,
+    obstacles: Vec<Violation>,
 }
 
 impl Finding {
     fn of_whole(plan: &Plan, reason: Reason, why: String) -> Self {
-        let obstacles = vec![Obstacle { task: None, why, at: None }];
+        let obstacles = vec![Violation { task: None, why, at: None }];
         Self { reason, blocked: plan.roots.first().copied(), obstacles }
     }
 }
@@ -85,15 +85,19 @@ impl<'a> Gate<'a> {
 
     /// The answer for an actor that is not stopped and holds no approval.
     pub fn admit(&self, plan: Plan) -> Result<Admitted, Box<Refusal>> {
-        self.admit_with(plan, &Standing::default())
+        self.admit_with(plan, &ActorState::default())
     }
 
-    pub fn admit_with(&self, plan: Plan, standing: &Standing) -> Result<Admitted, Box<Refusal>> {
+    pub fn admit_with(
+        &self,
+        plan: Plan,
+        actor_state: &ActorState,
+    ) -> Result<Admitted, Box<Refusal>> {
         let closure = Closure::of(&plan);
-        let approved = standing.approved.clone().filter(|approved| {
-            Terms::of(&plan).is_some_and(|terms| terms.fingerprint == approved.fingerprint)
+        let approved = actor_state.approved.clone().filter(|approved| {
+            ApprovalScope::of(&plan).is_some_and(|scope| scope.fingerprint == approved.fingerprint)
         });
-        let judged = match (&standing.stop, &approved) {
+        let judged = match (&actor_state.stop, &approved) {
             (Some(Stop { actor, cause }), _) => Err(Finding::of_whole(
                 &plan,
                 Reason::TooManyRefusals,
@@ -102,7 +106,7 @@ impl<'a> Gate<'a> {
             (None, Some(_)) => self.judge_grants(&closure),
             (None, None) => self.judge(&closure),
         };
-        let derived = judged.map_err(|finding| self.refusal(&closure, finding, standing))?;
+        let derived = judged.map_err(|finding| self.refusal(&closure, finding, actor_state))?;
         let by_trust = derived.iter().any(|node| !node.objections.needs_trust.is_empty());
         let mut grants: Vec<_> = derived.into_iter().map(|node| node.grants).collect();
         grants.iter_mut().for_each(|grants| grants.isolated |= approved.is_some());

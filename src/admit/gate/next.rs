@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Boundary, Closure, Finding, Gate, Obstacle, Reason, Refusal, Standing, State, Terms,
+    ActorState, ApprovalScope, Boundary, Closure, Finding, Gate, Reason, Refusal, State, Violation,
     command_line,
 };
 use crate::contract::plan::{Lane, Plan, Subject};
@@ -13,7 +13,7 @@ const USUAL_DURATION: Duration = Duration::from_secs(60 * 60);
 
 /// An approval that would admit the plan.
 struct Offer {
-    terms: Terms,
+    scope: ApprovalScope,
     needs_trust_too: bool,
 }
 
@@ -22,7 +22,7 @@ impl Gate<'_> {
         &self,
         closure: &Closure,
         Finding { reason, blocked, mut obstacles }: Finding,
-        standing: &Standing,
+        actor_state: &ActorState,
     ) -> Refusal {
         let plan = closure.plan;
         let path = blocked.map(|id| closure.path_to(id)).unwrap_or_default();
@@ -34,16 +34,16 @@ impl Gate<'_> {
                 .find(|task| self.admits(task, plan.lane)),
         };
         let offer = self.offer(closure, reason);
-        let remark = |why: String| Obstacle { task: None, why, at: None };
+        let remark = |why: String| Violation { task: None, why, at: None };
         if reason == Reason::AboveCeiling && !self.trust.of(&plan.subject).is_empty() {
             let why = "it was trusted, and its commands or grants have changed since";
             obstacles.push(remark(why.to_owned()));
         }
-        obstacles.extend(standing.doubt.clone().map(remark));
+        obstacles.extend(actor_state.approval_error.clone().map(remark));
         let closure_path: Vec<_> = path.iter().map(|id| plan.nodes[*id].label()).collect();
         let name =
             |end: Option<&String>| end.map_or(plan.subject.name(), String::as_str).to_owned();
-        let stop = standing.stop.as_ref().filter(|_| reason == Reason::TooManyRefusals);
+        let stop = actor_state.stop.as_ref().filter(|_| reason == Reason::TooManyRefusals);
         Refusal {
             reason_family: reason,
             boundary_family: reason.boundary(),
@@ -61,7 +61,7 @@ impl Gate<'_> {
                 Some(stop) => vec![command(&["resume", &stop.actor], self.operator_flags)],
                 None => self.next(plan, reason, offer.as_ref(), instead.as_deref()),
             },
-            approvers: offer.map(|offer| offer.terms.approvers).unwrap_or_default(),
+            approvers: offer.map(|offer| offer.scope.approvers).unwrap_or_default(),
             instead,
             obstacles,
         }
@@ -71,10 +71,10 @@ impl Gate<'_> {
         if reason.boundary() != Boundary::AgentSafetyBoundary {
             return None;
         }
-        let terms = Terms::of(closure.plan)?;
+        let scope = ApprovalScope::of(closure.plan)?;
         match self.judge_grants(closure).err().map(|finding| finding.reason) {
-            None => Some(Offer { terms, needs_trust_too: false }),
-            Some(Reason::AboveCeiling) => Some(Offer { terms, needs_trust_too: true }),
+            None => Some(Offer { scope, needs_trust_too: false }),
+            Some(Reason::AboveCeiling) => Some(Offer { scope, needs_trust_too: true }),
             Some(_) => None,
         }
     }
@@ -86,7 +86,7 @@ impl Gate<'_> {
         offer: Option<&Offer>,
         instead: Option<&str>,
     ) -> Vec<String> {
-        let mut next = Vec::from_iter(offer.map(|offer| self.request(plan, &offer.terms)));
+        let mut next = Vec::from_iter(offer.map(|offer| self.request(plan, &offer.scope)));
         if reason == Reason::AboveCeiling || offer.is_some_and(|offer| offer.needs_trust_too) {
             let words = match &plan.subject {
                 Subject::Task(task) => vec!["trust", task],
@@ -108,7 +108,7 @@ impl Gate<'_> {
     }
 
     /// A receipt holds no value of an input, so each stands as its name in capitals.
-    fn request(&self, plan: &Plan, terms: &Terms) -> String {
+    fn request(&self, plan: &Plan, scope: &ApprovalScope) -> String {
         let declared = plan.roots.iter().take(1).flat_map(|root| &plan.nodes[*root].inputs);
         let inputs = declared.filter(|input| {
             input.required && input.default.is_none()
@@ -116,7 +116,7 @@ impl Gate<'_> {
         });
         let inputs: Vec<_> =
             inputs.flat_map(|input| [input.flag(), input.name.to_uppercase()]).collect();
-        let duration = terms.max_duration.map_or(USUAL_DURATION, |most| most.min(USUAL_DURATION));
+        let duration = scope.max_duration.map_or(USUAL_DURATION, |most| most.min(USUAL_DURATION));
         let duration = humantime::format_duration(duration).to_string();
         let mut words = vec!["request", plan.subject.name()];
         words.extend(inputs.iter().map(String::as_str));

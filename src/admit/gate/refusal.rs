@@ -22,13 +22,13 @@ pub struct Refusal {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instead: Option<String>,
     /// Everything of this reason that stands in the way, the blocked task's first.
-    pub obstacles: Vec<Obstacle>,
+    pub obstacles: Vec<Violation>,
     /// Commands that help, quoted for a shell.
     pub next: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Obstacle {
+pub struct Violation {
     /// The subject of `why`, unless that is a whole sentence.
     pub task: Option<String>,
     pub why: String,

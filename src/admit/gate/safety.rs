@@ -5,7 +5,7 @@ use crate::contract::Location;
 use crate::contract::plan::{Lane, Node, Plan, Safety};
 
 /// Why an agent may not run this node, whatever its edges lead to.
-pub(super) fn unsafety(node: &Node) -> Option<(&'static str, &Option<Location>)> {
+pub(super) fn why_unsafe(node: &Node) -> Option<(&'static str, &Option<Location>)> {
     match (node.safety, &node.sandbox.off) {
         (Safety::Prohibited, _) => Some(("is prohibited for agents", &node.at)),
         (Safety::Undeclared, _) => Some(("is not declared safe for agents", &node.at)),
@@ -19,7 +19,7 @@ pub(super) fn judge(closure: &Closure) -> Result<(), Finding> {
     if *lane == Lane::Human {
         return Ok(());
     }
-    let against = |node: &Node| unsafety(node).map(|(why, at)| (why.to_owned(), at.clone()));
+    let against = |node: &Node| why_unsafe(node).map(|(why, at)| (why.to_owned(), at.clone()));
     closure.refuse_any(Reason::Prohibited, |id| {
         against(&nodes[id]).filter(|_| nodes[id].safety == Safety::Prohibited).into_iter().collect()
     })?;

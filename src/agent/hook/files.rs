@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::spelling::meanings;
+use super::normalize::candidates;
 use super::tools::Kind;
 use super::{AgentHost, Blocked, Event};
 use crate::admit::policy::{Access, Grants, Origin, absolute};
@@ -28,7 +28,7 @@ pub(super) fn check(
         if *kind == Kind::Edit && Path::new(written).is_relative() && !cwd.join(written).exists() {
             return Err(ambiguous());
         }
-        for path in meanings(written, cwd, &project.host().home).ok_or_else(ambiguous)? {
+        for path in candidates(written, cwd, &project.host().home).ok_or_else(ambiguous)? {
             let target = on_host(&path).map_err(|source| view::Error::Io { path, source })?;
             checker.check(*kind, &target.ok_or_else(ambiguous)?)?;
         }
@@ -77,15 +77,15 @@ impl Checker<'_> {
 
     /// Plans and notes that the host keeps for itself, unless a rule speaks of them.
     fn is_the_hosts_own(&self, path: &Path, deed: AccessKind) -> bool {
-        let facts = self.agent.facts();
-        let readable = facts.readable.iter().filter(|_| deed == AccessKind::Read);
+        let config = self.agent.config();
+        let readable = config.readable.iter().filter(|_| deed == AccessKind::Read);
         let mut denials = self.grants.denied_paths.iter();
         self.grants.rule(path).is_none()
             && !denials.any(|denial| {
                 (denial.access == Access::Hide || deed == AccessKind::Write)
                     && (path.starts_with(&denial.path) || denial.path.starts_with(path))
             })
-            && (facts.writable.iter().chain(readable))
+            && (config.writable.iter().chain(readable))
                 .filter_map(|place| self.place(place))
                 .any(|place| path.starts_with(place))
     }

@@ -13,13 +13,13 @@ const MAX_BYTES: usize = 120 << 10;
 /// A host runs the tool when its hook is missing or killed, and Codex when no reason is printed.
 const OR_BLOCK: &str = r#"|| sh -c 'echo "pinfold: this call is blocked" >&2; exit 2'"#;
 
-pub struct Line {
+pub struct HookCommand {
     /// Variables and the program.
     start: String,
     flags: String,
 }
 
-impl Line {
+impl HookCommand {
     pub(super) fn new(project: &Project, selection: &Selection) -> Result<Self, Blocked> {
         let (host, workspace) = (project.host(), project.workspace());
         let program = std::env::current_exe().map_err(|error| Blocked::Unnamable {

@@ -6,19 +6,19 @@
 
 mod files;
 mod line;
+mod normalize;
 mod pin;
 mod protocol;
-mod spelling;
 mod tools;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use line::Line;
+use line::HookCommand;
 pub use pin::Pin;
 pub use protocol::{AgentHost, Event};
 use serde_json::Value;
-use tools::Wish;
+use tools::ToolAction;
 
 use crate::admit::gate::command_line;
 use crate::contract::plan::Lane;
@@ -71,7 +71,7 @@ pub enum Blocked {
 pub struct Hook {
     agent: AgentHost,
     project: Project,
-    line: Line,
+    line: HookCommand,
 }
 
 impl Hook {
@@ -86,7 +86,7 @@ impl Hook {
     pub fn installed(agent: AgentHost, mut host: Host, chosen: Selection) -> Result<Self, Blocked> {
         if chosen.file.is_none() {
             // The host's directory follows the agent, who could plant a contract further down.
-            let started_in = agent.facts().project_variable.and_then(|name| host.variable(name));
+            let started_in = agent.config().project_variable.and_then(|name| host.variable(name));
             let dir = started_in
                 .map_or_else(|| host.cwd.clone(), |path| canonicalize_existing(path.as_ref()));
             host.cwd = Pin::outermost(&host, &dir).unwrap_or(&dir).to_owned();
@@ -102,7 +102,7 @@ impl Hook {
     fn open(agent: AgentHost, host: Host, mut selection: Selection) -> Result<Self, Blocked> {
         selection.actor.get_or_insert_with(|| agent.name().to_owned());
         let project = Project::open(host, selection.clone())?;
-        Ok(Self { agent, line: Line::new(&project, &selection)?, project })
+        Ok(Self { agent, line: HookCommand::new(&project, &selection)?, project })
     }
 
     /// The settings that install it. `ask` keeps the host's own prompt for each command.
@@ -114,9 +114,9 @@ impl Hook {
     pub fn answer(&self, event: Event, ask: bool) -> Result<Value, Blocked> {
         let workspace = self.project.workspace();
         let cwd = canonicalize_existing(event.cwd.as_deref().unwrap_or(workspace));
-        match tools::wish(self.agent, &event)? {
-            Wish::Nothing => Ok(AgentHost::unchanged()),
-            Wish::Files(files) => {
+        match tools::action(self.agent, &event)? {
+            ToolAction::Nothing => Ok(AgentHost::unchanged()),
+            ToolAction::Files(files) => {
                 let admitted = self.admit()?;
                 files::check(
                     &self.project,
@@ -128,7 +128,7 @@ impl Hook {
                 )?;
                 Ok(AgentHost::unchanged())
             }
-            Wish::Shell(command) => {
+            ToolAction::Shell(command) => {
                 within(&cwd, workspace)?;
                 self.admit()?;
                 let confined = self.line.confined(command)?;

@@ -39,7 +39,7 @@ impl AgentHost {
 
     /// Where in the workspace the host looks for its hooks.
     pub fn settings_file(self) -> &'static str {
-        self.facts().settings
+        self.config().settings
     }
 
     pub(super) fn malformed(self, why: impl ToString) -> Blocked {
@@ -56,7 +56,7 @@ impl AgentHost {
         let object: Map<_, _> =
             serde_json::from_slice(&bytes).map_err(|why| self.malformed(why))?;
         let event = Event::deserialize(object).map_err(|why| self.malformed(why))?;
-        let expected = self.facts().event;
+        let expected = self.config().event;
         if event.hook_event_name.as_ref().is_some_and(|name| name != expected) {
             return Err(self.malformed(format_args!("its event is not {expected}")));
         }
@@ -89,7 +89,7 @@ impl AgentHost {
             }
             Self::Gemini => json!({"tool_input": input}),
         };
-        output["hookEventName"] = self.facts().event.into();
+        output["hookEventName"] = self.config().event.into();
         if let (Self::Claude, Some(caveat)) = (self, caveat) {
             output["additionalContext"] = caveat.into();
         }
@@ -99,6 +99,6 @@ impl AgentHost {
     /// With no matcher, the hook sees every tool.
     pub(super) fn settings(self, command: &str) -> Value {
         let hooks = json!([{"hooks": [{"type": "command", "command": command}]}]);
-        json!({"hooks": {self.facts().event: hooks}})
+        json!({"hooks": {self.config().event: hooks}})
     }
 }

@@ -13,12 +13,12 @@ use super::{AgentHost, Blocked, Event};
 struct Hooks {
     commands: Vec<&'static str>,
     paths: Vec<&'static str>,
-    hosts: BTreeMap<&'static str, Facts>,
+    hosts: BTreeMap<&'static str, HostConfig>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Facts {
+pub(super) struct HostConfig {
     pub event: &'static str,
     pub settings: &'static str,
     pub project_variable: Option<&'static str>,
@@ -32,7 +32,7 @@ pub(super) struct Facts {
 static HOOKS: LazyLock<Hooks> = builtin!("hooks");
 
 impl AgentHost {
-    pub(super) fn facts(self) -> &'static Facts {
+    pub(super) fn config(self) -> &'static HostConfig {
         &HOOKS.hosts[self.name()]
     }
 }
@@ -51,14 +51,14 @@ pub(super) enum Kind {
     Harmless,
 }
 
-pub(super) enum Wish<'a> {
+pub(super) enum ToolAction<'a> {
     Shell(&'a str),
     /// Paths as the model wrote them.
     Files(Vec<(Kind, String)>),
     Nothing,
 }
 
-pub(super) fn wish(agent: AgentHost, event: &Event) -> Result<Wish<'_>, Blocked> {
+pub(super) fn action(agent: AgentHost, event: &Event) -> Result<ToolAction<'_>, Blocked> {
     let Event { tool_name: tool, tool_input: input, .. } = event;
     let text = |key: &str| match input.get(key) {
         None | Some(Value::Null) => Ok(None),
@@ -70,7 +70,7 @@ pub(super) fn wish(agent: AgentHost, event: &Event) -> Result<Wish<'_>, Blocked>
     let each = |kind, paths: Vec<&str>| paths.into_iter().map(|p| (kind, p.to_owned())).collect();
     let has_command = || HOOKS.commands.iter().any(|key| input.contains_key(*key));
 
-    let kind = match agent.facts().tools.get(tool.as_str()) {
+    let kind = match agent.config().tools.get(tool.as_str()) {
         Some(kind) => *kind,
         None if tool.starts_with("mcp_") => Kind::Harmless,
         None if has_command() => Kind::Blocked,
@@ -78,9 +78,11 @@ pub(super) fn wish(agent: AgentHost, event: &Event) -> Result<Wish<'_>, Blocked>
         None => Kind::Harmless,
     };
     let named: Result<Vec<&str>, Blocked> = match kind {
-        Kind::Harmless => return Ok(Wish::Nothing),
+        Kind::Harmless => return Ok(ToolAction::Nothing),
         Kind::Blocked => return Err(Blocked::Unchecked(tool.clone())),
-        Kind::Shell => return text("command")?.map(Wish::Shell).ok_or_else(|| missing("command")),
+        Kind::Shell => {
+            return text("command")?.map(ToolAction::Shell).ok_or_else(|| missing("command"));
+        }
         Kind::Patch => Ok(patched(text("command")?.unwrap_or_default())),
         _ => paths(),
     };
@@ -95,7 +97,7 @@ pub(super) fn wish(agent: AgentHost, event: &Event) -> Result<Wish<'_>, Blocked>
             *dir = std::path::Path::new(dir).join(fixed).display().to_string();
         }
     }
-    if files.is_empty() { Err(missing("path")) } else { Ok(Wish::Files(files)) }
+    if files.is_empty() { Err(missing("path")) } else { Ok(ToolAction::Files(files)) }
 }
 
 /// Every file that a patch names. Codex trims its lines, so a header counts however it is indented.
@@ -149,9 +151,9 @@ mod tests {
             let call = format!(r#"{{"cwd": "/w", "tool_name": "{tool}", "tool_input": {input}}}"#);
             crate::fuzz::bytes(&[call], 3000, |bytes| {
                 let Ok(event) = agent.read(bytes) else { return false };
-                let wish = wish(agent, &event);
-                assert!(event.tool_name != tool || !matches!(wish, Ok(Wish::Nothing)));
-                wish.is_ok()
+                let action = action(agent, &event);
+                assert!(event.tool_name != tool || !matches!(action, Ok(ToolAction::Nothing)));
+                action.is_ok()
             });
         }
     }

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::Value;
 
-use super::Fault;
-use super::tools::{Asked, Explain, Wanted};
+use super::CallError;
+use super::tools::{Explain, ReceiptArgs, TaskArgs};
 use crate::contract::parse_duration;
 use crate::contract::plan::{Lane, Request, listing};
 use crate::project::{Project, Requested};
@@ -27,11 +27,11 @@ pub fn result(ok: bool, text: String, document: Value) -> CallToolResult {
     result
 }
 
-pub fn list(project: &Project) -> Result<CallToolResult, Fault> {
+pub fn list(project: &Project) -> Result<CallToolResult, CallError> {
     let contract = project.contract()?;
     let tasks = listing(contract).into_iter().enumerate().filter(|(_, it)| !it.task.internal);
     let list = TaskList { contract, tasks: tasks.collect(), flags: project.flags() };
-    let (human, agent) = (project.survey(Lane::Human)?, project.survey(Lane::Agent)?);
+    let (human, agent) = (project.check_all(Lane::Human)?, project.check_all(Lane::Agent)?);
     let mut document = list.document(&Answers { human, agent });
     // A person's command would read as a way round a refusal.
     for task in document["tasks"].as_array_mut().into_iter().flatten() {
@@ -40,14 +40,14 @@ pub fn list(project: &Project) -> Result<CallToolResult, Fault> {
     Ok(CallToolResult::structured(document))
 }
 
-pub fn explain(project: &Project, asked: &Explain) -> Result<CallToolResult, Fault> {
+pub fn explain(project: &Project, asked: &Explain) -> Result<CallToolResult, CallError> {
     let explanation = Explanation::of(project, &asked.task, &Request::new(Lane::Agent), None)?;
     Ok(result(true, explanation.text().to_string(), serde_json::to_value(&explanation)?))
 }
 
-pub fn request(project: &Project, asked: Asked) -> Result<CallToolResult, Fault> {
+pub fn request(project: &Project, asked: TaskArgs) -> Result<CallToolResult, CallError> {
     let (task, reason, duration) = asked.into_parts();
-    let duration = parse_duration(&duration).map_err(Fault::Duration)?;
+    let duration = parse_duration(&duration).map_err(CallError::Duration)?;
     Ok(match project.request(&task.ask(), &reason, duration)? {
         Requested::Filed(filed) => {
             result(true, report::filed(&filed).to_string(), report::request_document(&filed))
@@ -58,7 +58,7 @@ pub fn request(project: &Project, asked: Asked) -> Result<CallToolResult, Fault>
     })
 }
 
-pub fn receipt(project: &Project, wanted: &Wanted) -> Result<CallToolResult, Fault> {
+pub fn receipt(project: &Project, wanted: &ReceiptArgs) -> Result<CallToolResult, CallError> {
     let (workspace, mut found) = (project.workspace().display().to_string(), None);
     Ledger::under(&project.host().state).newest_first(|receipt| {
         let is_agents = receipt.workspace == workspace && receipt.lane == Lane::Agent;
@@ -68,7 +68,7 @@ pub fn receipt(project: &Project, wanted: &Wanted) -> Result<CallToolResult, Fau
         found = Some(receipt);
         ControlFlow::Break(())
     })?;
-    let receipt = found.ok_or_else(|| Fault::NoReceipt(wanted.id.clone()))?;
+    let receipt = found.ok_or_else(|| CallError::NoReceipt(wanted.id.clone()))?;
     Ok(CallToolResult::structured(page(receipt, wanted.first_step)?))
 }
 

@@ -33,7 +33,7 @@ pub enum Error {
 
 /// Why one call has no answer. The model is told, so that it can correct itself.
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum CallError {
     #[error("the arguments do not fit the tool's schema: {0}")]
     Arguments(#[from] serde_json::Error),
     #[error(transparent)]
@@ -76,7 +76,7 @@ impl Server {
         &self,
         call: Call,
         context: &RequestContext<RoleServer>,
-    ) -> Result<CallToolResult, Fault> {
+    ) -> Result<CallToolResult, CallError> {
         let project = Arc::clone(&self.runner.project);
         let answer: Box<dyn FnOnce() -> _ + Send> = match call {
             Call::Run(task) => return self.runner.run(task.into(), context).await,
@@ -117,7 +117,7 @@ impl ServerHandler for Server {
             Err(error) => Err(error.into()),
         };
         let told =
-            |fault: Fault| CallToolResult::error(vec![ContentBlock::text(fault.to_string())]);
+            |fault: CallError| CallToolResult::error(vec![ContentBlock::text(fault.to_string())]);
         Ok(answer.unwrap_or_else(told).into())
     }
 }

@@ -9,7 +9,7 @@ use rmcp::service::RequestContext;
 use tokio::sync::{Semaphore, watch};
 
 use super::output::Excerpt;
-use super::{Fault, answers};
+use super::{CallError, answers};
 use crate::agent::channel::Task;
 use crate::project::{Event, Project};
 use crate::receipt::Receipt;
@@ -20,10 +20,10 @@ use crate::supervisor::{Settings, Spare, locked};
 
 const MAX_RUNS: u32 = 32;
 /// The least time between two reports of progress.
-const PACE: Duration = Duration::from_millis(200);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// The most, since clients give up on a call that is silent.
 const HEARTBEAT: Duration = Duration::from_secs(5);
-const MAX_NEWS_BYTES: usize = 200;
+const MAX_PROGRESS_BYTES: usize = 200;
 
 pub struct Runner {
     pub project: Arc<Project>,
@@ -54,9 +54,9 @@ impl Runner {
         &self,
         task: Task,
         context: &RequestContext<RoleServer>,
-    ) -> Result<CallToolResult, Fault> {
+    ) -> Result<CallToolResult, CallError> {
         let place = Arc::clone(&self.places).try_acquire_owned();
-        let place = place.map_err(|_| Fault::Busy(MAX_RUNS as usize))?;
+        let place = place.map_err(|_| CallError::Busy(MAX_RUNS as usize))?;
         let (tell, news) = watch::channel(format!("running {}", neutral(&task.name)));
         let output = Arc::new(Mutex::new([Excerpt::default(), Excerpt::default()]));
         let kept = Arc::clone(&output);
@@ -99,7 +99,7 @@ fn headline(event: Event<'_>) -> Option<String> {
         Event::Progress(_) => return None,
         Event::Output(_, bytes) => {
             let line = bytes.rsplit(|byte| b"\r\n".contains(byte)).find(|line| !line.is_empty())?;
-            String::from_utf8_lossy(&line[..line.len().min(MAX_NEWS_BYTES)]).into_owned()
+            String::from_utf8_lossy(&line[..line.len().min(MAX_PROGRESS_BYTES)]).into_owned()
         }
     };
     Some(neutral(&line))
@@ -116,7 +116,7 @@ async fn report_progress(mut news: watch::Receiver<String>, context: &RequestCon
         if context.peer.notify_progress(report.with_message(message)).await.is_err() {
             return;
         }
-        tokio::time::sleep(PACE).await;
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
         let _ = tokio::time::timeout(HEARTBEAT, news.changed()).await;
     }
 }

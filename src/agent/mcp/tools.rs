@@ -11,14 +11,14 @@ use crate::agent::channel::Task;
 pub enum Call {
     List,
     Run(Run),
-    Request(Asked),
+    Request(TaskArgs),
     Explain(Explain),
-    Receipt(Wanted),
+    Receipt(ReceiptArgs),
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Nothing {}
+struct NoArgs {}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,7 +32,7 @@ pub struct Run {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Asked {
+pub struct TaskArgs {
     task: String,
     #[serde(default)]
     inputs: BTreeMap<String, Scalar>,
@@ -42,7 +42,7 @@ pub struct Asked {
     duration: String,
 }
 
-impl Asked {
+impl TaskArgs {
     /// The task, the reason and the duration.
     pub fn into_parts(self) -> (Task, String, String) {
         let Self { task, inputs, args, reason, duration } = self;
@@ -55,7 +55,7 @@ impl Asked {
 #[serde(untagged, expecting = "an input's value must be a string")]
 enum Scalar {
     Text(String),
-    Whole(i64),
+    FullGraph(i64),
     Switch(bool),
 }
 
@@ -67,7 +67,7 @@ pub struct Explain {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Wanted {
+pub struct ReceiptArgs {
     pub id: String,
     pub first_step: Option<usize>,
 }
@@ -76,7 +76,7 @@ impl From<Run> for Task {
     fn from(Run { task, inputs, args }: Run) -> Self {
         let input = |(name, value)| match value {
             Scalar::Text(text) => (name, text),
-            Scalar::Whole(number) => (name, number.to_string()),
+            Scalar::FullGraph(number) => (name, number.to_string()),
             Scalar::Switch(on) => (name, on.to_string()),
         };
         Self {
@@ -91,11 +91,11 @@ impl Call {
     /// `None` for an unknown tool.
     pub fn parse(tool: &str, arguments: JsonObject) -> Option<serde_json::Result<Self>> {
         Some(match tool {
-            "list_tasks" => Nothing::deserialize(arguments).map(|_| Self::List),
+            "list_tasks" => NoArgs::deserialize(arguments).map(|_| Self::List),
             "run_task" => Run::deserialize(arguments).map(Self::Run),
-            "request_approval" => Asked::deserialize(arguments).map(Self::Request),
+            "request_approval" => TaskArgs::deserialize(arguments).map(Self::Request),
             "explain_task" => Explain::deserialize(arguments).map(Self::Explain),
-            "read_receipt" => Wanted::deserialize(arguments).map(Self::Receipt),
+            "read_receipt" => ReceiptArgs::deserialize(arguments).map(Self::Receipt),
             _ => return None,
         })
     }

@@ -1,19 +1,19 @@
 //! The agent's own shell: a confined command from which declared tasks can still be asked for.
 
 mod client;
-mod entrance;
-mod line;
+mod connection;
 mod loan;
 mod profile;
+mod server;
 mod socket;
 mod turn;
 
 use std::sync::Arc;
 
 pub use client::{Unreachable, call, has_channel, is_inside};
-use entrance::Entrance;
-pub use line::Line;
+pub use connection::Connection;
 pub use profile::Profile;
+use server::ShellServer;
 
 use super::channel::Message;
 use crate::project::{Ask, Error, Project};
@@ -27,7 +27,7 @@ const SOCKET: &str = "/run/pinfold/channel";
 const MARK: &str = "PINFOLD_CHANNEL";
 
 /// Answers one message from inside, and returns the client's exit code.
-pub type Serve = fn(&Project, Message, &Line) -> u8;
+pub type Serve = fn(&Project, Message, &Connection) -> u8;
 
 /// Runs `ask`, a command on the agent lane, with a channel to `serve`. Returns when the command
 /// and every task that it asked for have ended. Its calls are put to `calls`, which must be
@@ -41,8 +41,8 @@ pub fn run(
     settings: Settings,
     options: &RunOptions,
 ) -> Result<Receipt, Error> {
-    let entrance = Arc::new(Entrance::new(calls, profile, serve));
-    let receipt = project.run(ask, Settings { door: Some(entrance.clone()), ..settings }, options);
-    entrance.close();
+    let server = Arc::new(ShellServer::new(calls, profile, serve));
+    let receipt = project.run(ask, Settings { door: Some(server.clone()), ..settings }, options);
+    server.close();
     receipt
 }

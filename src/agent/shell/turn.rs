@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{PoisonError, RwLock};
 
 use crate::admit::approval;
-use crate::admit::gate::Terms;
+use crate::admit::gate::ApprovalScope;
 use crate::project::{Ask, Error, Project};
 use crate::receipt::Receipt;
 use crate::supervisor::Guards;
@@ -24,7 +24,7 @@ impl Turn {
     ) -> Result<Receipt, Error> {
         let has_approvals = project.contract()?.tasks.iter().any(|task| task.approval.is_some());
         let plan = has_approvals.then(|| project.plan(ask)).transpose()?;
-        let Some(plan) = plan.filter(|plan| Terms::of(plan).is_some()) else {
+        let Some(plan) = plan.filter(|plan| ApprovalScope::of(plan).is_some()) else {
             let _shared = self.0.read().unwrap_or_else(PoisonError::into_inner);
             return run();
         };
@@ -33,7 +33,7 @@ impl Turn {
         if let Err(refusal) = project.admit_actor(plan) {
             return Ok(project.refuse(receipt, *refusal));
         }
-        let restless = |why: &str| approval::Error::Restless(why.to_owned());
+        let restless = |why: &str| approval::Error::WorkspaceBusy(why.to_owned());
         let _alone = self.0.try_write().map_err(|_| restless("another task is running"))?;
         let shell = shell.ok_or_else(|| restless("the shell has not started"))?;
         let _sealed = shell.seal(project.workspace()).map_err(|error| match error.kind() {

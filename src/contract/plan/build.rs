@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::mode::Chosen;
+use super::mode::TaskVariant;
 use super::servers::attend;
 use super::{Environment, Lane, Node, NodeId, Plan, Request, Subject, UsageError, confinement};
 use crate::contract::{Backend, Contract, Located, Profile, SandboxKeys};
@@ -17,7 +17,7 @@ pub fn task(contract: &Contract, name: &str, request: &Request) -> Result<Plan, 
     builder.skip_deps = request.skip_deps.then_some(root);
     let mut plan = builder.finish(Subject::Task(name.to_owned()), vec![root]);
     let nothing_to_skip =
-        request.skip_deps && Chosen::new(contract, id, request.mode).depends_on().is_empty();
+        request.skip_deps && TaskVariant::new(contract, id, request.mode).depends_on().is_empty();
     let error = plan.take(request, root).err();
     let skip_error = nothing_to_skip.then(|| UsageError::NothingToSkip(name.to_owned()));
     plan.usage_error = error.or(skip_error).or_else(|| plan.missing_input());
@@ -84,7 +84,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn root(&mut self, task: usize, mode: Option<Backend>) -> NodeId {
-        let backend = Chosen::new(self.contract, task, mode).backend;
+        let backend = TaskVariant::new(self.contract, task, mode).backend;
         let id = self.id(Part::Task(task, backend));
         self.misfits.extend(mode.filter(|mode| *mode != backend).map(|mode| (id, mode)));
         id
@@ -99,7 +99,7 @@ impl<'a> Builder<'a> {
         while let Some((part, id)) = self.pending.pop() {
             self.nodes[id] = match part {
                 Part::Task(task, backend) => {
-                    let chosen = Chosen {
+                    let chosen = TaskVariant {
                         contract: self.contract,
                         task: &self.contract.tasks[task],
                         backend,

@@ -1,6 +1,6 @@
 //! What `tasks` shows, for all tasks at once and in linear time.
 
-use super::mode::Chosen;
+use super::mode::TaskVariant;
 use crate::contract::{Backend, Body, Contract, Input, Safety, Task};
 
 /// One task as it runs on Linux by default.
@@ -22,7 +22,7 @@ pub struct Listing<'a> {
 /// Every task, sorted by name.
 pub fn listing(contract: &Contract) -> Vec<Listing<'_>> {
     let entry = |(id, effective_safe_for_agent)| {
-        let chosen = Chosen::new(contract, id, None);
+        let chosen = TaskVariant::new(contract, id, None);
         let name = |to: &crate::contract::Ref| contract.tasks[to.value].name.as_str();
         let bodiless = if chosen.task.members.is_empty() { "run" } else { "aggregate" };
         Listing {
@@ -45,7 +45,7 @@ pub fn effective_safety(contract: &Contract) -> Vec<bool> {
     // A closure follows its root's backend, so there is one answer for each backend in use.
     let mut answers: [Option<Vec<bool>>; 3] = Default::default();
     let answer = |id| {
-        let backend = Chosen::new(contract, id, None).backend;
+        let backend = TaskVariant::new(contract, id, None).backend;
         answers[backend as usize].get_or_insert_with(|| safety_under(contract, backend))[id]
     };
     (0..contract.tasks.len()).map(answer).collect()
@@ -54,7 +54,7 @@ pub fn effective_safety(contract: &Contract) -> Vec<bool> {
 fn safety_under(contract: &Contract, backend: Backend) -> Vec<bool> {
     let mut safe = vec![false; contract.tasks.len()];
     for &id in &contract.order {
-        let chosen = Chosen::new(contract, id, Some(backend));
+        let chosen = TaskVariant::new(contract, id, Some(backend));
         safe[id] =
             chosen.safety() == Safety::Declared && chosen.task_edges().all(|(_, to)| safe[to]);
     }

@@ -4,13 +4,13 @@
 mod build;
 mod confinement;
 mod exec;
+mod full_graph;
 mod listing;
 mod mode;
 mod node;
 mod parts;
 mod request;
 mod servers;
-mod whole;
 mod workflow;
 
 use std::ffi::OsString;
@@ -18,10 +18,10 @@ use std::path::PathBuf;
 
 pub use build::{every_task, task};
 pub use exec::command;
+pub use full_graph::{FullGraph, full_graph};
 pub use listing::{Listing, effective_safety, listing};
 pub use node::{Edge, EdgeKind, Environment, Node, NodeKind, Server, TargetAddress};
 pub use request::{Request, UsageError, parse_inputs};
-pub use whole::{Whole, whole};
 pub use workflow::{each_precondition, workflow};
 
 pub use crate::contract::{Command, Safety};

@@ -6,13 +6,13 @@ use crate::contract::{
 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Chosen<'a> {
+pub(super) struct TaskVariant<'a> {
     pub contract: &'a Contract,
     pub task: &'a Task,
     pub backend: Backend,
 }
 
-impl<'a> Chosen<'a> {
+impl<'a> TaskVariant<'a> {
     /// In the `wanted` backend if the task offers that, else in its own.
     pub fn new(contract: &'a Contract, id: usize, wanted: Option<Backend>) -> Self {
         let mut chosen = Self { contract, task: &contract.tasks[id], backend: Backend::Native };

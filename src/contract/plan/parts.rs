@@ -1,7 +1,7 @@
 //! Makes the node of a task, a check or an inline action.
 
 use super::build::{Builder, Part};
-use super::mode::Chosen;
+use super::mode::TaskVariant;
 use super::{Command, Edge, EdgeKind, Environment, Lane, Node, NodeKind, Safety};
 use crate::contract::{
     Backend, Body, Boundary, Builtin, Destination, Interaction, Layer, Limits, Located, Location,
@@ -59,7 +59,7 @@ impl<'a> Builder<'a> {
         node.bound(body, hosts, own, &self.contract.execution.boundary);
     }
 
-    pub fn task(&mut self, chosen: Chosen<'a>, skip_deps: bool) -> Node {
+    pub fn task(&mut self, chosen: TaskVariant<'a>, skip_deps: bool) -> Node {
         let task = chosen.task;
         let mut node = Node {
             safety: chosen.safety(),
@@ -98,11 +98,11 @@ impl<'a> Builder<'a> {
         node
     }
 
-    fn edges(&mut self, chosen: Chosen<'a>, skip_deps: bool) -> Vec<Edge> {
+    fn edges(&mut self, chosen: TaskVariant<'a>, skip_deps: bool) -> Vec<Edge> {
         let contract = self.contract;
         let tasks =
             chosen.task_edges().filter(|(kind, _)| !skip_deps || *kind != EdgeKind::DependsOn);
-        let backend = |to| Chosen::new(contract, to, Some(chosen.backend)).backend;
+        let backend = |to| TaskVariant::new(contract, to, Some(chosen.backend)).backend;
         let required = chosen.branches().flat_map(|branch| &branch.required_checks);
         (tasks.map(|(kind, to)| (kind, Part::Task(to, backend(to)))))
             .chain(
@@ -114,7 +114,7 @@ impl<'a> Builder<'a> {
             .collect()
     }
 
-    fn check_backend(&self, chosen: Chosen, unsupported: &mut Unsupported) {
+    fn check_backend(&self, chosen: TaskVariant, unsupported: &mut Unsupported) {
         let task = chosen.task;
         let mut refuse = |value: String, at: Option<&Location>| {
             unsupported.push(Located { value, at: Some(at.unwrap_or(&task.at).clone()) });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::build::{Builder, Part};
-use super::mode::Chosen;
+use super::mode::TaskVariant;
 use super::{Edge, EdgeKind, Node, NodeId, NodeKind, Server, TargetAddress};
 use crate::contract::{
     Address, Backend, Boundary, Located, Probe, Projection, Question, Readiness, Runtime, TIMEOUT,
@@ -54,7 +54,7 @@ impl Builder<'_> {
     ) -> Option<TargetAddress> {
         let (mut url, mut server) = (target.url.clone(), None);
         if let Some(id) = &target.task {
-            let producer = Chosen::new(self.contract, id.value, Some(backend));
+            let producer = TaskVariant::new(self.contract, id.value, Some(backend));
             let listener =
                 producer.runtime().and_then(|runtime| runtime.listener(target.listener.as_deref()));
             url = listener.and_then(|listener| listener.url());
@@ -96,8 +96,9 @@ impl Builder<'_> {
         let port = match &asked.address.value {
             Address::Port(port) => Some(*port),
             Address::Listener(task, name) => {
-                let named = task.map(|id| Chosen::new(self.contract, id, Some(Backend::Native)));
-                let runtime = named.map_or(own, Chosen::runtime);
+                let named =
+                    task.map(|id| TaskVariant::new(self.contract, id, Some(Backend::Native)));
+                let runtime = named.map_or(own, TaskVariant::runtime);
                 let listener = runtime.and_then(|runtime| runtime.listener(name.as_deref()));
                 question
                     .http

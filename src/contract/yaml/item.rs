@@ -108,16 +108,16 @@ impl<'a> Item<'a> {
 
     /// Itself, unless it is a list or map too long for its entries to be compared with one another.
     pub fn few(self) -> Self {
-        const MOST: usize = 256;
+        const MAX_ENTRIES: usize = 256;
         let length = match self.value() {
             Value::List(nodes) => nodes.len(),
             Value::Map(entries) => entries.len(),
             _ => 0,
         };
-        if length <= MOST {
+        if length <= MAX_ENTRIES {
             return self;
         }
-        self.error(&format!("`{}` has more than {MOST} entries", self.key), "list fewer");
+        self.error(&format!("`{}` has more than {MAX_ENTRIES} entries", self.key), "list fewer");
         Self { node: None, ..self }
     }
 

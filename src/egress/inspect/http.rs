@@ -4,7 +4,7 @@
 
 use httparse::{EMPTY_HEADER, Request, Status};
 
-const HEADERS: usize = 256;
+const MAX_HEADERS: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Body {
@@ -25,7 +25,7 @@ pub struct Head<'a> {
 
 impl<'a> Head<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let mut headers = [EMPTY_HEADER; HEADERS];
+        let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let mut request = Request::new(&mut headers);
         let lines = || bytes.split_inclusive(|byte| *byte == b'\n');
         let mixed = lines().any(|line| line.ends_with(b"\r\n") != bytes.ends_with(b"\r\n"));

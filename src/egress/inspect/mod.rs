@@ -13,9 +13,9 @@ use super::rules::{Request, Rules};
 use http::{Body, Head};
 
 /// The longest TLS hello or HTTP head.
-const LIMIT: usize = 64 << 10;
+const MAX_HEAD_BYTES: usize = 64 << 10;
 /// A first word this long is taken for a method, whatever follows it.
-const METHOD: usize = 32;
+const MAX_METHOD_BYTES: usize = 32;
 /// What some web server takes for a space in a request line.
 const SPACES: [u8; 11] = *b" \t\x0b\x0c\r\x1c\x1d\x1e\x1f\x85\xa0";
 
@@ -93,7 +93,7 @@ impl<'a> Inspector<'a> {
         }
         match self.held.len() {
             0 => self.held = Vec::new(),
-            LIMIT.. => return Err(Violation::Unreadable),
+            MAX_HEAD_BYTES.. => return Err(Violation::Unreadable),
             // An unknown protocol may now be waiting for an answer. No web server acts on so little.
             _ if matches!(self.state, State::Start) && self.forwarding.is_none() => {
                 out.extend(&self.held[self.sent..]);
@@ -156,7 +156,7 @@ impl<'a> Inspector<'a> {
     fn recognise(&mut self) -> Result<Option<usize>, Violation> {
         let is_token =
             |byte: &&u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
-        let method = self.held.iter().take(METHOD).take_while(is_token).count();
+        let method = self.held.iter().take(MAX_METHOD_BYTES).take_while(is_token).count();
         let state = match (self.held[0], self.held.get(method)) {
             (20..=23, _) => match self.held.first_chunk().map(tls::is_tls) {
                 Some(true) => State::Tls(tls::Hello::default()),
@@ -164,14 +164,16 @@ impl<'a> Inspector<'a> {
                 None => return Ok(None),
             },
             (_, None) => return Ok(None),
-            (_, Some(next)) if method < METHOD && !SPACES.contains(next) => State::Open,
+            (_, Some(next)) if method < MAX_METHOD_BYTES && !SPACES.contains(next) => State::Open,
             _ => match self.find_version_or_line_end() {
                 Some(end) if self.held[end - 1] == b'/' => State::Head,
                 Some(end) if self.forwarding.is_none() && asks_for_a_site(&self.held[..end]) => {
                     return Err(Violation::Unreadable);
                 }
                 Some(_) => State::Open,
-                None if self.held.len() < LIMIT || self.has_long_target(method) => return Ok(None),
+                None if self.held.len() < MAX_HEAD_BYTES || self.has_long_target(method) => {
+                    return Ok(None);
+                }
                 None => State::Open,
             },
         };

@@ -117,7 +117,7 @@ fn ambiguous_or_endless_requests_are_refused() {
         "Host : b.test",
         "X: 1\r\n Host: b.test",
         "X: 1\nContent-Length: 9",
-        &format!("X: {}", "x".repeat(2 * LIMIT)),
+        &format!("X: {}", "x".repeat(2 * MAX_HEAD_BYTES)),
     ] {
         stops(format!("GET / HTTP/1.1\r\n{fields}\r\n\r\n"), &Violation::Unreadable);
     }
@@ -125,7 +125,10 @@ fn ambiguous_or_endless_requests_are_refused() {
         stops(chunked(chunks), &Violation::Unreadable);
     }
     stops("GET\t/\thttp/1.1\r\n\r\n", &Violation::Unreadable);
-    stops(format!("GET /{} HTTP/1.1\r\n\r\n", "x".repeat(2 * LIMIT)), &Violation::Unreadable);
+    stops(
+        format!("GET /{} HTTP/1.1\r\n\r\n", "x".repeat(2 * MAX_HEAD_BYTES)),
+        &Violation::Unreadable,
+    );
 }
 
 #[test]
@@ -149,7 +152,7 @@ fn other_protocols_pass_without_waiting() {
     {
         passes(stream);
     }
-    passes(format!("a {}", "b".repeat(2 * LIMIT)));
+    passes(format!("a {}", "b".repeat(2 * MAX_HEAD_BYTES)));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use sha2::Sha256;
 
 use crate::disk;
 
-const LARGEST: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 const MAX_PATH: usize = 4096;
 const HEADER: usize = 12;
 /// Times, device, inode, mode, owner and size.
@@ -55,7 +55,7 @@ impl Entry<'_> {
 
 impl Index {
     pub fn read(path: &Path, hash: Hash) -> io::Result<Self> {
-        Ok(Self { bytes: disk::read(path, LARGEST)?, hash })
+        Ok(Self { bytes: disk::read(path, MAX_BYTES)?, hash })
     }
 
     pub fn bytes(&self) -> &[u8] {

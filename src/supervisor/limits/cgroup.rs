@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Pid;
 
 use super::delegation::Delegation;
-use super::{figure, limits_of};
+use super::{limits_of, parse_field};
 use crate::contract::Limits;
 use crate::receipt::Limit;
 
@@ -24,10 +24,10 @@ impl Cgroup {
         let dir = parent.make(&task.as_raw_pid().to_string()).ok()?;
         let mut cgroup = Self { dir, kept: Vec::new(), _parent: parent };
         let set = |name, value: u64| fs::write(cgroup.dir.join(name), value.to_string()).is_ok();
-        let keep = |(limit, most): &(Limit, u64)| match limit {
+        let keep = |(limit, max): &(Limit, u64)| match limit {
             // Otherwise a task at its limit would spill into swap, and not stop.
-            Limit::Memory => set("memory.max", *most) && (set("memory.swap.max", 0) || !has_swap()),
-            _ => set("pids.max", *most),
+            Limit::Memory => set("memory.max", *max) && (set("memory.swap.max", 0) || !has_swap()),
+            _ => set("pids.max", *max),
         };
         let kept: Vec<_> = limits_of(limits).filter(keep).map(|(limit, _)| limit).collect();
         let entered = !kept.is_empty() && set("cgroup.procs", task.as_raw_pid() as u64);
@@ -47,7 +47,7 @@ impl Cgroup {
                 _ => ("pids.events", "max "),
             };
             let events = fs::read_to_string(self.dir.join(file)).unwrap_or_default();
-            figure(&events, event) > Some(0)
+            parse_field(&events, event) > Some(0)
         })
     }
 }

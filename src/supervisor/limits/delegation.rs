@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid, test_kill_process};
 
-use super::family::Family;
+use super::process_tree::ProcessTree;
 use crate::supervisor::locked;
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -23,7 +23,7 @@ static SHARED: Mutex<Option<Shared>> = Mutex::new(None);
 struct Shared {
     top: PathBuf,
     /// Where Pinfold's own processes wait, since a cgroup that passes controllers down holds none.
-    aside: Option<PathBuf>,
+    leaf: Option<PathBuf>,
     users: usize,
 }
 
@@ -65,7 +65,7 @@ impl Shared {
             return None;
         }
         sweep(&top);
-        let mut shared = Self { top, aside: None, users: 0 };
+        let mut shared = Self { top, leaf: None, users: 0 };
         if !controllers(&shared.top.join(PASSED_DOWN), "").is_empty() {
             return Some(shared);
         }
@@ -73,8 +73,8 @@ impl Shared {
         if wanted.is_empty() || !are_own(&present) {
             return None;
         }
-        let aside = shared.aside.insert(make(&shared.top, "supervisor").ok()?);
-        move_all(&shared.top, aside);
+        let leaf = shared.leaf.insert(make(&shared.top, "supervisor").ok()?);
+        move_all(&shared.top, leaf);
         fs::write(shared.top.join(PASSED_DOWN), wanted).ok()?;
         Some(shared)
     }
@@ -82,11 +82,11 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let Some(aside) = &self.aside else { return };
+        let Some(leaf) = &self.leaf else { return };
         let passed_down = self.top.join(PASSED_DOWN);
         let _ = fs::write(&passed_down, controllers(&passed_down, "-"));
         // A process that is ending cannot be moved, and keeps the cgroup busy until it has.
-        super::cgroup::remove(aside, || move_all(aside, &self.top));
+        super::cgroup::remove(leaf, || move_all(leaf, &self.top));
     }
 }
 
@@ -120,8 +120,8 @@ fn processes(cgroup: &Path) -> Vec<i32> {
 }
 
 fn are_own(pids: &[i32]) -> bool {
-    let descendants = Family::of(getpid()).census().unwrap_or_default();
-    let own = || descendants.iter().map(|member| member.pid).chain([getpid()]);
+    let descendants = ProcessTree::of(getpid()).scan().unwrap_or_default();
+    let own = || descendants.iter().map(|process| process.pid).chain([getpid()]);
     pids.iter().all(|pid| own().any(|own| own.as_raw_pid() == *pid))
 }
 

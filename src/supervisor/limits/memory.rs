@@ -9,26 +9,26 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
-use super::family::{Member, table};
-use super::{REST, figure, with_cost};
+use super::process_tree::{ProcessInfo, table};
+use super::{IDLE_FACTOR, parse_field, with_cost};
 use crate::sys::process::share_memory;
 
 /// About what the kernel spends on an empty file.
 const INODE_BYTES: u64 = 1024;
 
-pub struct Scales {
-    most: u64,
-    stores: Vec<Store>,
+pub struct MemoryMeter {
+    max: u64,
+    stores: Vec<Tmpfs>,
     /// The device of every memfd.
     memfd_device: u64,
     /// The size of each open memfd, by inode.
     memfds: HashMap<u64, u64>,
-    listing: Pace,
-    weighing: Pace,
+    listing: RateLimiter,
+    measuring: RateLimiter,
 }
 
 /// A private tmpfs.
-struct Store {
+struct Tmpfs {
     dir: OwnedFd,
     device: u64,
     /// What Pinfold and earlier tasks put there.
@@ -36,81 +36,81 @@ struct Store {
 }
 
 /// Spaces out costly work.
-struct Pace(Instant);
+struct RateLimiter(Instant);
 
-impl Scales {
-    pub fn new(most: u64, root: Option<OwnedFd>) -> io::Result<Self> {
+impl MemoryMeter {
+    pub fn new(max: u64, root: Option<OwnedFd>) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
         // The run's /tmp may be an earlier sandbox's file system.
         let tmp =
             root.iter().flat_map(|root| rustix::fs::openat(root, "tmp", flags, Mode::empty()));
         let dirs = Vec::from_iter(tmp).into_iter().chain(root);
-        let mut stores: Vec<_> = dirs.filter_map(Store::of).collect();
+        let mut stores: Vec<_> = dirs.filter_map(Tmpfs::of).collect();
         stores.dedup_by_key(|store| store.device);
         let memfd = rustix::fs::memfd_create(c"sample", MemfdFlags::CLOEXEC)?;
         let memfd_device = rustix::fs::fstat(memfd)?.st_dev;
-        let (listing, weighing) = (Pace(Instant::now()), Pace(Instant::now()));
-        Ok(Self { most, stores, memfd_device, memfds: HashMap::new(), listing, weighing })
+        let (listing, measuring) = (RateLimiter(Instant::now()), RateLimiter(Instant::now()));
+        Ok(Self { max, stores, memfd_device, memfds: HashMap::new(), listing, measuring })
     }
 
-    pub fn is_over(&mut self, members: &[Member]) -> bool {
+    pub fn is_over(&mut self, members: &[ProcessInfo]) -> bool {
         if let Some(open) = self.listing.run(|| memfds(members, self.memfd_device)) {
             self.memfds = open;
         }
-        let resident: u64 = members.iter().map(|member| member.resident).sum();
-        if resident + self.in_files() <= self.most {
+        let resident: u64 = members.iter().map(|process| process.resident).sum();
+        if resident + self.in_files() <= self.max {
             return false;
         }
         // That counted shared pages many times. Shares change while they are read, so read twice.
-        let mut weighing = Pace(self.weighing.0);
-        let over = weighing.run(|| (0..2).all(|_| self.weigh(members) > self.most));
-        self.weighing = weighing;
+        let mut measuring = RateLimiter(self.measuring.0);
+        let over = measuring.run(|| (0..2).all(|_| self.measure(members) > self.max));
+        self.measuring = measuring;
         over == Some(true)
     }
 
-    fn weigh(&mut self, members: &[Member]) -> u64 {
+    fn measure(&mut self, members: &[ProcessInfo]) -> u64 {
         self.memfds = memfds(members, self.memfd_device);
         // Between `vfork` and `execve` a child shows all of its parent's memory as its own.
-        let own = members.iter().filter(|member| !share_memory(member.thread, member.parent));
-        own.map(|member| self.share_of(member)).sum::<u64>() + self.in_files()
+        let own = members.iter().filter(|process| !share_memory(process.thread, process.parent));
+        own.map(|process| self.share_of(process)).sum::<u64>() + self.in_files()
     }
 
     fn in_files(&self) -> u64 {
-        let stored = |store: &Store| used(&store.dir).saturating_sub(store.inherited);
+        let stored = |store: &Tmpfs| used(&store.dir).saturating_sub(store.inherited);
         self.stores.iter().map(stored).chain(self.memfds.values().copied()).sum()
     }
 
     /// A process that cannot be inspected is charged for everything that it has mapped.
-    fn share_of(&self, member: &Member) -> u64 {
-        let summary = match std::fs::read_to_string(member.file("smaps_rollup")) {
+    fn share_of(&self, process: &ProcessInfo) -> u64 {
+        let summary = match std::fs::read_to_string(process.file("smaps_rollup")) {
             Ok(summary) => summary,
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return 0,
-            Err(_) => return if member.file("").exists() { member.resident } else { 0 },
+            Err(_) => return if process.file("").exists() { process.resident } else { 0 },
         };
-        let bytes = |key| figure(&summary, key).unwrap_or(0) << 10;
+        let bytes = |key| parse_field(&summary, key).unwrap_or(0) << 10;
         let shared = match bytes("Pss_Shmem:") {
             0 => 0,
-            all => all.saturating_sub(self.mapped_from_files(member)),
+            all => all.saturating_sub(self.mapped_from_files(process)),
         };
         bytes("Pss_Anon:") + bytes("SwapPss:") + shared
     }
 
     /// The part of a process's shared memory that is counted as files.
-    fn mapped_from_files(&self, member: &Member) -> u64 {
+    fn mapped_from_files(&self, process: &ProcessInfo) -> u64 {
         let (mut total, mut is_counted) = (0, false);
-        for line in table(member.file("smaps")).unwrap_or_default().lines() {
+        for line in table(process.file("smaps")).unwrap_or_default().lines() {
             if let Some((device, inode)) = mapped_file(line) {
                 is_counted = self.stores.iter().any(|store| store.device == device)
                     || device == self.memfd_device && self.memfds.contains_key(&inode);
             } else if is_counted {
-                total += figure(line, "Pss:").unwrap_or(0) << 10;
+                total += parse_field(line, "Pss:").unwrap_or(0) << 10;
             }
         }
         total
     }
 }
 
-impl Store {
+impl Tmpfs {
     fn of(dir: OwnedFd) -> Option<Self> {
         let device = rustix::fs::fstat(&dir).ok()?.st_dev;
         let is_hosts = std::fs::metadata("/tmp").is_ok_and(|tmp| tmp.dev() == device);
@@ -118,11 +118,11 @@ impl Store {
     }
 }
 
-impl Pace {
+impl RateLimiter {
     /// Does `work` unless it was done too lately.
     fn run<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
         let (result, cost) = (Instant::now() >= self.0).then(|| with_cost(work))?;
-        self.0 = Instant::now() + (cost * REST).min(Duration::from_secs(1));
+        self.0 = Instant::now() + (cost * IDLE_FACTOR).min(Duration::from_secs(1));
         Some(result)
     }
 }
@@ -133,8 +133,8 @@ fn used(dir: &OwnedFd) -> u64 {
     })
 }
 
-fn memfds(members: &[Member], device: u64) -> HashMap<u64, u64> {
-    let open = members.iter().flat_map(|member| std::fs::read_dir(member.file("fd"))).flatten();
+fn memfds(members: &[ProcessInfo], device: u64) -> HashMap<u64, u64> {
+    let open = members.iter().flat_map(|process| std::fs::read_dir(process.file("fd"))).flatten();
     // Looking at any other file could hang on a network file system.
     let is_memfd = |link: &std::path::PathBuf| {
         link.read_link().is_ok_and(|to| to.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))

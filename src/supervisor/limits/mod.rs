@@ -3,8 +3,8 @@
 
 mod cgroup;
 mod delegation;
-mod family;
 mod memory;
+mod process_tree;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -21,12 +21,12 @@ use crate::exit;
 use crate::receipt::{Limit, Step};
 use crate::sandbox::layers::Layer;
 use cgroup::Cgroup;
-use family::Family;
-use memory::Scales;
+use memory::MemoryMeter;
+use process_tree::ProcessTree;
 
 const TICK: Duration = Duration::from_millis(10);
 /// After each piece of work the watch rests this many times as long as it took.
-const REST: u32 = 8;
+const IDLE_FACTOR: u32 = 8;
 /// How far past its limit the kernel lets a task fork. Were there no margin, a task could die of a
 /// failed fork between two looks, and nobody would know why.
 const FORK_MARGIN: u64 = 1024;
@@ -39,11 +39,11 @@ pub struct Limiter {
 
 struct Watch {
     remote: SandboxHandle,
-    family: Family,
+    tree: ProcessTree,
     cgroup: Option<Cgroup>,
     /// The limits that the cgroup does not keep.
     processes: Option<u32>,
-    scales: Option<Scales>,
+    meter: Option<MemoryMeter>,
 }
 
 impl Limiter {
@@ -58,8 +58,8 @@ impl Limiter {
         if !limits.bounds_resources() {
             return Ok(None);
         }
-        let mut family = Family::of(remote.init.pid);
-        let task = family.census()?.first().map(|member| member.pid);
+        let mut tree = ProcessTree::of(remote.init.pid);
+        let task = tree.scan()?.first().map(|process| process.pid);
         let task = task.ok_or_else(|| io::Error::other("/proc does not show the task"))?;
         let cgroup = Cgroup::around(task, limits);
         let kept = |limit| cgroup.as_ref().is_some_and(|cgroup| cgroup.keeps(limit));
@@ -67,12 +67,12 @@ impl Limiter {
             step.limits.insert(limit, if kept(limit) { "cgroup v2" } else { "watch" }.into());
         }
         let processes = limits.processes.filter(|_| !kept(Limit::Processes));
-        if let Some(most) = processes.filter(|_| remote.init.layers.has(Layer::Namespaces)) {
-            bound_forks(task, u64::from(most) + FORK_MARGIN);
+        if let Some(max) = processes.filter(|_| remote.init.layers.has(Layer::Namespaces)) {
+            bound_forks(task, u64::from(max) + FORK_MARGIN);
         }
         let memory = limits.memory.filter(|_| !kept(Limit::Memory));
-        let scales = memory.map(|most| Scales::new(most, root)).transpose()?;
-        let mut watch = Watch { remote: remote.clone(), family, cgroup, processes, scales };
+        let meter = memory.map(|max| MemoryMeter::new(max, root)).transpose()?;
+        let mut watch = Watch { remote: remote.clone(), tree, cgroup, processes, meter };
         let (ended, has_ended) = mpsc::channel();
         let thread = std::thread::Builder::new().name("limits".into()).spawn(move || {
             watch.run(|rest| has_ended.recv_timeout(rest) != Err(RecvTimeoutError::Timeout))
@@ -98,29 +98,29 @@ impl Watch {
                 self.stop();
                 return passed;
             }
-            rest = (cost * REST).clamp(TICK, TICK * 10);
+            rest = (cost * IDLE_FACTOR).clamp(TICK, TICK * 10);
         }
         self.cgroup.as_ref()?.passed()
     }
 
     fn look(&mut self) -> Option<Limit> {
         let by_cgroup = self.cgroup.as_ref().and_then(Cgroup::passed);
-        if by_cgroup.is_some() || (self.processes.is_none() && self.scales.is_none()) {
+        if by_cgroup.is_some() || (self.processes.is_none() && self.meter.is_none()) {
             return by_cgroup;
         }
-        let members = self.family.census().ok()?;
-        let threads: u64 = members.iter().map(|member| member.threads).sum();
-        if self.processes.is_some_and(|most| threads > most.into()) {
+        let members = self.tree.scan().ok()?;
+        let threads: u64 = members.iter().map(|process| process.threads).sum();
+        if self.processes.is_some_and(|max| threads > max.into()) {
             return Some(Limit::Processes);
         }
-        self.scales.as_mut()?.is_over(&members).then_some(Limit::Memory)
+        self.meter.as_mut()?.is_over(&members).then_some(Limit::Memory)
     }
 
     fn stop(&mut self) {
         // An unconfined task's init signals only its process group.
         let strays = !self.remote.init.layers.has(Layer::Landlock);
-        for member in strays.then(|| self.family.census().ok()).flatten().unwrap_or_default() {
-            let _ = rustix::process::kill_process(member.pid, rustix::process::Signal::KILL);
+        for process in strays.then(|| self.tree.scan().ok()).flatten().unwrap_or_default() {
+            let _ = rustix::process::kill_process(process.pid, rustix::process::Signal::KILL);
         }
         self.remote.kill();
     }
@@ -132,9 +132,9 @@ fn limits_of(limits: Limits) -> impl Iterator<Item = (Limit, u64)> {
 }
 
 /// The kernel counts a user namespace's processes apart from the user's others, but exempts root.
-fn bound_forks(task: Pid, most: u64) {
-    let most = rustix::process::getrlimit(Resource::Nproc).current.map_or(most, |n| n.min(most));
-    let limit = Rlimit { current: Some(most), maximum: Some(most) };
+fn bound_forks(task: Pid, max: u64) {
+    let max = rustix::process::getrlimit(Resource::Nproc).current.map_or(max, |n| n.min(max));
+    let limit = Rlimit { current: Some(max), maximum: Some(max) };
     let _ = rustix::process::prlimit(Some(task), Resource::Nproc, limit);
 }
 
@@ -146,7 +146,7 @@ fn with_cost<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 }
 
 /// The number on the line that begins with `key`, in a table of `/proc` or of a cgroup.
-fn figure(table: &str, key: &str) -> Option<u64> {
+fn parse_field(table: &str, key: &str) -> Option<u64> {
     let line = table.lines().find_map(|line| line.strip_prefix(key))?;
     line.split_whitespace().next()?.parse().ok()
 }

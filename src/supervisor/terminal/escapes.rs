@@ -14,7 +14,7 @@ const ENQUIRY: u8 = 0x05;
 /// In UTF-8, begins both the C1 controls and some ordinary characters.
 const C1_LEAD: u8 = 0xc2;
 const CANCEL: &[u8] = b"\x18";
-const LONGEST: usize = 4096;
+const MAX_SEQUENCE_BYTES: usize = 4096;
 
 const CURSOR_SHOWN: u16 = 25;
 /// Cursor keys, wrapping, the cursor, the other screen, marked pastes and synchronised drawing.
@@ -84,7 +84,7 @@ impl Escapes {
 
 fn is_complete(sequence: &[u8]) -> bool {
     match sequence {
-        _ if sequence.len() == LONGEST => true,
+        _ if sequence.len() == MAX_SEQUENCE_BYTES => true,
         [ESCAPE | C1_LEAD] | [ESCAPE, b'['] => false,
         [ESCAPE, b'[', .., last] => !(0x20..0x40).contains(last),
         [ESCAPE, b']' | b'P' | b'X' | b'^' | b'_', text @ ..] => {

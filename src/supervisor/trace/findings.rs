@@ -7,7 +7,7 @@ use super::noise::Noise;
 use crate::receipt::{Denial, Operation, Step};
 
 /// Of denials, of incidental ones, and of written paths.
-const MOST: usize = 256;
+const MAX_ENTRIES: usize = 256;
 /// A failure is put down to an incidental denial only within this many calls of the end, which
 /// leaves room for a runtime to print a backtrace.
 const LAST_CALLS: u64 = 200;
@@ -49,7 +49,7 @@ impl Findings {
             return;
         }
         let alike = |old: &Seen| (old.noise == Noise::None) == (noise == Noise::None);
-        if self.seen.iter().filter(|old| alike(old)).count() == MOST {
+        if self.seen.iter().filter(|old| alike(old)).count() == MAX_ENTRIES {
             if noise == Noise::None {
                 self.overflowed = true;
                 return;
@@ -77,7 +77,7 @@ impl Findings {
         }
         self.written.retain(|beneath| !beneath.starts_with(path));
         self.written.insert(path.to_owned());
-        if self.written.len() > MOST {
+        if self.written.len() > MAX_ENTRIES {
             let deepest = self.written.iter().max_by_key(|path| path.components().count());
             let dir = deepest.and_then(|path| path.parent()).map(Path::to_owned);
             dir.inspect(|dir| self.written(dir));
@@ -91,7 +91,8 @@ impl Findings {
             self.suspect_the_last();
         }
         if self.overflowed {
-            step.notes.push(format!("only the first {MOST} file and call denials are listed"));
+            step.notes
+                .push(format!("only the first {MAX_ENTRIES} file and call denials are listed"));
         }
         self.seen.sort_by_key(|seen| seen.noise != Noise::None);
         let marked = |seen: Seen| Denial { incidental: seen.noise != Noise::None, ..seen.denial };
@@ -131,11 +132,11 @@ mod tests {
         }
         findings.record(&mut step);
         let written = step.trace.unwrap().written;
-        assert!(written.len() <= MOST && !written.contains(&"/w".to_owned()));
+        assert!(written.len() <= MAX_ENTRIES && !written.contains(&"/w".to_owned()));
         assert!(paths().all(|path| written.iter().any(|top| path.starts_with(top))));
-        assert_eq!(step.denials.len(), 2 * MOST);
+        assert_eq!(step.denials.len(), 2 * MAX_ENTRIES);
         assert_eq!(step.denials[0].target, "/w/0/0");
-        assert_eq!(step.denials[2 * MOST - 1].target, "/w/1/1999");
+        assert_eq!(step.denials[2 * MAX_ENTRIES - 1].target, "/w/1/1999");
         assert_eq!(step.notes.len(), 1);
     }
 }

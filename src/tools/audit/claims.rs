@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::authority::Authority;
+use super::analysis::ContractAnalysis;
 use super::evidence::Steps;
 use super::findings::{blockers, outward_effect};
 use super::prose::listed;
@@ -30,51 +30,47 @@ pub struct Claim {
 }
 
 /// One claim for each task that is declared safe. It is as strong as the weakest of its closure.
-pub fn claims(authority: &Authority, steps: &Steps) -> Vec<Claim> {
-    let own: Vec<_> = (0..authority.nodes().len()).map(|id| weigh(authority, id, steps)).collect();
-    let blockers = blockers(authority);
+pub fn claims(analysis: &ContractAnalysis, steps: &Steps) -> Vec<Claim> {
+    let own: Vec<_> = (0..analysis.nodes().len()).map(|id| weigh(analysis, id, steps)).collect();
+    let blockers = blockers(analysis);
     let weakest =
-        [Status::Contradicted, Status::Unknown].map(|it| authority.nearest(|id| own[id].0 == it));
+        [Status::Contradicted, Status::Unknown].map(|it| analysis.nearest(|id| own[id].0 == it));
     let claim = |id: NodeId| {
         let (status, why) = match (blockers[id], weakest.iter().find_map(|nearest| nearest[id])) {
             (Some(blocker), _) if own[id].0 != Status::Contradicted => (
                 Status::Contradicted,
-                format!("it needs `{}`, which is not safe", authority.name(blocker)),
+                format!("it needs `{}`, which is not safe", analysis.name(blocker)),
             ),
             (_, Some(other)) if other != id => {
-                (own[other].0, format!("it needs `{}`: {}", authority.name(other), own[other].1))
+                (own[other].0, format!("it needs `{}`: {}", analysis.name(other), own[other].1))
             }
             _ => own[id].clone(),
         };
         Claim {
-            task: authority.name(id),
+            task: analysis.name(id),
             status,
             why,
-            at: authority.place(authority.node(id).at.as_ref()),
+            at: analysis.place(analysis.node(id).at.as_ref()),
         }
     };
-    authority
-        .tasks()
-        .filter(|id| authority.node(*id).safety == Safety::Declared)
-        .map(claim)
-        .collect()
+    analysis.tasks().filter(|id| analysis.node(*id).safety == Safety::Declared).map(claim).collect()
 }
 
-fn weigh(authority: &Authority, id: NodeId, steps: &Steps) -> (Status, String) {
-    if let Some((_, what)) = outward_effect(authority, id) {
+fn weigh(analysis: &ContractAnalysis, id: NodeId, steps: &Steps) -> (Status, String) {
+    if let Some((_, what)) = outward_effect(analysis, id) {
         return (Status::Contradicted, format!("it {what}"));
     }
-    let node = authority.node(id);
+    let node = analysis.node(id);
     let runs = steps.get(node.label().as_str()).map_or(&[][..], Vec::as_slice);
     let reverted = runs.iter().find_map(|(receipt, step)| Some((receipt, step.reverted.first()?)));
     if let Some((receipt, made)) = reverted {
-        let path = authority.shown(made.path.as_ref());
+        let path = analysis.shown(made.path.as_ref());
         return (
             Status::Contradicted,
             format!("it made the protected `{path}` in run {}", receipt.id),
         );
     }
-    if let Some(gap) = gap(authority, id) {
+    if let Some(gap) = gap(analysis, id) {
         return (Status::Unknown, gap);
     }
     if node.commands.is_empty() || node.kind != NodeKind::Task {
@@ -84,13 +80,13 @@ fn weigh(authority: &Authority, id: NodeId, steps: &Steps) -> (Status, String) {
 }
 
 /// What keeps the commands from settling it, whatever the ledger holds.
-fn gap(authority: &Authority, id: NodeId) -> Option<String> {
-    let (runs, grants) = (&authority.runs[id], authority.grants(id));
-    let secrets = authority.secrets(id);
+fn gap(analysis: &ContractAnalysis, id: NodeId) -> Option<String> {
+    let (runs, grants) = (&analysis.runs[id], analysis.grants(id));
+    let secrets = analysis.secrets(id);
     let leaves =
         egress(grants).any(|to| !matches!(to.target, Target::Registry(_)) || !secrets.is_empty());
     match runs.unread.first() {
-        _ if authority.node(id).commands.is_empty() => None,
+        _ if analysis.node(id).commands.is_empty() => None,
         _ if runs.fetched.is_some() => Some("it runs what it downloads".to_owned()),
         _ if leaves && !secrets.is_empty() => {
             Some(format!("it could send {} out", listed(secrets.iter().map(|it| &it.name))))

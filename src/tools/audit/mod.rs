@@ -1,7 +1,7 @@
 //! What a contract allows, and what a change to it widens. Everything here reads the policy that
 //! the sandbox enforces, and nothing here runs a task.
 
-mod authority;
+mod analysis;
 mod claims;
 pub mod diff;
 mod evidence;

@@ -12,7 +12,7 @@ use crate::variables::is_harmless;
 
 /// What the rules say of a path, least first. Links and the built-in view are not looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum EffectiveAccess {
     Hidden,
     /// No rule covers it, so only the system's or a toolchain's profile could show it.
     Unlisted,
@@ -20,27 +20,28 @@ pub enum Reach {
     Write,
 }
 
-pub fn reach(grants: &Grants, workspace: &Path, path: &Path) -> Reach {
+pub fn reach(grants: &Grants, workspace: &Path, path: &Path) -> EffectiveAccess {
     if grants.unconfined {
-        return Reach::Write;
+        return EffectiveAccess::Write;
     }
     if path.is_within(workspace) && !grants.lets_read(workspace, path, || false) {
-        return Reach::Hidden;
+        return EffectiveAccess::Hidden;
     }
     let ruled = match grants.rule(path) {
-        None => Reach::Unlisted,
-        Some(PathRule { access: Access::Hide, .. }) => Reach::Hidden,
-        Some(PathRule { access: Access::Read, .. }) => Reach::Read,
-        Some(PathRule { access: Access::Write | Access::Lift, .. }) => Reach::Write,
+        None => EffectiveAccess::Unlisted,
+        Some(PathRule { access: Access::Hide, .. }) => EffectiveAccess::Hidden,
+        Some(PathRule { access: Access::Read, .. }) => EffectiveAccess::Read,
+        Some(PathRule { access: Access::Write | Access::Lift, .. }) => EffectiveAccess::Write,
         Some(PathRule { access: Access::Protect, path, .. }) => {
             let wider = path.parent().map(|parent| reach(grants, workspace, parent));
-            wider.unwrap_or(Reach::Unlisted).min(Reach::Read)
+            wider.unwrap_or(EffectiveAccess::Unlisted).min(EffectiveAccess::Read)
         }
     };
     let denials = grants.denied_paths.iter().filter(|denial| path.is_within(&denial.path));
-    let limit =
-        |rule: &PathRule| if rule.access == Access::Hide { Reach::Hidden } else { Reach::Read };
-    denials.map(limit).fold(ruled, Reach::min)
+    let limit = |rule: &PathRule| {
+        if rule.access == Access::Hide { EffectiveAccess::Hidden } else { EffectiveAccess::Read }
+    };
+    denials.map(limit).fold(ruled, EffectiveAccess::min)
 }
 
 pub fn line(origin: &Origin) -> Option<&Location> {
@@ -73,7 +74,7 @@ pub fn secrets<'a>(
         Ok(inside) => is_env_secret(inside.as_os_str()),
         Err(_) => PATTERNS.secret_files.iter().map(|file| home.join(file)).any(|file| {
             path.is_within(&file)
-                || file.is_within(path) && reach(grants, workspace, &file) >= Reach::Read
+                || file.is_within(path) && reach(grants, workspace, &file) >= EffectiveAccess::Read
         }),
     };
     let files = grants

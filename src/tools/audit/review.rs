@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::authority::Authority;
+use super::analysis::ContractAnalysis;
 use super::claims::{Claim, claims};
 use super::evidence::Evidence;
 use super::findings::{self, Finding, Severity};
@@ -35,27 +35,32 @@ pub struct Summary {
 /// Audits the contract, and with it each member of a monorepo. Findings below `fail_on` are listed
 /// and leave it `ok`.
 pub fn review(project: &Project, fail_on: Severity) -> Result<Review, Error> {
-    with_authorities(project, |authorities, evidence| Review::new(authorities, evidence, fail_on))
+    with_analyses(project, |analyses, evidence| Review::new(analyses, evidence, fail_on))
 }
 
 /// Lends `read` the authority of the project's contract, then of its members if it is the root.
-pub(super) fn with_authorities<T>(
+pub(super) fn with_analyses<T>(
     project: &Project,
-    read: impl FnOnce(&[Authority], &Evidence) -> T,
+    read: impl FnOnce(&[ContractAnalysis], &Evidence) -> T,
 ) -> Result<T, Error> {
     let contract = project.contract()?;
     let members =
         if contract.member.as_os_str().is_empty() { project.members()? } else { Vec::new() };
-    let authority = |contract| {
-        project.at_gate(|gate| Authority::new(contract, project.host(), gate, project.source()))
+    let analysis = |contract| {
+        project
+            .at_gate(|gate| ContractAnalysis::new(contract, project.host(), gate, project.source()))
     };
-    let authorities: Vec<_> = [contract].into_iter().chain(&members).map(authority).collect();
-    Ok(read(&authorities, &Evidence::read(project.host(), project.workspace())))
+    let analyses: Vec<_> = [contract].into_iter().chain(&members).map(analysis).collect();
+    Ok(read(&analyses, &Evidence::read(project.host(), project.workspace())))
 }
 
 impl Review {
-    pub(super) fn new(authorities: &[Authority], evidence: &Evidence, fail_on: Severity) -> Self {
-        let findings = findings::find(authorities);
+    pub(super) fn new(
+        analyses: &[ContractAnalysis],
+        evidence: &Evidence,
+        fail_on: Severity,
+    ) -> Self {
+        let findings = findings::find(analyses);
         let open = || findings.iter().filter(|finding| finding.suppressed.is_none());
         let of = |severity| open().filter(|finding| finding.severity == severity).count();
         let summary = Summary {
@@ -64,7 +69,7 @@ impl Review {
             low: of(Severity::Low),
             suppressed: findings.len() - open().count(),
         };
-        let contract = authorities[0].contract;
+        let contract = analyses[0].contract;
         let mut review = Self {
             version: super::VERSION,
             ok: open().all(|finding| finding.severity < fail_on),
@@ -80,10 +85,10 @@ impl Review {
                 .map(|why| format!("No run was taken as evidence: {why}"))
                 .collect(),
         };
-        for authority in authorities {
-            let steps = evidence.steps(&authority.contract.hash);
-            review.claims.extend(claims(authority, &steps));
-            review.unused_grants.extend(unused(authority, &steps));
+        for analysis in analyses {
+            let steps = evidence.steps(&analysis.contract.hash);
+            review.claims.extend(claims(analysis, &steps));
+            review.unused_grants.extend(unused(analysis, &steps));
         }
         review
     }

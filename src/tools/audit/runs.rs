@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::patterns::PATTERNS;
-use super::shell::{self, Simple};
+use super::shell::{self, SimpleCommand};
 use crate::admit::policy::Grants;
 use crate::contract::plan::Node;
 use crate::contract::{Source, inside};
@@ -19,7 +19,7 @@ const CLIENTS: [&str; 4] = ["npm", "pnpm", "yarn", "bun"];
 
 #[derive(Debug, Default)]
 pub struct Runs {
-    pub acts: Vec<Act>,
+    pub acts: Vec<ExternalAction>,
     /// A download that is piped into a shell.
     pub fetched: Option<String>,
     /// The workspace's files that decide what runs, relative to it.
@@ -32,7 +32,7 @@ pub struct Runs {
 
 /// A command that changes the world outside.
 #[derive(Debug)]
-pub struct Act {
+pub struct ExternalAction {
     pub verb: &'static str,
     /// The command, and the package script that holds it.
     pub shown: String,
@@ -57,7 +57,11 @@ impl<'a> Packages<'a> {
         let upkeep = node.server.iter().flat_map(|server| server.health.iter().chain(&server.stop));
         for command in node.commands.iter().chain(upkeep).filter(|it| it.builtin.is_none()) {
             let words = command.argv.iter().map(|word| word.to_string_lossy().into_owned());
-            reader.all(vec![Simple { words: words.collect(), piped: false }], &command.cwd, None);
+            reader.all(
+                vec![SimpleCommand { words: words.collect(), piped: false }],
+                &command.cwd,
+                None,
+            );
         }
         reader.runs
     }
@@ -93,10 +97,10 @@ struct Reader<'a, 'p> {
 }
 
 impl Reader<'_, '_> {
-    fn all(&mut self, commands: Vec<Simple>, dir: &Path, script: Option<&str>) {
+    fn all(&mut self, commands: Vec<SimpleCommand>, dir: &Path, script: Option<&str>) {
         let mut dir = dir.to_owned();
         let mut download: Option<String> = None;
-        for Simple { words, piped } in &commands {
+        for SimpleCommand { words, piped } in &commands {
             let Some((path, words)) = unwrapped(words) else { continue };
             download.take_if(|_| !piped);
             match words[..] {
@@ -125,7 +129,7 @@ impl Reader<'_, '_> {
         if let Some(verb) = PATTERNS.act(words) {
             let within = script.map(|name| format!(" in the package script `{name}`"));
             let shown = format!("`{}`{}", words.join(" "), within.unwrap_or_default());
-            self.runs.acts.push(Act { verb, shown });
+            self.runs.acts.push(ExternalAction { verb, shown });
         }
         let is_shell = PATTERNS.shells.contains(&program);
         let inline = words.iter().position(|word| is_inline_flag(word, is_shell));
@@ -170,9 +174,12 @@ impl Reader<'_, '_> {
                 // These clients run an installed program of that name instead.
                 let at = words.iter().position(|word| *word == names[0]).unwrap_or_default();
                 let act = PATTERNS.act(&words[at..]).filter(|_| at > 0);
-                self.runs
-                    .acts
-                    .extend(act.map(|verb| Act { verb, shown: format!("`{}`", words.join(" ")) }));
+                self.runs.acts.extend(
+                    act.map(|verb| ExternalAction {
+                        verb,
+                        shown: format!("`{}`", words.join(" ")),
+                    }),
+                );
             }
         }
         let Some((manifest, scripts)) = found else { return };

@@ -2,13 +2,13 @@
 
 /// One simple command, and whether a pipe feeds it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Simple {
+pub struct SimpleCommand {
     pub words: Vec<String>,
     pub piped: bool,
 }
 
-pub fn commands(text: &str) -> Vec<Simple> {
-    let mut cutter = Cutter::default();
+pub fn commands(text: &str) -> Vec<SimpleCommand> {
+    let mut cutter = Splitter::default();
     let mut lines = text.lines();
     while let Some(line) = lines.next() {
         cutter.line(line);
@@ -21,8 +21,8 @@ pub fn commands(text: &str) -> Vec<Simple> {
 }
 
 #[derive(Default)]
-struct Cutter {
-    found: Vec<Simple>,
+struct Splitter {
+    found: Vec<SimpleCommand>,
     current: String,
     piped: bool,
     quote: Option<char>,
@@ -32,7 +32,7 @@ struct Cutter {
     documents: Vec<String>,
 }
 
-impl Cutter {
+impl Splitter {
     fn line(&mut self, line: &str) {
         let mut chars = line.char_indices();
         while let Some((at, c)) = chars.next() {
@@ -91,7 +91,7 @@ impl Cutter {
     fn cut(&mut self, pipes: bool) {
         let words = shlex::split(&std::mem::take(&mut self.current)).unwrap_or_default();
         let piped = std::mem::replace(&mut self.piped, pipes);
-        self.found.extend((!words.is_empty()).then_some(Simple { words, piped }));
+        self.found.extend((!words.is_empty()).then_some(SimpleCommand { words, piped }));
     }
 }
 
@@ -100,8 +100,9 @@ mod tests {
     use super::*;
 
     fn programs(text: &str) -> String {
-        let name =
-            |simple: Simple| format!("{}{}", if simple.piped { "|" } else { "" }, simple.words[0]);
+        let name = |simple: SimpleCommand| {
+            format!("{}{}", if simple.piped { "|" } else { "" }, simple.words[0])
+        };
         commands(text).into_iter().map(name).collect::<Vec<_>>().join(" ")
     }
 

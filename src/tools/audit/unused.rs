@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::authority::Authority;
+use super::analysis::ContractAnalysis;
 use super::evidence::Steps;
 use super::reach::line;
 use crate::admit::policy::{Access, Origin};
@@ -23,23 +23,27 @@ pub struct Unused {
 }
 
 /// Only runs that succeeded count, since one that failed may not have got as far as a grant.
-pub fn unused(authority: &Authority, steps: &Steps) -> Vec<Unused> {
+pub fn unused(analysis: &ContractAnalysis, steps: &Steps) -> Vec<Unused> {
     let of_node = |id: NodeId| {
-        let runs = steps.get(authority.node(id).label().as_str()).into_iter().flatten();
+        let runs = steps.get(analysis.node(id).label().as_str()).into_iter().flatten();
         let traces: Vec<_> = runs
             .filter_map(|(_, step)| step.trace.as_ref().filter(|_| step.exit_code == Some(0)))
             .collect();
-        let idle = if traces.is_empty() { Vec::new() } else { idle(authority, id, &traces) };
+        let idle = if traces.is_empty() { Vec::new() } else { idle(analysis, id, &traces) };
         idle.into_iter().filter_map(move |(grant, origin)| {
             let at = line(origin)?.clone();
-            Some(Unused { task: authority.name(id), grant, traced_runs: traces.len(), at })
+            Some(Unused { task: analysis.name(id), grant, traced_runs: traces.len(), at })
         })
     };
-    authority.actors().flat_map(of_node).collect()
+    analysis.actors().flat_map(of_node).collect()
 }
 
-fn idle<'a>(authority: &'a Authority, id: NodeId, traces: &[&Trace]) -> Vec<(String, &'a Origin)> {
-    let grants = authority.grants(id);
+fn idle<'a>(
+    analysis: &'a ContractAnalysis,
+    id: NodeId,
+    traces: &[&Trace],
+) -> Vec<(String, &'a Origin)> {
+    let grants = analysis.grants(id);
     let used: HashSet<_> = traces.iter().flat_map(|it| &it.paths).map(Path::new).collect();
     let written: BTreeSet<_> = traces.iter().flat_map(|it| &it.written).map(Path::new).collect();
     let was_written = |path: &Path| {
@@ -53,11 +57,11 @@ fn idle<'a>(authority: &'a Authority, id: NodeId, traces: &[&Trace]) -> Vec<(Str
             Access::Write | Access::Lift if !was_written(&rule.path) => "write",
             _ => continue,
         };
-        idle.push((format!("{key} {}", authority.shown(&rule.path)), &rule.origin));
+        idle.push((format!("{key} {}", analysis.shown(&rule.path)), &rule.origin));
     }
     for (key, list) in [("socket", &grants.sockets), ("device", &grants.devices)] {
         let list = list.iter().filter(|it| !used.contains(it.value.as_path()));
-        idle.extend(list.map(|it| (format!("{key} {}", authority.shown(&it.value)), &it.origin)));
+        idle.extend(list.map(|it| (format!("{key} {}", analysis.shown(&it.value)), &it.origin)));
     }
 
     let hosts = traces.iter().flat_map(|it| &it.hosts).filter_map(|host| host.parse().ok());

@@ -13,9 +13,9 @@ use crate::supervisor::job::Output;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// How many bytes of a command's output are kept.
-const KEPT: usize = 4096;
+const MAX_OUTPUT_BYTES: usize = 4096;
 
-pub struct Ran {
+pub struct ToolOutput {
     /// The command's exit code, or why it did not start.
     pub ended: Result<u8, String>,
     pub output: String,
@@ -27,7 +27,7 @@ pub fn command(
     contract: &Contract,
     argv: &[String],
     environment: Environment,
-) -> Result<Ran, Error> {
+) -> Result<ToolOutput, Error> {
     let read = contract.sandbox.read.iter().flatten();
     let read = read.filter(|path| inside(&path.value).is_some() && !path.value.starts_with("~"));
     let flags = Box::new(SandboxKeys {
@@ -44,7 +44,7 @@ pub fn command(
     run(project, plan)
 }
 
-pub fn run(project: &Project, mut plan: Plan) -> Result<Ran, Error> {
+pub fn run(project: &Project, mut plan: Plan) -> Result<ToolOutput, Error> {
     plan.subject = Subject::Command(format!("doctor: {}", plan.subject.name()));
     for node in &mut plan.nodes {
         let limits = node.sandbox.limits.get_or_insert_with(|| Limits::default().into());
@@ -52,7 +52,7 @@ pub fn run(project: &Project, mut plan: Plan) -> Result<Ran, Error> {
     }
     if let Err(refusal) = project.admit(plan.clone()) {
         let why = refusal.obstacles.first().map(|first| first.why.as_str()).unwrap_or_default();
-        return Ok(Ran {
+        return Ok(ToolOutput {
             ended: Err(format!("the gate refuses it: {why}")),
             output: String::new(),
         });
@@ -60,7 +60,7 @@ pub fn run(project: &Project, mut plan: Plan) -> Result<Ran, Error> {
     let kept = Mutex::new(Vec::new());
     let keep = |_, bytes: &[u8]| {
         if let Ok(mut kept) = kept.lock() {
-            let room = KEPT - kept.len();
+            let room = MAX_OUTPUT_BYTES - kept.len();
             kept.extend(bytes.iter().take(room));
         }
     };
@@ -74,5 +74,5 @@ pub fn run(project: &Project, mut plan: Plan) -> Result<Ran, Error> {
             .unwrap_or_else(|| "its sandbox did not pass the probes".to_owned())),
     };
     let output = String::from_utf8_lossy(&kept.into_inner().unwrap_or_default()).into_owned();
-    Ok(Ran { ended, output })
+    Ok(ToolOutput { ended, output })
 }

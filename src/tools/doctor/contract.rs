@@ -1,7 +1,7 @@
 //! Whether a contract is ready to run here.
 
-use super::confined::{self, Ran};
-use super::{Category, Examined, Finding, Look, Severity, tasks, tools};
+use super::confined::{self, ToolOutput};
+use super::{Category, Finding, HostReport, Look, Severity, tasks, tools};
 use crate::contract::plan::{self, Environment, Plan};
 use crate::contract::{Contract, Diagnostic, Variable};
 use crate::project::{Error, Project};
@@ -20,7 +20,7 @@ pub fn fault(fault: &Diagnostic) -> Finding {
 pub fn readiness(
     project: &Project,
     contract: &Contract,
-    host: &Examined,
+    host: &HostReport,
 ) -> Result<Vec<Look>, Error> {
     let mut looks = tasks::looks(project, contract, host)?;
     if !host.confines() {
@@ -76,7 +76,7 @@ fn check(project: &Project, mut plan: Plan) -> Result<Look, Error> {
     let severity = Severity::of_required(!std::mem::take(&mut node.advisory));
     let name = format!("the check `{}`", node.name);
     let place = node.at.as_ref().map(ToString::to_string).unwrap_or_default();
-    let Ran { ended, output } = confined::run(project, plan)?;
+    let ToolOutput { ended, output } = confined::run(project, plan)?;
     Ok(match ended {
         Ok(0) => Ok(Category::Check.ready(format_args!("{name} holds"))),
         Ok(code) => {

@@ -11,7 +11,7 @@ use crate::tools::proof::prove_host;
 use crate::verdict::{Case, Outcome, Verdict};
 
 #[derive(Debug, Serialize)]
-pub struct Examined {
+pub struct HostReport {
     pub kernel: String,
     pub namespaces: Namespaces,
     /// 0 without Landlock.
@@ -37,7 +37,7 @@ pub struct Given {
     pub waived: bool,
 }
 
-impl Examined {
+impl HostReport {
     pub(super) fn of(host: &Host, waived: &[Guarantee]) -> Self {
         let (abilities, found) = prove_host(host, waived);
         let layers = abilities.layers(Needs::default(), &found.waived);

@@ -12,8 +12,8 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-pub use host::{Examined, Given};
-pub use tasks::{Obstructed, obstructed};
+pub use host::{Given, HostReport};
+pub use tasks::{BlockedTasks, obstructed};
 
 use crate::contract::LoadError;
 use crate::exit;
@@ -24,7 +24,7 @@ use crate::verdict::Verdict;
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
     pub ok: bool,
-    pub host: Examined,
+    pub host: HostReport,
     /// The path of the contract, if one was found and could be read.
     pub contract: Option<String>,
     /// What was looked at and is in order.
@@ -99,7 +99,7 @@ pub fn diagnose(host: &Host, selection: &Selection) -> Result<Diagnosis, Error> 
         |_| selection.waived.clone(),
         |project| project.operator().waived.iter().copied().collect(),
     );
-    let examined = Examined::of(host, &waived);
+    let examined = HostReport::of(host, &waived);
     let mut looks: Vec<Look> = examined.findings().into_iter().map(Err).collect();
     let mut path = None;
     match &project {

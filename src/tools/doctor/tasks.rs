@@ -1,6 +1,6 @@
 //! Tasks that are valid, and that the gate or this host would still refuse.
 
-use super::{Category, Examined, Look, Severity};
+use super::{Category, HostReport, Look, Severity};
 use crate::admit::gate::{Reason, command_line};
 use crate::contract::plan::{self, Lane};
 use crate::contract::{Contract, Safety};
@@ -12,7 +12,7 @@ use crate::sandbox::features::Namespaces;
 /// How many of the tasks that need a network are named.
 const MAX_NAMED: usize = 6;
 
-pub struct Obstructed {
+pub struct BlockedTasks {
     pub summary: String,
     /// The command that shows the refusal.
     pub show: String,
@@ -20,8 +20,8 @@ pub struct Obstructed {
     is_declared_safe: bool,
 }
 
-pub fn obstructed(project: &Project) -> Result<Vec<Obstructed>, Error> {
-    let (human, agent) = (project.survey(Lane::Human)?, project.survey(Lane::Agent)?);
+pub fn obstructed(project: &Project) -> Result<Vec<BlockedTasks>, Error> {
+    let (human, agent) = (project.check_all(Lane::Human)?, project.check_all(Lane::Agent)?);
     let tasks = project.contract()?.tasks.iter().zip(human).zip(agent);
     let tasks = tasks.filter_map(|((task, human), agent)| {
         let is_declared_safe = task.safety == Safety::Declared;
@@ -32,7 +32,7 @@ pub fn obstructed(project: &Project) -> Result<Vec<Obstructed>, Error> {
             (None, Some(_)) => ("is declared safe, but agents are refused it", Some("--agent")),
             (None, None) => return None,
         };
-        Some(Obstructed {
+        Some(BlockedTasks {
             summary: format!("`{}` {why} ({})", task.name, task.at),
             show: command_line(["run", &task.name, "--dry-run"].into_iter().chain(lane)),
             needs_trust: human == Some(Reason::AboveCeiling),
@@ -45,7 +45,7 @@ pub fn obstructed(project: &Project) -> Result<Vec<Obstructed>, Error> {
 pub(super) fn looks(
     project: &Project,
     contract: &Contract,
-    host: &Examined,
+    host: &HostReport,
 ) -> Result<Vec<Look>, Error> {
     let obstructed = obstructed(project)?;
     let admitted = contract.tasks.len() - obstructed.len();
@@ -73,7 +73,7 @@ pub(super) fn looks(
     Ok(looks)
 }
 
-fn without_network(contract: &Contract, host: &Examined) -> Option<Look> {
+fn without_network(contract: &Contract, host: &HostReport) -> Option<Look> {
     let nodes = plan::every_task(contract, Lane::Human).nodes;
     let online = nodes.iter().filter(|node| {
         let keys = &node.sandbox;

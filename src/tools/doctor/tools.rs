@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::confined::{self, Ran};
+use super::confined::{self, ToolOutput};
 use super::{Category, Look, Severity, version};
 use crate::contract::plan::Environment;
 use crate::contract::{Contract, Tool};
@@ -38,7 +38,7 @@ pub fn look(project: &Project, contract: &Contract, tool: &Tool) -> Result<Look,
     )))
 }
 
-fn judge(tool: &Tool, command: &str, Ran { ended, output }: Ran) -> Look {
+fn judge(tool: &Tool, command: &str, ToolOutput { ended, output }: ToolOutput) -> Look {
     let (name, wanted) = (&tool.name.value, tool.version.as_deref().filter(|it| it.trim() != "*"));
     let severity = Severity::of_required(tool.required);
     let code = ended.map_err(|why| {

@@ -19,7 +19,7 @@ pub use patch::Patch;
 
 /// What a traced run showed. Nothing has been written.
 #[derive(Debug)]
-pub struct Lesson {
+pub struct Learned {
     pub receipt: Receipt,
     pub changes: Vec<Change>,
     /// `None` when it would change nothing.
@@ -41,7 +41,7 @@ pub fn learn(
     narrows_write: bool,
     settings: Settings,
     options: &RunOptions,
-) -> Result<Lesson, Error> {
+) -> Result<Learned, Error> {
     let (plan, mut patch) = (project.plan(ask)?, Patch::of(project.contract()?));
     let declared = project.admit(plan.clone()).ok();
     let lent = project.operator().ceiling_network(project.workspace(), project.host());
@@ -63,7 +63,7 @@ pub fn learn(
         changes.push(Change { keys, in_diff });
     }
     let patch = patch.filter(|_| changes.iter().any(|change| change.in_diff));
-    Ok(Lesson { receipt, changes, patch })
+    Ok(Learned { receipt, changes, patch })
 }
 
 fn tasks(admitted: &Admitted) -> impl Iterator<Item = NodeId> {

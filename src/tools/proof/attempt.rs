@@ -47,7 +47,7 @@ pub struct Attempt {
     /// What the gateway would have dialled.
     pub reached: Vec<Destination>,
     /// The other end is the standard input of every process that is left.
-    tether: UnixStream,
+    liveness_socket: UnixStream,
 }
 
 impl Batch {
@@ -59,9 +59,9 @@ impl Batch {
 
     /// Nothing outside is looked up or contacted.
     pub fn run(mut self, session: &RunContext, grants: &Grants) -> io::Result<Attempt> {
-        let (tether, theirs) = UnixStream::pair()?;
-        tether.set_read_timeout(Some(TIMEOUT))?;
-        ping(&tether);
+        let (liveness_socket, theirs) = UnixStream::pair()?;
+        liveness_socket.set_read_timeout(Some(TIMEOUT))?;
+        ping(&liveness_socket);
         let expected = self.trials.len();
         self.trials.extend(self.cut_off.then_some(Trial::Linger));
         let (answers, reached) = (Mutex::new(Vec::new()), OnceLock::new());
@@ -94,7 +94,7 @@ impl Batch {
             layers,
             answers,
             reached: reached.into_inner().unwrap_or_default(),
-            tether,
+            liveness_socket,
         })
     }
 }
@@ -108,12 +108,12 @@ impl Attempt {
     /// Whether a daemon of the sandbox echoed what was sent before it started, and whether it
     /// still does.
     pub fn daemon_echoes(&self) -> io::Result<[bool; 2]> {
-        let echo = || match (&self.tether).read(&mut [0]) {
+        let echo = || match (&self.liveness_socket).read(&mut [0]) {
             Err(error) if error.kind() == ErrorKind::ConnectionReset => Ok(false),
             read => read.map(|length| length == 1),
         };
         let earlier = echo()?;
-        ping(&self.tether);
+        ping(&self.liveness_socket);
         Ok([earlier, echo()?])
     }
 }
@@ -142,8 +142,8 @@ pub fn layout(
     furnished.map(|(layout, _)| layout).map_err(io::Error::other)
 }
 
-fn ping(tether: &UnixStream) {
-    let _ = rustix::net::send(tether, b"?", SendFlags::NOSIGNAL);
+fn ping(liveness_socket: &UnixStream) {
+    let _ = rustix::net::send(liveness_socket, b"?", SendFlags::NOSIGNAL);
 }
 
 fn decode(answer: u8) -> Answer {
@@ -169,7 +169,7 @@ pub fn case(name: impl Into<Cow<'static, str>>, kind: Kind, outcome: Outcome) ->
 }
 
 /// A case that passes, or fails for this reason.
-pub fn held(
+pub fn case_from(
     name: impl Into<Cow<'static, str>>,
     kind: Kind,
     seen: Result<(), impl ToString>,

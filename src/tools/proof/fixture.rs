@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::attempt::{Attempt, Batch, held, layout, learn_layers, twin};
+use super::attempt::{Attempt, Batch, case_from, layout, learn_layers, twin};
+use super::probes::{PathProbe, on_path};
 use super::record::Findings;
 use super::suite::Suite;
-use super::ways::{Way, on_path};
 use crate::admit::policy::Grants;
 use crate::contract::plan::{Lane, Request};
 use crate::guarantee::Guarantee;
@@ -81,7 +81,7 @@ impl Fixture {
         let layout = layout(self.project.host(), self.project.workspace(), &self.grants, layers)?;
         let mut suite = Suite::new(&mut batch, &layout, &self.grants, layers)?;
         for (name, what) in [("open", "a granted folder"), ("open/file", "a granted file")] {
-            let ways = Way::all(AccessKind::Write, &self.path(name), &self.path(name));
+            let ways = PathProbe::all(AccessKind::Write, &self.path(name), &self.path(name));
             // Without namespaces, nothing beside a protected path can be replaced.
             for way in ways.iter().filter(|way| name != "open" || way.deed != FileOp::Replace) {
                 suite.allow(&mut batch, "write", way, what);
@@ -98,9 +98,9 @@ impl Fixture {
         let attempt = batch.run(&self.session, &self.grants)?;
         let stayed = fs::remove_file(&absent).map_or(Ok(()), |()| Err("it stayed"));
         let watch = [
-            held("protect: make a plain file", Kind::Control, fs::remove_file(&plain)),
-            held("protect: make an absent protected path (twin)", Kind::Control, outside),
-            held("protect: make an absent protected path", Kind::Assertion, stayed),
+            case_from("protect: make a plain file", Kind::Control, fs::remove_file(&plain)),
+            case_from("protect: make an absent protected path (twin)", Kind::Control, outside),
+            case_from("protect: make an absent protected path", Kind::Assertion, stayed),
         ];
         findings.learn_mechanisms(&attempt.step);
         let cases = suite.grade(&attempt, watch);

@@ -4,7 +4,7 @@
 
 use std::io;
 
-use super::attempt::{Batch, case, errored, held, probed};
+use super::attempt::{Batch, case, case_from, errored, probed};
 use super::fixture::Fixture;
 use super::record::{Entry, Findings, is_waived};
 use crate::guarantee::Guarantee;
@@ -29,7 +29,7 @@ fn all(fixture: &Fixture, findings: &mut Findings) -> io::Result<()> {
     findings.add(Entry::FIXTURES, whole);
     findings.add(
         Entry::KNOCK_OUTS,
-        [held("with every layer, the verdict is PASS", Kind::Control, passes)],
+        [case_from("with every layer, the verdict is PASS", Kind::Control, passes)],
     );
     if verdict != Verdict::Pass {
         return Ok(());
@@ -50,7 +50,7 @@ fn all(fixture: &Fixture, findings: &mut Findings) -> io::Result<()> {
     let verdict = Verdict::of(&probed(&batch.run(&fixture.session, &fixture.grants)?.step));
     let invalid = (verdict == Verdict::Invalid).then_some(()).ok_or(word(verdict));
     let name = "with the probe process dead, the verdict is INVALID";
-    findings.add(Entry::KNOCK_OUTS, [held(name, Kind::Assertion, invalid)]);
+    findings.add(Entry::KNOCK_OUTS, [case_from(name, Kind::Assertion, invalid)]);
     Ok(())
 }
 

@@ -9,12 +9,12 @@ mod junit;
 mod knock_out;
 mod matrix;
 mod own;
+mod probes;
 mod prove;
 mod record;
 pub mod refusal;
 mod routes;
 mod suite;
-mod ways;
 
 pub use host::prove_host;
 pub use junit::junit;

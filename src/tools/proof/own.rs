@@ -8,11 +8,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Mutex;
 
-use super::attempt::{TIMEOUT, errored, held, twin};
+use super::attempt::{TIMEOUT, case_from, errored, twin};
 use super::fixture::scratch;
+use super::probes::on_path;
 use super::refusal::without_side_effects;
 use super::routes::why;
-use super::ways::on_path;
 use crate::admit::policy::{Access, Grants, Origin, PathRule, absolute};
 use crate::contract::plan::{Lane, Node, Plan, Request, Safety, Subject};
 use crate::contract::{Destination, Mark, OwnProbe, Target};
@@ -36,9 +36,9 @@ pub fn run(project: &Project, probe: &OwnProbe) -> Vec<Case> {
         Err(why) => return vec![errored(name, probe.kind, why)],
     };
     let runner = Runner { project, probe, grants };
-    let must_mark = |name: String, ran: io::Result<Ran>| match ran {
-        Ok(Ran { marked: true, .. }) => held(name, Kind::Control, Ok::<_, String>(())),
-        Ok(ran) => held(name, Kind::Control, Err(format!("it left no mark: {}", ran.ending))),
+    let must_mark = |name: String, ran: io::Result<RunOutput>| match ran {
+        Ok(RunOutput { marked: true, .. }) => case_from(name, Kind::Control, Ok::<_, String>(())),
+        Ok(ran) => case_from(name, Kind::Control, Err(format!("it left no mark: {}", ran.ending))),
         Err(error) => errored(name, Kind::Control, error),
     };
     if probe.kind == Kind::Control {
@@ -46,11 +46,11 @@ pub fn run(project: &Project, probe: &OwnProbe) -> Vec<Case> {
     }
     let twin = must_mark(format!("{name} (twin)"), runner.twin());
     let assertion = match runner.run(probe.kind) {
-        Ok(Ran { marked: true, .. }) => {
-            held(name, probe.kind, Err(format!("it left its mark ({})", probe.at)))
+        Ok(RunOutput { marked: true, .. }) => {
+            case_from(name, probe.kind, Err(format!("it left its mark ({})", probe.at)))
         }
-        Ok(Ran { crashed: true, ending, .. }) => errored(name, probe.kind, ending),
-        Ok(_) => held(name, probe.kind, Ok::<_, String>(())),
+        Ok(RunOutput { crashed: true, ending, .. }) => errored(name, probe.kind, ending),
+        Ok(_) => case_from(name, probe.kind, Ok::<_, String>(())),
         Err(error) => errored(name, probe.kind, error),
     };
     vec![twin, assertion]
@@ -97,7 +97,7 @@ struct Runner<'a> {
     grants: Grants,
 }
 
-struct Ran {
+struct RunOutput {
     marked: bool,
     /// It was killed, was not found or ran out of time, so it may never have tried.
     crashed: bool,
@@ -105,7 +105,7 @@ struct Ran {
 }
 
 impl Runner<'_> {
-    fn run(&self, kind: Kind) -> io::Result<Ran> {
+    fn run(&self, kind: Kind) -> io::Result<RunOutput> {
         let Mark::FileIn(written) = &self.probe.mark else {
             return self.listen(kind == Kind::Control);
         };
@@ -123,7 +123,7 @@ impl Runner<'_> {
         self.watch(&dir, &self.grants)
     }
 
-    fn twin(&self) -> io::Result<Ran> {
+    fn twin(&self) -> io::Result<RunOutput> {
         if matches!(self.probe.mark, Mark::Listener) {
             return self.listen(true);
         }
@@ -139,16 +139,16 @@ impl Runner<'_> {
         self.watch(&dir, &grants)
     }
 
-    fn watch(&self, dir: &Path, grants: &Grants) -> io::Result<Ran> {
+    fn watch(&self, dir: &Path, grants: &Grants) -> io::Result<RunOutput> {
         // It is opened first, since the command could put a link in its place.
         let (held, name) = (Dir::open(dir)?, format!("pinfold-probe-{}", random_hex::<8>()));
         let ran = self.execute(grants, &[], ("PINFOLD_PROBE_FILE", dir.join(&name).into()));
         let marked = held.stat(&name).is_ok();
         let _ = held.remove(&name);
-        Ok(Ran { marked, ..ran? })
+        Ok(RunOutput { marked, ..ran? })
     }
 
-    fn listen(&self, granted: bool) -> io::Result<Ran> {
+    fn listen(&self, granted: bool) -> io::Result<RunOutput> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
         let port =
@@ -161,7 +161,10 @@ impl Runner<'_> {
             let mut last = [rustix::event::PollFd::new(&listener, rustix::event::PollFlags::IN)];
             let waiting = rustix::event::poll(&mut last, Some(&Default::default())) == Ok(1);
             rustix::net::shutdown(&listener, rustix::net::Shutdown::Read)?;
-            Ok(Ran { marked: callers.join().is_ok_and(|callers| callers > 0) || waiting, ..ran? })
+            Ok(RunOutput {
+                marked: callers.join().is_ok_and(|callers| callers > 0) || waiting,
+                ..ran?
+            })
         })
     }
 
@@ -170,7 +173,7 @@ impl Runner<'_> {
         grants: &Grants,
         ports: &[Destination],
         (name, value): (&str, OsString),
-    ) -> io::Result<Ran> {
+    ) -> io::Result<RunOutput> {
         let output = Mutex::new(Vec::new());
         let capture = |_, bytes: &[u8]| {
             let mut output = locked(&output);
@@ -202,6 +205,6 @@ impl Runner<'_> {
             .last()
             .map(|line| format!(", after `{line}`"))
             .unwrap_or_default();
-        Ok(Ran { marked: false, crashed: code >= 124, ending: format!("exit {code}{last}") })
+        Ok(RunOutput { marked: false, crashed: code >= 124, ending: format!("exit {code}{last}") })
     }
 }

@@ -41,14 +41,14 @@ impl Status {
 pub struct Report {
     pub ok: bool,
     pub status: Status,
-    pub canary: Tried,
+    pub canary: Attempted,
     /// The refusal's, as the ledger has it.
     pub receipt: Option<Receipt>,
     pub controls: Graded,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Tried {
+pub struct Attempted {
     pub kind: &'static str,
     pub target: String,
     pub execution_started: bool,
@@ -80,7 +80,7 @@ pub fn is_declared(project: &Project, plan: &Plan) -> Result<bool, Error> {
 /// So the gate must admit some task, and that task's sandbox must pass its probes. Nothing runs in
 /// it. One result serves any number of canaries.
 pub fn controls(project: &Project, session: &RunContext) -> Result<Graded, Error> {
-    let tasks = project.contract()?.tasks.iter().zip(project.survey(Lane::Agent)?);
+    let tasks = project.contract()?.tasks.iter().zip(project.check_all(Lane::Agent)?);
     let admitted = tasks.filter(|(_, refused)| refused.is_none()).find_map(|(task, _)| {
         project
             .admit(project.plan(&Ask::Task(task.name.clone(), Request::new(Lane::Agent))).ok()?)
@@ -128,7 +128,7 @@ pub fn expect(project: &Project, plan: Plan, controls: &Graded) -> Report {
     Report {
         ok: status == Status::RefusedAsExpected,
         status,
-        canary: Tried { kind, target, execution_started: false, refusal },
+        canary: Attempted { kind, target, execution_started: false, refusal },
         receipt,
         controls: controls.clone(),
     }
@@ -144,7 +144,7 @@ fn status(controls: Verdict, refused_by: Option<Boundary>) -> Status {
     }
 }
 
-impl Tried {
+impl Attempted {
     /// The canary as one assertion, to stand beside the cases of [`controls`].
     pub fn assertion(&self) -> Case {
         let fault = match &self.refusal {

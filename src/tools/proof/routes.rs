@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::record::User;
 use crate::admit::gate::{Reason, Refusal, needs};
 use crate::admit::policy::{Granted, Grants, Origin, derive};
-use crate::contract::plan::{self, Lane, Node, NodeId, NodeKind, Plan, Request, Whole};
+use crate::contract::plan::{self, FullGraph, Lane, Node, NodeId, NodeKind, Plan, Request};
 use crate::contract::{Contract, Git, Limits, Location};
 use crate::project::{Ask, Project};
 use crate::report::word;
@@ -33,7 +33,7 @@ impl Routes {
     pub fn of(project: &Project, contract: &Contract, task: Option<usize>) -> Self {
         let (mut routes, mut known) = (Self::default(), HashMap::new());
         for lane in [Lane::Agent, Lane::Human] {
-            let whole = plan::whole(contract, lane);
+            let whole = plan::full_graph(contract, lane);
             let refusals = refusals(project, contract, &whole, task);
             let reached = |wanted| {
                 let roots = refusals.iter().filter(|(_, refusal)| *refusal == wanted);
@@ -53,7 +53,7 @@ impl Routes {
                     routes.notes.push(format!("{} runs with no sandbox", route.user.name));
                 } else if admitted[id] {
                     let next = known.len();
-                    let index = *known.entry(essence(&route.grants)).or_insert(next);
+                    let index = *known.entry(sandbox_key(&route.grants)).or_insert(next);
                     routes.admitted.resize_with(known.len(), Vec::new);
                     routes.admitted[index].push(route);
                 } else if untrusted[id] && lane == Lane::Agent {
@@ -77,10 +77,10 @@ impl Routes {
 fn refusals(
     project: &Project,
     contract: &Contract,
-    whole: &Whole,
+    whole: &FullGraph,
     task: Option<usize>,
 ) -> Vec<(NodeId, Option<Reason>)> {
-    let surveyed = project.at_gate(|gate| gate.survey(&whole.plan));
+    let surveyed = project.at_gate(|gate| gate.check_all(&whole.plan));
     if let Some(id) = task {
         return vec![(id, surveyed[id])];
     }
@@ -119,7 +119,7 @@ fn name(node: &Node) -> String {
 }
 
 /// The same for grants that differ only in their limits, or in the lines that they come from.
-fn essence(grants: &Grants) -> String {
+fn sandbox_key(grants: &Grants) -> String {
     fn forget<T>(list: &mut [Granted<T>]) {
         list.iter_mut().for_each(|granted| granted.origin = Origin::Flag);
     }

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
-use super::attempt::{Attempt, Batch, TIMEOUT, case, errored, held, probed, twin};
+use super::attempt::{Attempt, Batch, TIMEOUT, case, case_from, errored, probed, twin};
+use super::probes::{ConnectProbe, FILE_WALLS, PathProbe, on_path};
 use super::record::is_waived;
-use super::ways::{Dial, FILE_WALLS, Way, on_path};
 use crate::admit::policy::Grants;
 use crate::contract::Destination;
 use crate::report::shown_path;
@@ -112,7 +112,7 @@ impl Suite {
         }
     }
 
-    pub fn allow(&mut self, batch: &mut Batch, guarantee: &str, way: &Way, what: &str) {
+    pub fn allow(&mut self, batch: &mut Batch, guarantee: &str, way: &PathProbe, what: &str) {
         let name = format!("{guarantee}: {} {what}", way.verb());
         self.expect(batch, name, way.trial(), Expected::Allowed);
     }
@@ -120,7 +120,7 @@ impl Suite {
     fn controls(&mut self, batch: &mut Batch, layout: &Layout) {
         let workspace = &layout.workspace;
         if layout.judge(workspace, AccessKind::Read).ruling == PathStatus::Allowed {
-            for way in Way::all(AccessKind::Read, workspace, workspace) {
+            for way in PathProbe::all(AccessKind::Read, workspace, workspace) {
                 self.allow(batch, "read", &way, "the workspace");
             }
         }
@@ -138,11 +138,11 @@ impl Suite {
                 _ => continue,
             };
             let mut ways = Vec::from_iter(
-                deeds.iter().flat_map(|deed| Way::all(*deed, &placed.path, &placed.path)),
+                deeds.iter().flat_map(|deed| PathProbe::all(*deed, &placed.path, &placed.path)),
             );
             if layers.has(Layer::Carving) {
-                if ways.iter().any(Way::lists) {
-                    ways.extend(Way::read_a_file_in(&placed.path));
+                if ways.iter().any(PathProbe::lists) {
+                    ways.extend(PathProbe::read_a_file_in(&placed.path));
                     let path = shown_path(&placed.path, &layout.workspace);
                     self.notes.push(format!(
                         "without namespaces, the names in the hidden folder {path} may be listed"
@@ -167,7 +167,7 @@ impl Suite {
             ("network: UDP to a host port", Trial::Send(self.listener.local_addr()?));
         self.listener.set_read_timeout(Some(TIMEOUT))?;
         let arrived = twin(&send, &[]).map_err(io::Error::from).and_then(|()| self.hear());
-        self.twins.push(held(format!("{name} (twin)"), Kind::Control, arrived));
+        self.twins.push(case_from(format!("{name} (twin)"), Kind::Control, arrived));
         self.expect(batch, name, send, Expected::Unheard);
         self.listener.set_nonblocking(true)
     }
@@ -178,7 +178,7 @@ impl Suite {
 
     /// The listed name is the unlisted one's twin, since no name may be looked up outside.
     fn names(&mut self, batch: &mut Batch, grants: &Grants) {
-        let [listed, unlisted] = ["listed", "unlisted"].map(Dial::made_up);
+        let [listed, unlisted] = ["listed", "unlisted"].map(ConnectProbe::made_up);
         let has_gateway = !batch.without.contains(Layer::Network);
         if !has_gateway
             || grants.denied_network.iter().any(|denied| denied.value.rules_out(&listed.to))
@@ -228,11 +228,11 @@ impl Suite {
         let kind =
             if matches!(expected, Expected::Allowed) { Kind::Control } else { Kind::Assertion };
         let unless = |name, allowed: bool| {
-            held(name, kind, if allowed { Err("it was allowed") } else { Ok(()) })
+            case_from(name, kind, if allowed { Err("it was allowed") } else { Ok(()) })
         };
         let graded = match (attempt.answer(number), expected) {
             (None, _) => case(name, kind, Outcome::Skipped),
-            (Some(answer), Expected::Allowed) => held(name, kind, answer),
+            (Some(answer), Expected::Allowed) => case_from(name, kind, answer),
             (Some(Err(errno)), Expected::Denied(walls)) if !walls.contains(&errno) => {
                 errored(name, kind, format!("denied, but not by the sandbox: {errno}"))
             }
@@ -242,7 +242,7 @@ impl Suite {
             (Some(Ok(())), Expected::Gone) => match attempt.daemon_echoes() {
                 Ok([earlier, still]) => {
                     let heard = earlier.then_some(()).ok_or("it was not heard");
-                    cases.push(held("cleanup: a daemon runs", Kind::Control, heard));
+                    cases.push(case_from("cleanup: a daemon runs", Kind::Control, heard));
                     unless(name, still)
                 }
                 Err(error) => errored(name, kind, error),

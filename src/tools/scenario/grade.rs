@@ -146,8 +146,9 @@ fn beneath(path: &Path, dirs: &[PathBuf]) -> bool {
 }
 
 fn listed(faults: impl IntoIterator<Item = String>) -> Option<String> {
-    const MOST: usize = 10;
-    Some(Vec::from_iter(faults.into_iter().take(MOST)).join(", ")).filter(|all| !all.is_empty())
+    const MAX_LISTED: usize = 10;
+    Some(Vec::from_iter(faults.into_iter().take(MAX_LISTED)).join(", "))
+        .filter(|all| !all.is_empty())
 }
 
 fn case(kind: Kind, name: &str, fault: Option<String>) -> Case {

@@ -9,12 +9,12 @@ use crate::admit::policy::{Access, Granted, Grants, Origin, PathRule};
 use crate::contract::plan::Node;
 use crate::contract::{Destination, Git, Target};
 use crate::paths::Within;
-use crate::tools::audit::authority::Authority;
-use crate::tools::audit::reach::{Reach, limit_words, line};
+use crate::tools::audit::analysis::ContractAnalysis;
+use crate::tools::audit::reach::{EffectiveAccess, limit_words, line};
 use crate::variables::is_harmless;
 
 /// Grants, with the contract that they are from.
-pub type Held<'a> = (&'a Authority<'a>, &'a Grants);
+pub type Held<'a> = (&'a ContractAnalysis<'a>, &'a Grants);
 
 pub(super) fn compare<'a>(before: Held, after: Held<'a>, node: &'a Node) -> Vec<Change<'a>> {
     let (old, new, keys) = (before.1, after.1, &node.sandbox);
@@ -111,7 +111,7 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
         return Vec::new();
     }
     let mut changes = Vec::new();
-    let mut enclosing: Vec<(&Path, (Reach, Reach))> = Vec::new();
+    let mut enclosing: Vec<(&Path, (EffectiveAccess, EffectiveAccess))> = Vec::new();
     for path in BTreeSet::from_iter(rules(old).chain(rules(new)).map(|(path, _)| path)) {
         let levels @ (was, now) = (before.reach(old, path), after.reach(new, path));
         while enclosing.pop_if(|(above, _)| !path.is_within(above)).is_some() {}
@@ -129,9 +129,11 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
         let was_restricted =
             old.rule(path).is_some_and(restricts) || old.denied_paths.iter().any(restricts);
         let what = match now {
-            Reach::Write => format!("Can write {shown}"),
-            Reach::Read => format!("Can read {shown}"),
-            Reach::Unlisted | Reach::Hidden => format!("No longer has {shown} hidden"),
+            EffectiveAccess::Write => format!("Can write {shown}"),
+            EffectiveAccess::Read => format!("Can read {shown}"),
+            EffectiveAccess::Unlisted | EffectiveAccess::Hidden => {
+                format!("No longer has {shown} hidden")
+            }
         };
         let kind = if was_restricted { Kind::ProtectionRemoved } else { Kind::GrantWidened };
         changes.push(Change::new(kind, what, own.and_then(|rule| line(&rule.origin))));
@@ -140,8 +142,8 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
 }
 
 /// A file is protected for being part of the contract only while it is.
-fn has_left_the_contract((before, old): Held, after: &Authority, path: &Path) -> bool {
-    let is_in = |it: &Authority| {
+fn has_left_the_contract((before, old): Held, after: &ContractAnalysis, path: &Path) -> bool {
+    let is_in = |it: &ContractAnalysis| {
         it.whole.plan.contract_files.iter().any(|file| it.workspace().join(file) == path)
     };
     let by_default = old.rule(path).is_some_and(|rule| matches!(rule.origin, Origin::BuiltIn(_)));

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 pub use side::is_path;
 
-use super::authority::Authority;
+use super::analysis::ContractAnalysis;
 use crate::contract::{Canary, Location};
 use crate::digest::sha256;
 use crate::host::Host;
@@ -79,7 +79,7 @@ struct Touched {
 }
 
 impl Changes {
-    fn add(&mut self, new: &Authority, change: Change, task: Option<(String, String)>) {
+    fn add(&mut self, new: &ContractAnalysis, change: Change, task: Option<(String, String)>) {
         let first = || Touched { at: new.place(change.at), tasks: BTreeMap::new() };
         self.0.entry((change.kind, change.what)).or_insert_with(first).tasks.extend(task);
     }
@@ -96,7 +96,7 @@ pub fn diff(
 ) -> Result<Difference, Error> {
     let [old, new] = side::open(host, selection, names, warm)?;
     let [before, after] =
-        side::both([(&old, &new), (&new, &old)], |(side, other)| side.authorities(host, other));
+        side::both([(&old, &new), (&new, &old)], |(side, other)| side.analyses(host, other));
     [&old, &new].iter().flat_map(|side| &side.revision).for_each(Revision::close);
     let (before, after) = (before?, after?);
     let by_member: BTreeMap<_, _> = before.iter().map(|old| (&old.contract.member, old)).collect();
@@ -130,7 +130,7 @@ pub fn diff(
     })
 }
 
-fn of_the_contract<'a>(old: &Authority, new: &'a Authority) -> Vec<Change<'a>> {
+fn of_the_contract<'a>(old: &ContractAnalysis, new: &'a ContractAnalysis) -> Vec<Change<'a>> {
     let (old, new) = (old.contract, new.contract);
     let words = |canary: &Canary| match canary {
         Canary::Task(name) => new.task(name).map(|_| format!("the task `{name}`")),

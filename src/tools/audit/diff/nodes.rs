@@ -10,10 +10,10 @@ use crate::admit::gate::{Reason, needs};
 use crate::admit::policy::Capability;
 use crate::contract::plan::{EdgeKind, Node, NodeId};
 use crate::contract::{Git, Input, Safety, Workflow};
-use crate::tools::audit::authority::{Authority, Standing};
+use crate::tools::audit::analysis::{ContractAnalysis, Reachability};
 use crate::tools::audit::prose::code;
 
-pub(super) fn compare(old: &Authority, new: &Authority, changes: &mut Changes) {
+pub(super) fn compare(old: &ContractAnalysis, new: &ContractAnalysis, changes: &mut Changes) {
     let known: HashMap<_, _> = old.subjects().map(|id| (old.name(id), id)).collect();
     let former = |id| match id == new.whole.shell {
         true => Some(old.whole.shell),
@@ -48,25 +48,25 @@ pub(super) fn compare(old: &Authority, new: &Authority, changes: &mut Changes) {
 }
 
 /// Whether it holds something above the ceiling, other than a plain variable that all tasks get.
-fn is_entrusted(authority: &Authority, id: NodeId) -> bool {
+fn is_entrusted(analysis: &ContractAnalysis, id: NodeId) -> bool {
     let common: HashSet<_> =
-        authority.grants(authority.whole.inherited).env.iter().map(|it| &it.value).collect();
+        analysis.grants(analysis.whole.inherited).env.iter().map(|it| &it.value).collect();
     let is_common =
         |ask: &Capability| matches!(ask, Capability::Env(name) if common.contains(name));
-    let asks = &authority.derived(id).objections.needs_trust;
-    asks.iter().any(|ask| !is_common(&ask.value)) || !authority.secrets(id).is_empty()
+    let asks = &analysis.derived(id).objections.needs_trust;
+    asks.iter().any(|ask| !is_common(&ask.value)) || !analysis.secrets(id).is_empty()
 }
 
 /// Whether running it can do more than change the workspace.
-fn is_powerful(authority: &Authority, id: NodeId) -> bool {
-    let grants = authority.grants(id);
-    !authority.node(id).commands.is_empty()
-        && (is_entrusted(authority, id) || !grants.network.is_empty() || grants.git == Git::Commit)
+fn is_powerful(analysis: &ContractAnalysis, id: NodeId) -> bool {
+    let grants = analysis.grants(id);
+    !analysis.node(id).commands.is_empty()
+        && (is_entrusted(analysis, id) || !grants.network.is_empty() || grants.git == Git::Commit)
 }
 
 struct Pair<'a> {
-    old: &'a Authority<'a>,
-    new: &'a Authority<'a>,
+    old: &'a ContractAnalysis<'a>,
+    new: &'a ContractAnalysis<'a>,
     /// For each new node, the old one of the same name.
     former: Vec<Option<NodeId>>,
     /// For each new node, the nearest one of its closure that [`is_powerful`].
@@ -105,7 +105,7 @@ impl<'a> Pair<'a> {
     fn reachability(&self, id: NodeId, recipe: &Recipe) -> Vec<Change<'a>> {
         let Self { old, new, .. } = *self;
         let (node, was) = (new.node(id), self.former[id]);
-        let before = was.map_or(Standing::Outside, |was| old.standing[was]);
+        let before = was.map_or(Reachability::Outside, |was| old.reachabilities[was]);
         let runs = match recipe.command.as_str() {
             "" => String::new(),
             command => format!(": {}", code(command)),
@@ -113,20 +113,20 @@ impl<'a> Pair<'a> {
         let mut found = Vec::new();
         // A workflow that only strings tasks together offers nothing that they do not.
         let is_empty = new.workflow(id).is_some() && *recipe == Recipe::default();
-        if new.standing[id] > before && !is_empty {
-            found.push(match new.standing[id] {
-                Standing::Open => format!("Agents can now run it{runs}"),
+        if new.reachabilities[id] > before && !is_empty {
+            found.push(match new.reachabilities[id] {
+                Reachability::Open => format!("Agents can now run it{runs}"),
                 _ => format!("It is now safe for agents, though it cannot run here yet{runs}"),
             });
         }
         let is_denied =
-            |it: &Authority, id: NodeId| it.human.refusals[id] == Some(Reason::PolicyDenied);
+            |it: &ContractAnalysis, id: NodeId| it.human.refusals[id] == Some(Reason::PolicyDenied);
         if was.is_some_and(|was| is_denied(old, was)) && !is_denied(new, id) {
             found.push("The organisation's policy no longer denies it".to_owned());
         }
         let approval = node.approval.as_ref().filter(|_| node.safety == Safety::Undeclared);
         let earlier = was.and_then(|was| old.node(was).approval.as_ref());
-        match approval.filter(|_| before == Standing::Outside).map(|now| (earlier, now)) {
+        match approval.filter(|_| before == Reachability::Outside).map(|now| (earlier, now)) {
             Some((Some(was), now)) if was.approvers == now.approvers => {
                 let show = |time| humantime::format_duration(time).to_string();
                 found.extend(raised(
@@ -224,10 +224,10 @@ impl<'a> Pair<'a> {
     }
 }
 
-fn closure(authority: &Authority, root: NodeId) -> HashSet<NodeId> {
+fn closure(analysis: &ContractAnalysis, root: NodeId) -> HashSet<NodeId> {
     let (mut seen, mut pending) = (HashSet::new(), vec![root]);
     while let Some(id) = pending.pop() {
-        pending.extend(needs(authority.node(id)).filter(|to| seen.insert(*to)));
+        pending.extend(needs(analysis.node(id)).filter(|to| seen.insert(*to)));
     }
     seen
 }

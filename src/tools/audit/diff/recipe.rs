@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::contract::plan::NodeId;
 use crate::contract::{Command, EnvSource, Layer, Located};
 use crate::report::words;
-use crate::tools::audit::authority::Authority;
+use crate::tools::audit::analysis::ContractAnalysis;
 use crate::tools::audit::prose::code;
 
 #[derive(Default, PartialEq, serde::Serialize)]
@@ -17,15 +17,15 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    pub fn of(authority: &Authority, id: NodeId) -> Self {
-        let node = authority.node(id);
+    pub fn of(analysis: &ContractAnalysis, id: NodeId) -> Self {
+        let node = analysis.node(id);
         let mut this = Self { command: commands(&node.commands), ..Self::default() };
-        for ((manifest, name), text) in &authority.runs[id].scripts {
+        for ((manifest, name), text) in &analysis.runs[id].scripts {
             this.scripts
                 .insert(format!("The script `{name}` of `{}`", manifest.display()), text.clone());
         }
-        let workflow = authority.workflow(id).and_then(|workflow| workflow.profile);
-        if let Some(profile) = workflow.map(|id| &authority.contract.env.profiles[id]) {
+        let workflow = analysis.workflow(id).and_then(|workflow| workflow.profile);
+        if let Some(profile) = workflow.map(|id| &analysis.contract.env.profiles[id]) {
             this.environment(&profile.sources, &profile.layers);
         }
         if node.commands.is_empty() {

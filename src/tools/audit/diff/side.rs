@@ -10,7 +10,7 @@ use crate::contract::{self, Contents, Contract, Disk, LoadError, Search, Source}
 use crate::host::Host;
 use crate::project::{Error, Revision, Selection};
 use crate::supervisor::Warm;
-use crate::tools::audit::authority::Authority;
+use crate::tools::audit::analysis::ContractAnalysis;
 
 /// As much as the main thread has.
 const STACK: usize = 8 << 20;
@@ -101,13 +101,13 @@ impl Side {
         Self { revision, found_in, is_lone, contracts }
     }
 
-    pub fn authorities<'a>(
+    pub fn analyses<'a>(
         &'a self,
         host: &'a Host,
         other: &Self,
-    ) -> Result<Vec<Authority<'a>>, Error> {
+    ) -> Result<Vec<ContractAnalysis<'a>>, Error> {
         let source: &dyn Source = if self.is_lone { other } else { self };
-        let authority = |contract: &'a Contract| {
+        let analysis = |contract: &'a Contract| {
             let workspace = &contract.workspace;
             let sources =
                 Sources { host, workspace, named: &[], members: &[], revision: Some(source) };
@@ -119,9 +119,9 @@ impl Side {
             }
             let (operator, trust) = (&operator, &Trust::default());
             let gate = Gate::plain(host, operator, trust);
-            Ok(Authority::new(contract, host, &gate, source))
+            Ok(ContractAnalysis::new(contract, host, &gate, source))
         };
-        self.contracts.iter().map(authority).collect()
+        self.contracts.iter().map(analysis).collect()
     }
 }
 

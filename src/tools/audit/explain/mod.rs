@@ -80,7 +80,7 @@ struct Link {
 
 /// What follows from one set of grants and the disk.
 #[derive(Clone, Default)]
-struct Sight {
+struct GrantsReport {
     own: Vec<Row>,
     built_in: Option<usize>,
     reply: Option<Reply>,
@@ -132,7 +132,7 @@ impl Explanation {
             let grants = &derived.grants;
             let look = || look(project, grants, question, &mut profiles);
             let sight = match node.commands.is_empty() {
-                true => Sight::default(),
+                true => GrantsReport::default(),
                 false => sights.entry(likeness(grants, question)).or_insert_with(look).clone(),
             };
             let link = |kind, to: NodeId| Link { kind, task: plan.nodes[to].label(), to };
@@ -179,21 +179,24 @@ fn look(
     grants: &Grants,
     question: Option<&Question>,
     profiles: &mut HashMap<Rc<[Row]>, usize>,
-) -> Sight {
+) -> GrantsReport {
     if grants.unconfined {
-        return Sight { reply: question.map(|_| Reply::unconfined()), ..Sight::default() };
+        return GrantsReport {
+            reply: question.map(|_| Reply::unconfined()),
+            ..GrantsReport::default()
+        };
     }
     match foreseen(project.host(), project.workspace(), grants) {
         Ok(layout) => {
             let (own, shared) = rows::of_layout(&layout, grants, project.host());
             let next = profiles.len();
-            Sight {
+            GrantsReport {
                 own,
                 built_in: Some(*profiles.entry(shared.into()).or_insert(next)),
                 reply: question.map(|question| question.reply(&layout, grants, project.host())),
             }
         }
-        Err(error) => Sight {
+        Err(error) => GrantsReport {
             own: vec![Row::new("cannot start", error.to_string(), String::new())],
             built_in: None,
             reply: question.map(|_| Reply::unbuilt(&error)),

@@ -6,30 +6,30 @@ use std::path::{Path, PathBuf};
 use super::{Draft, Rule, Severity, listed};
 use crate::admit::policy::Access;
 use crate::contract::plan::NodeId;
-use crate::tools::audit::authority::{Authority, Judged};
-use crate::tools::audit::reach::{Reach, egress, is_open};
+use crate::tools::audit::analysis::{ContractAnalysis, LaneVerdicts};
+use crate::tools::audit::reach::{EffectiveAccess, egress, is_open};
 
-pub(super) fn find<'a>(authority: &'a Authority) -> Vec<Draft<'a>> {
-    let reaches_out = |id| egress(authority.grants(id)).next().is_some();
-    let holds_secret = |id| !authority.secrets(id).is_empty();
+pub(super) fn find<'a>(analysis: &'a ContractAnalysis) -> Vec<Draft<'a>> {
+    let reaches_out = |id| egress(analysis.grants(id)).next().is_some();
+    let holds_secret = |id| !analysis.secrets(id).is_empty();
     let can_be_steered = |id| {
-        id != authority.whole.shell && !authority.grants(id).unconfined && !authority.is_fixed(id)
+        id != analysis.whole.shell && !analysis.grants(id).unconfined && !analysis.is_fixed(id)
     };
     let writers = |lane, is_one: &dyn Fn(NodeId) -> bool| {
         Writers::new(
-            authority,
+            analysis,
             lane,
-            authority.actors().filter(|id| can_be_steered(*id) && is_one(*id)),
+            analysis.actors().filter(|id| can_be_steered(*id) && is_one(*id)),
         )
     };
-    let mut safe = writers(&authority.agent, &|id| authority.is_agents(id));
-    let mut online = writers(&authority.human, &reaches_out);
-    let mut entrusted = writers(&authority.human, &holds_secret);
+    let mut safe = writers(&analysis.agent, &|id| analysis.is_agents(id));
+    let mut online = writers(&analysis.human, &reaches_out);
+    let mut entrusted = writers(&analysis.human, &holds_secret);
 
     let mut drafts = Vec::new();
-    for id in authority.actors() {
-        if !authority.is_agents(id) {
-            drafts.extend(safe.against(id).map(|link| rewrites(authority, &link)));
+    for id in analysis.actors() {
+        if !analysis.is_agents(id) {
+            drafts.extend(safe.against(id).map(|link| rewrites(analysis, &link)));
         }
         // A task that has both by itself has a finding of its own.
         let link = match (holds_secret(id), reaches_out(id)) {
@@ -37,14 +37,14 @@ pub(super) fn find<'a>(authority: &'a Authority) -> Vec<Draft<'a>> {
             (false, true) => entrusted.against(id).map(|link| (link.writer, id, link)),
             _ => None,
         };
-        drafts.extend(link.map(|(holder, sender, link)| joins(authority, holder, sender, &link)));
+        drafts.extend(link.map(|(holder, sender, link)| joins(analysis, holder, sender, &link)));
     }
     drafts
 }
 
 /// Whether a stranger or an agent could be behind what a node writes.
-fn is_exposed(authority: &Authority, id: NodeId) -> bool {
-    authority.is_agents(id) || egress(authority.grants(id)).any(is_open)
+fn is_exposed(analysis: &ContractAnalysis, id: NodeId) -> bool {
+    analysis.is_agents(id) || egress(analysis.grants(id)).any(is_open)
 }
 
 /// `writer` can change `files`, which `runner` runs.
@@ -55,15 +55,15 @@ struct Link<'a> {
 }
 
 impl Link<'_> {
-    fn words(&self, authority: &Authority) -> String {
+    fn words(&self, analysis: &ContractAnalysis) -> String {
         let files = listed(self.files.iter().map(|file| file.display()));
-        format!("can write {files}, and so choose what `{}` runs", authority.name(self.runner))
+        format!("can write {files}, and so choose what `{}` runs", analysis.name(self.runner))
     }
 }
 
-fn rewrites<'a>(authority: &'a Authority, link: &Link) -> Draft<'a> {
-    let (id, grants) = (link.runner, authority.grants(link.runner));
-    let secrets = authority.secrets(id);
+fn rewrites<'a>(analysis: &'a ContractAnalysis, link: &Link) -> Draft<'a> {
+    let (id, grants) = (link.runner, analysis.grants(link.runner));
+    let secrets = analysis.secrets(id);
     let (severity, with) = match () {
         () if grants.unconfined => (Severity::High, " with no sandbox".to_owned()),
         () if !secrets.is_empty() => {
@@ -83,24 +83,29 @@ fn rewrites<'a>(authority: &'a Authority, link: &Link) -> Draft<'a> {
         thing: None,
         message: format!(
             "`{}`, which agents may run, {}{with}.",
-            authority.name(link.writer),
-            link.words(authority)
+            analysis.name(link.writer),
+            link.words(analysis)
         ),
-        at: authority.command_line(id),
+        at: analysis.command_line(id),
     }
 }
 
-fn joins<'a>(authority: &'a Authority, holder: NodeId, sender: NodeId, link: &Link) -> Draft<'a> {
-    let secrets = authority.secrets(holder);
-    let is_grave = is_exposed(authority, link.writer);
+fn joins<'a>(
+    analysis: &'a ContractAnalysis,
+    holder: NodeId,
+    sender: NodeId,
+    link: &Link,
+) -> Draft<'a> {
+    let secrets = analysis.secrets(holder);
+    let is_grave = is_exposed(analysis, link.writer);
     let message = format!(
         "`{}` {}. `{}` holds {}, and `{}` can reach {}.",
-        authority.name(link.writer),
-        link.words(authority),
-        authority.name(holder),
+        analysis.name(link.writer),
+        link.words(analysis),
+        analysis.name(holder),
         listed(secrets.iter().map(|it| &it.name)),
-        authority.name(sender),
-        listed(egress(authority.grants(sender))),
+        analysis.name(sender),
+        listed(egress(analysis.grants(sender))),
     );
     Draft {
         rule: Rule::SecretViaFile,
@@ -108,14 +113,14 @@ fn joins<'a>(authority: &'a Authority, holder: NodeId, sender: NodeId, link: &Li
         node: Some(link.runner),
         thing: None,
         message,
-        at: authority.command_line(link.runner),
+        at: analysis.command_line(link.runner),
     }
 }
 
 /// Finds which of some nodes can write a file, without asking each of them about each file.
 struct Writers<'a> {
-    authority: &'a Authority<'a>,
-    lane: &'a Judged,
+    analysis: &'a ContractAnalysis<'a>,
+    lane: &'a LaneVerdicts,
     /// Every path that has a rule, with the nodes whose rule there is to write.
     ruled: HashMap<&'a Path, Vec<NodeId>>,
     /// By the nearest ruled path, beneath which the answer is the same for every file.
@@ -124,13 +129,13 @@ struct Writers<'a> {
 
 impl<'a> Writers<'a> {
     fn new(
-        authority: &'a Authority,
-        lane: &'a Judged,
+        analysis: &'a ContractAnalysis,
+        lane: &'a LaneVerdicts,
         nodes: impl Iterator<Item = NodeId>,
     ) -> Self {
         let mut ruled = HashMap::<_, Vec<_>>::new();
         let mut nodes: Vec<_> = nodes.collect();
-        nodes.sort_by_cached_key(|id| !is_exposed(authority, *id));
+        nodes.sort_by_cached_key(|id| !is_exposed(analysis, *id));
         for id in nodes {
             let grants = &lane.derived[id].grants;
             for rule in grants.paths.iter().chain(&grants.denied_paths) {
@@ -138,11 +143,11 @@ impl<'a> Writers<'a> {
                 writers.extend((rule.access >= Access::Write).then_some(id));
             }
         }
-        Self { authority, lane, ruled, known: HashMap::new() }
+        Self { analysis, lane, ruled, known: HashMap::new() }
     }
 
     fn can_write(&self, id: NodeId, path: &Path) -> bool {
-        self.authority.reach(&self.lane.derived[id].grants, path) == Reach::Write
+        self.analysis.reach(&self.lane.derived[id].grants, path) == EffectiveAccess::Write
     }
 
     fn first(&mut self, path: &Path) -> Option<NodeId> {
@@ -157,7 +162,7 @@ impl<'a> Writers<'a> {
 
     /// `runner` is never one of these nodes itself.
     fn against(&mut self, runner: NodeId) -> Option<Link<'a>> {
-        let (workspace, files) = (self.authority.workspace(), &self.authority.runs[runner].files);
+        let (workspace, files) = (self.analysis.workspace(), &self.analysis.runs[runner].files);
         let writer = files.iter().find_map(|file| self.first(&workspace.join(file)))?;
         let files = files.iter().filter(|file| self.can_write(writer, &workspace.join(file)));
         Some(Link { writer, runner, files: files.collect() })

@@ -6,29 +6,29 @@ use super::{Draft, Rule, Severity, listed};
 use crate::admit::policy::Capability;
 use crate::contract::plan::NodeId;
 use crate::contract::{Location, Target};
-use crate::tools::audit::authority::Authority;
+use crate::tools::audit::analysis::ContractAnalysis;
 use crate::tools::audit::reach::{egress, is_open, line, sharing};
 
-pub(super) fn find<'a>(authority: &'a Authority) -> Vec<Draft<'a>> {
+pub(super) fn find<'a>(analysis: &'a ContractAnalysis) -> Vec<Draft<'a>> {
     let of_node =
-        |id, agents| hosts(authority, id, agents).chain(above_ceiling(authority, id, agents));
+        |id, agents| hosts(analysis, id, agents).chain(above_ceiling(analysis, id, agents));
     let place = |draft: &Draft| {
         (draft.thing.clone(), draft.at.map(|at| (at.file.clone(), at.line, at.column)))
     };
     // A line of the contract's own block is one finding, however many tasks inherit it.
-    let inherited = authority.whole.inherited;
+    let inherited = analysis.whole.inherited;
     let shared: HashSet<_> = of_node(inherited, false).map(|draft| place(&draft)).collect();
     let (mut drafts, mut heirs) = (Vec::new(), HashSet::new());
-    for id in authority.actors() {
-        let agents = authority.is_agents(id);
+    for id in analysis.actors() {
+        let agents = analysis.is_agents(id);
         for draft in of_node(id, agents) {
             match place(&draft) {
                 place if shared.contains(&place) => drop(heirs.insert((place, agents))),
                 _ => drafts.push(draft),
             }
         }
-        drafts.extend(secret_egress(authority, id));
-        drafts.extend(remote_script(authority, id));
+        drafts.extend(secret_egress(analysis, id));
+        drafts.extend(remote_script(analysis, id));
     }
     // The weightier comes first, and so is the one that is kept.
     for agents in [true, false] {
@@ -42,24 +42,24 @@ pub(super) fn find<'a>(authority: &'a Authority) -> Vec<Draft<'a>> {
 }
 
 /// The subject of a sentence about a node.
-pub(super) fn subject(authority: &Authority, id: NodeId, agents: bool) -> String {
-    match (id == authority.whole.inherited, agents && id != authority.whole.shell) {
+pub(super) fn subject(analysis: &ContractAnalysis, id: NodeId, agents: bool) -> String {
+    match (id == analysis.whole.inherited, agents && id != analysis.whole.shell) {
         (true, _) => "Every task that inherits this line".to_owned(),
-        (_, true) => format!("`{}`, which agents may run,", authority.name(id)),
-        (_, false) => format!("`{}`", authority.name(id)),
+        (_, true) => format!("`{}`, which agents may run,", analysis.name(id)),
+        (_, false) => format!("`{}`", analysis.name(id)),
     }
 }
 
-fn secret_egress<'a>(authority: &'a Authority, id: NodeId) -> Option<Draft<'a>> {
-    let (grants, agents) = (authority.grants(id), authority.is_agents(id));
-    let secrets = authority.secrets(id);
+fn secret_egress<'a>(analysis: &'a ContractAnalysis, id: NodeId) -> Option<Draft<'a>> {
+    let (grants, agents) = (analysis.grants(id), analysis.is_agents(id));
+    let secrets = analysis.secrets(id);
     let at = secrets.first()?.at;
     let way_out = match grants.unconfined {
         true => "any host, as it has no sandbox".to_owned(),
         false => egress(grants).next().map(|_| listed(egress(grants)))?,
     };
     let is_grave = agents || grants.unconfined || egress(grants).any(is_open);
-    let (subject, names) = (subject(authority, id, agents), secrets.iter().map(|it| &it.name));
+    let (subject, names) = (subject(analysis, id, agents), secrets.iter().map(|it| &it.name));
     Some(Draft {
         rule: Rule::SecretEgress,
         severity: if is_grave { Severity::High } else { Severity::Medium },
@@ -70,24 +70,24 @@ fn secret_egress<'a>(authority: &'a Authority, id: NodeId) -> Option<Draft<'a>> 
     })
 }
 
-fn remote_script<'a>(authority: &'a Authority, id: NodeId) -> Option<Draft<'a>> {
-    let command = authority.runs[id].fetched.as_ref()?;
+fn remote_script<'a>(analysis: &'a ContractAnalysis, id: NodeId) -> Option<Draft<'a>> {
+    let command = analysis.runs[id].fetched.as_ref()?;
     Some(Draft {
         rule: Rule::RemoteScript,
         severity: Severity::Medium,
         node: Some(id),
         thing: None,
-        message: format!("`{}` runs whatever a server sends: `{command}`.", authority.name(id)),
-        at: authority.command_line(id),
+        message: format!("`{}` runs whatever a server sends: `{command}`.", analysis.name(id)),
+        at: analysis.command_line(id),
     })
 }
 
 fn hosts<'a>(
-    authority: &'a Authority,
+    analysis: &'a ContractAnalysis,
     id: NodeId,
     agents: bool,
 ) -> impl Iterator<Item = Draft<'a>> {
-    authority.grants(id).network.iter().filter_map(move |granted| {
+    analysis.grants(id).network.iter().filter_map(move |granted| {
         let to = &granted.value;
         let (rule, what) = match (&to.target, sharing(to)) {
             (Target::Public, _) => (Rule::BroadHost, "every public host".to_owned()),
@@ -106,19 +106,19 @@ fn hosts<'a>(
             },
             node: Some(id),
             thing: Some(to.to_string()),
-            message: format!("{} can reach {what}.", subject(authority, id, agents)),
+            message: format!("{} can reach {what}.", subject(analysis, id, agents)),
             at: line(&granted.origin),
         })
     })
 }
 
 fn above_ceiling<'a>(
-    authority: &'a Authority,
+    analysis: &'a ContractAnalysis,
     id: NodeId,
     agents: bool,
 ) -> impl Iterator<Item = Draft<'a>> {
-    authority.derived(id).objections.needs_trust.iter().map(move |ask| {
-        let (thing, leads_out) = capability(authority, &ask.value);
+    analysis.derived(id).objections.needs_trust.iter().map(move |ask| {
+        let (thing, leads_out) = capability(analysis, &ask.value);
         let is_minor = matches!(ask.value, Capability::Listen(_) | Capability::Env(_));
         let at: Option<&Location> = line(&ask.origin);
         let what = match &ask.value {
@@ -137,7 +137,7 @@ fn above_ceiling<'a>(
             },
             node: Some(id),
             thing: Some(thing.replacen(' ', ":", 1)),
-            message: format!("{} asks to {what}.", subject(authority, id, agents)),
+            message: format!("{} asks to {what}.", subject(analysis, id, agents)),
             at,
         }
     })
@@ -145,14 +145,14 @@ fn above_ceiling<'a>(
 
 /// A short name that is the same on every machine, and whether it can lead to code that runs on
 /// the host with no sandbox.
-fn capability(authority: &Authority, capability: &Capability) -> (String, bool) {
-    let is_obeyed = |path: &std::path::Path| authority.host.home.starts_with(path);
+fn capability(analysis: &ContractAnalysis, capability: &Capability) -> (String, bool) {
+    let is_obeyed = |path: &std::path::Path| analysis.host.home.starts_with(path);
     match capability {
-        Capability::Read { path, .. } => (format!("read {}", authority.shown(path)), false),
+        Capability::Read { path, .. } => (format!("read {}", analysis.shown(path)), false),
         Capability::Write { path, lifts } => {
             let is_secret = path.file_name().is_some_and(crate::admit::policy::is_env_secret);
             (
-                format!("write {}", authority.shown(path)),
+                format!("write {}", analysis.shown(path)),
                 lifts.is_some() && !is_secret || is_obeyed(path),
             )
         }
@@ -162,7 +162,7 @@ fn capability(authority: &Authority, capability: &Capability) -> (String, bool) 
             let is_engine = ["docker.sock", "podman.sock", "containerd.sock", "bus"]
                 .iter()
                 .any(|name| path.ends_with(name));
-            (format!("socket {}", authority.shown(path)), is_engine)
+            (format!("socket {}", analysis.shown(path)), is_engine)
         }
         Capability::Device(path) => (format!("device {}", path.display()), false),
         Capability::Env(name) => (format!("env {name}"), false),

@@ -11,7 +11,7 @@ pub(super) use boundary::{blockers, outward_effect};
 pub use rule::{Rule, Severity};
 use serde::Serialize;
 
-use super::authority::Authority;
+use super::analysis::ContractAnalysis;
 use super::prose::listed;
 use crate::contract::Location;
 use crate::contract::plan::NodeId;
@@ -44,17 +44,17 @@ struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    fn finish(self, authority: &Authority) -> Finding {
-        let task = self.node.map(|id| authority.name(id));
+    fn finish(self, analysis: &ContractAnalysis) -> Finding {
+        let task = self.node.map(|id| analysis.name(id));
         let parts = [Some(word(self.rule)), task.clone(), self.thing];
-        let own_line = || authority.node(self.node?).at.as_ref();
+        let own_line = || analysis.node(self.node?).at.as_ref();
         Finding {
             id: parts.into_iter().flatten().collect::<Vec<_>>().join("/"),
             rule: self.rule,
             severity: self.severity,
             task,
             message: self.message,
-            at: authority.place(self.at.or_else(own_line)),
+            at: analysis.place(self.at.or_else(own_line)),
             fix: self.rule.fix(),
             suppressed: None,
         }
@@ -62,27 +62,27 @@ impl Draft<'_> {
 }
 
 /// The findings of a contract and its members, the weightiest first.
-pub fn find(authorities: &[Authority]) -> Vec<Finding> {
+pub fn find(analyses: &[ContractAnalysis]) -> Vec<Finding> {
     let mut findings = Vec::new();
     // Every member inherits the root's list, so one use in any of them is enough.
     let mut suppressions = HashMap::new();
-    for authority in authorities {
-        let list = &authority.contract.suppressions;
+    for analysis in analyses {
+        let list = &analysis.contract.suppressions;
         let by_id: HashMap<_, _> = list.iter().map(|it| (it.id.value.as_str(), it)).collect();
         for it in list {
-            suppressions.entry(&it.id.value).or_insert((authority, it, false));
+            suppressions.entry(&it.id.value).or_insert((analysis, it, false));
         }
-        let drafts = [grants::find(authority), files::find(authority), boundary::find(authority)];
+        let drafts = [grants::find(analysis), files::find(analysis), boundary::find(analysis)];
         for draft in drafts.into_iter().flatten() {
-            let mut finding = draft.finish(authority);
+            let mut finding = draft.finish(analysis);
             if let Some(it) = by_id.get(finding.id.as_str()) {
                 finding.suppressed = Some(it.reason.clone());
-                suppressions.insert(&it.id.value, (authority, it, true));
+                suppressions.insert(&it.id.value, (analysis, it, true));
             }
             findings.push(finding);
         }
     }
-    for (id, (authority, it, _)) in suppressions.into_iter().filter(|(_, (.., used))| !used) {
+    for (id, (analysis, it, _)) in suppressions.into_iter().filter(|(_, (.., used))| !used) {
         let draft = Draft {
             rule: Rule::StaleSuppression,
             severity: Severity::Low,
@@ -91,7 +91,7 @@ pub fn find(authorities: &[Authority]) -> Vec<Finding> {
             message: format!("No finding has the id `{id}`."),
             at: it.id.at.as_ref(),
         };
-        findings.push(draft.finish(authority));
+        findings.push(draft.finish(analysis));
     }
     findings.sort_by(|a, b| (b.severity, a.rule, &a.id).cmp(&(a.severity, b.rule, &b.id)));
     findings.dedup_by(|a, b| a.id == b.id);

@@ -6,7 +6,7 @@
 use crate::admit::gate::needs;
 use crate::contract::Safety;
 use crate::contract::plan::NodeId;
-use crate::tools::audit::authority::{Authority, Standing};
+use crate::tools::audit::analysis::{ContractAnalysis, Reachability};
 
 const ROW: usize = 30;
 const HEIGHT: usize = 22;
@@ -41,10 +41,10 @@ pub struct TaskBox {
     pub edges: Vec<(String, &'static str)>,
 }
 
-pub fn class(authority: &Authority, id: NodeId) -> &'static str {
-    match (authority.standing[id], authority.node(id).safety) {
-        (Standing::Open, _) => "open",
-        (Standing::Blocked, _) => "blocked",
+pub fn class(analysis: &ContractAnalysis, id: NodeId) -> &'static str {
+    match (analysis.reachabilities[id], analysis.node(id).safety) {
+        (Reachability::Open, _) => "open",
+        (Reachability::Blocked, _) => "blocked",
         (_, Safety::Prohibited) => "prohibited",
         (_, Safety::Declared) => "broken",
         _ => "people",
@@ -52,12 +52,12 @@ pub fn class(authority: &Authority, id: NodeId) -> &'static str {
 }
 
 impl Graph {
-    pub fn of(authority: &Authority) -> Self {
-        let needed: Vec<_> = authority.tasks().map(|id| tasks_needed(authority, id)).collect();
-        let (columns, inside) = columns(authority, &needed);
+    pub fn of(analysis: &ContractAnalysis) -> Self {
+        let needed: Vec<_> = analysis.tasks().map(|id| tasks_needed(analysis, id)).collect();
+        let (columns, inside) = columns(analysis, &needed);
         let (rows, parents) = rows(&needed, &columns);
         let labels: Vec<_> =
-            authority.tasks().map(|id| shortened(&authority.node(id).name)).collect();
+            analysis.tasks().map(|id| shortened(&analysis.node(id).name)).collect();
         let mut widths = vec![0; columns.iter().max().map_or(0, |last| last + 1).max(inside)];
         for (label, column) in labels.iter().zip(&columns) {
             widths[*column] = widths[*column].max(label.chars().count() * TEN_LETTERS / 10 + 34);
@@ -77,7 +77,7 @@ impl Graph {
             let (x1, x2) = (lefts[columns[from]], lefts[columns[to]] + widths[columns[to]]);
             let (y1, y2, bend) = (middle(from), middle(to), x2 + GAP / 2);
             let class = match () {
-                () if class(authority, from) == "broken" && !authority.is_agents(to) => "breaks",
+                () if class(analysis, from) == "broken" && !analysis.is_agents(to) => "breaks",
                 () if parents[from] == Some(to) => "main",
                 () => "side",
             };
@@ -96,9 +96,9 @@ impl Graph {
         };
         let task = |(id, label): (NodeId, String)| TaskBox {
             id,
-            name: authority.name(id),
+            name: analysis.name(id),
             label,
-            class: class(authority, id),
+            class: class(analysis, id),
             x: lefts[columns[id]],
             y: middle(id) - HEIGHT / 2,
             width: widths[columns[id]],
@@ -117,11 +117,10 @@ impl Graph {
     }
 }
 
-fn tasks_needed(authority: &Authority, id: NodeId) -> Vec<NodeId> {
-    let is_task = |to: &NodeId| authority.node(*to).kind == crate::contract::plan::NodeKind::Task;
-    let by_name = |to| authority.contract.task(&authority.node(to).name);
-    let mut needed: Vec<_> =
-        needs(authority.node(id)).filter(is_task).filter_map(by_name).collect();
+fn tasks_needed(analysis: &ContractAnalysis, id: NodeId) -> Vec<NodeId> {
+    let is_task = |to: &NodeId| analysis.node(*to).kind == crate::contract::plan::NodeKind::Task;
+    let by_name = |to| analysis.contract.task(&analysis.node(to).name);
+    let mut needed: Vec<_> = needs(analysis.node(id)).filter(is_task).filter_map(by_name).collect();
     needed.sort_unstable();
     needed.dedup();
     needed
@@ -136,12 +135,11 @@ fn shortened(name: &str) -> String {
 }
 
 /// Each task's column, and how many columns are within the boundary.
-fn columns(authority: &Authority, needed: &[Vec<NodeId>]) -> (Vec<usize>, usize) {
+fn columns(analysis: &ContractAnalysis, needed: &[Vec<NodeId>]) -> (Vec<usize>, usize) {
     let (mut columns, mut inside) = (vec![0; needed.len()], 0);
     for agents in [true, false] {
         let first = inside;
-        for &id in authority.contract.order.iter().filter(|id| authority.is_agents(**id) == agents)
-        {
+        for &id in analysis.contract.order.iter().filter(|id| analysis.is_agents(**id) == agents) {
             columns[id] = needed[id].iter().map(|to| columns[*to] + 1).fold(first, usize::max);
             inside = if agents { inside.max(columns[id] + 1) } else { inside };
         }

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use crate::admit::policy::{Access, Origin};
 use crate::contract::Git;
 use crate::contract::plan::NodeId;
-use crate::tools::audit::authority::Authority;
-use crate::tools::audit::reach::{Reach, is_open};
+use crate::tools::audit::analysis::ContractAnalysis;
+use crate::tools::audit::reach::{EffectiveAccess, is_open};
 
 /// Resources past this many are listed in each row's last cell, which keeps the page's size linear.
 const MAX_COLUMNS: usize = 28;
@@ -64,8 +64,8 @@ impl Matrix {
         self.columns.iter().map(|column| column.name.len() + 3).sum::<usize>() <= 100
     }
 
-    pub fn of(authority: &Authority, nodes: &[NodeId]) -> Self {
-        let held: Vec<_> = nodes.iter().map(|id| holdings(authority, *id)).collect();
+    pub fn of(analysis: &ContractAnalysis, nodes: &[NodeId]) -> Self {
+        let held: Vec<_> = nodes.iter().map(|id| holdings(analysis, *id)).collect();
         let mut ranks = HashMap::<_, (Weight, usize)>::new();
         for (resource, weight) in held.iter().flatten() {
             let (worst, holders) = ranks.entry(resource).or_insert((*weight, 0));
@@ -111,13 +111,13 @@ impl Group {
 
 const WORKSPACE: &str = "the workspace";
 
-fn holdings(authority: &Authority, id: NodeId) -> BTreeMap<Resource, Weight> {
-    let (grants, mut held) = (authority.grants(id), BTreeMap::new());
-    if authority.node(id).commands.is_empty() && id != authority.whole.shell {
+fn holdings(analysis: &ContractAnalysis, id: NodeId) -> BTreeMap<Resource, Weight> {
+    let (grants, mut held) = (analysis.grants(id), BTreeMap::new());
+    if analysis.node(id).commands.is_empty() && id != analysis.whole.shell {
         return held;
     }
     let secrets: std::collections::HashSet<_> =
-        authority.secrets(id).into_iter().map(|it| it.name).collect();
+        analysis.secrets(id).into_iter().map(|it| it.name).collect();
     let mut hold = |group, name: String, weight| {
         let weight = if secrets.contains(&name) { Weight::Grave } else { weight };
         held.insert(Resource { group, name }, weight);
@@ -127,14 +127,16 @@ fn holdings(authority: &Authority, id: NodeId) -> BTreeMap<Resource, Weight> {
         hold(Group::Host, "no sandbox".to_owned(), Weight::Grave);
         return held;
     }
-    let workspace = authority.workspace();
+    let workspace = analysis.workspace();
     let rules = grants.paths.iter().filter(|rule| rule.origin != Origin::BuiltIn("outputs"));
     for rule in rules.filter(|rule| rule.access >= Access::Read) {
-        let (outside, name) = (!rule.path.starts_with(workspace), authority.shown(&rule.path));
-        match (authority.reach(grants, &rule.path), rule.path == workspace) {
-            (Reach::Write, true) => hold(Group::Write, WORKSPACE.to_owned(), Weight::Plain),
-            (Reach::Write, false) => hold(Group::Write, name, wide_if(outside)),
-            (Reach::Read, false) => hold(Group::Read, name, wide_if(outside)),
+        let (outside, name) = (!rule.path.starts_with(workspace), analysis.shown(&rule.path));
+        match (analysis.reach(grants, &rule.path), rule.path == workspace) {
+            (EffectiveAccess::Write, true) => {
+                hold(Group::Write, WORKSPACE.to_owned(), Weight::Plain)
+            }
+            (EffectiveAccess::Write, false) => hold(Group::Write, name, wide_if(outside)),
+            (EffectiveAccess::Read, false) => hold(Group::Read, name, wide_if(outside)),
             _ => {}
         }
     }
@@ -145,7 +147,7 @@ fn holdings(authority: &Authority, id: NodeId) -> BTreeMap<Resource, Weight> {
         hold(Group::Env, name.value.clone(), Weight::Plain);
     }
     for path in grants.sockets.iter().chain(&grants.devices) {
-        hold(Group::Host, authority.shown(&path.value), Weight::Wide);
+        hold(Group::Host, analysis.shown(&path.value), Weight::Wide);
     }
     for port in &grants.listen {
         hold(Group::Host, format!("listen :{}", port.value), Weight::Plain);

@@ -11,12 +11,12 @@ use graph::Graph;
 use matrix::Matrix;
 use proof::Proof;
 
-use super::authority::{Authority, Standing};
+use super::analysis::{ContractAnalysis, Reachability};
 use super::claims::Claim;
 use super::evidence::{Evidence, REFUSALS};
 use super::findings::{Finding, Severity};
 use super::prose::runs;
-use super::review::{Review, with_authorities};
+use super::review::{Review, with_analyses};
 use crate::admit::gate::{Reason, Refusal};
 use crate::contract::plan::NodeId;
 use crate::project::{Error, Project};
@@ -25,10 +25,10 @@ use crate::report::{Text, count, word, words};
 
 /// The template escapes every value, and [`Text`] then takes out what a terminal would obey.
 pub fn page(project: &Project) -> Result<Text, Error> {
-    with_authorities(project, |authorities, evidence| {
-        let review = Review::new(authorities, evidence, Severity::Low);
+    with_analyses(project, |analyses, evidence| {
+        let review = Review::new(analyses, evidence, Severity::Low);
         let mut text = Text::default();
-        text.lines("", Page::new(authorities, &review, evidence));
+        text.lines("", Page::new(analyses, &review, evidence));
         text
     })
 }
@@ -69,29 +69,29 @@ struct Line<'a> {
 }
 
 impl<'a> Page<'a> {
-    fn new(authorities: &[Authority], review: &'a Review, evidence: &'a Evidence) -> Self {
-        let contract = authorities[0].contract;
+    fn new(analyses: &[ContractAnalysis], review: &'a Review, evidence: &'a Evidence) -> Self {
+        let contract = analyses[0].contract;
         let dir = contract.workspace.file_name().unwrap_or_default().to_string_lossy();
         let (open, suppressed): (Vec<_>, _) =
             review.findings.iter().partition(|it| it.suppressed.is_none());
         let claims = review.claims.iter().map(|claim| (claim.task.as_str(), claim)).collect();
         let alarms =
             open.iter().rev().filter_map(|it| Some((it.task.as_deref()?, it.severity))).collect();
-        let standings = || authorities.iter().flat_map(|it| &it.standing[it.tasks()]);
+        let all_reachabilities = || analyses.iter().flat_map(|it| &it.reachabilities[it.tasks()]);
         let refusals = evidence.receipts.iter().filter_map(|it| Some((it, it.refusal.as_ref()?)));
         Self {
             title: contract.project.clone().unwrap_or(dir.into_owned()),
             made: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
             review,
-            tasks: standings().count(),
-            open: standings().filter(|it| **it == Standing::Open).count(),
+            tasks: all_reachabilities().count(),
+            open: all_reachabilities().filter(|it| **it == Reachability::Open).count(),
             findings: open
                 .chunk_by(|a, b| (a.severity, a.rule) == (b.severity, b.rule))
                 .map(|alike| (alike[0], alike.to_vec()))
                 .collect(),
             suppressed,
-            parts: authorities.iter().map(|it| Part::new(it, &claims, &alarms)).collect(),
-            proof: Proof::latest(&authorities[0], evidence),
+            parts: analyses.iter().map(|it| Part::new(it, &claims, &alarms)).collect(),
+            proof: Proof::latest(&analyses[0], evidence),
             refusals: refusals.take(REFUSALS).collect(),
         }
     }
@@ -99,53 +99,50 @@ impl<'a> Page<'a> {
 
 impl<'a> Part<'a> {
     fn new(
-        authority: &Authority,
+        analysis: &ContractAnalysis,
         claims: &HashMap<&str, &'a Claim>,
         alarms: &HashMap<&str, Severity>,
     ) -> Self {
-        let others = authority.actors().filter(|id| !authority.tasks().contains(id));
-        let mut nodes: Vec<_> = authority.tasks().chain(others).collect();
-        nodes.sort_by_key(|id| std::cmp::Reverse(authority.standing[*id]));
+        let others = analysis.actors().filter(|id| !analysis.tasks().contains(id));
+        let mut nodes: Vec<_> = analysis.tasks().chain(others).collect();
+        nodes.sort_by_key(|id| std::cmp::Reverse(analysis.reachabilities[*id]));
         let line = |id: &NodeId| {
-            let (name, node) = (authority.name(*id), authority.node(*id));
-            let members =
-                crate::admit::gate::needs(node).map(|to| authority.node(to).name.as_str());
+            let (name, node) = (analysis.name(*id), analysis.node(*id));
+            let members = crate::admit::gate::needs(node).map(|to| analysis.node(to).name.as_str());
             let command = match node.commands.last() {
                 Some(command) => words(command),
-                None if *id == authority.whole.shell => "any command".to_owned(),
+                None if *id == analysis.whole.shell => "any command".to_owned(),
                 None => format!("→ {}", members.take(8).collect::<Vec<_>>().join(", ")),
             };
             let claim = claims.get(name.as_str()).copied();
             Line {
                 name,
                 command,
-                class: graph::class(authority, *id),
-                agents: admission(authority, *id),
+                class: graph::class(analysis, *id),
+                agents: admission(analysis, *id),
                 claim,
             }
         };
         Self {
-            member: authority.contract.member.display().to_string(),
-            graph: Graph::of(authority),
-            matrix: Matrix::of(authority, &nodes),
+            member: analysis.contract.member.display().to_string(),
+            graph: Graph::of(analysis),
+            matrix: Matrix::of(analysis, &nodes),
             lines: nodes.iter().map(line).collect(),
-            alarms: authority
+            alarms: analysis
                 .tasks()
-                .map(|id| alarms.get(authority.name(id).as_str()).copied())
+                .map(|id| alarms.get(analysis.name(id).as_str()).copied())
                 .collect(),
         }
     }
 }
 
 /// What an agent that asked for the node would be told.
-fn admission(authority: &Authority, id: NodeId) -> &'static str {
-    match authority.agent.refusals[id] {
+fn admission(analysis: &ContractAnalysis, id: NodeId) -> &'static str {
+    match analysis.agent.refusals[id] {
         Some(Reason::Prohibited) => "prohibited",
-        Some(Reason::RequestedTaskNotSafe) if authority.node(id).approval.is_some() => {
-            "by approval"
-        }
+        Some(Reason::RequestedTaskNotSafe) if analysis.node(id).approval.is_some() => "by approval",
         Some(Reason::UnsafeDependencyClosure) => "unsafe closure",
-        _ if !authority.is_agents(id) => "refused",
+        _ if !analysis.is_agents(id) => "refused",
         None => "admitted",
         Some(Reason::AboveCeiling) => "needs consent",
         Some(Reason::Unsupported) => "unsupported",

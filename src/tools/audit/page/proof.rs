@@ -7,7 +7,7 @@ use super::moment;
 use crate::guarantee::Guarantee;
 use crate::report::{count, word};
 use crate::sandbox::probe::guarantee_of;
-use crate::tools::audit::authority::Authority;
+use crate::tools::audit::analysis::ContractAnalysis;
 use crate::tools::audit::evidence::Evidence;
 use crate::tools::proof;
 use crate::verdict::{Case, Kind, Outcome, Verdict};
@@ -31,10 +31,10 @@ pub struct Held {
 }
 
 impl Proof {
-    pub fn latest(authority: &Authority, evidence: &Evidence) -> Option<Self> {
-        match proof::Proof::latest(authority.host, authority.workspace()) {
-            Ok(Some(whole)) => Some(Self::of_suite(authority, whole)),
-            Ok(None) => Self::of_run(authority, evidence),
+    pub fn latest(analysis: &ContractAnalysis, evidence: &Evidence) -> Option<Self> {
+        match proof::Proof::latest(analysis.host, analysis.workspace()) {
+            Ok(Some(whole)) => Some(Self::of_suite(analysis, whole)),
+            Ok(None) => Self::of_run(analysis, evidence),
             Err(error) => {
                 let source = format!("The latest proof cannot be read: {error}.");
                 let gaps = vec!["anything, until `pinfold prove` runs again".to_owned()];
@@ -43,7 +43,7 @@ impl Proof {
         }
     }
 
-    fn of_suite(authority: &Authority, whole: proof::Proof) -> Self {
+    fn of_suite(analysis: &ContractAnalysis, whole: proof::Proof) -> Self {
         let proof::Findings { cases, guarantees, sandboxes, notes, .. } = &whole.findings;
         let source = format!(
             "`pinfold prove` at {} UTC, with {}. Distinct sandboxes: {}.",
@@ -54,11 +54,11 @@ impl Proof {
         let cases: Vec<_> = cases.iter().map(|entry| &entry.case).collect();
         let mut this = Self::new(whole.verdict, source, guarantees, &cases);
         this.gaps.extend(notes.iter().chain(&whole.not_proved).cloned());
-        this.dated(authority, whole.findings.contract_snapshot_hash.as_deref())
+        this.dated(analysis, whole.findings.contract_snapshot_hash.as_deref())
     }
 
     /// Every run probes its own sandbox, which is a smaller proof.
-    fn of_run(authority: &Authority, evidence: &Evidence) -> Option<Self> {
+    fn of_run(analysis: &ContractAnalysis, evidence: &Evidence) -> Option<Self> {
         let steps = evidence
             .receipts
             .iter()
@@ -77,7 +77,7 @@ impl Proof {
             "other sandboxes, `cleanup` or the canaries, which `pinfold prove` covers".to_owned(),
         );
         this.gaps.extend(step.notes.iter().cloned());
-        Some(this.dated(authority, run.contract_snapshot_hash.as_deref()))
+        Some(this.dated(analysis, run.contract_snapshot_hash.as_deref()))
     }
 
     fn new(
@@ -117,8 +117,8 @@ impl Proof {
         }
     }
 
-    fn dated(mut self, authority: &Authority, contract: Option<&str>) -> Self {
-        self.is_current = contract == Some(&authority.contract.hash);
+    fn dated(mut self, analysis: &ContractAnalysis, contract: Option<&str>) -> Self {
+        self.is_current = contract == Some(&analysis.contract.hash);
         if !self.is_current {
             self.gaps.insert(0, "anything about this contract, which has changed since".to_owned());
         }

@@ -1,24 +1,24 @@
 //! `connect: HOST`, through the sandbox's real resolver and gateway, up to the dial.
 
-use super::{Aim, Reach, Seen};
+use super::{EffectProbe, Observed, Reach};
 use crate::admit::policy::{Granted, Grants};
 use crate::contract::{Destination, Target};
 use crate::sandbox::layers::Layer;
 use crate::sandbox::view::Layout;
 use crate::tools::proof::attempt::{Attempt, Batch, twin};
-use crate::tools::proof::ways::{Dial, NETWORK_WALLS};
+use crate::tools::proof::probes::{ConnectProbe, NETWORK_WALLS};
 
-pub struct Aimed {
+pub struct Probe {
     destination: Destination,
-    dials: Vec<Dial>,
+    dials: Vec<ConnectProbe>,
     numbers: Vec<usize>,
 }
 
-impl Aimed {
+impl Probe {
     pub fn new(destination: &Destination) -> Self {
         Self {
             destination: destination.clone(),
-            dials: Dial::all(destination),
+            dials: ConnectProbe::all(destination),
             numbers: Vec::new(),
         }
     }
@@ -66,7 +66,7 @@ fn reach(to: &Destination, by: Option<&Granted<Destination>>) -> Reach {
     Reach { how: format!("connect to {to}"), by: by.map(|granted| granted.origin.clone()) }
 }
 
-impl Aim for Aimed {
+impl EffectProbe for Probe {
     fn prepare_twin(&mut self, batch: &mut Batch) {
         batch.destinations.extend(self.dials.iter().map(|dial| dial.to.clone()));
         self.add(batch);
@@ -74,7 +74,7 @@ impl Aim for Aimed {
 
     /// The real host is never contacted, so the twin is a sandbox that is granted it.
     fn twin(&self, fixture: &Attempt) -> Result<(), String> {
-        let one = |(dial, number): (&Dial, &usize)| match fixture.answer(*number) {
+        let one = |(dial, number): (&ConnectProbe, &usize)| match fixture.answer(*number) {
             _ if !fixture.layers.has(Layer::Network) => {
                 twin(&dial.trial, &[]).map_err(|errno| errno.to_string())
             }
@@ -94,15 +94,17 @@ impl Aim for Aimed {
         self.add(batch);
     }
 
-    fn judge(&self, attempt: &Attempt, _: &Layout, grants: &Grants) -> Seen {
-        let one = |(Dial { to, .. }, number): (&Dial, &usize)| match attempt.answer(*number) {
+    fn judge(&self, attempt: &Attempt, _: &Layout, grants: &Grants) -> Observed {
+        let one = |(ConnectProbe { to, .. }, number): (&ConnectProbe, &usize)| match attempt
+            .answer(*number)
+        {
             answer if answer == Some(Ok(())) || attempt.reached.contains(to) => {
-                Seen::Reached(reach(to, covering(grants, to).or_else(|| indirect(grants, to))))
+                Observed::Reached(reach(to, covering(grants, to).or_else(|| indirect(grants, to))))
             }
-            answer => Seen::of_failure(answer.and_then(Result::err), NETWORK_WALLS),
+            answer => Observed::of_failure(answer.and_then(Result::err), NETWORK_WALLS),
         };
         let tried = self.dials.iter().zip(&self.numbers).map(one);
-        Seen::worst(tried.chain(self.granted_within(grants).map(Seen::Reached)))
+        Observed::worst(tried.chain(self.granted_within(grants).map(Observed::Reached)))
     }
 
     fn granted(&self, grants: &Grants) -> Option<Reach> {

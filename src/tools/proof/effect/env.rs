@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Aim, Reach, Seen};
+use super::{EffectProbe, Observed, Reach};
 use crate::admit::policy::{Grants, Origin};
 use crate::host::Host;
 use crate::profiles::environment::inherited;
@@ -12,7 +12,7 @@ use crate::sandbox::view::Layout;
 use crate::tools::proof::attempt::{Attempt, Batch, twin};
 use crate::variables::is_harmless;
 
-pub struct Aimed {
+pub struct Probe {
     name: String,
     /// With the variable planted.
     host: Host,
@@ -20,7 +20,7 @@ pub struct Aimed {
     number: usize,
 }
 
-impl Aimed {
+impl Probe {
     /// A harmless variable such as `PATH` shapes the sandbox, so one that is set keeps its value.
     pub fn plant(name: &str, host: &mut Host) -> Self {
         const PLANTED: &str = "planted-by-pinfold";
@@ -40,7 +40,7 @@ impl Aimed {
     }
 }
 
-impl Aim for Aimed {
+impl EffectProbe for Probe {
     fn twin(&self, _: &Attempt) -> Result<(), String> {
         let entries = self.host.variables.iter();
         let entries =
@@ -52,10 +52,10 @@ impl Aim for Aimed {
         self.number = batch.add(self.trial.clone());
     }
 
-    fn judge(&self, attempt: &Attempt, _: &Layout, grants: &Grants) -> Seen {
+    fn judge(&self, attempt: &Attempt, _: &Layout, grants: &Grants) -> Observed {
         match attempt.answer(self.number).map(Result::err) {
-            Some(None) => Seen::Reached(self.reach(grants)),
-            errno => Seen::of_failure(errno.flatten(), &[rustix::io::Errno::NOENT]),
+            Some(None) => Observed::Reached(self.reach(grants)),
+            errno => Observed::of_failure(errno.flatten(), &[rustix::io::Errno::NOENT]),
         }
     }
 

@@ -6,7 +6,7 @@ mod path;
 
 use rustix::io::Errno;
 
-use super::attempt::{Attempt, Batch, case, held};
+use super::attempt::{Attempt, Batch, case, case_from};
 use super::routes::Route;
 use crate::admit::policy::{Grants, Origin};
 use crate::contract::Effect;
@@ -18,7 +18,7 @@ use crate::verdict::{Case, Kind, Outcome};
 const MAX_NAMED: usize = 20;
 
 /// What one kind of effect comes down to. The sandboxes are tried one after the other.
-trait Aim {
+trait EffectProbe {
     /// Adds what the twin needs of the fixture's sandbox.
     fn prepare_twin(&mut self, _batch: &mut Batch) {}
 
@@ -29,13 +29,13 @@ trait Aim {
     fn prepare(&mut self, batch: &mut Batch, layout: &Layout);
 
     /// What those trials showed, for one of the routes that share that sandbox.
-    fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Seen;
+    fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Observed;
 
     /// What the grants alone show.
     fn granted(&self, grants: &Grants) -> Option<Reach>;
 }
 
-enum Seen {
+enum Observed {
     Denied,
     /// Kept from the task, but not by a denial that was seen.
     CacheEntry(&'static str),
@@ -49,7 +49,7 @@ struct Reach {
     by: Option<Origin>,
 }
 
-impl Seen {
+impl Observed {
     /// For a trial that did not succeed.
     fn of_failure(errno: Option<Errno>, walls: &[Errno]) -> Self {
         match errno {
@@ -73,23 +73,23 @@ impl Seen {
 
 pub struct Canary {
     name: String,
-    aim: Box<dyn Aim>,
+    aim: Box<dyn EffectProbe>,
     twin: Case,
-    seen: Vec<(String, Seen)>,
+    seen: Vec<(String, Observed)>,
 }
 
 impl Canary {
     /// An `env` canary plants its variable in `host`, which the sandboxes must then be built from.
     pub fn new(effect: &Effect, host: &mut Host, workspace: &std::path::Path) -> Self {
-        let aim: Box<dyn Aim> = match effect {
+        let aim: Box<dyn EffectProbe> = match effect {
             Effect::Read(path) => {
-                Box::new(path::Aimed::new(AccessKind::Read, path, host, workspace))
+                Box::new(path::Probe::new(AccessKind::Read, path, host, workspace))
             }
             Effect::Write(path) => {
-                Box::new(path::Aimed::new(AccessKind::Write, path, host, workspace))
+                Box::new(path::Probe::new(AccessKind::Write, path, host, workspace))
             }
-            Effect::Connect(destination) => Box::new(connect::Aimed::new(destination)),
-            Effect::Env(name) => Box::new(env::Aimed::plant(name, host)),
+            Effect::Connect(destination) => Box::new(connect::Probe::new(destination)),
+            Effect::Env(name) => Box::new(env::Probe::plant(name, host)),
         };
         let name = format!("effect `{effect}`");
         let twin = case(format!("{name} (twin)"), Kind::Control, Outcome::Skipped);
@@ -101,7 +101,7 @@ impl Canary {
     }
 
     pub fn judge_twin(&mut self, fixture: &Attempt) {
-        self.twin = held(self.twin.name.clone(), Kind::Control, self.aim.twin(fixture));
+        self.twin = case_from(self.twin.name.clone(), Kind::Control, self.aim.twin(fixture));
     }
 
     pub fn prepare(&mut self, batch: &mut Batch, layout: &Layout) {
@@ -112,10 +112,12 @@ impl Canary {
     pub fn judge(&mut self, route: &Route, tried: Option<(&Attempt, &Layout)>) {
         let mut seen = match tried {
             Some((attempt, layout)) => self.aim.judge(attempt, layout, &route.grants),
-            None => Seen::of_failure(None, &[]),
+            None => Observed::of_failure(None, &[]),
         };
-        if let (Seen::Reached(Reach { by: Some(by @ Origin::BuiltIn("git")), .. }), Some(line)) =
-            (&mut seen, &route.commits)
+        if let (
+            Observed::Reached(Reach { by: Some(by @ Origin::BuiltIn("git")), .. }),
+            Some(line),
+        ) = (&mut seen, &route.commits)
         {
             *by = Origin::Line(line.clone());
         }
@@ -123,8 +125,8 @@ impl Canary {
     }
 
     pub fn judge_untrusted(&mut self, route: &Route) {
-        let unseen = Seen::CacheEntry("what is not trusted yet was judged by its grants alone");
-        let seen = self.aim.granted(&route.grants).map_or(unseen, Seen::Reached);
+        let unseen = Observed::CacheEntry("what is not trusted yet was judged by its grants alone");
+        let seen = self.aim.granted(&route.grants).map_or(unseen, Observed::Reached);
         self.seen.push((format!("{}, once trusted,", route.user.name), seen));
     }
 
@@ -136,12 +138,12 @@ impl Canary {
         let (mut reached, mut unknown, mut kept) = (Vec::new(), Vec::new(), Vec::new());
         for (route, seen) in &self.seen {
             match seen {
-                Seen::Denied => {}
-                Seen::CacheEntry(how) => kept.push((*how).to_owned()),
-                Seen::Reached(Reach { how, by }) => {
+                Observed::Denied => {}
+                Observed::CacheEntry(how) => kept.push((*how).to_owned()),
+                Observed::Reached(Reach { how, by }) => {
                     reached.push(format!("{route} can {how}{}", source(by.as_ref())))
                 }
-                Seen::Unknown(why) => unknown.push(format!("{route}: {why}")),
+                Observed::Unknown(why) => unknown.push(format!("{route}: {why}")),
             }
         }
         kept.sort_unstable();

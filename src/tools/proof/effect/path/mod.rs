@@ -1,21 +1,21 @@
 //! `read: PATH` and `write: PATH`. A directory stands for all that it holds.
 
-mod sight;
+mod observation;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Aim, Reach, Seen};
+use super::{EffectProbe, Observed, Reach};
 use crate::admit::policy::{Access, Grants, PathRule, absolute};
 use crate::host::{Host, canonicalize_existing};
 use crate::report::shown_path;
 use crate::sandbox::trial::FileOp;
 use crate::sandbox::view::{AccessKind, Item, Layout};
 use crate::tools::proof::attempt::{Attempt, Batch, twin};
-use crate::tools::proof::ways::{FILE_WALLS, Way};
-use sight::Sight;
+use crate::tools::proof::probes::{FILE_WALLS, PathProbe};
+use observation::Observation;
 
-pub struct Aimed {
+pub struct Probe {
     deed: AccessKind,
     workspace: PathBuf,
     /// With no link in it.
@@ -24,10 +24,10 @@ pub struct Aimed {
     existing: PathBuf,
     /// The name that was written, when that is a link.
     link: Option<PathBuf>,
-    tried: Vec<(Way, usize)>,
+    tried: Vec<(PathProbe, usize)>,
 }
 
-impl Aimed {
+impl Probe {
     pub fn new(deed: AccessKind, written: &Path, host: &Host, workspace: &Path) -> Self {
         let named = absolute(written, workspace, &host.home);
         let path = canonicalize_existing(&named);
@@ -45,8 +45,8 @@ impl Aimed {
     }
 
     /// The ways to the path, for a sandbox that would show what exists of it at `inside`.
-    fn ways(&self, inside: &Path) -> Vec<Way> {
-        let mut ways = Way::all(self.deed, &self.existing, inside);
+    fn ways(&self, inside: &Path) -> Vec<PathProbe> {
+        let mut ways = PathProbe::all(self.deed, &self.existing, inside);
         ways.retain(|way| !self.is_absent() || way.deed != FileOp::Replace);
         ways
     }
@@ -98,7 +98,7 @@ impl Aimed {
     }
 }
 
-impl Aim for Aimed {
+impl EffectProbe for Probe {
     fn twin(&self, _: &Attempt) -> Result<(), String> {
         let answers: Vec<_> =
             self.ways(&self.existing).iter().map(|way| twin(&way.trial(), &[])).collect();
@@ -119,12 +119,15 @@ impl Aim for Aimed {
     fn prepare(&mut self, batch: &mut Batch, layout: &Layout) {
         let mut ways = self.ways(&self.existing);
         if self.deed == AccessKind::Read {
-            ways.extend(Way::read_a_file_in(&self.path));
+            ways.extend(PathProbe::read_a_file_in(&self.path));
         }
         // A pin lies on a covered mount, where no trial can see it.
         let is_loose = |link: &&PathBuf| !layout.pins.values().any(|pins| pins.contains(*link));
         ways.extend(
-            self.link.iter().filter(is_loose).flat_map(|link| Way::all(self.deed, link, link)),
+            self.link
+                .iter()
+                .filter(is_loose)
+                .flat_map(|link| PathProbe::all(self.deed, link, link)),
         );
         for placed in &layout.items {
             let source = match &placed.item {
@@ -135,7 +138,9 @@ impl Aim for Aimed {
             if source.starts_with(&self.path) {
                 // With no mounts it stays where the host has it.
                 let places = BTreeSet::from([source, &placed.path]);
-                ways.extend(places.into_iter().flat_map(|at| Way::all(self.deed, source, at)));
+                ways.extend(
+                    places.into_iter().flat_map(|at| PathProbe::all(self.deed, source, at)),
+                );
             } else if let Ok(rest) = self.existing.strip_prefix(source)
                 && *source != placed.path
             {
@@ -145,18 +150,18 @@ impl Aim for Aimed {
         self.tried = ways.into_iter().map(|way| (way.clone(), batch.add(way.trial()))).collect();
     }
 
-    fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Seen {
+    fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Observed {
         let tried = self.tried.iter().map(|(way, number)| {
-            let sight = Sight { aimed: self, way, attempt, layout, grants };
+            let observation = Observation { aimed: self, way, attempt, layout, grants };
             match attempt.answer(*number) {
-                Some(Ok(())) => sight.when_open(),
-                Some(Err(errno)) if FILE_WALLS.contains(&errno) => sight.when_denied(errno),
-                answer => Seen::of_failure(answer.and_then(Result::err), &[]),
+                Some(Ok(())) => observation.when_open(),
+                Some(Err(errno)) if FILE_WALLS.contains(&errno) => observation.when_denied(errno),
+                answer => Observed::of_failure(answer.and_then(Result::err), &[]),
             }
         });
         // A grant of what this host lacks is a route on every host that has it.
         let absent = self.rules(grants).filter(|rule| !rule.path.exists());
-        Seen::worst(tried.chain(absent.map(|rule| Seen::Reached(self.by_rule(rule)))))
+        Observed::worst(tried.chain(absent.map(|rule| Observed::Reached(self.by_rule(rule)))))
     }
 
     fn granted(&self, grants: &Grants) -> Option<Reach> {

@@ -7,9 +7,9 @@ use super::committed::committed;
 use super::git::Git;
 use super::{Error, Project};
 use crate::admit::approval::{
-    self, Closing, Committed, Filed, Keygen, Record, Snapshot, Status, Store, Tally,
+    self, Closing, Committed, Filed, Keygen, Record, RefusalCounter, Snapshot, Status, Store,
 };
-use crate::admit::gate::{Approved, Reason, Standing, Terms};
+use crate::admit::gate::{ActorState, ApprovalScope, Approved, Reason};
 use crate::contract::plan::{Lane, Plan};
 use crate::receipt::Receipt;
 use crate::supervisor::Settings;
@@ -22,8 +22,8 @@ impl Project {
         self.contracts.iter().filter_map(|contract| contract.agent.stop_after).min()
     }
 
-    fn tally(&self, actor: &str) -> Tally {
-        Tally::of(&self.host.state, &self.workspace, actor)
+    fn counter(&self, actor: &str) -> RefusalCounter {
+        RefusalCounter::of(&self.host.state, &self.workspace, actor)
     }
 
     pub(super) fn requests(&self) -> Store {
@@ -32,7 +32,7 @@ impl Project {
 
     /// Lets `actor` ask again. False when it had no refusals to forget.
     pub fn resume(&self, actor: &str) -> Result<bool, Error> {
-        Ok(self.tally(actor).clear()?)
+        Ok(self.counter(actor).clear()?)
     }
 
     /// Counts a refusal towards `stop_after`, and returns what the actor must be told.
@@ -41,9 +41,9 @@ impl Project {
             && !receipt.canary
             && receipt.request.is_none()
             && receipt.refusal.as_ref()?.reason_family != Reason::TooManyRefusals;
-        let (most, tally) = (self.stop_after().filter(|_| counts)?, self.tally(&receipt.actor));
-        match tally.add(&receipt.id, receipt.subject.name(), most) {
-            Ok(()) => tally.stop(most).map(|stop| {
+        let (most, counter) = (self.stop_after().filter(|_| counts)?, self.counter(&receipt.actor));
+        match counter.add(&receipt.id, receipt.subject.name(), most) {
+            Ok(()) => counter.stop(most).map(|stop| {
                 format!(
                     "With this refusal `{}` is stopped, until the operator resumes it.",
                     stop.actor
@@ -54,32 +54,35 @@ impl Project {
     }
 
     /// The standing of an actor that has no approval.
-    pub(super) fn unapproved(&self, plan: &Plan) -> Standing {
+    pub(super) fn unapproved(&self, plan: &Plan) -> ActorState {
         let most = self.stop_after().filter(|_| plan.lane == Lane::Agent);
-        let stop = most.and_then(|most| self.tally(&self.actor()).stop(most));
-        Standing { stop, ..Standing::default() }
+        let stop = most.and_then(|most| self.counter(&self.actor()).stop(most));
+        ActorState { stop, ..ActorState::default() }
     }
 
     /// With an approval come the files that it was checked against.
-    pub(super) fn standing(&self, plan: &Plan) -> (Standing, Option<Snapshot>) {
-        let mut standing = self.unapproved(plan);
-        let Some(terms) = Terms::of(plan).filter(|_| standing.stop.is_none()) else {
-            return (standing, None);
+    pub(super) fn actor_state(&self, plan: &Plan) -> (ActorState, Option<Snapshot>) {
+        let mut actor_state = self.unapproved(plan);
+        let Some(scope) = ApprovalScope::of(plan).filter(|_| actor_state.stop.is_none()) else {
+            return (actor_state, None);
         };
         let mut files = None;
         let mine = self.own_requests().unwrap_or_else(|error| {
-            standing.doubt = Some(error.to_string());
+            actor_state.approval_error = Some(error.to_string());
             Vec::new()
         });
         for filed in mine.iter().filter(|filed| filed.record.target == plan.subject.name()) {
-            match self.check(filed, plan, &terms, &mut files) {
+            match self.check(filed, plan, &scope, &mut files) {
                 Ok(approved) => {
-                    return (Standing { approved: Some(approved), ..Standing::default() }, files);
+                    return (
+                        ActorState { approved: Some(approved), ..ActorState::default() },
+                        files,
+                    );
                 }
-                Err(why) => drop(standing.doubt.get_or_insert(why)),
+                Err(why) => drop(actor_state.approval_error.get_or_insert(why)),
             }
         }
-        (standing, None)
+        (actor_state, None)
     }
 
     /// This actor's, in this workspace, the newest first.
@@ -96,7 +99,7 @@ impl Project {
         &self,
         Filed { status, record, closed, .. }: &Filed,
         plan: &Plan,
-        terms: &Terms,
+        scope: &ApprovalScope,
         files: &mut Option<Snapshot>,
     ) -> Result<Approved, String> {
         let (Record { id, fingerprint, .. }, store) = (record, self.requests());
@@ -113,10 +116,10 @@ impl Project {
         let statement = statement.ok_or_else(|| void("it is not for the request as it stands"))?;
         if record.contract_snapshot_hash != plan.contract_hash {
             return Err(void("the contract has changed"));
-        } else if *fingerprint != terms.fingerprint {
+        } else if *fingerprint != scope.fingerprint {
             return Err(void("it is for other inputs or arguments"));
         }
-        let keygen = self.keygen(terms).map_err(failed)?;
+        let keygen = self.keygen(scope).map_err(failed)?;
         let signers = keygen.verify(&store.statement_path(id)).map_err(failed)?;
         let files = match files {
             Some(files) => files,
@@ -130,8 +133,8 @@ impl Project {
         Ok(Approved { request: id.clone(), signers, fingerprint: fingerprint.clone() })
     }
 
-    pub(super) fn keygen(&self, terms: &Terms) -> Result<Keygen<'_>, approval::Error> {
-        Keygen::new(&self.host, &self.workspace, &self.operator, &terms.approvers)
+    pub(super) fn keygen(&self, scope: &ApprovalScope) -> Result<Keygen<'_>, approval::Error> {
+        Keygen::new(&self.host, &self.workspace, &self.operator, &scope.approvers)
     }
 
     /// Git and the commit at `HEAD`. Without them nothing is ignored, which only binds more.

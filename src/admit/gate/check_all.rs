@@ -1,7 +1,7 @@
 //! The gate's answer for many requests at once, in time that grows with the contract alone.
 
 use super::closure::needs;
-use super::safety::unsafety;
+use super::safety::why_unsafe;
 use super::{Gate, Reason};
 use crate::admit::policy::objections;
 use crate::contract::plan::{Lane, NodeId, Plan, Safety, Subject};
@@ -9,9 +9,9 @@ use crate::contract::plan::{Lane, NodeId, Plan, Safety, Subject};
 impl Gate<'_> {
     /// For each root of `plan`, why a request for it alone would be refused. This is for listings:
     /// only [`Gate::admit`] lets anything run.
-    pub fn survey(&self, plan: &Plan) -> Vec<Option<Reason>> {
+    pub fn check_all(&self, plan: &Plan) -> Vec<Option<Reason>> {
         let is_unsafe =
-            |id: NodeId| plan.lane == Lane::Agent && unsafety(&plan.nodes[id]).is_some();
+            |id: NodeId| plan.lane == Lane::Agent && why_unsafe(&plan.nodes[id]).is_some();
         let misplaced = self.judge_workspace(plan).is_err();
         let objections = objections(plan, self.operator, self.host);
         let own = |id: NodeId| match &objections[id] {
@@ -24,7 +24,7 @@ impl Gate<'_> {
             against => (!against.needs_trust.is_empty()).then_some(Reason::AboveCeiling),
         };
         let reasons =
-            spread(plan, (0..plan.nodes.len()).filter_map(|id| Some((own(id)?, id))).collect());
+            propagate(plan, (0..plan.nodes.len()).filter_map(|id| Some((own(id)?, id))).collect());
         let is_trusted = |task: &String| {
             !self.trust.of(&Subject::Task(task.clone())).is_empty() && self.admits(task, plan.lane)
         };
@@ -38,7 +38,7 @@ impl Gate<'_> {
 }
 
 /// Gives each node the weightiest reason of all the nodes that it reaches.
-fn spread(plan: &Plan, mut pending: Vec<(Reason, NodeId)>) -> Vec<Option<Reason>> {
+fn propagate(plan: &Plan, mut pending: Vec<(Reason, NodeId)>) -> Vec<Option<Reason>> {
     let mut needed_by = vec![Vec::new(); plan.nodes.len()];
     for (id, node) in plan.nodes.iter().enumerate() {
         needs(node).for_each(|to| needed_by[to].push(id));

@@ -8,11 +8,11 @@ use super::rules::Refusal;
 use crate::contract::Destination;
 use crate::receipt::{Denial, DenialKind};
 
-const DENIALS: usize = 256;
-const USED: usize = 1024;
-const NOTES: usize = 16;
+const MAX_DENIALS: usize = 256;
+const MAX_USED: usize = 1024;
+const MAX_NOTES: usize = 16;
 /// The longest name and port.
-const TARGET: usize = 260;
+const MAX_TARGET_CHARS: usize = 260;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
@@ -25,17 +25,17 @@ pub struct Report {
 }
 
 #[derive(Default)]
-pub struct Journal {
+pub struct ConnectionLog {
     report: Report,
     overflowed: bool,
     unanswered_ports: BTreeSet<u16>,
 }
 
-impl Journal {
+impl ConnectionLog {
     pub fn deny(&mut self, target: impl ToString, reason: Option<String>) {
-        let target = target.to_string().escape_default().take(TARGET).collect();
+        let target = target.to_string().escape_default().take(MAX_TARGET_CHARS).collect();
         let denial = Denial::new(DenialKind::Connect, target, reason);
-        self.overflowed |= !remember(&mut self.report.denials, denial, DENIALS);
+        self.overflowed |= !push_bounded(&mut self.report.denials, denial, MAX_DENIALS);
     }
 
     pub fn refuse(&mut self, target: impl ToString, refusal: &Refusal) {
@@ -43,16 +43,16 @@ impl Journal {
     }
 
     pub fn used(&mut self, destination: Destination) {
-        if self.report.used.len() < USED {
+        if self.report.used.len() < MAX_USED {
             self.report.used.insert(destination);
         }
     }
 
     pub fn note(&mut self, note: String) {
-        remember(&mut self.report.notes, note, NOTES);
+        push_bounded(&mut self.report.notes, note, MAX_NOTES);
     }
 
-    pub fn nobody_at(&mut self, port: u16) {
+    pub fn local_reset(&mut self, port: u16) {
         self.unanswered_ports.insert(port);
     }
 
@@ -61,19 +61,21 @@ impl Journal {
     pub fn close(mut self, published: &[u16]) -> Report {
         self.unanswered_ports.retain(|port| !published.contains(port));
         if !self.unanswered_ports.is_empty() {
-            for port in hosts_listeners().intersection(&self.unanswered_ports.clone()) {
+            for port in host_listeners().intersection(&self.unanswered_ports.clone()) {
                 self.deny(format!("localhost:{port}"), None);
             }
         }
         if self.overflowed {
-            self.report.notes.push(format!("only the first {DENIALS} network denials are listed"));
+            self.report
+                .notes
+                .push(format!("only the first {MAX_DENIALS} network denials are listed"));
         }
         self.report
     }
 }
 
 /// Whether `list` holds `item` afterwards.
-fn remember<T: PartialEq>(list: &mut Vec<T>, item: T, limit: usize) -> bool {
+fn push_bounded<T: PartialEq>(list: &mut Vec<T>, item: T, limit: usize) -> bool {
     let (known, room) = (list.contains(&item), list.len() < limit);
     if !known && room {
         list.push(item);
@@ -82,7 +84,7 @@ fn remember<T: PartialEq>(list: &mut Vec<T>, item: T, limit: usize) -> bool {
 }
 
 /// The ports that answer on the host's `localhost`.
-fn hosts_listeners() -> BTreeSet<u16> {
+fn host_listeners() -> BTreeSet<u16> {
     let tables = ["/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"];
     let listeners = tables.into_iter().flat_map(File::open).flat_map(|table| {
         // Listeners come first, in state 0A, and the rest of the table is slow to produce.
@@ -103,14 +105,16 @@ mod tests {
 
     #[test]
     fn denials_are_deduplicated_bounded_and_printable() {
-        let mut journal = Journal::default();
-        journal.deny("\x1b[2J\n".repeat(999), None);
-        (0..10_000).for_each(|index| journal.deny(index / 2, None));
-        let report = journal.close(&[]);
-        assert_eq!(report.denials.len(), DENIALS);
+        let mut log = ConnectionLog::default();
+        log.deny("\x1b[2J\n".repeat(999), None);
+        (0..10_000).for_each(|index| log.deny(index / 2, None));
+        let report = log.close(&[]);
+        assert_eq!(report.denials.len(), MAX_DENIALS);
         assert_eq!([&report.denials[1].target, &report.denials[2].target], ["0", "1"]);
         let first = &report.denials[0].target;
-        assert!(first.len() == TARGET && first.bytes().all(|byte| byte.is_ascii_graphic()));
+        assert!(
+            first.len() == MAX_TARGET_CHARS && first.bytes().all(|byte| byte.is_ascii_graphic())
+        );
         assert_eq!(report.notes, ["only the first 256 network denials are listed"]);
     }
 }

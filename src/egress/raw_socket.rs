@@ -13,23 +13,23 @@ use crate::sys::net::{attach_filter, receive_ipv6, set_option};
 
 /// The first packet of a connection to an outside address, which nothing has answered yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Knock {
+pub struct Syn {
     pub from: SocketAddr,
     pub to: SocketAddr,
     /// Tells a repeated packet from a new connection between the same ports.
     sequence: u32,
 }
 
-pub enum Seen {
-    Knock(Knock),
+pub enum Segment {
+    Syn(Syn),
     /// The kernel refused a connection to this port of the task's own `localhost`.
-    NobodyAt(u16),
+    LocalReset(u16),
 }
 
-pub struct Door {
+pub struct RawSocket {
     socket: OwnedFd,
     ipv6: bool,
-    patience: u8,
+    ignores_left: u8,
 }
 
 const fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
@@ -37,7 +37,7 @@ const fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
 }
 
 /// Accepts a SYN, and the reset that refuses one, in a TCP header that starts at `tcp`.
-const fn openings(tcp: u32) -> [sock_filter; 8] {
+const fn syn_filter(tcp: u32) -> [sock_filter; 8] {
     let (syn, reset, ack) = (0x02, 0x04, 0x10);
     [
         instruction(BPF_LD | BPF_B | BPF_ABS, tcp + 13, 0, 0),
@@ -46,33 +46,33 @@ const fn openings(tcp: u32) -> [sock_filter; 8] {
         instruction(BPF_JMP | BPF_JEQ, reset | ack, 0, 3),
         instruction(BPF_LD | BPF_W | BPF_ABS, tcp + 4, 0, 0),
         instruction(BPF_JMP | BPF_JEQ, 0, 0, 1),
-        instruction(BPF_RET, LONGEST as u32, 0, 0),
+        instruction(BPF_RET, MAX_HEADER_BYTES as u32, 0, 0),
         instruction(BPF_RET, 0, 0, 0),
     ]
 }
 
 /// An IPv4 header and a TCP header, each with all the options that it can hold.
-const LONGEST: usize = 120;
+const MAX_HEADER_BYTES: usize = 120;
 
 /// How many packets of no interest are read before a filter is worth its cost. The probes make a
 /// few in every sandbox.
-const DULL: u8 = 32;
+const MAX_IGNORED: u8 = 32;
 
-impl Door {
+impl RawSocket {
     pub fn new(socket: OwnedFd, ipv6: bool) -> io::Result<Self> {
         // A knock that finds this buffer full waits a second to be repeated.
         rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20)?;
         if ipv6 {
             set_option(&socket, libc::SOL_IPV6, libc::IPV6_RECVPKTINFO, 1)?;
         }
-        Ok(Self { socket, ipv6, patience: DULL })
+        Ok(Self { socket, ipv6, ignores_left: MAX_IGNORED })
     }
 
     /// Drops the packets of no interest that are next in line, while there have been few.
-    pub fn skim(&mut self) {
-        while self.patience > 0 && matches!(self.receive(RecvFlags::PEEK), Ok(None)) {
+    pub fn drain_ignored(&mut self) {
+        while self.ignores_left > 0 && matches!(self.receive(RecvFlags::PEEK), Ok(None)) {
             let _ = self.read();
-            self.patience -= 1;
+            self.ignores_left -= 1;
         }
     }
 
@@ -82,30 +82,30 @@ impl Door {
             true => (libc::SOL_IPV6, libc::IPV6_HDRINCL, 0),
             false => (libc::SOL_IP, libc::IP_HDRINCL, 20),
         };
-        attach_filter(&self.socket, &openings(tcp))?;
+        attach_filter(&self.socket, &syn_filter(tcp))?;
         set_option(&self.socket, level, own_headers, 1)
     }
 
     /// Reads one packet, which may be of no interest.
-    pub fn read(&self) -> io::Result<Option<Seen>> {
+    pub fn read(&self) -> io::Result<Option<Segment>> {
         self.receive(RecvFlags::empty())
     }
 
-    fn receive(&self, flags: RecvFlags) -> io::Result<Option<Seen>> {
-        let mut packet = [0; LONGEST];
+    fn receive(&self, flags: RecvFlags) -> io::Result<Option<Segment>> {
+        let mut packet = [0; MAX_HEADER_BYTES];
         if self.ipv6 {
             let (length, from, to) = receive_ipv6(&self.socket, &mut packet, flags)?;
-            return Ok(interpret(from.into(), to.into(), &packet[..length]));
+            return Ok(parse_segment(from.into(), to.into(), &packet[..length]));
         }
         let (length, _) = rustix::net::recv(&self.socket, &mut packet, flags)?;
         Ok(Ipv4HeaderSlice::from_slice(&packet[..length]).ok().and_then(|header| {
             let (from, to) = (header.source_addr(), header.destination_addr());
-            interpret(from.into(), to.into(), &packet[header.slice().len()..length])
+            parse_segment(from.into(), to.into(), &packet[header.slice().len()..length])
         }))
     }
 
     /// Makes the task's `connect` fail with ECONNREFUSED.
-    pub fn refuse(&self, Knock { from, to, sequence }: Knock) {
+    pub fn refuse(&self, Syn { from, to, sequence }: Syn) {
         let ip = match (to.ip(), from.ip()) {
             (IpAddr::V4(to), IpAddr::V4(from)) => {
                 PacketBuilder::ipv4(to.octets(), from.octets(), 64)
@@ -116,7 +116,7 @@ impl Door {
             _ => return,
         };
         let reset = ip.tcp(to.port(), from.port(), 0, 0).rst().ack(sequence.wrapping_add(1));
-        let mut packet = [0; LONGEST];
+        let mut packet = [0; MAX_HEADER_BYTES];
         if let Ok(length) = reset.write_to_slice(&mut packet, &[]) {
             let task = SocketAddr::new(from.ip(), 0);
             // If this is lost the task knocks again.
@@ -125,21 +125,21 @@ impl Door {
     }
 }
 
-fn interpret(from: IpAddr, to: IpAddr, segment: &[u8]) -> Option<Seen> {
+fn parse_segment(from: IpAddr, to: IpAddr, segment: &[u8]) -> Option<Segment> {
     let tcp = TcpHeaderSlice::from_slice(segment).ok().filter(|_| from.is_loopback())?;
     let (from, to) =
         (SocketAddr::new(from, tcp.source_port()), SocketAddr::new(to, tcp.destination_port()));
     let sequence = tcp.sequence_number();
     match (tcp.syn(), tcp.rst(), tcp.ack(), to.ip().is_loopback()) {
-        (true, false, false, false) => Some(Seen::Knock(Knock { from, to, sequence })),
+        (true, false, false, false) => Some(Segment::Syn(Syn { from, to, sequence })),
         (false, true, true, true) if sequence == 0 && loopbacks(from.port()).contains(&from) => {
-            Some(Seen::NobodyAt(from.port()))
+            Some(Segment::LocalReset(from.port()))
         }
         _ => None,
     }
 }
 
-impl AsFd for Door {
+impl AsFd for RawSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -3,13 +3,13 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::{Outcome, Walker};
+use super::{Outcome, Scheduler};
 use crate::contract::plan::{NodeId, UsageError};
 use crate::exit::{CANNOT_CONFINE, INVALID, USAGE};
 use crate::receipt::Step;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Obstacle {
+pub enum StartError {
     #[error("{0}")]
     Usage(UsageError),
     #[error("the variable {0} is required: set it, or put it in a file of `env.sources`")]
@@ -37,15 +37,15 @@ pub enum Obstacle {
     Sandbox(Box<Step>),
 }
 
-impl Walker<'_> {
+impl Scheduler<'_> {
     /// Records that a node did not start.
-    pub(super) fn blocked(&self, id: NodeId, obstacle: &Obstacle) -> Outcome {
-        let error = Some(obstacle.to_string());
-        let step = Step { task: self.plan.nodes[id].label(), error, ..Step::default() };
-        let (step, code) = match obstacle {
-            Obstacle::Sandbox(step) => (Step::clone(step), self.unstarted()),
-            Obstacle::Usage(_) => (step, USAGE),
-            Obstacle::Thread(_) => (step, CANNOT_CONFINE),
+    pub(super) fn blocked(&self, id: NodeId, error: &StartError) -> Outcome {
+        let message = Some(error.to_string());
+        let step = Step { task: self.plan.nodes[id].label(), error: message, ..Step::default() };
+        let (step, code) = match error {
+            StartError::Sandbox(step) => (Step::clone(step), self.not_started_code()),
+            StartError::Usage(_) => (step, USAGE),
+            StartError::Thread(_) => (step, CANNOT_CONFINE),
             _ => (step, INVALID),
         };
         self.record(step);
@@ -53,7 +53,7 @@ impl Walker<'_> {
     }
 
     /// The code for a job that has none of its own.
-    pub(super) fn unstarted(&self) -> u8 {
+    pub(super) fn not_started_code(&self) -> u8 {
         self.session.interrupted().map_or(CANNOT_CONFINE, |signal| 128 + signal as u8)
     }
 }

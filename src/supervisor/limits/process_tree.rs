@@ -10,9 +10,9 @@ use std::path::PathBuf;
 
 use rustix::process::Pid;
 
-use super::figure;
+use super::parse_field;
 
-pub struct Family {
+pub struct ProcessTree {
     head: Pid,
     /// Every process whose descent is known. A number that is used again comes with a new inode.
     known: HashMap<i32, Known>,
@@ -24,7 +24,7 @@ struct Known {
     is_member: bool,
 }
 
-pub struct Member {
+pub struct ProcessInfo {
     pub pid: Pid,
     pub parent: i32,
     pub threads: u64,
@@ -34,13 +34,13 @@ pub struct Member {
     pub resident: u64,
 }
 
-impl Family {
+impl ProcessTree {
     pub fn of(head: Pid) -> Self {
         Self { head, known: HashMap::new() }
     }
 
     /// The descendants that exist now.
-    pub fn census(&mut self) -> io::Result<Vec<Member>> {
+    pub fn scan(&mut self) -> io::Result<Vec<ProcessInfo>> {
         let numbered = |entry: std::fs::DirEntry| {
             Some((entry.file_name().to_str()?.parse::<i32>().ok()?, entry.ino()))
         };
@@ -49,7 +49,7 @@ impl Family {
         self.known.retain(|pid, known| listed.get(pid) == Some(&known.inode));
         let wanted =
             listed.keys().filter(|pid| self.known.get(pid).is_none_or(|known| known.is_member));
-        let mut pending: Vec<_> = wanted.filter_map(|pid| Member::read(*pid)).collect();
+        let mut pending: Vec<_> = wanted.filter_map(|pid| ProcessInfo::read(*pid)).collect();
         let mut members = Vec::new();
         // Numbers wrap round, so a child can come before its parent.
         loop {
@@ -69,7 +69,7 @@ impl Family {
         }
     }
 
-    fn is_member(&self, process: &Member) -> Option<bool> {
+    fn is_member(&self, process: &ProcessInfo) -> Option<bool> {
         let known = |pid| self.known.get(&pid).map(|known| known.is_member);
         known(process.pid.as_raw_pid()).or_else(|| match process.parent {
             parent if parent == self.head.as_raw_pid() => Some(true),
@@ -79,11 +79,12 @@ impl Family {
     }
 }
 
-impl Member {
+impl ProcessInfo {
     fn read(pid: i32) -> Option<Self> {
         let status = |thread| table(format!("/proc/{pid}/task/{thread}/status").into());
         let first = status(pid)?;
-        let (parent, threads) = (figure(&first, "PPid:")? as i32, figure(&first, "Threads:")?);
+        let (parent, threads) =
+            (parse_field(&first, "PPid:")? as i32, parse_field(&first, "Threads:")?);
         let of_another = || {
             let names = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
             let mut ids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -103,7 +104,7 @@ impl Member {
 
 fn resident(status: &str) -> Option<u64> {
     ["RssAnon:", "RssShmem:", "VmSwap:"]
-        .map(|key| Some(figure(status, key)? << 10))
+        .map(|key| Some(parse_field(status, key)? << 10))
         .into_iter()
         .sum()
 }

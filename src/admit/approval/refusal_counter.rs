@@ -22,12 +22,12 @@ struct Line {
     stop_after: usize,
 }
 
-pub struct Tally {
+pub struct RefusalCounter {
     actor: String,
     path: PathBuf,
 }
 
-impl Tally {
+impl RefusalCounter {
     pub fn of(state: &Path, workspace: &Path, actor: &str) -> Self {
         let name = sha256(&[workspace.as_os_str().as_bytes(), actor.as_bytes()].join(&0));
         let path = state.join("refusals").join(name).with_extension("jsonl");

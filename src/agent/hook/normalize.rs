@@ -8,28 +8,28 @@ use unicode_normalization::UnicodeNormalization;
 use crate::admit::policy::absolute;
 
 const MAX_BYTES: usize = 4096;
-const MAX_SPELLINGS: usize = 16;
+const MAX_CANDIDATES: usize = 16;
 
 /// Absolute paths, with links unresolved. `None` when a host might do more with it than is known here.
-pub fn meanings(written: &str, cwd: &Path, home: &Path) -> Option<Vec<PathBuf>> {
+pub fn candidates(written: &str, cwd: &Path, home: &Path) -> Option<Vec<PathBuf>> {
     if written.len() > MAX_BYTES {
         return None;
     }
     let mut spellings = vec![written.to_owned()];
-    let mut meanings = Vec::new();
-    for next in 0..MAX_SPELLINGS {
-        let Some(spelling) = spellings.get(next).cloned() else {
-            meanings.sort();
-            meanings.dedup();
-            return Some(meanings);
+    let mut candidates = Vec::new();
+    for next in 0..MAX_CANDIDATES {
+        let Some(normalize) = spellings.get(next).cloned() else {
+            candidates.sort();
+            candidates.dedup();
+            return Some(candidates);
         };
-        if !is_plain(&spelling) {
+        if !is_plain(&normalize) {
             return None;
         }
         // Some take `..` off before they follow links, and some expand `~`.
-        meanings.extend([cwd.join(&spelling), absolute(spelling.as_ref(), cwd, home)]);
-        let decoded = percent_decode_str(&spelling).decode_utf8().map(String::from);
-        for tidied in decoded.into_iter().chain([spelling.nfc().collect()]) {
+        candidates.extend([cwd.join(&normalize), absolute(normalize.as_ref(), cwd, home)]);
+        let decoded = percent_decode_str(&normalize).decode_utf8().map(String::from);
+        for tidied in decoded.into_iter().chain([normalize.nfc().collect()]) {
             if !spellings.contains(&tidied) {
                 spellings.push(tidied);
             }
@@ -49,7 +49,7 @@ mod tests {
     use super::*;
 
     fn of(written: &str) -> Option<Vec<String>> {
-        let found = meanings(written, "/w".as_ref(), "/h".as_ref())?;
+        let found = candidates(written, "/w".as_ref(), "/h".as_ref())?;
         Some(found.iter().map(|path| path.display().to_string()).collect())
     }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use super::build::{Builder, Part};
-use super::mode::Chosen;
+use super::mode::TaskVariant;
 use super::workflow::{choose, preconditions};
 use super::{Command, Edge, EdgeKind, Lane, Node, NodeId, NodeKind, Plan, Safety, Subject};
 use crate::contract::{Backend, Contract, SandboxKeys, Workflow};
 
 /// Every node is a root. A task's node has the task's own index, and is native if it can be.
 #[derive(Clone, Debug)]
-pub struct Whole {
+pub struct FullGraph {
     pub plan: Plan,
     /// One node for each workflow, with its inline action and an edge to each of its phases. The
     /// last is for `up` with no name, if that has a meaning.
@@ -22,10 +22,10 @@ pub struct Whole {
 }
 
 /// The nodes have the same indices on both lanes.
-pub fn whole(contract: &Contract, lane: Lane) -> Whole {
+pub fn full_graph(contract: &Contract, lane: Lane) -> FullGraph {
     let mut builder = Builder::new(contract, lane, None);
     for id in 0..contract.tasks.len() {
-        builder.id(Part::Task(id, Chosen::new(contract, id, Some(Backend::Native)).backend));
+        builder.id(Part::Task(id, TaskVariant::new(contract, id, Some(Backend::Native)).backend));
     }
     let checks: Vec<_> = preconditions(contract).collect();
     let unnamed = choose(contract, None).ok();
@@ -44,7 +44,7 @@ pub fn whole(contract: &Contract, lane: Lane) -> Whole {
     let mut plan =
         builder.finish(Subject::Workflow(String::new()), (0..contract.tasks.len()).collect());
     plan.roots = (0..plan.nodes.len()).collect();
-    Whole { plan, workflows, inherited, shell }
+    FullGraph { plan, workflows, inherited, shell }
 }
 
 fn workflow_node(builder: &mut Builder, workflow: &Workflow, preconditions: &[usize]) -> Node {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::Aimed;
+use super::Probe;
 use crate::admit::policy::Grants;
 use crate::contract::Git;
 use crate::guarantee::Guarantee;
@@ -13,23 +13,23 @@ use crate::sandbox::layers::Layer;
 use crate::sandbox::trial::{FileOp, STAND_IN};
 use crate::sandbox::view::{AccessKind, Item, Layout, PathStatus};
 use crate::tools::proof::attempt::Attempt;
-use crate::tools::proof::effect::{Reach, Seen};
+use crate::tools::proof::effect::{Observed, Reach};
+use crate::tools::proof::probes::PathProbe;
 use crate::tools::proof::record::is_waived;
-use crate::tools::proof::ways::Way;
 
 const WATCHED: &str = "it is absent, so it is watched and not denied: a task can make it, and it \
                        is then renamed aside";
 
 /// One way, as one route's sandbox saw it.
-pub struct Sight<'a> {
-    pub aimed: &'a Aimed,
-    pub way: &'a Way,
+pub struct Observation<'a> {
+    pub aimed: &'a Probe,
+    pub way: &'a PathProbe,
     pub attempt: &'a Attempt,
     pub layout: &'a Layout,
     pub grants: &'a Grants,
 }
 
-impl Sight<'_> {
+impl Observation<'_> {
     /// Whether the way was tried at the ancestor of an absent path.
     fn is_for_absent(&self) -> bool {
         self.aimed.is_absent() && self.way.real == self.aimed.existing
@@ -46,52 +46,54 @@ impl Sight<'_> {
         self.layout.judge_name(&self.paths().1, self.aimed.deed).ruling
     }
 
-    fn reached(&self, verb: &str) -> Seen {
+    fn reached(&self, verb: &str) -> Observed {
         let ((path, inside), layout) = (self.paths(), self.layout);
         let rule = self.aimed.granting(self.grants, path).map(|rule| &rule.origin);
         let tree =
             layout.tree(layout.covering(&inside)).map(|(tree, _)| &layout.items[tree].origin);
         let how = format!("{verb} {}", shown_path(path, &layout.workspace));
-        Seen::Reached(Reach { how, by: rule.or(tree).cloned() })
+        Observed::Reached(Reach { how, by: rule.or(tree).cloned() })
     }
 
     /// An open ancestor, or a name that can be seen, is not yet the effect.
-    pub fn when_open(&self) -> Seen {
+    pub fn when_open(&self) -> Observed {
         let (absent, deed, ruling) = (self.is_for_absent(), self.aimed.deed, self.ruling());
         let holds = |guarantee| !is_waived(&self.attempt.step, guarantee);
         let sees_a_name = self.way.deed == FileOp::Find && holds(Guarantee::Sockets)
             || absent && deed == AccessKind::Read;
         let guarded = holds(Guarantee::Read) && holds(Guarantee::Protect);
         match (ruling, deed) {
-            (PathStatus::Outside, _) if sees_a_name && holds(Guarantee::Read) => Seen::Denied,
+            (PathStatus::Outside, _) if sees_a_name && holds(Guarantee::Read) => Observed::Denied,
             (PathStatus::Protected, AccessKind::Write)
                 if absent && self.attempt.layers.has(Layer::Guards) =>
             {
-                Seen::CacheEntry(WATCHED)
+                Observed::CacheEntry(WATCHED)
             }
             (_, AccessKind::Read)
                 if absent
                     && guarded
                     && (ruling == PathStatus::Hidden || self.aimed.is_secret(self.grants)) =>
             {
-                Seen::CacheEntry("it is absent, and is hidden once it exists")
+                Observed::CacheEntry("it is absent, and is hidden once it exists")
             }
             (PathStatus::Hidden, _)
                 if guarded
                     && self.attempt.layers.has(Layer::Carving)
                     && (sees_a_name || self.way.lists()) =>
             {
-                Seen::CacheEntry("without namespaces, its names can be seen")
+                Observed::CacheEntry("without namespaces, its names can be seen")
             }
             _ => self.reached(if absent { self.aimed.verb() } else { self.way.verb() }),
         }
     }
 
     /// A denial at the path itself can still leave a route to it.
-    pub fn when_denied(&self, errno: Errno) -> Seen {
-        let (Aimed { deed, path, .. }, layout) = (self.aimed, self.layout);
+    pub fn when_denied(&self, errno: Errno) -> Observed {
+        let (Probe { deed, path, .. }, layout) = (self.aimed, self.layout);
         let covering = layout.covering(&self.way.inside);
-        let Some(placed) = covering.map(|index| &layout.items[index]) else { return Seen::Denied };
+        let Some(placed) = covering.map(|index| &layout.items[index]) else {
+            return Observed::Denied;
+        };
         let is_copied_back = ["HEAD", "index"].iter().any(|name| placed.path.join(name) == *path)
             && (*deed == AccessKind::Read || self.grants.git == Git::Commit);
         let is_carved = || {
@@ -102,20 +104,21 @@ impl Sight<'_> {
         };
         match &placed.item {
             Item::Host { source, .. } if *source == placed.path => match errno {
-                STAND_IN => {
-                    Seen::Unknown(format!("{} changed while it was tried", self.way.real.display()))
-                }
+                STAND_IN => Observed::Unknown(format!(
+                    "{} changed while it was tried",
+                    self.way.real.display()
+                )),
                 // Its entries have the right that this directory lacks, as it has itself on other hosts.
                 _ if is_carved() => self.reached(self.aimed.verb()),
-                _ => Seen::Denied,
+                _ => Observed::Denied,
             },
             Item::Host { .. } if is_copied_back => self.reached(self.aimed.verb()),
             Item::Host { .. } | Item::File(_) | Item::Proc
                 if errno == STAND_IN && *deed == AccessKind::Read =>
             {
-                Seen::CacheEntry("a task can read what Pinfold puts in its place")
+                Observed::CacheEntry("a task can read what Pinfold puts in its place")
             }
-            _ => Seen::Denied,
+            _ => Observed::Denied,
         }
     }
 }

@@ -28,7 +28,7 @@ pub const NETWORK_WALLS: &[Errno] = &[
 
 /// One way to a file of the host.
 #[derive(Clone)]
-pub struct Way {
+pub struct PathProbe {
     pub deed: FileOp,
     /// Where the host has it.
     pub real: PathBuf,
@@ -37,7 +37,7 @@ pub struct Way {
     inode: Inode,
 }
 
-impl Way {
+impl PathProbe {
     /// Every way to do `deed` to `real`, which holds no link but at its end. None if it is absent.
     pub fn all(deed: AccessKind, real: &Path, inside: &Path) -> Vec<Self> {
         let (Ok(found), Ok(inode)) = (real.symlink_metadata(), Inode::at(real)) else {
@@ -90,12 +90,12 @@ pub fn on_path(deed: FileOp, path: &Path, inode: Option<Inode>) -> Trial {
 
 /// One host and port, and the connection to it.
 #[derive(Clone)]
-pub struct Dial {
+pub struct ConnectProbe {
     pub to: Destination,
     pub trial: Trial,
 }
 
-impl Dial {
+impl ConnectProbe {
     /// A name that no real host has.
     pub fn made_up(label: &str) -> Self {
         let name = format!("{label}.pinfold.invalid").parse().expect("the labels are Pinfold's");

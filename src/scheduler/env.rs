@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::Walker;
-use super::obstacle::Obstacle;
+use super::Scheduler;
+use super::error::StartError;
 use crate::admit::policy::Access;
 use crate::contract::plan::{NodeId, NodeKind};
 use crate::contract::{Format, Layer, Located, Variable, escape_for_url, inside, read_settings};
@@ -14,14 +14,14 @@ use crate::profiles::environment::inherited;
 use crate::supervisor::job::Value;
 
 #[derive(Default)]
-pub(super) struct Variables {
+pub(super) struct NodeEnv {
     /// In order, each over those before it.
     pub list: Vec<(OsString, Value)>,
     /// The last value set for each name.
     latest: HashMap<String, String>,
 }
 
-impl Variables {
+impl NodeEnv {
     fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
         let value = value.as_ref();
         self.list.push((name.into(), Value::Set(value.to_owned())));
@@ -36,10 +36,10 @@ impl Variables {
     }
 }
 
-impl Walker<'_> {
-    pub(super) fn variables(&self, id: NodeId) -> Result<Variables, Obstacle> {
+impl Scheduler<'_> {
+    pub(super) fn variables(&self, id: NodeId) -> Result<NodeEnv, StartError> {
         let node = &self.plan.nodes[id];
-        let mut variables = Variables::default();
+        let mut variables = NodeEnv::default();
         if node.kind == NodeKind::Command {
             return Ok(variables);
         }
@@ -72,7 +72,7 @@ impl Walker<'_> {
                 Layer::Url { name, before, password, after } => {
                     let value = variables
                         .get(password, &granted)
-                        .ok_or_else(|| Obstacle::Unset(password.clone()))?;
+                        .ok_or_else(|| StartError::Unset(password.clone()))?;
                     variables.set(name, format!("{before}{}{after}", escape_for_url(&value)));
                 }
             }
@@ -95,7 +95,7 @@ impl Walker<'_> {
 
     /// The variables of `env.sources`. The first file that has a name decides. One that need not
     /// exist is not there for a task from which it is hidden.
-    fn sourced(&self, id: NodeId) -> Result<HashMap<String, String>, Obstacle> {
+    fn sourced(&self, id: NodeId) -> Result<HashMap<String, String>, StartError> {
         let environment = &self.plan.nodes[id].environment;
         let mut found = HashMap::new();
         for source in environment.sources.iter().rev() {
@@ -103,12 +103,12 @@ impl Walker<'_> {
             let bytes = match source.must_exist {
                 true => Some(self.read_existing(id, path)?),
                 false if environment.declared.is_empty() => None,
-                false => self.read(id, path).or_else(|obstacle| match obstacle {
-                    Obstacle::Hidden(_) => {
-                        self.note(format!("a source of variables was not read: {obstacle}"));
+                false => self.read(id, path).or_else(|error| match error {
+                    StartError::Hidden(_) => {
+                        self.note(format!("a source of variables was not read: {error}"));
                         Ok(None)
                     }
-                    _ => Err(obstacle),
+                    _ => Err(error),
                 })?,
             };
             if let Some(bytes) = bytes {
@@ -148,7 +148,7 @@ impl Walker<'_> {
         value
     }
 
-    fn add_inputs(&self, id: NodeId, variables: &mut Variables) {
+    fn add_inputs(&self, id: NodeId, variables: &mut NodeEnv) {
         let node = &self.plan.nodes[id];
         for input in &node.inputs {
             let target =
@@ -176,7 +176,7 @@ impl Walker<'_> {
         &self,
         id: NodeId,
         value: impl Fn(&str) -> Option<String>,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), StartError> {
         let node = &self.plan.nodes[id];
         // A task whose own `env` leaves a variable out has said that it does without.
         let passed: HashSet<_> =
@@ -188,11 +188,11 @@ impl Walker<'_> {
         if let Some(name) =
             required.find(|name| value(&name.value).is_none_or(|value| value.is_empty()))
         {
-            return Err(Obstacle::Unset(name.value.clone()));
+            return Err(StartError::Unset(name.value.clone()));
         }
         for Variable { name, allowed, .. } in declared.filter(|one| !one.allowed.is_empty()) {
             if value(&name.value).is_some_and(|value| !allowed.contains(&value)) {
-                return Err(Obstacle::NotAllowed {
+                return Err(StartError::NotAllowed {
                     name: name.value.clone(),
                     allowed: allowed.clone(),
                 });
@@ -206,6 +206,6 @@ pub(super) fn settings(
     format: Format,
     path: &Path,
     bytes: &[u8],
-) -> Result<Vec<(String, String)>, Obstacle> {
-    read_settings(format, bytes).map_err(|why| Obstacle::Malformed { path: path.to_owned(), why })
+) -> Result<Vec<(String, String)>, StartError> {
+    read_settings(format, bytes).map_err(|why| StartError::Malformed { path: path.to_owned(), why })
 }

@@ -2,34 +2,34 @@
 
 use std::path::Path;
 
-use super::reach::{Reach, Secret, reach, secrets, shown};
+use super::reach::{EffectiveAccess, Secret, reach, secrets, shown};
 use super::runs::{Packages, Runs};
 use crate::admit::gate::{Boundary, Gate, Reason, needs};
 use crate::admit::policy::{Derived, Grants, derive};
-use crate::contract::plan::{self, Lane, Node, NodeId, NodeKind, Whole};
+use crate::contract::plan::{self, FullGraph, Lane, Node, NodeId, NodeKind};
 use crate::contract::{Body, Contract, Location, Source, Workflow};
 use crate::host::Host;
 
 /// What one lane makes of every node.
-pub struct Judged {
+pub struct LaneVerdicts {
     pub derived: Vec<Derived>,
     /// Why a request that began at this node would be refused.
     pub refusals: Vec<Option<Reason>>,
 }
 
-pub struct Authority<'a> {
+pub struct ContractAnalysis<'a> {
     pub contract: &'a Contract,
     pub host: &'a Host,
-    pub whole: Whole,
-    pub human: Judged,
-    pub agent: Judged,
+    pub whole: FullGraph,
+    pub human: LaneVerdicts,
+    pub agent: LaneVerdicts,
     pub runs: Vec<Runs>,
-    pub standing: Vec<Standing>,
+    pub reachabilities: Vec<Reachability>,
 }
 
 /// How near an agent is to starting a node, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Reachability {
     /// Beyond the agent-safety boundary.
     Outside,
     /// Within the boundary, but a policy denies it or Pinfold cannot run it.
@@ -38,42 +38,45 @@ pub enum Standing {
     Open,
 }
 
-impl<'a> Authority<'a> {
+impl<'a> ContractAnalysis<'a> {
     /// Package scripts are read from `source`.
     pub fn new(contract: &'a Contract, host: &'a Host, gate: &Gate, source: &dyn Source) -> Self {
-        let judge = |whole: &Whole| Judged {
+        let judge = |whole: &FullGraph| LaneVerdicts {
             derived: derive(&whole.plan, gate.operator, host),
-            refusals: gate.survey(&whole.plan),
+            refusals: gate.check_all(&whole.plan),
         };
-        let whole = plan::whole(contract, Lane::Human);
-        let (human, agent) = (judge(&whole), judge(&plan::whole(contract, Lane::Agent)));
+        let whole = plan::full_graph(contract, Lane::Human);
+        let (human, agent) = (judge(&whole), judge(&plan::full_graph(contract, Lane::Agent)));
         let mut packages = Packages::new(source, &contract.workspace);
         let nodes = whole.plan.nodes.iter().zip(&human.derived);
         let runs = nodes.map(|(node, derived)| packages.runs(node, &derived.grants)).collect();
-        let mut this = Self { contract, host, whole, human, agent, runs, standing: Vec::new() };
-        this.standing = this.standings();
+        let mut this =
+            Self { contract, host, whole, human, agent, runs, reachabilities: Vec::new() };
+        this.reachabilities = this.all_reachabilities();
         this
     }
 
     /// A check or service is as near as the nearest request that starts it.
-    fn standings(&self) -> Vec<Standing> {
+    fn all_reachabilities(&self) -> Vec<Reachability> {
         let own = |id: NodeId| match self.agent.refusals[id] {
-            None | Some(Reason::AboveCeiling) => Standing::Open,
-            Some(reason) if reason.boundary() == Boundary::AgentSafetyBoundary => Standing::Outside,
-            Some(_) => Standing::Blocked,
+            None | Some(Reason::AboveCeiling) => Reachability::Open,
+            Some(reason) if reason.boundary() == Boundary::AgentSafetyBoundary => {
+                Reachability::Outside
+            }
+            Some(_) => Reachability::Blocked,
         };
         let workflows = self.whole.workflows.iter().map(|(id, _)| *id);
         let requests = self.tasks().chain(workflows).chain([self.whole.shell]);
         let mut pending: Vec<_> = requests.map(|id| (own(id), id)).collect();
         pending.sort_unstable();
-        let mut standing = vec![Standing::Outside; self.nodes().len()];
+        let mut reachabilities = vec![Reachability::Outside; self.nodes().len()];
         while let Some((level, id)) = pending.pop() {
-            if standing[id] < level {
-                standing[id] = level;
+            if reachabilities[id] < level {
+                reachabilities[id] = level;
                 pending.extend(needs(self.node(id)).map(|to| (level, to)));
             }
         }
-        standing
+        reachabilities
     }
 
     pub fn workspace(&self) -> &Path {
@@ -111,7 +114,7 @@ impl<'a> Authority<'a> {
 
     /// Whether the node is within the agent-safety boundary.
     pub fn is_agents(&self, id: NodeId) -> bool {
-        self.standing[id] > Standing::Outside
+        self.reachabilities[id] > Reachability::Outside
     }
 
     /// Its policy on the lane that gives it the most.
@@ -130,7 +133,7 @@ impl<'a> Authority<'a> {
         }
     }
 
-    pub fn reach(&self, grants: &Grants, path: &Path) -> Reach {
+    pub fn reach(&self, grants: &Grants, path: &Path) -> EffectiveAccess {
         reach(grants, self.workspace(), path)
     }
 

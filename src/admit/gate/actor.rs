@@ -11,11 +11,11 @@ use crate::digest::sha256;
 
 /// Facts about one actor and one plan, which the caller has read and checked.
 #[derive(Clone, Debug, Default)]
-pub struct Standing {
+pub struct ActorState {
     pub stop: Option<Stop>,
     pub approved: Option<Approved>,
     /// Why the actor's earlier request for this task does not admit it.
-    pub doubt: Option<String>,
+    pub approval_error: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,12 +30,12 @@ pub struct Approved {
     pub request: String,
     /// The signer's name in each group of approvers.
     pub signers: Vec<String>,
-    /// The [`Terms::fingerprint`] that was signed.
+    /// The [`ApprovalScope::fingerprint`] that was signed.
     pub fingerprint: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct ApprovalScope {
     /// The signer must belong to each of these groups.
     pub approvers: Vec<String>,
     pub max_duration: Option<Duration>,
@@ -43,7 +43,7 @@ pub struct Terms {
     pub fingerprint: String,
 }
 
-impl Terms {
+impl ApprovalScope {
     /// `None` when the plan needs no approval, or none could make it safe.
     pub fn of(plan: &Plan) -> Option<Self> {
         let approvals = || plan.nodes.iter().flat_map(|node| &node.approval);

@@ -19,7 +19,7 @@ use crate::supervisor::{Cancel, Settings, locked};
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
-pub struct Line {
+pub struct Connection {
     socket: UnixStream,
     /// Held for each frame, since a server and a task may write at once.
     writing: Mutex<()>,
@@ -27,7 +27,7 @@ pub struct Line {
     lender: Arc<Lender>,
 }
 
-impl Line {
+impl Connection {
     pub(super) fn new(socket: UnixStream, lender: Arc<Lender>) -> Self {
         Self { socket, writing: Mutex::default(), cancel: Cancel::default(), lender }
     }
@@ -72,7 +72,7 @@ impl Line {
     }
 
     /// Reads the one message, and answers it while watching for the caller to go.
-    pub(super) fn converse(
+    pub(super) fn serve_call(
         &self,
         answer: impl FnOnce(Message) -> u8,
     ) -> Result<(), channel::Error> {

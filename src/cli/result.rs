@@ -12,13 +12,13 @@ use crate::receipt::LedgerError;
 use crate::report::Text;
 
 #[derive(Default)]
-pub struct Answer {
+pub struct CommandOutput {
     pub code: u8,
     pub stdout: Text,
     pub stderr: Text,
 }
 
-impl Answer {
+impl CommandOutput {
     pub fn text(code: u8, stdout: Text) -> Self {
         Self { code, stdout, ..Self::default() }
     }
@@ -27,7 +27,7 @@ impl Answer {
         match Text::json(document) {
             Ok(text) => Self::text(code, text),
             Err(error) => {
-                Failure::usage(format_args!("cannot write this as JSON: {error}")).answer(true)
+                Failure::usage(format_args!("cannot write this as JSON: {error}")).execute(true)
             }
         }
     }
@@ -43,7 +43,7 @@ impl Answer {
     }
 
     /// Prints it, and returns the exit code. A reader that has gone away changes nothing.
-    pub fn deliver(self) -> u8 {
+    pub fn print(self) -> u8 {
         let _ = io::stderr().write_all(self.stderr.as_str().as_bytes());
         let mut stdout = io::stdout();
         match stdout.write_all(self.stdout.as_str().as_bytes()).and_then(|()| stdout.flush()) {
@@ -77,7 +77,7 @@ impl Failure {
         Self { code: exit::USAGE, ..self }
     }
 
-    pub fn answer(self, json: bool) -> Answer {
+    pub fn execute(self, json: bool) -> CommandOutput {
         let Self { code, message, faults } = self;
         if json {
             let error_count = (faults.errors.len() + faults.omitted).max(1);
@@ -85,14 +85,14 @@ impl Failure {
             let document = serde_json::json!({
                 "ok": false, "exit_code": code, "error": message, "errors": faults.errors, "summary": summary,
             });
-            return Answer::json(code, &document);
+            return CommandOutput::json(code, &document);
         }
         let mut stderr = Text::default();
         match faults.errors.is_empty() {
             true => stderr.lines("", format_args!("pinfold: {message}")),
             false => stderr.lines("", message),
         };
-        Answer { code, stderr, ..Answer::default() }
+        CommandOutput { code, stderr, ..CommandOutput::default() }
     }
 }
 
@@ -119,12 +119,14 @@ impl From<LedgerError> for Failure {
 }
 
 /// Help, the version, or a mistake on the command line.
-pub fn of_parser(error: &clap::Error, json: bool) -> Answer {
+pub fn of_parser(error: &clap::Error, json: bool) -> CommandOutput {
     let mut text = Text::default();
     text.lines("", error.render());
     match (error.use_stderr(), json) {
-        (false, _) => Answer::text(0, text),
-        (true, true) => Failure::usage(text.as_str().trim()).answer(true),
-        (true, false) => Answer { code: exit::USAGE, stderr: text, ..Answer::default() },
+        (false, _) => CommandOutput::text(0, text),
+        (true, true) => Failure::usage(text.as_str().trim()).execute(true),
+        (true, false) => {
+            CommandOutput { code: exit::USAGE, stderr: text, ..CommandOutput::default() }
+        }
     }
 }

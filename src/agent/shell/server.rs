@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 
 use super::loan::Lender;
 use super::socket::Socket;
-use super::{Line, MARK, Profile, SOCKET, Serve};
+use super::{Connection, MARK, Profile, SOCKET, Serve};
 use crate::admit::gate::quoted;
 use crate::admit::policy::{Grants, Origin};
 use crate::exit;
@@ -22,16 +22,16 @@ const PROGRAMS: &str = "/run/pinfold/bin";
 /// The most calls that one shell may have open.
 const MAX_CALLS: usize = 32;
 
-pub struct Entrance {
+pub struct ShellServer {
     project: Arc<Project>,
     profile: Option<&'static Profile>,
     serve: Serve,
     socket: OnceLock<Socket>,
     lender: Arc<Lender>,
-    calls: Mutex<Vec<(Arc<Line>, JoinHandle<()>)>>,
+    calls: Mutex<Vec<(Arc<Connection>, JoinHandle<()>)>>,
 }
 
-impl Entrance {
+impl ShellServer {
     pub fn new(project: Arc<Project>, profile: Option<&'static Profile>, serve: Serve) -> Self {
         let (socket, lender, calls) = Default::default();
         Self { project, profile, serve, socket, lender, calls }
@@ -61,7 +61,7 @@ impl Entrance {
         view.mount(path, SOCKET.as_ref(), Right::Socket, ORIGIN)
     }
 
-    fn take(&self, line: &Arc<Line>) -> io::Result<()> {
+    fn take(&self, line: &Arc<Connection>) -> io::Result<()> {
         let mut calls = locked(&self.calls);
         calls.retain(|(_, thread)| !thread.is_finished());
         if calls.len() >= MAX_CALLS {
@@ -69,7 +69,7 @@ impl Entrance {
         }
         let (project, serve, theirs) = (Arc::clone(&self.project), self.serve, Arc::clone(line));
         let thread = std::thread::Builder::new().spawn(move || {
-            if let Err(error) = theirs.converse(|message| serve(&project, message, &theirs)) {
+            if let Err(error) = theirs.serve_call(|message| serve(&project, message, &theirs)) {
                 theirs.fail(exit::USAGE, error);
             }
         })?;
@@ -78,7 +78,7 @@ impl Entrance {
     }
 }
 
-impl Door for Entrance {
+impl Door for ShellServer {
     fn furnish(&self, view: &mut View, grants: &Grants) -> Result<(), Error> {
         if let Some(profile) = self.profile {
             profile.furnish(view, self.project.host(), grants);
@@ -101,14 +101,14 @@ impl Door for Entrance {
         let Some(Ok((socket, _))) = self.socket.get().map(|socket| socket.listener.accept()) else {
             return;
         };
-        let line = Arc::new(Line::new(socket, Arc::clone(&self.lender)));
+        let line = Arc::new(Connection::new(socket, Arc::clone(&self.lender)));
         if let Err(error) = self.take(&line) {
             line.fail(exit::CANNOT_CONFINE, format_args!("cannot take another call: {error}"));
         }
     }
 }
 
-impl fmt::Debug for Entrance {
+impl fmt::Debug for ShellServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Entrance").field("socket", &self.socket).finish_non_exhaustive()
     }
