@@ -14,17 +14,17 @@ const MAX_LINEAGE: usize = 16;
 pub enum Backend {
     Native,
     Container,
-    SandboxHandle,
+    Remote,
 }
 
 impl Backend {
-    pub const ALL: [Self; 3] = [Self::Native, Self::Container, Self::SandboxHandle];
+    pub const ALL: [Self; 3] = [Self::Native, Self::Container, Self::Remote];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
             Self::Container => "container",
-            Self::SandboxHandle => "remote",
+            Self::Remote => "remote",
         }
     }
 

@@ -55,7 +55,7 @@ impl TaskArgs {
 #[serde(untagged, expecting = "an input's value must be a string")]
 enum Scalar {
     Text(String),
-    FullGraph(i64),
+    Integer(i64),
     Switch(bool),
 }
 
@@ -76,7 +76,7 @@ impl From<Run> for Task {
     fn from(Run { task, inputs, args }: Run) -> Self {
         let input = |(name, value)| match value {
             Scalar::Text(text) => (name, text),
-            Scalar::FullGraph(number) => (name, number.to_string()),
+            Scalar::Integer(number) => (name, number.to_string()),
             Scalar::Switch(on) => (name, on.to_string()),
         };
         Self {
