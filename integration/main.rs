@@ -41,6 +41,7 @@ mod servers;
 mod shipped;
 mod stand;
 mod states;
+mod stored;
 mod syscalls;
 mod task_inputs;
 mod terminals;

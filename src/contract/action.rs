@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-
 use super::scope::{Scope, refuse};
 use super::yaml::{Fields, Item};
 use super::{Body, Builtin, Command, install, variable_name};
@@ -36,7 +34,7 @@ const CLONE: &str =
     r#"[ -e "$1" ] || { git clone -- "$2" "$1" && git -C "$1" checkout -q "${3:-HEAD}" --; }"#;
 
 /// `ensure_env_file`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvFile {
     pub path: PathBuf,
     pub template: Option<PathBuf>,
@@ -45,7 +43,7 @@ pub struct EnvFile {
     pub edits: Vec<EnvEdit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvEdit {
     pub name: String,
     /// `None` removes the variable.
@@ -54,8 +52,7 @@ pub struct EnvEdit {
     pub replaces: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fill {
     Value(String),
     Random(Random),
@@ -63,7 +60,7 @@ pub enum Fill {
     Variable(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Random {
     pub bytes: u16,
     /// Otherwise hexadecimal.

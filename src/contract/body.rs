@@ -29,8 +29,7 @@ pub struct Projection {
 }
 
 /// Whether a command reads from a person.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Interaction {
     #[default]
     Auto,

@@ -3,8 +3,6 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::body::shell;
 use super::readiness::time;
 use super::scope::Scope;
@@ -31,7 +29,7 @@ pub struct Check {
 }
 
 /// What an `env` check asks of one variable of a dotenv file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvAssertion {
     pub key: String,
     pub present: bool,
@@ -42,7 +40,7 @@ pub struct EnvAssertion {
     pub url_host: Option<HostRule>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostRule {
     pub not_loopback: bool,
     pub allowed: Vec<String>,

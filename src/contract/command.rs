@@ -3,25 +3,20 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use serde::{Serialize, Serializer};
-
 use super::{EnvAssertion, EnvFile, Probe, Random};
 
 /// One process to start in a node's sandbox.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
     /// A shell body is `sh -c TEXT`. For a builtin these words only describe it.
-    #[serde(serialize_with = "as_text")]
     pub argv: Vec<OsString>,
     /// Relative to the workspace.
     pub cwd: PathBuf,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub builtin: Option<Box<Builtin>>,
 }
 
 /// Work that needs the supervisor's help. Whatever it writes is still written from inside the sandbox.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Builtin {
     EnvFile(EnvFile),
     /// Creates the file if it is absent.
@@ -98,10 +93,6 @@ fn ends_in_a_plain_command(text: &str) -> bool {
         && !text.split_whitespace().any(|word| word.starts_with('#'))
         && !text.ends_with(['\\', ')'])
         && words.next().is_some_and(|word| !NO_COMMAND.contains(&word))
-}
-
-fn as_text<S: Serializer>(argv: &[OsString], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(argv.iter().map(|word| word.to_string_lossy()))
 }
 
 #[cfg(test)]

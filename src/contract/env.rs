@@ -2,14 +2,12 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-
 use super::scope::{Scope, refuse};
 use super::yaml::{Fields, Item};
 use super::{Located, Unsupported, service};
 
 /// An entry of `env.vars`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variable {
     pub name: Located<String>,
     pub required: bool,
@@ -22,15 +20,14 @@ pub struct Variable {
 }
 
 /// A file in which the entries of `env.vars` are looked up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvSource {
     pub format: Format,
     pub path: Located<PathBuf>,
     pub must_exist: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Dotenv,
     Properties,
@@ -40,8 +37,7 @@ pub enum Format {
 }
 
 /// Variables laid over those before.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Layer {
     /// A dotenv file, which must exist.
     File(Located<PathBuf>),
@@ -74,10 +70,9 @@ pub struct Env {
 }
 
 /// A value that the caller gives as `--name VALUE`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Input {
     pub name: String,
-    #[serde(skip)]
     pub description: Option<String>,
     pub required: bool,
     pub default: Option<String>,

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::scope::Scope;
 use super::yaml::{Fields, Item};
 use super::{Located, service};
@@ -14,13 +12,13 @@ pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const LOCAL_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "0.0.0.0"];
 
 /// One question to a port of a server that the run started.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
     pub port: u16,
     pub question: Question,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
     /// `None` asks only that a connection is accepted.
     pub http: Option<Http>,
@@ -30,7 +28,7 @@ pub struct Question {
     pub patience: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Http {
     pub method: &'static str,
     pub path: String,

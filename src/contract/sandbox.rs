@@ -12,7 +12,7 @@ use crate::registries;
 
 /// A `sandbox` block. `None` is an absent key, which differs from an empty list. Paths are as
 /// written: relative to the workspace, absolute, or beginning with `~`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SandboxKeys {
     /// `sandbox: off`.
     pub off: Option<Located<()>>,
@@ -38,7 +38,7 @@ pub enum Git {
     Commit,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
     pub timeout: Option<Duration>,
     /// In bytes.

@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::body::second_body;
 use super::scope::{Scope, refuse, refuse_other_systems};
 use super::yaml::{Fields, Item};
@@ -63,14 +61,14 @@ pub struct Branch {
 }
 
 /// Who may admit a task that is not safe, and for how long.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Approval {
     pub approvers: String,
     pub max_duration: Option<Duration>,
 }
 
 /// What a task says that it does.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Effects {
     pub writes: Vec<Located<PathBuf>>,
     pub network: Option<Located<bool>>,
@@ -80,7 +78,7 @@ pub struct Effects {
 }
 
 /// An entry of `replay_inputs`: a file that must exist, and perhaps have this digest.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pin {
     pub path: Located<PathBuf>,
     pub identity: Option<String>,

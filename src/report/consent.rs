@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::Text;
 use super::preview::words;
+use crate::admit::fingerprint::Canonical;
 use crate::admit::policy::{Derived, Origin, Trusted};
 use crate::contract::plan::{Node, Plan, Subject};
 
@@ -46,7 +47,8 @@ pub(super) fn runs(text: &mut Text, node: &Node) {
         text.lines("    $ ", words(command));
     }
     // A variable such as LD_PRELOAD or PATH decides what runs as much as the command does.
-    let environment = serde_json::to_value(&node.environment).unwrap_or_default();
+    let environment: serde_json::Value =
+        serde_json::from_str(&node.environment.canonical()).expect("it is JSON");
     for (kind, list) in environment.as_object().into_iter().flatten() {
         for entry in list.as_array().into_iter().flatten() {
             text.line(format_args!("    env {kind}: {}", without_blanks(entry.clone())));

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::needs;
+use crate::admit::fingerprint::{Bytes, hash};
 use crate::contract::plan::{Lane, Plan, Safety, Subject};
-use crate::digest::sha256;
 
 /// Facts about one actor and one plan, which the caller has read and checked.
 #[derive(Clone, Debug, Default)]
@@ -58,13 +58,22 @@ impl ApprovalScope {
             return None;
         }
         let Plan { workspace, contract_hash, subject, roots, nodes, inputs, arguments, .. } = plan;
-        let (workspace, inputs) = (workspace.as_os_str(), BTreeSet::from_iter(inputs));
-        let bound = (workspace, contract_hash, subject, roots, nodes, inputs, arguments);
+        let workspace = Bytes(workspace.as_os_str());
+        let inputs = Vec::from_iter(BTreeSet::from_iter(inputs));
+        let arguments = Vec::from_iter(arguments.iter().map(|word| Bytes(word)));
         let groups = BTreeSet::from_iter(approvals().map(|approval| approval.approvers.clone()));
         Some(Self {
             approvers: groups.into_iter().collect(),
             max_duration: approvals().filter_map(|approval| approval.max_duration).min(),
-            fingerprint: sha256(&serde_json::to_vec(&bound).expect("a plan is plain data")),
+            fingerprint: hash(&[
+                &workspace,
+                contract_hash,
+                subject,
+                roots,
+                nodes,
+                &inputs,
+                &arguments,
+            ]),
         })
     }
 }

@@ -1,13 +1,14 @@
 //! The operator's consent to what one workspace's tasks ask for above the ceiling.
 
-use std::fs::{self};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Derived, Origin};
+use super::{Access, Derived, Origin};
+use crate::admit::fingerprint::{Bytes, hash};
 use crate::contract::plan::{Plan, Subject};
 use crate::digest::sha256;
 use crate::host::{Host, make_private};
@@ -42,6 +43,17 @@ fn key(subject: &Subject) -> (u8, &str) {
     }
 }
 
+/// Stored fingerprints depend on these numbers.
+fn stored_code(access: Access) -> u8 {
+    match access {
+        Access::Hide => 0,
+        Access::Protect => 1,
+        Access::Read => 2,
+        Access::Write => 3,
+        Access::Lift => 4,
+    }
+}
+
 /// The trust record of one workspace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trust {
@@ -53,35 +65,21 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// A hash of all that decides what a plan runs and what it is granted. It takes whole nodes, so
-    /// a new key of the contract is bound without being listed here. Comments, line numbers and
-    /// tasks outside the closure are not part of it, nor is anything that the caller typed.
+    /// A hash of all that decides what a plan runs and what it is granted. Comments, line numbers
+    /// and tasks outside the closure are not part of it, nor is anything that the caller typed.
     pub fn fingerprint(plan: &Plan, derived: &[Derived]) -> String {
-        let asked: Vec<_> = derived
-            .iter()
-            .flat_map(|node| &node.objections.needs_trust)
-            .map(|ask| ask.value.to_string())
-            .collect();
+        let asked = derived.iter().flat_map(|node| &node.objections.needs_trust);
+        let asked: Vec<_> = asked.map(|ask| ask.value.to_string()).collect();
+        let workspace = Bytes(plan.workspace.as_os_str());
+        if let Subject::Command(_) = plan.subject {
+            // The operator types the command and its flags, so the contract alone is bound.
+            return hash(&[&workspace, &plan.contract_hash, &asked]);
+        }
         let paths = derived.iter().flat_map(|node| &node.grants.paths);
         let paths = paths.filter(|rule| rule.origin != Origin::BuiltIn("protected"));
-        let paths: Vec<_> =
-            paths.map(|rule| (rule.path.to_string_lossy(), rule.access as u8)).collect();
+        let paths: Vec<_> = paths.map(|rule| (&rule.path, stored_code(rule.access))).collect();
         let unconfined: Vec<_> = derived.iter().map(|node| node.grants.unconfined).collect();
-        let workspace = plan.workspace.as_os_str();
-        let bound = match plan.subject {
-            // The operator types the command and its flags, so the contract alone is bound.
-            Subject::Command(_) => serde_json::to_vec(&(workspace, &plan.contract_hash, asked)),
-            _ => serde_json::to_vec(&(
-                workspace,
-                asked,
-                paths,
-                unconfined,
-                &plan.subject,
-                &plan.roots,
-                &plan.nodes,
-            )),
-        };
-        sha256(&bound.expect("a plan is plain data"))
+        hash(&[&workspace, &asked, &paths, &unconfined, &plan.subject, &plan.roots, &plan.nodes])
     }
 
     pub fn admits(&self, plan: &Plan, derived: &[Derived]) -> bool {

@@ -12,13 +12,12 @@ use crate::contract::{
     Probe, Safety, SandboxKeys, Variable,
 };
 
-/// It holds only what the contract says, so its serialised form can be trusted by hash: nothing
-/// from the caller or the host, and no line numbers.
-#[derive(Clone, Debug, Default, Serialize)]
+/// It holds only what the contract says, and nothing from the caller or the host, so it can be
+/// trusted by hash.
+#[derive(Clone, Debug, Default)]
 pub struct Node {
     pub name: String,
     pub kind: NodeKind,
-    #[serde(skip)]
     pub at: Option<Location>,
     /// The monorepo member that it belongs to, or empty.
     pub member: PathBuf,
@@ -81,7 +80,7 @@ pub enum NodeKind {
     Command,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edge {
     pub kind: EdgeKind,
     pub to: NodeId,
@@ -104,7 +103,7 @@ pub enum EdgeKind {
 }
 
 /// Where a node's variables come from, lowest first.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Environment {
     /// Each takes the host's value if that is granted, else the first source's, else its default.
     pub declared: Arc<[Variable]>,
@@ -121,18 +120,17 @@ impl Environment {
 }
 
 /// The address of one of a task's `targets`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TargetAddress {
     pub variable: String,
     pub url: String,
     /// The input that takes the address. When the caller gives it, the server is not started.
     pub input: Option<String>,
-    #[serde(skip)]
     pub server: Option<NodeId>,
 }
 
 /// How a server is waited for, reached and stopped.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Server {
     pub ports: Vec<u16>,
     pub probes: Vec<Probe>,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::admit::fingerprint::Canonical;
 use crate::contract::plan::NodeId;
 use crate::contract::{Command, EnvSource, Layer, Located};
 use crate::report::words;
@@ -110,7 +111,7 @@ fn commands(commands: &[Command]) -> String {
     let one = |command: &Command| {
         let mut text = words(command).trim().to_owned();
         if let Some(builtin) = &command.builtin {
-            text = format!("{text} {}", serde_json::to_string(builtin).unwrap_or_default());
+            text = format!("{text} {}", builtin.canonical());
         }
         match command.cwd.as_os_str().is_empty() {
             true => text,
