@@ -23,6 +23,15 @@ pub fn answering<T: Send>(uses: &[Use], errno: i32, act: impl FnOnce() -> T + Se
     };
     let rules: BTreeMap<_, _> =
         uses.iter().map(|(call, only)| (*call, only.map(rule).into_iter().collect())).collect();
+    under_rules(rules, errno, act)
+}
+
+/// The same, for the uses of each call that any of its rules selects.
+pub fn under_rules<T: Send>(
+    rules: BTreeMap<i64, Vec<SeccompRule>>,
+    errno: i32,
+    act: impl FnOnce() -> T + Send,
+) -> T {
     let architecture = std::env::consts::ARCH.try_into().unwrap();
     let filter = SeccompFilter::new(
         rules,

@@ -5,9 +5,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 use serde_json::{Value, json};
 
-use crate::filter::without_namespaces;
+use crate::filter::{under_rules, without_namespaces};
 use crate::harness::{Fixture, Run, RunResult, User, binary, each_user, eventually};
 use crate::tmux::Tmux;
 
@@ -256,4 +257,58 @@ fn the_next_run_removes_the_cgroup_of_a_killed_one() {
         site.pinfold(&["run", "t"]).ran().succeeded();
         own_cgroups(top, &pid) == 0
     });
+}
+
+#[test]
+fn a_task_that_cannot_be_watched_is_stopped() {
+    let site = Fixture::new();
+    let holder = crate::harness::unshare(&["--mount"], &site.workspace, "echo ready; cat");
+    let limits = "processes: 50, timeout: 1m";
+    let control = limited(&site, limits, "sleep 0.1").succeeded().json();
+    // A cgroup needs no scan.
+    if control["steps"][0]["limits"]["processes"] == "watch" {
+        contract(&site, limits, "touch started; sleep 30; touch finished");
+        let mut run = site.enter(holder.id(), &["--mount"], &site.pinfold(&["run", "t"]));
+        let run = run.stderr(std::process::Stdio::piped()).spawn().unwrap();
+        eventually("the task starts", || site.has("started"));
+        // In the test's own mount namespace, /proc now lists a process that cannot be read.
+        let damage = "mount -t tmpfs none /proc && mkdir -p /proc/1/task/1/status";
+        let mut inside = std::process::Command::new("nsenter");
+        inside.args(["--mount", "--target", &holder.id().to_string()]);
+        if !crate::harness::is_root() {
+            inside.args(["--user", "--preserve-credentials"]);
+        }
+        inside.args(["sh", "-c", damage]).ran().succeeded();
+        let ran = RunResult::from(run.wait_with_output().unwrap()).exits(125);
+        ran.says("the task was stopped").says("cannot scan /proc");
+        assert!(!site.has("finished"));
+    }
+    holder.wait_with_output().unwrap();
+}
+
+#[test]
+fn a_task_whose_forks_cannot_be_bounded_does_not_start() {
+    let site = Fixture::new();
+    let other_pid = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, 0);
+    let rule = SeccompRule::new(vec![other_pid.unwrap()]).unwrap();
+    let run = || limited(&site, "processes: 50", "touch ran");
+    let denied = under_rules([(libc::SYS_prlimit64, vec![rule])].into(), libc::EPERM, run);
+    let started = site.has("ran");
+    // A cgroup needs no `prlimit`.
+    if run().succeeded().json()["steps"][0]["limits"]["processes"] == "watch" {
+        denied.exits(125).says("cannot keep the task's limits: prlimit");
+        assert!(!started);
+    }
+    assert!(site.has("ran"));
+}
+
+#[test]
+fn a_process_whose_name_is_not_text_is_still_counted() {
+    let site = Fixture::new();
+    site.file(
+        "named.py",
+        "import ctypes\nctypes.CDLL(None).prctl(15, b'\\xff:)', 0, 0, 0)\nimport hold",
+    );
+    hit(limited(&site, "memory: 100MiB", "python3 named.py private"), "memory");
+    limited(&site, "memory: 100MiB", "python3 named.py private small").succeeded();
 }

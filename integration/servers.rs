@@ -168,3 +168,37 @@ tasks:
         reached.unwrap();
     });
 }
+
+#[test]
+fn an_address_that_cannot_be_given_refuses_the_task() {
+    let site = Fixture::new();
+    site.contract(
+        "services:
+           bare: {start: 'true'}
+           db: {start: 'true', endpoints: {host: {port: 5432}}}
+tasks:
+  unbound: {run: touch ran, env_bindings: {URL: {from_service: {service: bare}}}}
+  aimless: {run: touch ran, targets: {web: {}}}
+  whole:
+    run: echo $URL $OTA_TARGET_WEB
+    env_bindings: {URL: {from_service: {service: db, format: port}}}
+    targets: {web: {url: 'http://web.test'}}",
+    );
+    site.run(&["run", "unbound"]).exits(77).says("a service with no `endpoints`");
+    site.run(&["run", "aimless"]).exits(77).says("neither `service` nor `url`");
+    assert!(!site.has("ran"));
+    site.run(&["run", "whole"]).succeeded().prints("5432 http://web.test\n");
+}
+
+#[test]
+fn a_checks_output_says_when_it_was_cut() {
+    let site = Fixture::new();
+    for (lines, is_cut) in [(10, false), (100_000, true)] {
+        site.contract(&format!(
+            "checks: [{{name: c, run: seq {lines}; false}}]\n\
+             tasks: {{t: {{run: 'true', requirements: {{checks: [c]}}}}}}"
+        ));
+        let ran = site.run(&["run", "t"]).exits(1).says(&format!("] {lines}\n"));
+        assert_eq!(ran.stderr.contains("earlier output is left out"), is_cut);
+    }
+}

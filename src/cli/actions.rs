@@ -79,13 +79,11 @@ fn one_stream() -> bool {
 /// The step's shell is the furthest ancestor that shares this standard error. Standard output was
 /// redirected if it is not that shell's, or is a file: dash redirects its own while a command runs.
 fn stdout_is_the_log() -> bool {
-    let parent = |pid: &String| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| Some(line.strip_prefix("PPid:")?.trim().to_owned()))
-    };
-    let stream = |pid: &str, fd: u8| stat(format!("/proc/{pid}/fd/{fd}"));
-    let ancestors = std::iter::successors(Some("self".to_owned()), parent);
-    let shell = ancestors.take_while(|pid| same(stream(pid, 2), fstat(io::stderr()))).last();
-    let is_the_shells = shell.is_none_or(|pid| same(stream(&pid, 1), fstat(io::stdout())));
+    let parent = |pid: &i32| Some(procfs::process::Process::new(*pid).ok()?.stat().ok()?.ppid);
+    let stream = |pid: i32, fd: u8| stat(format!("/proc/{pid}/fd/{fd}"));
+    let own = procfs::process::Process::myself().ok().map(|own| own.pid);
+    let ancestors = std::iter::successors(own, parent);
+    let shell = ancestors.take_while(|pid| same(stream(*pid, 2), fstat(io::stderr()))).last();
+    let is_the_shells = shell.is_none_or(|pid| same(stream(pid, 1), fstat(io::stdout())));
     one_stream() || is_the_shells && !is(io::stdout().as_fd(), FileType::RegularFile)
 }

@@ -137,27 +137,35 @@ fn sources(keys: &Fields, scope: &Scope) -> Vec<EnvSource> {
 fn profile(keys: &Fields, scope: &Scope) -> Profile {
     let mut unsupported = Vec::new();
     refuse(&mut unsupported, keys.get("render"), "a rendered env profile");
-    Profile { sources: sources(keys, scope), layers: layers(keys, scope), unsupported }
+    Profile {
+        sources: sources(keys, scope),
+        layers: layers(keys, scope, &mut unsupported),
+        unsupported,
+    }
 }
 
 /// `env_files`, then `env`, then `env_bindings`.
-pub(super) fn layers(keys: &Fields, scope: &Scope) -> Vec<Layer> {
+pub(super) fn layers(keys: &Fields, scope: &Scope, unsupported: &mut Unsupported) -> Vec<Layer> {
     let files = scope.paths(keys.get("env_files")).into_iter().map(Layer::File);
     let values = keys
         .get("env")
         .entries()
         .map(|item| Layer::Set { name: key_name(item), value: item.string().unwrap_or_default() });
-    let bindings = keys.get("env_bindings").entries().filter_map(|item| binding(item, scope));
+    let bindings =
+        keys.get("env_bindings").entries().filter_map(|item| binding(item, scope, unsupported));
     files.chain(values).chain(bindings).collect()
 }
 
 /// A variable that holds the address of a service, which a task reaches on its own loopback.
-fn binding(item: Item, scope: &Scope) -> Option<Layer> {
+fn binding(item: Item, scope: &Scope, unsupported: &mut Unsupported) -> Option<Layer> {
     let name = key_name(item);
     item.fields(|keys| keys.get("from_service").required()).fields(|keys| {
         keys.accept(&["view"]);
         let service = scope.services.definition(keys.get("service").required());
         let port = service::endpoint_port(service, keys.get("endpoint"));
+        if port.is_none() {
+            refuse(unsupported, item, "a binding to a service with no `endpoints`");
+        }
         let format = keys.get("format").word(&["url", "host", "port", "host_port"]);
         let [scheme, user, password, password_env, database] =
             ["scheme", "username", "password", "password_env", "database"]

@@ -105,7 +105,7 @@ impl Context {
             Self {
                 parent: scope.contexts.find(keys.get("extends")).map(|id| id.value),
                 backend: Backend::read(keys.get("backend")),
-                layers: env::layers(keys, scope),
+                layers: env::layers(keys, scope, &mut unsupported),
                 unsupported,
             }
         })

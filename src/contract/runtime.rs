@@ -158,10 +158,15 @@ impl TargetUse {
                 refuse(unsupported, elsewhere, "a target in another member or repository");
                 (None, None)
             });
+            let url = keys.get("url").string();
+            if service.is_none() && url.is_none() {
+                unsupported
+                    .push(item.locate("a target with neither `service` nor `url`".to_owned()));
+            }
             let (task, listener) = service.unwrap_or_default();
             Self {
                 variable: format!("OTA_TARGET_{}", upper_snake(item.key())),
-                url: keys.get("url").string(),
+                url,
                 task,
                 listener,
                 input: keys.get("override_input").text().map(|name| name.replace('-', "_")),

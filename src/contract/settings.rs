@@ -37,7 +37,11 @@ pub fn read_settings(format: Format, bytes: &[u8]) -> Result<Vec<(String, String
 
 fn properties(text: &str) -> Vec<(String, String)> {
     let (mut found, mut whole) = (Vec::new(), String::new());
-    for line in text.lines().map(str::trim_start).filter(|line| !line.starts_with(['#', '!'])) {
+    // The empty line ends an entry that the file's last line continues.
+    for line in text.lines().map(str::trim_start).chain([""]) {
+        if whole.is_empty() && line.starts_with(['#', '!']) {
+            continue;
+        }
         let continues = (line.len() - line.trim_end_matches('\\').len()) % 2;
         whole.push_str(&line[..line.len() - continues]);
         if continues == 0 && !whole.is_empty() {
@@ -116,6 +120,12 @@ mod tests {
         ] {
             assert_eq!(read_settings(format, text.as_bytes()).unwrap(), wanted, "{format:?}");
         }
+    }
+
+    #[test]
+    fn a_continued_property_is_never_lost() {
+        let read = properties("a=1\\\n#2\nb=3\\");
+        assert_eq!(read, [("A".into(), "1#2".into()), ("B".into(), "3".into())]);
     }
 
     #[test]

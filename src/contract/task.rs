@@ -194,11 +194,11 @@ impl Branch {
             body: Body::read(keys, scope),
             context: scope.contexts.find(keys.get("context")).map(|id| id.value),
             depends_on: keys.get("depends_on").present().map(|list| scope.tasks.all(list)),
-            layers: env::layers(keys, scope),
             inputs: keys.get("inputs").few().entries().map(Input::read).collect(),
             runtime: keys.get("runtime").optional_fields(|keys| Runtime::read(keys, scope)),
             ..Self::default()
         };
+        branch.layers = env::layers(keys, scope, &mut branch.unsupported);
         refuse(&mut branch.unsupported, keys.get("adapter_inputs"), "`adapter_inputs`");
         keys.get("requirements").optional_fields(|keys| {
             branch.read_requirements(keys, scope);

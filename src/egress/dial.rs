@@ -18,6 +18,8 @@ use crate::contract::Target;
 
 /// How long one address has to itself before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
+/// How many addresses of one name are dialled.
+const MAX_ATTEMPTS: usize = 16;
 /// Behind a proxy, the host's resolver often cannot answer for outside names.
 const PROXIED_LOOK_UP: Duration = Duration::from_secs(2);
 
@@ -87,7 +89,8 @@ impl Dialer {
 }
 
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
-    let (mut untried, mut attempts, mut failure) = (addresses.into_iter(), JoinSet::new(), None);
+    let (mut untried, mut attempts, mut failure) =
+        (addresses.into_iter().take(MAX_ATTEMPTS), JoinSet::new(), None);
     loop {
         match untried.next() {
             Some(address) => _ = attempts.spawn_local(connect(outside(address), address)),

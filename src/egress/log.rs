@@ -27,15 +27,19 @@ pub struct Report {
 #[derive(Default)]
 pub struct ConnectionLog {
     report: Report,
-    overflowed: bool,
+    /// The lists that were cut, each with its limit.
+    overflowed: BTreeSet<(usize, &'static str)>,
     unanswered_ports: BTreeSet<u16>,
 }
 
 impl ConnectionLog {
     pub fn deny(&mut self, target: impl ToString, reason: Option<String>) {
-        let target = target.to_string().escape_default().take(MAX_TARGET_CHARS).collect();
+        let target: String = target.to_string().escape_default().take(MAX_TARGET_CHARS).collect();
+        tracing::debug!(to = %target, verdict = "denied", "connection");
         let denial = Denial::new(DenialKind::Connect, target, reason);
-        self.overflowed |= !push_bounded(&mut self.report.denials, denial, MAX_DENIALS);
+        if !push_bounded(&mut self.report.denials, denial, MAX_DENIALS) {
+            self.overflowed.insert((MAX_DENIALS, "network denials"));
+        }
     }
 
     pub fn refuse(&mut self, target: impl ToString, refusal: &Refusal) {
@@ -43,13 +47,18 @@ impl ConnectionLog {
     }
 
     pub fn used(&mut self, destination: Destination) {
-        if self.report.used.len() < MAX_USED {
+        tracing::debug!(to = %destination, verdict = "allowed", "connection");
+        if self.report.used.len() < MAX_USED || self.report.used.contains(&destination) {
             self.report.used.insert(destination);
+        } else {
+            self.overflowed.insert((MAX_USED, "hosts that were reached"));
         }
     }
 
     pub fn note(&mut self, note: String) {
-        push_bounded(&mut self.report.notes, note, MAX_NOTES);
+        if !push_bounded(&mut self.report.notes, note, MAX_NOTES) {
+            self.overflowed.insert((MAX_NOTES, "network failures"));
+        }
     }
 
     pub fn local_reset(&mut self, port: u16) {
@@ -65,10 +74,8 @@ impl ConnectionLog {
                 self.deny(format!("localhost:{port}"), None);
             }
         }
-        if self.overflowed {
-            self.report
-                .notes
-                .push(format!("only the first {MAX_DENIALS} network denials are listed"));
+        for (limit, list) in self.overflowed {
+            self.report.notes.push(format!("only the first {limit} {list} are listed"));
         }
         self.report
     }
@@ -116,5 +123,20 @@ mod tests {
             first.len() == MAX_TARGET_CHARS && first.bytes().all(|byte| byte.is_ascii_graphic())
         );
         assert_eq!(report.notes, ["only the first 256 network denials are listed"]);
+    }
+
+    #[test]
+    fn every_list_that_is_cut_says_so() {
+        let last_notes = |extra: usize| {
+            let mut log = ConnectionLog::default();
+            for index in (0..MAX_USED + extra).chain([0]) {
+                log.used(format!("h{index}.test").parse().unwrap());
+                log.note((index % (MAX_NOTES + extra)).to_string());
+            }
+            log.close(&[]).notes.split_off(MAX_NOTES)
+        };
+        assert!(last_notes(0).is_empty());
+        let cut = ["16 network failures", "1024 hosts that were reached"];
+        assert_eq!(last_notes(1), cut.map(|list| format!("only the first {list} are listed")));
     }
 }

@@ -105,7 +105,7 @@ impl Gateway {
         let rules = rules::Rules::new(setup.grants, setup.registries);
         Ok(Self(State::Waiting(Box::new(ServerConfig {
             ports: ports::open(&setup, &rules, &*namespace)?,
-            proxies: proxy::Proxies::new(|name| setup.host.variable(name)?.to_str()),
+            proxies: proxy::Proxies::new(|name| setup.host.variable(name)),
             dns: dns.into(),
             dry: setup.dry,
             raw_sockets,

@@ -19,8 +19,6 @@ pub const MAX_NAMES: usize = 1 << 14;
 
 /// How long a real answer is used. The host's resolver does not pass on the record's own time.
 const CACHE_TTL: Duration = Duration::from_secs(30);
-/// How many addresses of one name are kept.
-const MAX_ADDRESSES: usize = 16;
 
 pub struct FakeIpTable {
     /// By position in the spare range. `None` is an address that must not stand for a name.
@@ -82,7 +80,7 @@ impl Resolver {
 
 async fn ask(name: HostName) -> Answer {
     let answer = tokio::task::spawn_blocking(move || -> io::Result<Vec<Found>> {
-        let addresses = look_up(name.as_str())?.take(MAX_ADDRESSES);
+        let addresses = look_up(name.as_str())?;
         addresses.map(|address| classify(address.ip().to_canonical())).collect()
     });
     let answer = answer.await.unwrap_or_else(|error| Err(error.into()));

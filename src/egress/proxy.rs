@@ -1,5 +1,6 @@
 //! The operator's upstream proxy, as the supervisor's own environment names it.
 
+use std::ffi::OsStr;
 use std::io;
 use std::net::IpAddr;
 
@@ -20,8 +21,10 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    pub fn new<'a>(variable: impl Fn(&str) -> Option<&'a str>) -> Self {
-        let first = |names: &[&str]| names.iter().find_map(|name| variable(name)).map(String::from);
+    pub fn new<'a>(variable: impl Fn(&str) -> Option<&'a OsStr>) -> Self {
+        let first = |names: &[&str]| {
+            Some(names.iter().find_map(|name| variable(name))?.to_string_lossy().into_owned())
+        };
         Self {
             http: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
             https: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
@@ -144,8 +147,8 @@ mod tests {
     fn exceptions_are_suffixes_addresses_and_ranges() {
         let direct = |exceptions: &str, to| {
             let variables = |name: &str| match name {
-                "HTTPS_PROXY" => Some("proxy.test:3128"),
-                "no_proxy" => Some(exceptions),
+                "HTTPS_PROXY" => Some("proxy.test:3128".as_ref()),
+                "no_proxy" => Some(exceptions.as_ref()),
                 _ => None,
             };
             Proxies::new(variables).choose(&request(to)).unwrap().is_none()
@@ -159,6 +162,13 @@ mod tests {
         assert!(direct("", "a.test:80"));
         assert!(direct("10.0.0.0/8", "10.1.2.3:22") && !direct("10.0.0.0/16", "10.1.2.3:22"));
         assert!(direct("10.1.2.3", "10.1.2.3:22") && direct("fd00::/8", "[fd00::1]:22"));
+    }
+
+    #[test]
+    fn a_proxy_that_is_not_text_is_never_bypassed() {
+        let url: &OsStr = std::os::unix::ffi::OsStrExt::from_bytes(b"http://proxy\xff:3128");
+        let proxies = Proxies::new(|name| (name == "https_proxy").then_some(url));
+        assert!(proxies.choose(&request("a.test:443")).is_err());
     }
 
     #[test]

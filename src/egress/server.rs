@@ -240,7 +240,10 @@ impl Server {
 
     fn admits(&self, request: &Request) -> bool {
         let verdict = self.dialer.rules.request(request);
-        verdict.map_err(|refusal| self.record(request, refusal.into())).is_ok()
+        if let Err(refusal) = &verdict {
+            self.log.borrow_mut().refuse(request.destination(), refusal);
+        }
+        verdict.is_ok()
     }
 
     /// Dials first, so that the task's `connect` tells it the truth about the real server.
@@ -296,6 +299,7 @@ impl Server {
         match failure {
             Failure::Refused(refusal) => log.refuse(to, &refusal),
             Failure::Unreachable(error) => {
+                tracing::debug!(%to, verdict = "unreachable", "connection");
                 log.note(format!("{to} is granted but was not reached: {error}"));
             }
         }
@@ -308,6 +312,11 @@ impl Server {
         leads_to: PortTarget,
         unflushed: Unflushed,
     ) {
+        match leads_to {
+            PortTarget::Task => tracing::debug!(port, verdict = "inbound", "connection"),
+            PortTarget::Sandbox(_) => tracing::debug!(port, verdict = "bridged", "connection"),
+            PortTarget::Host(_) => {}
+        }
         let slot = self.relay.slot();
         let other = match (&slot, &leads_to) {
             (Err(error), _) => {

@@ -161,12 +161,11 @@ impl Receipt {
 
     /// A process that is younger than the run has only inherited the supervisor's number.
     fn supervisor_lives(&self) -> Option<bool> {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
-        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-        let (state, born) = (fields.next()?, fields.nth(18)?.parse::<f64>().ok()?);
-        let born = Duration::from_secs_f64(born / rustix::param::clock_ticks_per_second() as f64);
+        let stat = procfs::process::Process::new(self.pid as i32).ok()?.stat().ok()?;
+        let born =
+            Duration::from_secs_f64(stat.starttime as f64 / procfs::ticks_per_second() as f64);
         let age = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.saturating_sub(born);
         let run_age = humantime::parse_rfc3339(&self.started_at).ok()?.elapsed().ok()?;
-        Some(state != "Z" && age + Duration::from_secs(1) >= run_age)
+        Some(stat.state != 'Z' && age + Duration::from_secs(1) >= run_age)
     }
 }

@@ -98,7 +98,7 @@ impl BufferedOutput {
         buffered.extend_from_slice(bytes);
         if buffered.len() > 2 * MAX_BYTES {
             let excess = buffered.len() - MAX_BYTES;
-            buffered.drain(..excess);
+            buffered.splice(..excess, *b"[earlier output is left out]\n");
         }
     }
 

@@ -104,11 +104,12 @@ impl Launch<'_> {
         let released = attendant.release();
         drop((fixtures, passed));
         let outcome = released.map(|()| attendant.attend(&prepared.steps.step_paths, step));
-        limiter.into_iter().for_each(|limiter| limiter.finish(step));
+        let limited = limiter.map_or(Ok(()), |limiter| limiter.finish(step));
         tracer.into_iter().for_each(|tracer| tracer.finish(step));
         if let Some(afterwards) = prepared.afterwards.filter(|_| job.trials.is_empty()) {
             step.warnings.extend(afterwards.finish(job.argv, step.exit_code == Some(0)));
         }
+        limited?;
         outcome.unwrap_or_else(|number| Err(SetupError::Interrupted(number)))
     }
 

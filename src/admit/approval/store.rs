@@ -44,8 +44,9 @@ impl Store {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(at(&self.dir))?,
         };
+        let entries: Vec<_> = entries.collect::<Result<_, _>>().map_err(at(&self.dir))?;
         let mut all: Vec<_> =
-            entries.flatten().filter_map(|entry| self.load(entry.file_name().to_str()?)).collect();
+            entries.iter().filter_map(|entry| self.load(entry.file_name().to_str()?)).collect();
         all.sort_by(|a, b| b.record.requested_at.cmp(&a.record.requested_at));
         Ok(all)
     }

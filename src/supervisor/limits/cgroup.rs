@@ -1,9 +1,11 @@
 //! One task's cgroup. Init stays outside it, so that it survives to clear up.
 
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use procfs::{Current, Meminfo};
 use rustix::process::Pid;
 
 use super::delegation::Delegation;
@@ -40,15 +42,17 @@ impl Cgroup {
     }
 
     /// The limit that the kernel has had to enforce.
-    pub fn passed(&self) -> Option<Limit> {
-        self.kept.iter().copied().find(|limit| {
+    pub fn exceeded(&self) -> io::Result<Option<Limit>> {
+        for &limit in &self.kept {
             let (file, event) = match limit {
                 Limit::Memory => ("memory.events", "oom "),
                 _ => ("pids.events", "max "),
             };
-            let events = fs::read_to_string(self.dir.join(file)).unwrap_or_default();
-            parse_field(&events, event) > Some(0)
-        })
+            if parse_field(&fs::read_to_string(self.dir.join(file))?, event) > Some(0) {
+                return Ok(Some(limit));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -71,5 +75,5 @@ pub fn remove(dir: &Path, vacate: impl Fn()) {
 }
 
 fn has_swap() -> bool {
-    fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
+    Meminfo::current().map_or(true, |memory| memory.swap_total > 0)
 }

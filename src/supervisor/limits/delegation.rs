@@ -57,8 +57,9 @@ impl Drop for Delegation {
 
 impl Shared {
     fn find() -> Option<Self> {
-        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let top = Path::new(MOUNT).join(own.lines().find_map(|line| line.strip_prefix("0::/"))?);
+        let cgroups = procfs::process::Process::myself().ok()?.cgroups().ok()?;
+        let own = cgroups.into_iter().find(|cgroup| cgroup.hierarchy == 0)?;
+        let top = Path::new(MOUNT).join(own.pathname.strip_prefix('/')?);
         // A container can have another cgroup mounted at that path.
         let present = processes(&top);
         if !present.contains(&getpid().as_raw_pid()) {

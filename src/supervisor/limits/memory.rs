@@ -1,15 +1,17 @@
-//! Weighs what a task holds in memory that the kernel could not drop: its processes' own pages, each
+//! Measures what a task holds in memory that the kernel could not drop: its processes' own pages, each
 //! once however many share it, and its files that exist only in memory.
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
+use procfs::FromRead;
+use procfs::process::SmapsRollup;
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
-use super::process_tree::{ProcessInfo, table};
+use super::process_tree::{ProcessInfo, unless_gone};
 use super::{IDLE_FACTOR, parse_field, with_cost};
 use crate::sys::process::share_memory;
 
@@ -41,11 +43,12 @@ struct RateLimiter(Instant);
 impl MemoryMeter {
     pub fn new(max: u64, root: Option<OwnedFd>) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-        // The run's /tmp may be an earlier sandbox's file system.
-        let tmp =
-            root.iter().flat_map(|root| rustix::fs::openat(root, "tmp", flags, Mode::empty()));
-        let dirs = Vec::from_iter(tmp).into_iter().chain(root);
-        let mut stores: Vec<_> = dirs.filter_map(Tmpfs::of).collect();
+        let mut stores = Vec::new();
+        if let Some(root) = root {
+            // The run's /tmp may be an earlier sandbox's file system.
+            stores.extend(Tmpfs::of(rustix::fs::openat(&root, "tmp", flags, Mode::empty())?)?);
+            stores.extend(Tmpfs::of(root)?);
+        }
         stores.dedup_by_key(|store| store.device);
         let memfd = rustix::fs::memfd_create(c"sample", MemfdFlags::CLOEXEC)?;
         let memfd_device = rustix::fs::fstat(memfd)?.st_dev;
@@ -53,52 +56,56 @@ impl MemoryMeter {
         Ok(Self { max, stores, memfd_device, memfds: HashMap::new(), listing, measuring })
     }
 
-    pub fn is_over(&mut self, members: &[ProcessInfo]) -> bool {
+    pub fn is_over(&mut self, members: &[ProcessInfo]) -> io::Result<bool> {
         if let Some(open) = self.listing.run(|| memfds(members, self.memfd_device)) {
-            self.memfds = open;
+            self.memfds = open?;
         }
         let resident: u64 = members.iter().map(|process| process.resident).sum();
-        if resident + self.in_files() <= self.max {
-            return false;
+        if resident + self.in_files()? <= self.max {
+            return Ok(false);
         }
         // That counted shared pages many times. Shares change while they are read, so read twice.
         let mut measuring = RateLimiter(self.measuring.0);
-        let over = measuring.run(|| (0..2).all(|_| self.measure(members) > self.max));
+        let over = measuring
+            .run(|| Ok(self.measure(members)? > self.max && self.measure(members)? > self.max));
         self.measuring = measuring;
-        over == Some(true)
+        over.unwrap_or(Ok(false))
     }
 
-    fn measure(&mut self, members: &[ProcessInfo]) -> u64 {
-        self.memfds = memfds(members, self.memfd_device);
+    fn measure(&mut self, members: &[ProcessInfo]) -> io::Result<u64> {
+        self.memfds = memfds(members, self.memfd_device)?;
         // Between `vfork` and `execve` a child shows all of its parent's memory as its own.
         let own = members.iter().filter(|process| !share_memory(process.thread, process.parent));
-        own.map(|process| self.share_of(process)).sum::<u64>() + self.in_files()
+        Ok(own.map(|process| self.share_of(process)).sum::<u64>() + self.in_files()?)
     }
 
-    fn in_files(&self) -> u64 {
-        let stored = |store: &Tmpfs| used(&store.dir).saturating_sub(store.inherited);
-        self.stores.iter().map(stored).chain(self.memfds.values().copied()).sum()
+    fn in_files(&self) -> io::Result<u64> {
+        let stored = |store: &Tmpfs| Ok(used(&store.dir)?.saturating_sub(store.inherited));
+        self.stores.iter().map(stored).chain(self.memfds.values().copied().map(Ok)).sum()
     }
 
     /// A process that cannot be inspected is charged for everything that it has mapped.
     fn share_of(&self, process: &ProcessInfo) -> u64 {
-        let summary = match std::fs::read_to_string(process.file("smaps_rollup")) {
-            Ok(summary) => summary,
+        let rollup = match std::fs::read(process.file("smaps_rollup")) {
+            Ok(text) => SmapsRollup::from_read(&text[..]),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return 0,
             Err(_) => return if process.file("").exists() { process.resident } else { 0 },
         };
-        let bytes = |key| parse_field(&summary, key).unwrap_or(0) << 10;
-        let shared = match bytes("Pss_Shmem:") {
+        let Ok(SmapsRollup { memory_map_rollup: maps }) = rollup else { return process.resident };
+        let bytes = |key| maps.iter().filter_map(|map| map.extension.map.get(key)).sum::<u64>();
+        let shared = match bytes("Pss_Shmem") {
             0 => 0,
             all => all.saturating_sub(self.mapped_from_files(process)),
         };
-        bytes("Pss_Anon:") + bytes("SwapPss:") + shared
+        bytes("Pss_Anon") + bytes("SwapPss") + shared
     }
 
-    /// The part of a process's shared memory that is counted as files.
+    /// The part of a process's shared memory that is counted as files. A failure here only counts
+    /// more. `procfs` is no use for `smaps`, since it fails or panics on some names of files.
     fn mapped_from_files(&self, process: &ProcessInfo) -> u64 {
         let (mut total, mut is_counted) = (0, false);
-        for line in table(process.file("smaps")).unwrap_or_default().lines() {
+        let smaps = std::fs::read(process.file("smaps")).unwrap_or_default();
+        for line in String::from_utf8_lossy(&smaps).lines() {
             if let Some((device, inode)) = mapped_file(line) {
                 is_counted = self.stores.iter().any(|store| store.device == device)
                     || device == self.memfd_device && self.memfds.contains_key(&inode);
@@ -111,40 +118,50 @@ impl MemoryMeter {
 }
 
 impl Tmpfs {
-    fn of(dir: OwnedFd) -> Option<Self> {
-        let device = rustix::fs::fstat(&dir).ok()?.st_dev;
-        let is_hosts = std::fs::metadata("/tmp").is_ok_and(|tmp| tmp.dev() == device);
-        (!is_hosts).then(|| Self { device, inherited: used(&dir), dir })
+    /// `None` for the file system of the host's own /tmp.
+    fn of(dir: OwnedFd) -> io::Result<Option<Self>> {
+        let device = rustix::fs::fstat(&dir)?.st_dev;
+        if std::fs::metadata("/tmp").is_ok_and(|tmp| tmp.dev() == device) {
+            return Ok(None);
+        }
+        Ok(Some(Self { device, inherited: used(&dir)?, dir }))
     }
 }
 
 impl RateLimiter {
     /// Does `work` unless it was done too lately.
     fn run<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
-        let (result, cost) = (Instant::now() >= self.0).then(|| with_cost(work))?;
+        if Instant::now() < self.0 {
+            return None;
+        }
+        let (result, cost) = with_cost(work);
         self.0 = Instant::now() + (cost * IDLE_FACTOR).min(Duration::from_secs(1));
         Some(result)
     }
 }
 
-fn used(dir: &OwnedFd) -> u64 {
-    rustix::fs::fstatvfs(dir).map_or(0, |all| {
-        (all.f_blocks - all.f_bfree) * all.f_frsize + (all.f_files - all.f_ffree) * INODE_BYTES
-    })
+fn used(dir: &OwnedFd) -> io::Result<u64> {
+    let all = rustix::fs::fstatvfs(dir)?;
+    Ok((all.f_blocks - all.f_bfree) * all.f_frsize + (all.f_files - all.f_ffree) * INODE_BYTES)
 }
 
-fn memfds(members: &[ProcessInfo], device: u64) -> HashMap<u64, u64> {
-    let open = members.iter().flat_map(|process| std::fs::read_dir(process.file("fd"))).flatten();
+fn memfds(members: &[ProcessInfo], device: u64) -> io::Result<HashMap<u64, u64>> {
     // Looking at any other file could hang on a network file system.
     let is_memfd = |link: &std::path::PathBuf| {
         link.read_link().is_ok_and(|to| to.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))
     };
-    let files =
-        open.flatten().map(|entry| entry.path()).filter(is_memfd).flat_map(std::fs::metadata);
-    files
-        .filter(|file| file.dev() == device)
-        .map(|file| (file.ino(), file.blocks() * 512))
-        .collect()
+    let mut sizes = HashMap::new();
+    for process in members {
+        let open = match unless_gone(std::fs::read_dir(process.file("fd"))) {
+            // A zombie's descriptors are closed to us, as are those of a process that is not dumpable.
+            Err(error) if error.kind() == PermissionDenied => continue,
+            open => open?.into_iter().flatten().flatten(),
+        };
+        let files = open.map(|entry| entry.path()).filter(is_memfd).flat_map(std::fs::metadata);
+        let files = files.filter(|file| file.dev() == device);
+        sizes.extend(files.map(|file| (file.ino(), file.blocks() * 512)));
+    }
+    Ok(sizes)
 }
 
 /// The device and inode in the first line of a mapping.

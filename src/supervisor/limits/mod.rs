@@ -16,6 +16,7 @@ use rustix::process::{Pid, Resource, Rlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::SandboxHandle;
+use super::error::SetupError;
 use crate::contract::Limits;
 use crate::exit;
 use crate::receipt::{Limit, Step};
@@ -34,7 +35,7 @@ const FORK_MARGIN: u64 = 1024;
 /// A thread that stops the task at a limit, whatever the rest of the supervisor is waiting for.
 pub struct Limiter {
     ended: Sender<()>,
-    thread: JoinHandle<Option<Limit>>,
+    thread: JoinHandle<io::Result<Option<Limit>>>,
 }
 
 struct Watch {
@@ -67,8 +68,10 @@ impl Limiter {
             step.limits.insert(limit, if kept(limit) { "cgroup v2" } else { "watch" }.into());
         }
         let processes = limits.processes.filter(|_| !kept(Limit::Processes));
-        if let Some(max) = processes.filter(|_| remote.init.layers.has(Layer::Namespaces)) {
-            bound_forks(task, u64::from(max) + FORK_MARGIN);
+        if let Some(max) = processes
+            && remote.init.layers.has(Layer::Namespaces)
+        {
+            bound_forks(task, u64::from(max) + FORK_MARGIN)?;
         }
         let memory = limits.memory.filter(|_| !kept(Limit::Memory));
         let meter = memory.map(|max| MemoryMeter::new(max, root)).transpose()?;
@@ -80,47 +83,54 @@ impl Limiter {
         Ok(Some(Self { ended, thread }))
     }
 
-    /// Call it once the task has ended.
-    pub fn finish(self, step: &mut Step) {
+    /// Call it once the task has ended. An error is why the watch stopped the task.
+    pub fn finish(self, step: &mut Step) -> Result<(), SetupError> {
         drop(self.ended);
-        if let Ok(Some(limit)) = self.thread.join() {
-            (step.limit_hit, step.exit_code) = (Some(limit), Some(exit::LIMIT));
+        match self.thread.join().unwrap_or_else(|_| Err(io::Error::other("the watch panicked"))) {
+            Ok(None) => {}
+            Ok(Some(limit)) => (step.limit_hit, step.exit_code) = (Some(limit), Some(exit::LIMIT)),
+            Err(error) => {
+                step.exit_code = Some(exit::CANNOT_CONFINE);
+                return Err(SetupError::Unguarded(Box::new(SetupError::Limits(error))));
+            }
         }
+        Ok(())
     }
 }
 
 impl Watch {
-    fn run(&mut self, ends_within: impl Fn(Duration) -> bool) -> Option<Limit> {
+    /// A task that cannot be measured is stopped like one that is over its limit.
+    fn run(&mut self, ends_within: impl Fn(Duration) -> bool) -> io::Result<Option<Limit>> {
         let mut rest = TICK;
         while !ends_within(rest) {
-            let (passed, cost) = with_cost(|| self.look());
-            if passed.is_some() {
+            let (exceeded, cost) = with_cost(|| self.check());
+            if !matches!(exceeded, Ok(None)) {
                 self.stop();
-                return passed;
+                return exceeded;
             }
             rest = (cost * IDLE_FACTOR).clamp(TICK, TICK * 10);
         }
-        self.cgroup.as_ref()?.passed()
+        self.cgroup.as_ref().map_or(Ok(None), Cgroup::exceeded)
     }
 
-    fn look(&mut self) -> Option<Limit> {
-        let by_cgroup = self.cgroup.as_ref().and_then(Cgroup::passed);
+    fn check(&mut self) -> io::Result<Option<Limit>> {
+        let by_cgroup = self.cgroup.as_ref().map_or(Ok(None), Cgroup::exceeded)?;
         if by_cgroup.is_some() || (self.processes.is_none() && self.meter.is_none()) {
-            return by_cgroup;
+            return Ok(by_cgroup);
         }
-        let members = self.tree.scan().ok()?;
+        let members = self.tree.scan()?;
         let threads: u64 = members.iter().map(|process| process.threads).sum();
         if self.processes.is_some_and(|max| threads > max.into()) {
-            return Some(Limit::Processes);
+            return Ok(Some(Limit::Processes));
         }
-        self.meter.as_mut()?.is_over(&members).then_some(Limit::Memory)
+        let Some(meter) = &mut self.meter else { return Ok(None) };
+        Ok(meter.is_over(&members)?.then_some(Limit::Memory))
     }
 
     fn stop(&mut self) {
         // An unconfined task's init signals only its process group.
-        let strays = !self.remote.init.layers.has(Layer::Landlock);
-        for process in strays.then(|| self.tree.scan().ok()).flatten().unwrap_or_default() {
-            let _ = rustix::process::kill_process(process.pid, rustix::process::Signal::KILL);
+        if !self.remote.init.layers.has(Layer::Landlock) {
+            self.tree.kill();
         }
         self.remote.kill();
     }
@@ -132,10 +142,13 @@ fn limits_of(limits: Limits) -> impl Iterator<Item = (Limit, u64)> {
 }
 
 /// The kernel counts a user namespace's processes apart from the user's others, but exempts root.
-fn bound_forks(task: Pid, max: u64) {
+fn bound_forks(task: Pid, max: u64) -> io::Result<()> {
     let max = rustix::process::getrlimit(Resource::Nproc).current.map_or(max, |n| n.min(max));
     let limit = Rlimit { current: Some(max), maximum: Some(max) };
-    let _ = rustix::process::prlimit(Some(task), Resource::Nproc, limit);
+    match rustix::process::prlimit(Some(task), Resource::Nproc, limit) {
+        Ok(_) => Ok(()),
+        Err(errno) => Err(io::Error::other(format!("prlimit: {errno}"))),
+    }
 }
 
 /// The cost is processor time, which a busy machine does not stretch.
@@ -145,7 +158,7 @@ fn with_cost<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     (work(), spent() - before)
 }
 
-/// The number on the line that begins with `key`, in a table of `/proc` or of a cgroup.
+/// The number on the line that begins with `key`.
 fn parse_field(table: &str, key: &str) -> Option<u64> {
     let line = table.lines().find_map(|line| line.strip_prefix(key))?;
     line.split_whitespace().next()?.parse().ok()

@@ -1,16 +1,16 @@
 //! Finds the descendants of one process in the host's `/proc`.
 //!
 //! The sandbox's own `/proc` hides a process that runs an unreadable program, and some sandboxes
-//! have none. Init adopts every orphan, so no process leaves its family.
+//! have none. Init adopts every orphan, so no process leaves the tree.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io;
+use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::unix::fs::DirEntryExt;
 use std::path::PathBuf;
 
-use rustix::process::Pid;
-
-use super::parse_field;
+use procfs::FromRead;
+use procfs::process::Status;
+use rustix::process::{Pid, Signal, kill_process};
 
 pub struct ProcessTree {
     head: Pid,
@@ -41,15 +41,33 @@ impl ProcessTree {
 
     /// The descendants that exist now.
     pub fn scan(&mut self) -> io::Result<Vec<ProcessInfo>> {
-        let numbered = |entry: std::fs::DirEntry| {
-            Some((entry.file_name().to_str()?.parse::<i32>().ok()?, entry.ino()))
-        };
-        let listed: BTreeMap<_, _> =
-            std::fs::read_dir("/proc")?.flatten().filter_map(numbered).collect();
+        self.try_scan().map_err(|error| io::Error::other(format!("cannot scan /proc: {error}")))
+    }
+
+    /// Kills the descendants. If `/proc` cannot be read, those are the ones that it last showed.
+    pub fn kill(&mut self) {
+        let _ = self.scan();
+        let members = self.known.iter().filter(|(_, known)| known.is_member);
+        for pid in members.filter_map(|(pid, _)| Pid::from_raw(*pid)) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+
+    fn try_scan(&mut self) -> io::Result<Vec<ProcessInfo>> {
+        let listed = numbered_entries("/proc")?;
         self.known.retain(|pid, known| listed.get(pid) == Some(&known.inode));
-        let wanted =
-            listed.keys().filter(|pid| self.known.get(pid).is_none_or(|known| known.is_member));
-        let mut pending: Vec<_> = wanted.filter_map(|pid| ProcessInfo::read(*pid)).collect();
+        let mut pending = Vec::new();
+        for &pid in listed.keys() {
+            let is_member = self.known.get(&pid).map(|known| known.is_member);
+            if is_member == Some(false) {
+                continue;
+            }
+            match unless_gone(ProcessInfo::read(pid)) {
+                // Another user's, under `hidepid`.
+                Err(error) if error.kind() == PermissionDenied && is_member.is_none() => {}
+                read => pending.extend(read?),
+            }
+        }
         let mut members = Vec::new();
         // Numbers wrap round, so a child can come before its parent.
         loop {
@@ -61,7 +79,9 @@ impl ProcessTree {
                 };
                 let pid = process.pid.as_raw_pid();
                 self.known.insert(pid, Known { inode: listed[&pid], is_member });
-                members.extend(is_member.then_some(process));
+                if is_member {
+                    members.push(process);
+                }
             }
             if pending.len() == count {
                 return Ok(members);
@@ -80,20 +100,25 @@ impl ProcessTree {
 }
 
 impl ProcessInfo {
-    fn read(pid: i32) -> Option<Self> {
-        let status = |thread| table(format!("/proc/{pid}/task/{thread}/status").into());
-        let first = status(pid)?;
-        let (parent, threads) =
-            (parse_field(&first, "PPid:")? as i32, parse_field(&first, "Threads:")?);
-        let of_another = || {
-            let names = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
-            let mut ids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            ids.find_map(|thread| Some((thread, resident(&status(thread)?)?)))
-        };
-        let own = resident(&first).map(|bytes| (pid, bytes));
-        let (thread, resident) =
-            own.or_else(|| (threads > 1).then(of_another)?).unwrap_or((pid, 0));
-        Some(Self { pid: Pid::from_raw(pid)?, parent, threads, thread, resident })
+    fn read(pid: i32) -> io::Result<Self> {
+        let first = status(pid, pid)?;
+        let (mut thread, mut bytes) = (pid, resident(&first));
+        if bytes.is_none() && first.threads > 1 {
+            for other in numbered_entries(&format!("/proc/{pid}/task"))?.into_keys() {
+                if let Some(found) = unless_gone(status(pid, other))?.as_ref().and_then(resident) {
+                    (thread, bytes) = (other, Some(found));
+                    break;
+                }
+            }
+        }
+        let pid = Pid::from_raw(pid).ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self {
+            pid,
+            parent: first.ppid,
+            threads: first.threads,
+            thread,
+            resident: bytes.unwrap_or(0),
+        })
     }
 
     /// One of its files in `/proc`.
@@ -102,14 +127,32 @@ impl ProcessInfo {
     }
 }
 
-fn resident(status: &str) -> Option<u64> {
-    ["RssAnon:", "RssShmem:", "VmSwap:"]
-        .map(|key| Some(parse_field(status, key)? << 10))
-        .into_iter()
-        .sum()
+/// The inode of each entry whose name is a number.
+fn numbered_entries(dir: &str) -> io::Result<BTreeMap<i32, u64>> {
+    let mut entries = BTreeMap::new();
+    for entry in std::fs::read_dir(dir)? {
+        let entry = entry?;
+        if let Ok(number) = entry.file_name().to_string_lossy().parse() {
+            entries.insert(number, entry.ino());
+        }
+    }
+    Ok(entries)
 }
 
-/// A process chooses its own name, which need not be text.
-pub fn table(path: PathBuf) -> Option<String> {
-    std::fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+fn status(pid: i32, thread: i32) -> io::Result<Status> {
+    // A process chooses its own name, and `procfs` fails on one that is not UTF-8.
+    let bytes = std::fs::read(format!("/proc/{pid}/task/{thread}/status"))?;
+    Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).map_err(io::Error::other)
+}
+
+fn resident(status: &Status) -> Option<u64> {
+    Some((status.rssanon? + status.rssshmem? + status.vmswap?) << 10)
+}
+
+/// `None` when the process has ended.
+pub fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => Ok(None),
+        read => read.map(Some),
+    }
 }
