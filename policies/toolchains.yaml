@@ -118,7 +118,7 @@ profiles:
     local_mirrors: [PIP_FIND_LINKS]
     offline: {UV_OFFLINE: "1"}
     # pytest makes its cache through a new folder at the root.
-    in_place: {PYTEST_ADDOPTS: "-o cache_dir=~/.pytest_cache"}
+    fallback: {PYTEST_ADDOPTS: "-o cache_dir=~/.pytest_cache"}
     # After `pip install` pyenv rewrites its shims, and fails the install when it cannot.
     patches:
       - needs: $PYENV_ROOT

@@ -51,6 +51,7 @@ pub mod egress;
 pub mod exit;
 #[cfg(test)]
 mod fuzz;
+mod glob;
 pub mod guarantee;
 pub mod host;
 mod identity;
@@ -60,6 +61,7 @@ pub mod project;
 pub mod receipt;
 pub mod registries;
 pub mod report;
+mod resolve;
 mod run;
 pub mod sandbox;
 mod scheduler;

@@ -2,3 +2,6 @@
 
 #[path = "sys/entry.rs"]
 mod entry;
+#[cfg(debug_assertions)]
+#[path = "sys/no_alloc.rs"]
+mod no_alloc;

@@ -30,7 +30,7 @@ pub fn run(
     let RunSummary { steps, exit_code, notes } = scheduler::run(admitted, session, host, options);
 
     // The tasks may have filled the ledger's disk with their temporary files.
-    crate::supervisor::locked(&session.tmp_in_place).take();
+    crate::supervisor::locked(&session.tmp_on_host).take();
     receipt.notes.extend(notes.into_iter().chain(afterwards()));
     receipt.remedies = remedies(admitted.plan(), &steps, operator, host);
     let receipt = receipt.ended(steps, exit_code, began.elapsed());

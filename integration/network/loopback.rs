@@ -1,14 +1,7 @@
 //! The task's own loopback, and the ports that cross it.
 
-use std::ffi::OsString;
 use std::net::TcpListener;
 use std::process::Stdio;
-use std::sync::Mutex;
-
-use pinfold::admit::policy::{Granted, Grants, Origin};
-use pinfold::host::Host;
-use pinfold::supervisor::job::{Input, Job};
-use pinfold::supervisor::{RunContext, Settings};
 
 use super::world::{World, denials};
 use crate::harness::{Fixture, Run, each_user, eventually};
@@ -92,26 +85,4 @@ assert rest(stream) == b'HELLO'",
         world.unconfined(&visitor).succeeded();
         assert!(running.wait().unwrap().success());
     });
-}
-
-#[test]
-fn a_dry_run_judges_without_contact() {
-    let site = Fixture::new();
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    server.set_nonblocking(true).unwrap();
-    let port = server.local_addr().unwrap().port();
-    let value = format!("localhost:{port}").parse().unwrap();
-    let grants =
-        Grants { network: vec![Granted { value, origin: Origin::Flag }], ..Grants::default() };
-    let script =
-        format!("exec 2>/dev/null; cat </dev/tcp/127.0.0.1/{port}; cat </dev/tcp/unlisted.test/80");
-    let argv = ["/bin/bash", "-c", &script].map(OsString::from);
-    let session = RunContext::new(&Host::current().unwrap(), &site.workspace, Settings::default());
-    let reached = Mutex::new(Vec::new());
-    let keep = |hosts| *reached.lock().unwrap() = hosts;
-    let job = Job { input: Input::Bytes(b""), ..Job::new("dry", &grants, &argv, "/".as_ref()) };
-    let step = session.execute(&Job { dry: true, reached: Some(&keep), ..job });
-    assert_eq!(*reached.lock().unwrap(), [grants.network[0].value.clone()], "{step:?}");
-    assert_eq!(step.denials[0].target, "unlisted.test");
-    assert!(server.accept().is_err());
 }

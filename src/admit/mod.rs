@@ -3,4 +3,7 @@
 pub mod approval;
 pub mod fingerprint;
 pub mod gate;
+mod permit;
 pub mod policy;
+
+pub use permit::{Permit, ProofPermit};

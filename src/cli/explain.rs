@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{CommandOutput, Context, Failure};
+use crate::admit::policy::AccessKind;
 use crate::contract::plan::{Lane, Request};
 use crate::contract::{Backend, Destination, Target};
-use crate::sandbox::view::AccessKind;
 use crate::tools::audit::explain::{Explanation, Filter, Question};
 
 #[derive(Args)]

@@ -16,6 +16,7 @@ mod init;
 mod inside;
 mod launch;
 mod learn;
+mod log;
 mod mcp;
 mod output;
 mod progress;
@@ -159,6 +160,9 @@ pub fn main(words: Vec<OsString>) -> u8 {
     let own_words = || words.iter().take_while(|word| *word != "--");
     if own_words().any(|word| word == "hook") {
         hook::block_on_panic();
+    }
+    if let Err(why) = log::start() {
+        return Failure::new(crate::exit::USAGE, why).execute(false).print();
     }
     let starts_tasks =
         words.get(1).is_some_and(|word| word == "run" || word == "up" || word == "exec");

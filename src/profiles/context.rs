@@ -1,88 +1,80 @@
-//! Fills a view with what ordinary work needs: the environment, toolchains, caches and git.
+//! What every profile is given, and the questions that it asks about the user's files.
 
-use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::scan::WorkspaceScan;
-use super::store::Store;
-use super::{environment, git, secrets, toolchain};
-use crate::admit::policy::{Access, Grants, Origin};
-use crate::contract::Git;
+use super::{Additions, Error, TaskDirs, toolchain};
+use crate::admit::policy::{Grants, Origin, Priority};
 use crate::disk;
 use crate::host::Host;
+use crate::identity::Identity;
 use crate::paths::Within;
-use crate::sandbox::view::{Error, View};
+use crate::resolve::Resolver;
 
-/// What must live as long as the task, and what is left to do once it has ended.
-#[must_use]
-pub struct PostRun {
-    store: Option<Store>,
-    git: Option<git::Mirror>,
-    reads_git: bool,
-}
-
-/// Reads the disk and, unless `dry`, prepares the task's caches. It starts nothing.
-pub fn furnish(view: &mut View, host: &Host, grants: &Grants, dry: bool) -> Result<PostRun, Error> {
-    let scan = WorkspaceScan::of(&view.workspace)?;
-    let bounds = &toolchain::Bounds::on(host);
-    let ctx = &mut ProfileContext { view, host, grants, scan: &scan, bounds, dry };
-    environment::furnish(ctx);
-    let store = toolchain::furnish(ctx)?;
-    let repository = git::Repository::around(ctx)?;
-    secrets::hide(ctx, repository.as_ref())?;
-    let git = git::furnish(ctx, repository.as_ref())?;
-    Ok(PostRun { store, git, reads_git: repository.is_some() && grants.git == Git::Read })
-}
-
-impl PostRun {
-    /// Call it when no process of the task is left. Returns what the user must be told.
-    pub fn finish(self, argv: &[OsString], succeeded: bool) -> Vec<String> {
-        let mut notes = self.git.map(git::Mirror::copy_back).unwrap_or_default();
-        if self.reads_git && !succeeded {
-            notes.extend(git::hint(argv));
-        }
-        if let Some(store) = self.store {
-            store.finish(succeeded);
-        }
-        notes
-    }
-}
-
-/// A view, with what it is filled from.
-pub(super) struct ProfileContext<'a> {
-    pub view: &'a mut View,
+pub struct ProfileContext<'a> {
     pub host: &'a Host,
+    pub workspace: &'a Path,
     pub grants: &'a Grants,
-    pub scan: &'a WorkspaceScan,
-    pub bounds: &'a toolchain::Bounds,
-    /// The view is only to be explained, so nothing may be made or changed on the disk.
-    pub dry: bool,
+    pub identity: Identity,
+    pub dirs: TaskDirs,
+    pub resolver: Resolver,
+    pub(super) scan: WorkspaceScan,
+    pub(super) bounds: toolchain::Bounds,
+    /// False once the cache directory has proved unusable.
+    pub(super) has_caches: bool,
+    /// The result is only to be explained, so git's mirror is not made.
+    pub(super) dry: bool,
+    pub out: Additions,
 }
 
-impl ProfileContext<'_> {
-    /// Whether the task runs on the host's own tree, where nothing can be mounted.
-    pub fn in_place(&self) -> bool {
-        self.view.ground.in_place.is_some()
+impl<'a> ProfileContext<'a> {
+    pub fn new(
+        host: &'a Host,
+        workspace: &'a Path,
+        grants: &'a Grants,
+        identity: Identity,
+        dirs: TaskDirs,
+    ) -> Result<Self, Error> {
+        let written = grants.paths.stated().filter(|rule| rule.access.writes());
+        let written = written.map(|rule| rule.path.clone()).chain([host.cache.clone()]);
+        Ok(Self {
+            host,
+            workspace,
+            grants,
+            identity,
+            dirs,
+            resolver: Resolver::new(workspace, written),
+            scan: WorkspaceScan::of(workspace)?,
+            bounds: toolchain::Bounds::on(host),
+            has_caches: true,
+            dry: false,
+            out: Additions::default(),
+        })
     }
 
-    /// Whether a rule or the operator keeps the task from reading `path`. The view enforces that
-    /// at the path itself, but cannot for a copy or a mount elsewhere.
+    /// [`Additions::expose`], which also returns where `path` really is.
+    pub fn expose(&mut self, path: &Path, origin: Origin) -> Option<PathBuf> {
+        let real = self.resolver.trusted_walk(path)?.path;
+        self.out.expose(path, origin);
+        Some(real)
+    }
+
+    /// Whether a rule keeps the task from reading `path`. The sandbox enforces that at the path
+    /// itself, but cannot for a copy or a mount elsewhere.
     pub fn is_hidden(&self, path: &Path) -> bool {
-        let mut denials = self.grants.denied_paths.iter();
-        denials.any(|denial| denial.access == Access::Hide && path.is_within(&denial.path))
-            || self.grants.rule(path).is_some_and(|rule| rule.access == Access::Hide)
+        self.grants.paths.hides(path)
     }
 
     /// Whether the task was granted the host's own `path`, credentials and all. In the workspace,
     /// which a contract can grant by itself, that takes an exact rule that the operator named.
     pub fn is_granted(&self, path: &Path) -> bool {
-        self.grants.rule(path).is_some_and(|rule| match path.is_within(&self.view.workspace) {
-            false => rule.access >= Access::Read,
-            // Inside a writable tree, `--read` comes out as a protection.
-            true if rule.origin == Origin::Flag => rule.path == path,
-            true => self.grants.consented.iter().any(|it| it == path) && self.grants.unhides(path),
-        })
+        let Some(rule) = self.grants.paths.nearest(path) else { return false };
+        if !path.is_within(self.workspace) {
+            return rule.access.grants();
+        }
+        // Inside a writable tree, `--read` comes out as a protection.
+        rule.path == path && (rule.origin == Origin::Flag || rule.priority == Priority::Consent)
     }
 
     /// Where a file or directory of the user's really is, unless it is absent or hidden, or a task
@@ -90,8 +82,8 @@ impl ProfileContext<'_> {
     pub fn locate(&self, path: &Path) -> Option<PathBuf> {
         // Most paths that are tried are absent or hold no link, and one call tells both.
         let real = match disk::has_no_symlinks(path).ok()? {
-            false => self.view.resolve(path)?,
-            true => (!self.view.is_untrusted(path)).then(|| path.to_owned())?,
+            false => self.resolver.trusted_walk(path)?.path,
+            true => (!self.resolver.is_untrusted(path)).then(|| path.to_owned())?,
         };
         (!self.is_hidden(path) && !self.is_hidden(&real)).then_some(real)
     }
@@ -102,7 +94,7 @@ impl ProfileContext<'_> {
         let real = match disk::read_text(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             Ok(text) if path.is_absolute() && disk::has_no_dotdot(path) => {
-                let usable = !self.view.is_untrusted(path) && !self.is_hidden(path);
+                let usable = !self.resolver.is_untrusted(path) && !self.is_hidden(path);
                 return usable.then(|| (path.to_owned(), Ok(text)));
             }
             _ => self.locate(path).filter(|real| real.is_file())?,

@@ -7,8 +7,9 @@ use super::context::ProfileContext;
 use super::redact;
 use super::toolchain::expose_certificates;
 use crate::admit::policy::Grants;
+use crate::glob::matches_any;
 use crate::host::{Env, Host};
-use crate::variables::{is_harmless, matches_any, naming_certificates};
+use crate::variables::{is_harmless, naming_certificates};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -41,7 +42,7 @@ fn without_credentials(value: &OsStr) -> Option<OsString> {
     }
 }
 
-pub(super) fn furnish(ctx: &mut ProfileContext) {
+pub(super) fn add(ctx: &mut ProfileContext) {
     let mut variables = inherited(ctx.host, ctx.grants);
     let named = naming_certificates().iter().filter_map(|name| variables.get(OsStr::new(name)));
     let mut named: Vec<_> = named.collect();
@@ -51,9 +52,9 @@ pub(super) fn furnish(ctx: &mut ProfileContext) {
     for path in named.into_iter().flat_map(std::env::split_paths) {
         expose_certificates(ctx, Path::new(&path));
     }
-    variables.insert("HOME".into(), ctx.view.home.clone().into());
-    variables.append(&mut ctx.view.variables);
-    ctx.view.variables = variables;
+    variables.insert("HOME".into(), ctx.dirs.home.clone().into());
+    variables.append(&mut ctx.out.variables);
+    ctx.out.variables = variables;
 }
 
 #[cfg(test)]

@@ -10,8 +10,8 @@ use rustix::fs::FileType;
 use super::git;
 use crate::admit::policy::output_dirs;
 use crate::disk::{Dir, DirEntry};
-use crate::sandbox::view::Error;
-use crate::variables::matches_any;
+use crate::glob::matches_any;
+use crate::profiles::Error;
 
 /// How many directories below the root are listed, and how far each.
 const LISTINGS: usize = 4;

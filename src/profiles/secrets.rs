@@ -6,13 +6,13 @@ use rustix::fs::FileType;
 
 use super::context::ProfileContext;
 use super::git::Repository;
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::{Origin, is_env_secret};
-use crate::sandbox::view::Error;
 
-const ORIGIN: Origin = Origin::BuiltIn("secrets");
+const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Secrets);
 
-pub fn hide(ctx: &mut ProfileContext, repository: Option<&Repository>) -> Result<(), Error> {
-    let workspace = ctx.view.workspace.clone();
+pub fn hide(ctx: &mut ProfileContext, repository: Option<&Repository>) {
+    let workspace = ctx.workspace;
     let is_virtualenv = |name: &OsStr| workspace.join(name).join("pyvenv.cfg").is_file();
     let present = ctx.scan.root.iter().filter(|entry| is_env_secret(&entry.name));
     let present = present.filter(|e| e.kind != FileType::Directory || !is_virtualenv(&e.name));
@@ -25,5 +25,5 @@ pub fn hide(ctx: &mut ProfileContext, repository: Option<&Repository>) -> Result
     if !ctx.scan.has(".env") && !ctx.grants.unhides(&workspace.join(".env")) {
         names.push(OsStr::new(".env"));
     }
-    names.into_iter().try_for_each(|name| ctx.view.hide(&workspace.join(name), ORIGIN))
+    names.into_iter().for_each(|name| ctx.out.hide(&workspace.join(name), ORIGIN))
 }

@@ -2,15 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::objects::next_object;
-use crate::admit::gate::{Admitted, Gate};
-use crate::admit::policy::{Operator, Trust};
-use crate::contract::SandboxKeys;
-use crate::contract::plan::{self, Command, Lane};
+use crate::admit::Permit;
 use crate::host::Host;
+use crate::supervisor::job::Exec;
 use crate::supervisor::job::{Input, Job, Output, Stream, Value};
 use crate::supervisor::{RunContext, Settings, locked};
 
@@ -18,7 +16,9 @@ use crate::supervisor::{RunContext, Settings, locked};
 pub(super) const MAX_BYTES: usize = 256 << 20;
 
 pub(super) struct Git {
-    admitted: Admitted,
+    program: PathBuf,
+    root: PathBuf,
+    permit: Permit,
     session: RunContext,
 }
 
@@ -29,18 +29,13 @@ impl Git {
 
     pub fn open(host: &Host, root: &Path, settings: Settings) -> Result<Self, String> {
         let program = host.program_outside(root, "git").ok_or("git is not on PATH")?;
-        let read_only = SandboxKeys { write: Some(Vec::new()), ..SandboxKeys::default() };
-        let command = Command::new([program], Path::new(""));
-        let plan = plan::command(None, root, Lane::Human, command, read_only);
-        let (operator, trust) = (&Operator::default(), &Trust::default());
-        let admitted = Gate::plain(host, operator, trust).admit(plan);
-        let admitted = admitted.map_err(|refusal| refusal.obstacles[0].why.clone())?;
-        let session = RunContext::new(host, root, settings);
-        Ok(Self { admitted, session })
+        let (permit, session) =
+            (Permit::for_git(host, root)?, RunContext::new(host, root, settings));
+        Ok(Self { program, root: root.to_owned(), permit, session })
     }
 
     pub fn root(&self) -> &Path {
-        &self.admitted.plan().workspace
+        &self.root
     }
 
     /// The id of the commit that `name` stands for.
@@ -69,19 +64,17 @@ impl Git {
         input: Input<'_>,
         output: &(dyn Fn(&[u8]) + Sync),
     ) -> io::Result<()> {
-        let mut argv = self.admitted.plan().nodes[0].commands[0].argv.to_vec();
+        let mut argv = vec![self.program.clone().into()];
         argv.extend(["--no-replace-objects", "--literal-pathspecs"].map(OsString::from));
         argv.extend(arguments.iter().map(OsString::from));
         let complaint = Mutex::new(Vec::new());
         let capture = |stream, bytes: &[u8]| {
             if stream == Stream::Stdout { output(bytes) } else { keep(&complaint, bytes) }
         };
-        let step = self.session.execute(&Job {
-            variables: &[("GIT_INDEX_FILE".into(), Value::Set("/proc/self/no-index".into()))],
-            input,
-            output: Output::Capture(&capture),
-            ..Job::new("git", &self.admitted.grants()[0], &argv, self.root())
-        });
+        let variables = &[("GIT_INDEX_FILE".into(), Value::Set("/proc/self/no-index".into()))];
+        let exec =
+            Exec { variables, input, ..Exec::new(&argv, &self.root, Output::Capture(&capture)) };
+        let step = self.session.execute(&Job::new("git", &self.permit, exec));
         let complaint = locked(&complaint);
         Err(io::Error::other(match step.exit_code {
             Some(0) => return Ok(()),

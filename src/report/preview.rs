@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{Text, refusal, word};
 use crate::admit::gate::{Admitted, Refusal, quoted};
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::{Access, Derived, Granted, Grants, Origin};
 use crate::contract::plan::{EdgeKind, Lane, Node, NodeKind, Plan, Subject};
 use crate::contract::{Command, Git};
@@ -39,7 +40,7 @@ struct Planned {
 impl<'a> Preview<'a> {
     pub fn new(blank: &'a Receipt, judged: Result<&Admitted, &'a Refusal>) -> Self {
         let planned = |admitted: &Admitted| {
-            let nodes = admitted.plan().nodes.iter().zip(admitted.grants());
+            let nodes = admitted.plan().nodes.iter().zip(admitted.permits());
             nodes.map(|(node, grants)| Planned::new(admitted.plan(), node, grants)).collect()
         };
         Self {
@@ -133,13 +134,13 @@ pub(super) fn listed(grants: &Grants, workspace: &Path) -> BTreeMap<&'static str
         ("env", all(&grants.env, Clone::clone)),
         ("git", Vec::from_iter((grants.git == Git::Commit).then(|| word(grants.git)))),
     ]);
-    let rules = grants.paths.iter().chain(&grants.denied_paths);
-    for rule in rules.filter(|rule| rule.origin != Origin::BuiltIn("protected")) {
+    let rules = grants.paths.all().iter();
+    for rule in rules.filter(|rule| rule.origin != Origin::BuiltIn(BuiltIn::Protected)) {
         let key = match rule.access {
             Access::Hide => "hide",
             Access::Protect => "protect",
             Access::Read => "read",
-            Access::Write | Access::Lift => "write",
+            Access::Write | Access::WriteIfExists => "write",
         };
         listed.entry(key).or_default().push(shown(&rule.path));
     }

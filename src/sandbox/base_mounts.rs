@@ -6,19 +6,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir};
+use rustix::io::Result;
 
-use super::compile::{relative, text};
-use super::programme::{BorrowedCStr, DIR_MASK, Encoded, FILE_MASK, Op};
-use super::view::Right;
-use super::view::system::SYSTEM;
+use super::backend::mounts::{relative, text};
+use super::layout::system::SYSTEM;
+use super::spec::{BorrowedCStr, DIR_MASK, Encoded, FILE_MASK, Op};
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::Origin;
+use crate::profiles::Right;
 
 /// Marks the items of a layout that are built here.
-pub const ORIGIN: Origin = Origin::BuiltIn("devices and processes");
+pub const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::BaseMounts);
 pub const DIRS: [&str; 4] = ["/dev", "/dev/pts", "/dev/shm", "/proc"];
 
 /// A task that root started still owns root's files, so those in /proc are masked.
-pub fn steps(started_by_root: bool) -> Encoded {
+pub fn steps(started_by_root: bool) -> Result<Encoded> {
     let mut steps = Encoded::default();
     for dir in DIRS {
         steps.push(&Op::Dir(BorrowedCStr(&relative(Path::new(dir))), 0o755));
@@ -43,7 +45,7 @@ pub fn steps(started_by_root: bool) -> Encoded {
     SYSTEM.proc_hidden.iter().for_each(|file| mask(file, false));
     if started_by_root {
         SYSTEM.proc_dirs_of_root.iter().for_each(|dir| mask(dir, true));
-        roots_part_of_proc(mask);
+        roots_part_of_proc(mask)?;
     }
     steps.push(&Op::RemountReadOnly);
     steps.push(&Op::Terminals);
@@ -56,30 +58,28 @@ pub fn steps(started_by_root: bool) -> Encoded {
         rule: true,
         anchor: None,
     });
-    steps
+    Ok(steps)
 }
 
 /// Shows `found` each entry at the top of /proc that only its owner can read.
-fn roots_part_of_proc(mut found: impl FnMut(&Path, bool)) {
-    let Ok(proc) = rustix::fs::open(c"/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
-    else {
-        return;
-    };
+fn roots_part_of_proc(mut found: impl FnMut(&Path, bool)) -> Result<()> {
+    let proc = rustix::fs::open(c"/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
     // The kernel lists the processes last and slowly, so it is asked for little at a time.
     let mut buffer = [MaybeUninit::uninit(); 512];
     let mut entries = RawDir::new(&proc, &mut buffer);
-    while let Some(Ok(entry)) = entries.next() {
+    while let Some(entry) = entries.next().transpose()? {
         let name = entry.file_name();
         if name == c"self" || name.to_bytes().iter().all(u8::is_ascii_digit) {
-            return;
+            break;
         }
         let stat = || rustix::fs::statat(&proc, name, AtFlags::SYMLINK_NOFOLLOW);
         if entry.file_type() != FileType::Symlink
             && !name.to_bytes().starts_with(b".")
-            && stat().is_ok_and(|stat| stat.st_mode & 0o404 == 0o400)
+            && stat()?.st_mode & 0o404 == 0o400
         {
             let path = Path::new("/proc").join(std::ffi::OsStr::from_bytes(name.to_bytes()));
             found(&path, entry.file_type().is_dir());
         }
     }
+    Ok(())
 }

@@ -12,21 +12,23 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::probe::{HostTargets, ProbeResults};
+use super::probe::ProbeResults;
 
 const MAX_BYTES: usize = 512;
 const MAX_DESCRIPTORS: usize = 8;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// With the groundwork and Landlock's ruleset.
+    /// With a [`BaseSpec`](super::spec::BaseSpec) and Landlock's ruleset.
     Prepare,
-    /// With the programme, the passed streams, and the run's /tmp if there is one.
+    /// With a [`SandboxSpec`](super::spec::SandboxSpec), and the run's /tmp if there is one.
     Build,
-    /// With a pidfd of the supervisor.
-    Probe(HostTargets),
-    /// The probes passed, so the task may start.
-    Go,
+    /// With an [`ExecSpec`](super::spec::ExecSpec), the passed streams and a pidfd of the supervisor.
+    Spawn,
+    /// The probes passed, so the program may start.
+    Start,
+    /// Try a proof's probes, and start no program.
+    TryProbes,
     /// For the task's process group.
     Signal(i32),
     /// The supervisor is about to be suspended, and needs no word that the task has stopped.

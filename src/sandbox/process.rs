@@ -10,13 +10,14 @@ use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use super::base_mounts;
 use super::channel::{Channel, Request};
 use super::layers::{Layer, LayerConfig, Layers};
-use super::programme::{BaseSpec, Encoded, List, Programme};
-use super::rules::LandlockRuleset;
-use super::view::{Id, Identity};
+use super::ruleset::LandlockRuleset;
+use super::spec::{BaseSpec, Encoded, List};
+use crate::identity::Id;
+use crate::identity::Identity;
 use crate::sys::process;
 
 /// A process that is, or is becoming, the init of a sandbox. It holds no grant until it is given a
-/// programme, and ends when its channel closes.
+/// spec, and ends when its channel closes.
 #[derive(Debug)]
 pub struct Init {
     pub layers: Layers,
@@ -36,6 +37,8 @@ pub enum SpawnError {
     Fork(io::Error),
     #[error("cannot set up the sandbox's user namespace: {0}")]
     Map(io::Error),
+    #[error("cannot list /proc, to mask the files that are root's alone: {0}")]
+    Proc(rustix::io::Errno),
     #[error("cannot make a Landlock ruleset: {0}")]
     Landlock(rustix::io::Errno),
 }
@@ -66,7 +69,7 @@ impl Init {
         }
         init.rules = LandlockRuleset::new(config.layers).map_err(SpawnError::Landlock)?;
         let ops = match config.layers.has(Layer::Namespaces) {
-            true => base_mounts::steps(caller.0 == 0),
+            true => base_mounts::steps(caller.0 == 0).map_err(SpawnError::Proc)?,
             false => Encoded::default(),
         };
         let switch_to = identity.switched.then_some((identity.user.inside, identity.group.inside));
@@ -150,22 +153,16 @@ impl Init {
         Ok(write(c"gid_map", &lines(identity.group, gid))?)
     }
 
-    /// Hands over the programme, with the descriptors that it speaks of.
-    pub fn build(&self, programme: &Programme<'_>, passed: &[BorrowedFd<'_>]) -> io::Result<()> {
-        self.hand_over(Request::Build, programme, passed)
-    }
-
-    fn hand_over(
+    /// Sends `work` in a sealed memfd, with the descriptors that it speaks of.
+    pub fn hand_over(
         &self,
         request: Request,
         work: &impl serde::Serialize,
         passed: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
         let bytes = postcard::to_allocvec(work).map_err(io::Error::other)?;
-        let file = rustix::fs::memfd_create(
-            c"programme",
-            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-        )?;
+        let file =
+            rustix::fs::memfd_create(c"spec", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         let mut file = std::fs::File::from(file);
         file.write_all(&bytes)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK)?;

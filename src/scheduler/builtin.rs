@@ -14,7 +14,8 @@ use crate::contract::{Builtin, EnvAssertion, EnvFile, Fill, Format, Random, dote
 use crate::digest::hex;
 use crate::profiles::environment::inherited;
 use crate::receipt::Step;
-use crate::supervisor::job::{Input, Job, Output};
+use crate::supervisor::job::Exec;
+use crate::supervisor::job::{Input, Output};
 
 /// Writes its input to `$1`, unless `$2` is `keep` and the file exists. The input is read whole
 /// first, so that the old content is not lost to a job that ends early.
@@ -31,8 +32,9 @@ impl Scheduler<'_> {
         let write = |path: &Path, mode: &str, text: &str| {
             let mut argv = ["sh", "-c", WRITE, "write"].map(OsString::from).to_vec();
             argv.extend([path.into(), mode.into()]);
-            let job = self.job(context, &argv, &self.plan.workspace);
-            self.session.execute(&Job { input: Input::Bytes(text.as_bytes()), output, ..job })
+            let exec = Exec::new(&argv, &self.plan.workspace, output);
+            self.session
+                .execute(&self.job(context, Exec { input: Input::Bytes(text.as_bytes()), ..exec }))
         };
         let verdict = |faults: Vec<String>| {
             let exit_code = Some(u8::from(!faults.is_empty()));
@@ -103,7 +105,7 @@ impl Scheduler<'_> {
             Fill::Value(value) => Ok(value.clone()),
             Fill::Random(random) => Ok(random_text(*random)),
             Fill::Variable(name) => {
-                let granted = inherited(self.host, &self.grants[context.id]);
+                let granted = inherited(self.host, &self.permits[context.id]);
                 context.variables.get(name, &granted).ok_or_else(|| StartError::Unset(name.clone()))
             }
         }

@@ -13,6 +13,7 @@ use crate::contract::plan::NodeId;
 use crate::contract::{Command, Interaction};
 use crate::egress::Bridge;
 use crate::receipt::Step;
+use crate::supervisor::job::Exec;
 use crate::supervisor::job::{Input, Job, Output};
 
 /// What all the commands of one node share.
@@ -124,7 +125,9 @@ impl Scheduler<'_> {
             return self.builtin(context, builtin, output);
         }
         let (argv, cwd) = (self.argv(context.id, command), self.plan.workspace.join(&command.cwd));
-        Ok(self.session.execute(&Job { input, output, ..self.job(context, &argv, &cwd) }))
+        Ok(self
+            .session
+            .execute(&self.job(context, Exec { input, ..Exec::new(&argv, &cwd, output) })))
     }
 
     pub(super) fn argv<'c>(&self, id: NodeId, command: &'c Command) -> Cow<'c, [OsString]> {
@@ -137,18 +140,12 @@ impl Scheduler<'_> {
         changed.map_or(Cow::Borrowed(&command.argv), Cow::Owned)
     }
 
-    pub(super) fn job<'j>(
-        &'j self,
-        context: &'j NodeContext,
-        argv: &'j [OsString],
-        cwd: &'j std::path::Path,
-    ) -> Job<'j> {
-        let job = Job::new(&context.name, &self.grants[context.id], argv, cwd);
+    /// `exec` with the node's own permit, variables and bridges.
+    pub(super) fn job<'j>(&'j self, context: &'j NodeContext, exec: Exec<'j>) -> Job<'j> {
+        let exec = Exec { variables: &context.variables.list, ..exec };
         Job {
-            variables: &context.variables.list,
             bridges: &context.bridges,
-            input: Input::Bytes(b""),
-            ..job
+            ..Job::new(&context.name, &self.permits[context.id], exec)
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::Scheduler;
 use super::error::StartError;
-use crate::admit::policy::Access;
+use crate::admit::policy::AccessKind;
 use crate::contract::plan::{NodeId, NodeKind};
 use crate::contract::{Format, Layer, Located, Variable, escape_for_url, inside, read_settings};
 use crate::profiles::environment::inherited;
@@ -43,7 +43,7 @@ impl Scheduler<'_> {
         if node.kind == NodeKind::Command {
             return Ok(variables);
         }
-        let granted = LazyCell::new(|| inherited(self.host, &self.grants[id]));
+        let granted = LazyCell::new(|| inherited(self.host, &self.permits[id]));
         let dir: PathBuf = self.plan.workspace.join(&node.member).components().collect();
         variables.set("OTA_WORKSPACE", &dir);
         if self.rewrites_a_protected_lock(id) {
@@ -84,13 +84,11 @@ impl Scheduler<'_> {
 
     /// Such an install would fail at its very end. Told not to save, it still follows the lock file.
     fn rewrites_a_protected_lock(&self, id: NodeId) -> bool {
-        let locks = self.plan.nodes[id]
-            .commands
-            .iter()
-            .filter_map(|command| inside(&command.rewritten_lock()?));
-        let mut rules =
-            locks.filter_map(|lock| self.grants[id].rule(&self.plan.workspace.join(lock)));
-        rules.any(|rule| rule.access < Access::Write)
+        let commands = self.plan.nodes[id].commands.iter();
+        let mut locks = commands.filter_map(|command| inside(&command.rewritten_lock()?));
+        locks.any(|lock| {
+            !self.permits[id].paths.allows(&self.plan.workspace.join(lock), AccessKind::Write)
+        })
     }
 
     /// The variables of `env.sources`. The first file that has a name decides. One that need not

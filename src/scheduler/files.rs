@@ -10,11 +10,11 @@ use sha2::{Digest, Sha256};
 
 use super::error::StartError;
 use super::{Outcome, Scheduler};
-use crate::admit::policy::Grants;
 use crate::contract::plan::NodeId;
 use crate::contract::yaml::MAX_BYTES;
-use crate::contract::{Git, Pin, identity, open_beneath};
-use crate::supervisor::job::{Input, Job, Output, Stream};
+use crate::contract::{Pin, identity, open_beneath};
+use crate::supervisor::job::Exec;
+use crate::supervisor::job::{Job, Output, Stream};
 use crate::supervisor::locked;
 
 fn unreadable(path: &Path, source: io::Error) -> StartError {
@@ -61,27 +61,20 @@ impl Scheduler<'_> {
             other => other.map(drop),
         }
         .map_err(|error| unreadable(path, error))?;
-        let (name, grants) = (self.plan.nodes[id].label(), self.files_only(id));
+        let (name, permit) = (self.plan.nodes[id].label(), self.permits[id].files_only());
         let argv = [OsString::from("cat"), workspace.join(&real).into()];
         let output = Output::Capture(&|stream, bytes| {
             if stream == Stream::Stdout {
                 take(bytes)
             }
         });
-        let job =
-            Job { input: Input::Bytes(b""), output, ..Job::new(&name, &grants, &argv, workspace) };
+        let job = Job::new(&name, &permit, Exec::new(&argv, workspace, output));
         let step = self.session.execute(&job);
         match step.exit_code {
             Some(0) => Ok(true),
             Some(1) => Err(StartError::Hidden(real.display().to_string())),
             _ => Err(StartError::Sandbox(Box::new(step))),
         }
-    }
-
-    /// A node's view of the files, with nothing that reaches further.
-    fn files_only(&self, id: NodeId) -> Grants {
-        let grants = self.grants[id].clone();
-        Grants { network: Vec::new(), listen: Vec::new(), git: Git::Read, ..grants }
     }
 
     /// Every replay input of the plan, before any of it runs.

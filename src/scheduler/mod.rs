@@ -20,8 +20,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::Scope;
 use std::time::Duration;
 
+use crate::admit::Permit;
 use crate::admit::gate::Admitted;
-use crate::admit::policy::Grants;
 use crate::contract::plan::{Node, NodeId, NodeKind, Plan};
 use crate::host::Host;
 use crate::receipt::Step;
@@ -79,7 +79,7 @@ pub fn run(
     host: &Host,
     options: &RunOptions,
 ) -> RunSummary {
-    let (plan, grants) = (admitted.plan(), admitted.grants());
+    let (plan, permits) = (admitted.plan(), admitted.permits());
     let runs = |node: &&Node| node.kind != NodeKind::Check && !node.commands.is_empty();
     let tasks = plan.nodes.iter().filter(runs).count();
     let jobs = options.jobs.clamp(1, tasks.max(1));
@@ -88,7 +88,7 @@ pub fn run(
         session,
         host,
         plan,
-        grants,
+        permits,
         options: RunOptions { jobs, progress, ..*options },
         tasks,
         started: AtomicUsize::new(0),
@@ -178,7 +178,7 @@ struct Scheduler<'a> {
     session: &'a RunContext,
     host: &'a Host,
     plan: &'a Plan,
-    grants: &'a [Grants],
+    permits: &'a [Permit],
     options: RunOptions<'a>,
     /// How many nodes have commands of their own, checks aside, and how many have started.
     tasks: usize,

@@ -6,11 +6,11 @@ use super::commands::NodeContext;
 use super::output::BufferedOutput;
 use super::running::Running;
 use super::{Outcome, Progress, Scheduler, probe};
-use crate::admit::policy::Grants;
+use crate::contract::Command;
 use crate::contract::plan::{NodeKind, Server};
-use crate::contract::{Command, Limits};
 use crate::exit;
 use crate::receipt::Step;
+use crate::supervisor::job::Exec;
 use crate::supervisor::job::{Job, Output};
 use crate::supervisor::locked;
 
@@ -24,7 +24,7 @@ impl Scheduler<'_> {
         context: &NodeContext,
         server: &Server,
     ) -> Outcome {
-        drop(running.wait(Duration::MAX, |state| state.ended || state.remote.is_some()));
+        drop(running.wait(Duration::MAX, |state| state.ended || state.handle.is_some()));
         let (deadline, mut pause) = (Instant::now() + server.patience, FIRST_PAUSE);
         loop {
             let buffered = BufferedOutput::default();
@@ -73,13 +73,11 @@ impl Scheduler<'_> {
         buffered: &BufferedOutput,
     ) -> Step {
         let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
-        let own = self.grants[running.id].clone();
-        let limits = Limits { timeout: Some(left), ..own.limits };
-        let grants = Grants { listen: Vec::new(), limits, ..own };
+        let permit = self.permits[running.id].for_health_check(left);
         let (bridges, cwd) = (self.bridges_to(running), self.plan.workspace.join(&health.cwd));
         let output = Output::Capture(&|_, bytes| buffered.take(bytes));
-        let job = self.job(context, &health.argv, &cwd);
-        self.session.execute(&Job { grants: &grants, bridges: &bridges, output, ..job })
+        let job = self.job(context, Exec::new(&health.argv, &cwd, output));
+        self.session.execute(&Job { permit: &permit, bridges: &bridges, ..job })
     }
 
     fn give_up(&self, running: &Running, server: &Server, fault: &str) -> Outcome {

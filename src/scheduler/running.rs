@@ -17,7 +17,7 @@ pub(super) struct Running {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub remote: Option<SandboxHandle>,
+    pub handle: Option<SandboxHandle>,
     pub returned: bool,
     pub ended: bool,
     /// Until it has been recorded.
@@ -42,8 +42,8 @@ impl Running {
     }
 
     pub fn network(&self) -> Option<Arc<dyn Namespace>> {
-        let remote = locked(&self.state).remote.clone()?;
-        Some(remote.network().unwrap_or_else(|| Arc::new(HostNetwork)))
+        let handle = locked(&self.state).handle.clone()?;
+        Some(handle.network().unwrap_or_else(|| Arc::new(HostNetwork)))
     }
 }
 

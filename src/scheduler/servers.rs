@@ -13,6 +13,7 @@ use super::{Frame, Outcome, Scheduler};
 use crate::contract::Command;
 use crate::contract::plan::{EdgeKind, NodeId, NodeKind, Server};
 use crate::egress::Bridge;
+use crate::supervisor::job::Exec;
 use crate::supervisor::job::{Input, Job, Output};
 use crate::supervisor::locked;
 
@@ -102,15 +103,11 @@ impl Scheduler<'_> {
                 }
             }
         };
-        let started = |remote| running.update(|state| state.remote = Some(remote));
+        let started = |handle| running.update(|state| state.handle = Some(handle));
         let cwd = self.plan.workspace.join(&command.cwd);
-        let job = self.job(context, &argv, &cwd);
-        let mut step = self.session.execute(&Job {
-            output: Output::Capture(&take),
-            serves: true,
-            started: Some(&started),
-            ..job
-        });
+        let exec =
+            Exec { started: Some(&started), ..Exec::new(&argv, &cwd, Output::Capture(&take)) };
+        let mut step = self.session.execute(&Job { serves: true, ..self.job(context, exec) });
         prefixed.finish(&mut step);
         running.update(|state| (state.ended, state.step) = (true, Some(step)));
     }
@@ -136,16 +133,16 @@ impl Scheduler<'_> {
 
     /// Ends a server, and says whether it was still running.
     pub(super) fn stop_server(&self, running: &Running) -> bool {
-        let remote = {
+        let handle = {
             let state = locked(&running.state);
-            state.remote.clone().filter(|_| !state.ended)
+            state.handle.clone().filter(|_| !state.ended)
         };
-        let Some(remote) = remote else { return false };
+        let Some(handle) = handle else { return false };
         if self.plan.nodes[running.id].server.as_ref().is_some_and(|server| server.stop.is_some()) {
-            remote.signal(STOP_SIGNAL);
+            handle.signal(STOP_SIGNAL);
             drop(running.wait(STOP_TIMEOUT, |state| state.ended));
         }
-        remote.stop();
+        handle.stop();
         drop(running.wait(Duration::MAX, |state| state.ended));
         true
     }

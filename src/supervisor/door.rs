@@ -5,14 +5,14 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use super::{SandboxHandle, Seal};
-use crate::admit::policy::Grants;
+use crate::profiles::Error;
+use crate::profiles::ProfileContext;
 use crate::sandbox::channel::Request;
-use crate::sandbox::view::{Error, View};
 
 /// The task's event loop watches it, so it costs no thread until someone knocks.
 pub trait Door: Debug + Send + Sync {
-    /// Adds it to a view that is otherwise complete.
-    fn furnish(&self, view: &mut View, grants: &Grants) -> Result<(), Error>;
+    /// Adds it to what the profiles returned.
+    fn add_to(&self, ctx: &mut ProfileContext) -> Result<(), Error>;
 
     /// The sandbox is built, and the task has been told to start.
     fn mounted(&self, guards: Guards);
@@ -27,21 +27,21 @@ pub trait Door: Debug + Send + Sync {
 /// The watch that a running sandbox keeps on its protected paths.
 #[derive(Debug)]
 pub struct Guards {
-    pub(super) remote: SandboxHandle,
-    /// The path of each step of its programme.
+    pub(super) handle: SandboxHandle,
+    /// The path of each step of its spec.
     pub(super) step_paths: Vec<PathBuf>,
 }
 
 impl Guards {
     /// Keeps the sandbox from changing anything in `workspace`, for as long as the result lives.
     pub fn seal(&self, workspace: &Path) -> std::io::Result<Option<Seal>> {
-        Seal::of(&self.remote, workspace)
+        Seal::of(&self.handle, workspace)
     }
 
     /// While `path` is lent, what appears there is protected from then on, and not set aside.
     pub fn lend(&self, path: &Path, lent: bool) {
         for (step, _) in (0..).zip(&self.step_paths).filter(|(_, subject)| *subject == path) {
-            let _ = self.remote.init.channel.send(&Request::Lend { step, lent }, &[]);
+            let _ = self.handle.init.channel.send(&Request::Lend { step, lent }, &[]);
         }
     }
 }

@@ -4,9 +4,10 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::guarantee::Guarantee;
+use crate::sandbox::SpawnError;
+use crate::sandbox::backend::mounts;
 use crate::sandbox::channel::{Failure, Stage};
 use crate::sandbox::features::{Missing, namespaces_are_rationed};
-use crate::sandbox::{SpawnError, compile, view};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -23,9 +24,9 @@ pub enum SetupError {
     #[error("cannot make the task's home and temporary folders: {0}")]
     PrivateDirs(io::Error),
     #[error(transparent)]
-    View(#[from] view::Error),
+    Layout(#[from] crate::profiles::Error),
     #[error(transparent)]
-    TooLarge(#[from] compile::TooLarge),
+    TooLarge(#[from] mounts::TooLarge),
     #[error("cannot {}: {}", doing(failure.stage, subject.as_ref()), io::Error::from_raw_os_error(failure.errno))]
     Init { failure: Failure, subject: Option<PathBuf> },
     #[error("an argument or variable holds a NUL byte, which no program can be given")]
@@ -61,14 +62,14 @@ impl From<rustix::io::Errno> for SetupError {
 impl SetupError {
     /// The mechanism that this shows the host to be without. Running out of memory, processes,
     /// descriptors or namespaces shows nothing of the kind.
-    pub fn lack(&self) -> Option<Missing> {
+    pub fn missing(&self) -> Option<Missing> {
         use libc::{
             E2BIG, EACCES, EBUSY, EINVAL, ENOSPC, ENOSYS, EOPNOTSUPP, EPERM, EROFS, EUSERS,
         };
         let lasting =
             [E2BIG, EACCES, EBUSY, EINVAL, ENOSPC, ENOSYS, EOPNOTSUPP, EPERM, EROFS, EUSERS];
-        let (lack, errno) = self.failed_mechanism()?;
-        (lasting.contains(&errno) && !self.has_used_up_namespaces()).then_some(lack)
+        let (missing, errno) = self.failed_mechanism()?;
+        (lasting.contains(&errno) && !self.has_used_up_namespaces()).then_some(missing)
     }
 
     /// With the fix, where the kernel's word for it would mislead.

@@ -4,60 +4,71 @@ use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
-use super::SandboxHandle;
-use crate::admit::policy::Grants;
-use crate::contract::Destination;
-use crate::egress::Bridge;
-use crate::sandbox::trial::Trial;
+use enumflags2::BitFlags;
 
+use super::SandboxHandle;
+use crate::admit::{Permit, ProofPermit};
+use crate::egress::Bridge;
+use crate::sandbox::layers::Layer;
+use crate::sandbox::probe::ProbeOp;
+
+/// A program, and the permit that it runs under.
+#[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub name: &'a str,
-    pub grants: &'a Grants,
-    /// The program is looked up inside the sandbox, on the task's own `PATH`. With no program,
-    /// the sandbox is built and probed and nothing starts.
+    pub permit: &'a Permit,
+    pub exec: Exec<'a>,
+    /// Ports of other sandboxes that this task reaches on its own loopback.
+    pub bridges: &'a [Bridge],
+    /// Other tasks connect to this one.
+    pub serves: bool,
+}
+
+/// A sandbox that is built and probed, and in which no program starts.
+#[derive(Clone, Copy)]
+pub struct ProofJob<'a> {
+    pub name: &'a str,
+    pub permit: &'a ProofPermit,
+    /// Tried after the usual probes. Each is answered with a byte on standard output.
+    pub ops: &'a [ProbeOp],
+    /// The layers to knock out.
+    pub without: BitFlags<Layer>,
+    /// Only its streams and `started` count.
+    pub exec: Exec<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Exec<'a> {
+    /// The program is looked up inside the sandbox, on the task's own `PATH`.
     pub argv: &'a [OsString],
-    /// When there are any, the confined process tries these and no program starts.
-    pub trials: &'a [Trial],
     /// Absolute. It is entered only after the task is confined.
     pub cwd: &'a Path,
     /// Contract variables and inputs, in order. They reach only the final `execve`.
     pub variables: &'a [(OsString, Value)],
     pub input: Input<'a>,
     pub output: Output<'a>,
-    /// Ports of other sandboxes that this task reaches on its own loopback.
-    pub bridges: &'a [Bridge],
-    /// More destinations, which unlike those of `grants` may be on private addresses.
-    pub registries: &'a [Destination],
-    /// Connections are judged and recorded, but nothing outside is looked up or contacted.
-    pub dry: bool,
-    /// Called at the end with each host and port that the task was allowed to reach.
-    pub reached: Option<&'a (dyn Fn(Vec<Destination>) + Sync)>,
-    /// Other tasks connect to this one.
-    pub serves: bool,
-    /// Called once the task has been told to start.
+    /// Called once the process has been told to start.
     pub started: Option<&'a (dyn Fn(SandboxHandle) + Sync)>,
 }
 
 impl<'a> Job<'a> {
-    /// `argv` with no contract variables, on the caller's own streams.
-    pub fn new(name: &'a str, grants: &'a Grants, argv: &'a [OsString], cwd: &'a Path) -> Self {
-        let (input, output) = (Input::Inherit, Output::Inherit);
-        Self {
-            name,
-            grants,
-            argv,
-            trials: &[],
-            cwd,
-            variables: &[],
-            input,
-            output,
-            bridges: &[],
-            serves: false,
-            registries: &[],
-            dry: false,
-            reached: None,
-            started: None,
-        }
+    pub fn new(name: &'a str, permit: &'a Permit, exec: Exec<'a>) -> Self {
+        Self { name, permit, exec, bridges: &[], serves: false }
+    }
+}
+
+impl<'a> ProofJob<'a> {
+    /// Only the probes that run before every task.
+    pub fn new(name: &'a str, permit: &'a ProofPermit) -> Self {
+        let exec = Exec::new(&[], Path::new("/"), Output::Stderr);
+        Self { name, permit, ops: &[], without: BitFlags::EMPTY, exec }
+    }
+}
+
+impl<'a> Exec<'a> {
+    /// With no input and no contract variables.
+    pub fn new(argv: &'a [OsString], cwd: &'a Path, output: Output<'a>) -> Self {
+        Self { argv, cwd, variables: &[], input: Input::Bytes(b""), output, started: None }
     }
 }
 

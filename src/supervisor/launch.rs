@@ -1,219 +1,224 @@
-//! One job, from its blueprint to the moment that it is told to start.
+//! Takes one process from a built sandbox to its end. It confines itself, reports its probes, and
+//! waits. Only a [`Probed`] one can be told to start its program.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::ffi::{CString, OsString};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use rustix::io::Errno;
-
-use super::attend::EventLoop;
+use super::Finished;
 use super::broker::Broker;
+use super::build::{Sandbox, c_string};
 use super::error::SetupError;
-use super::job::Job;
+use super::event_loop::EventLoop;
+use super::job::{Exec, Value};
 use super::limits::Limiter;
-use super::prepared::Prepared;
-use super::remote::{Network, SandboxHandle};
 use super::streams::Streams;
 use super::trace::{Examiner, Tracer};
-use super::{RunContext, locked};
-use crate::egress::{self, Gateway};
 use crate::guarantee::Guarantee;
-use crate::receipt::Step;
-use crate::sandbox::Init;
-use crate::sandbox::channel::{Channel, Descriptors, Event, Request};
-use crate::sandbox::compile::Tmp;
+use crate::host::Env;
+use crate::sandbox::channel::{Event, Request};
 use crate::sandbox::layers::{Layer, Layers};
-use crate::sandbox::probe::{self, Fixtures, ProbeResults};
-use crate::sandbox::{loopback, seccomp};
+use crate::sandbox::probe::{self, Fixtures, ProbeOp};
+use crate::sandbox::seccomp;
+use crate::sandbox::spec::{BorrowedCStr, Encoded, ExecSpec, List};
 use crate::sys::notify::Listener;
 use crate::verdict::{Graded, Verdict};
 
 pub const HOST_PROC: &str = "this host masks a part of /proc, so the task sees the host's own: host \
                          command lines are visible, and its numbers are not the task's";
 
-pub struct Launch<'a> {
-    pub session: &'a RunContext,
-    pub job: &'a Job<'a>,
-    pub init: &'a Arc<Init>,
-}
-
-/// A sandbox whose task has confined itself, and waits for the verdict.
-struct Probed {
-    seen: ProbeResults,
-    passed: Descriptors,
+/// A process that has confined itself and tried the probes, and waits.
+pub struct Confined<'a> {
+    sandbox: Sandbox<'a>,
+    exec: Exec<'a>,
+    streams: Streams<'a>,
+    /// `None` for an unconfined task, which has no probes.
+    verdict: Option<Verdict>,
+    /// The master side of its terminal.
     master: Option<OwnedFd>,
+    root: Option<OwnedFd>,
     tracer: Option<Tracer>,
+    fixtures: Option<Fixtures>,
 }
 
-/// There is one unattached /tmp at a time, so sandboxes that share it are built in turn.
-type SharedTmp<'a> = Option<MutexGuard<'a, Option<OwnedFd>>>;
+/// One whose probes passed, or that the operator lets run with no sandbox.
+pub struct Probed<'a>(Confined<'a>);
 
-impl Launch<'_> {
-    /// Fills `step` with all that is learnt, also when an error cuts the job short.
-    pub fn run(&self, step: &mut Step) -> Result<(), SetupError> {
-        let Self { session, job, init } = *self;
-        let Init { layers, claimed, .. } = **init;
-        if layers.has(Layer::Broker) && !Broker::can_read(init.pid) {
-            return Err(SetupError::NoBroker);
-        }
-        let shares_tmp = layers.has(Layer::Namespaces) && !session.single && !job.grants.isolated;
-        let tmp = shares_tmp.then(|| locked(&session.tmp));
-        let earlier_tmp = tmp.as_ref().and_then(|tmp| tmp.as_ref()).map(OwnedFd::as_fd);
-        let sharing = Tmp { passed: earlier_tmp.is_some(), hand_on: shares_tmp };
-
-        let mut prepared = Prepared::draw(self, sharing)?;
-        let mut streams = Streams::arrange(job.input, job.output, prepared.identity)?;
-        self.send_programme(&prepared, &streams, earlier_tmp)?;
-        streams.passed.clear();
-
-        // What follows overlaps with init's mounting.
-        prepared.add_remaining_rules(&init.rules)?;
-        let (network, gateway) = self.connect_network(&prepared.steps.step_paths)?.unzip();
-        let fixtures = (claimed != Layers::NONE).then(|| Fixtures::new(&session.host, claimed));
+impl<'a> Sandbox<'a> {
+    /// `ops` are for [`Confined::try_probes`].
+    pub fn spawn(
+        self,
+        exec: Exec<'a>,
+        ops: &[ProbeOp],
+        done: &mut Finished,
+    ) -> Result<Confined<'a>, SetupError> {
+        let (run, init, step) = (self.run, &*self.handle.init, &mut done.step);
+        let mut streams = Streams::arrange(exec.input, exec.output, init.identity)?;
+        let fixtures =
+            (init.claimed != Layers::NONE).then(|| Fixtures::new(&run.host, init.claimed));
         let fixtures = fixtures.transpose().map_err(SetupError::Fixtures)?;
-        let (outside, supervisor) =
-            fixtures.as_ref().map(|it| (it.outside, it.supervisor.as_fd())).unzip();
-        match init.channel.send(&Request::Probe(outside.unwrap_or_default()), supervisor.as_slice())
-        {
-            // If init has given up already, its reason is waiting on the channel.
-            Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => {}
-            Err(errno) => return Err(errno.into()),
-        }
-        session.prepare_next(init);
-        describe(&mut prepared, claimed, step);
+        let variables = environment(self.variables(), &exec);
+        let setgid_workspace =
+            self.layout.is_some() && init.identity.keeps_setgid(&run.workspace)?;
+        let traced = run.trace && !exec.argv.is_empty() && self.layout.is_some();
 
-        let Probed { seen, mut passed, master, tracer } =
-            self.await_probes(&mut prepared, tmp, step)?;
-        if let Some(fixtures) = &fixtures {
-            let cases = probe::grade(&seen, claimed, fixtures, passed.take_one()?.as_fd());
-            let knocked_out = layers != claimed && !job.trials.is_empty();
-            if step.probes.insert(Graded::from(cases)).verdict != Verdict::Pass && !knocked_out {
-                return Ok(());
-            }
+        let (mut argv, mut envp, mut probe_ops) = <(Encoded, Encoded, Encoded)>::default();
+        for argument in exec.argv {
+            argv.push(&BorrowedCStr(&CString::new(argument.as_bytes())?));
         }
-        if job.argv.is_empty() && job.trials.is_empty() {
-            return Ok(());
+        for (name, value) in &variables {
+            envp.push(&BorrowedCStr(&CString::new(
+                [name.as_bytes(), b"=", value.as_bytes()].concat(),
+            )?));
         }
-
-        let remote = SandboxHandle { init: Arc::clone(init), network };
-        let root = passed.take_one().ok();
-        let limiter =
-            Limiter::start(job.grants.limits, &remote, root, step).map_err(SetupError::Limits)?;
-        tracer.iter().for_each(|tracer| tracer.begin(step));
-        let mut attendant = EventLoop::new(session, job, remote, streams, master, gateway)?;
-        let released = attendant.release();
-        drop((fixtures, passed));
-        let outcome = released.map(|()| attendant.attend(&prepared.steps.step_paths, step));
-        let limited = limiter.map_or(Ok(()), |limiter| limiter.finish(step));
-        tracer.into_iter().for_each(|tracer| tracer.finish(step));
-        if let Some(afterwards) = prepared.afterwards.filter(|_| job.trials.is_empty()) {
-            step.warnings.extend(afterwards.finish(job.argv, step.exit_code == Some(0)));
-        }
-        limited?;
-        outcome.unwrap_or_else(|number| Err(SetupError::Interrupted(number)))
-    }
-
-    fn send_programme(
-        &self,
-        prepared: &Prepared,
-        streams: &Streams<'_>,
-        tmp: Option<BorrowedFd<'_>>,
-    ) -> Result<(), SetupError> {
-        let send = || {
-            let stdio = streams.passed.iter().map(OwnedFd::as_fd);
-            let passed: Vec<_> = stdio.chain(tmp).collect();
-            Ok(prepared
-                .programme(self, streams, |programme| self.init.build(programme, &passed))??)
+        ops.iter().for_each(|op| probe_ops.push(op));
+        let (cwd, host_file) =
+            (c_string(exec.cwd.into())?, c_string(Fixtures::host_file(&run.host))?);
+        let limits = self.grants.limits;
+        let spec = ExecSpec {
+            shown_root: init.identity.user.inside == 0,
+            setgid_workspace,
+            timeout_ms: limits.timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
+            limited: limits.bounds_resources(),
+            traced,
+            stdio: streams.stdio,
+            terminal: streams.terminal.is_some(),
+            host_targets: fixtures.as_ref().map(|it| it.outside).unwrap_or_default(),
+            host_file: BorrowedCStr(&host_file),
+            probe_ops: List::of(&probe_ops),
+            cwd: BorrowedCStr(&cwd),
+            argv: List::of(&argv),
+            envp: List::of(&envp),
         };
-        // If init has given up already, its own reason is the better one.
-        send().map_err(|error| {
-            self.init.shutdown();
-            let last_words = std::iter::repeat_with(|| self.next_event(&[])).find_map(Result::err);
-            last_words.filter(|said| !matches!(said, SetupError::Vanished)).unwrap_or(error)
-        })
-    }
+        let passed = streams.passed.iter().chain(fixtures.as_ref().map(|it| &it.supervisor));
+        self.send(Request::Spawn, &spec, &Vec::from_iter(passed.map(OwnedFd::as_fd)))?;
+        streams.passed.clear();
+        run.prepare_next(init);
 
-    fn connect_network(
-        &self,
-        step_paths: &[PathBuf],
-    ) -> Result<Option<(Arc<Network>, Gateway)>, SetupError> {
-        if !self.init.layers.has(Layer::Network) {
-            return Ok(None);
+        step.notes.extend(self.layout.iter().flat_map(|layout| layout.notes.clone()));
+        if setgid_workspace {
+            step.notes
+                .push("the workspace is a setgid folder, so the task may set that bit".into());
         }
-        let (_, mut passed) = self.next_event(step_paths)?;
-        let network = Arc::new(Network(Mutex::new(Channel(passed.take_one()?))));
-        let sockets: Vec<_> =
-            (0..loopback::COUNT).map(|_| passed.take_one()).collect::<Result<_, _>>()?;
-        let sockets = sockets.try_into().map_err(|_| SetupError::Vanished)?;
-        let Job { grants, registries, bridges, dry, .. } = *self.job;
-        let setup = egress::Setup { host: &self.session.host, grants, registries, bridges, dry };
-        let gateway = Gateway::new(setup, sockets, network.clone())?;
-        Ok(Some((network, gateway)))
-    }
+        step.notes.extend(init.claimed.caveats().map(str::to_owned));
+        step.variables = variables.keys().map(|name| name.to_string_lossy().into_owned()).collect();
+        step.guarantees = Guarantee::ALL.map(|it| (it, init.claimed.mechanism(it).into())).into();
 
+        let (verdict, master, root, tracer) = (None, None, None, None);
+        let mut confined =
+            Confined { sandbox: self, exec, streams, verdict, master, root, tracer, fixtures };
+        confined.await_probes(&spec, variables, done)?;
+        Ok(confined)
+    }
+}
+
+impl<'a> Confined<'a> {
     fn await_probes(
-        &self,
-        prepared: &mut Prepared,
-        mut tmp: SharedTmp<'_>,
-        step: &mut Step,
-    ) -> Result<Probed, SetupError> {
-        let (mut master, mut tracer) = (None, None);
-        loop {
-            let (event, mut passed) = self.next_event(&prepared.steps.step_paths)?;
+        &mut self,
+        spec: &ExecSpec<'_>,
+        variables: Env,
+        done: &mut Finished,
+    ) -> Result<(), SetupError> {
+        let (mut tmp, mut variables) = (self.sandbox.shared_tmp.take(), Some(variables));
+        let (results, mut passed) = loop {
+            let (event, mut passed) = self.sandbox.next_event()?;
             match (event, &mut tmp) {
                 (Event::Tmp, Some(tmp)) => **tmp = Some(passed.take_one()?),
-                (Event::Terminal, _) => master = Some(passed.take_one()?),
-                (Event::HostProc, _) => step.notes.push(HOST_PROC.to_owned()),
-                (Event::Listener, _) => tracer = self.listen(prepared, passed.take_one()?)?,
-                (Event::Probed(seen), _) => return Ok(Probed { seen, passed, master, tracer }),
+                (Event::Terminal, _) => self.master = Some(passed.take_one()?),
+                (Event::HostProc, _) => done.step.notes.push(HOST_PROC.to_owned()),
+                (Event::Listener, _) => self.listen(passed.take_one()?, spec, variables.take())?,
+                (Event::Probed(results), _) => break (results, passed),
                 _ => return Err(SetupError::Vanished),
             }
+        };
+        if let Some(fixtures) = &self.fixtures {
+            let claimed = self.sandbox.handle.init.claimed;
+            let cases = probe::grade(&results, claimed, fixtures, passed.take_one()?.as_fd());
+            self.verdict = Some(done.step.probes.insert(Graded::from(cases)).verdict);
         }
+        self.root = passed.take_one().ok();
+        Ok(())
     }
 
     /// A task has one listener, which serves the broker, the tracer or both.
     fn listen(
-        &self,
-        prepared: &mut Prepared,
+        &mut self,
         listener: OwnedFd,
-    ) -> Result<Option<Tracer>, SetupError> {
-        let (listener, writable) =
-            (Listener::new(listener), std::mem::take(&mut prepared.writable));
-        let broker = self
-            .init
-            .layers
-            .has(Layer::Broker)
-            .then(|| Broker::new(writable, prepared.identity))
-            .transpose()?;
-        match (prepared.layout.take().filter(|_| self.is_traced()), broker) {
-            (Some(mut layout), broker) => {
-                layout.variables.clone_from(&prepared.variables);
-                let own = seccomp::of_task(prepared.setgid_workspace);
-                let examiner = Examiner::new(layout, self.job.grants.clone(), self.init.layers);
-                Ok(Some(Tracer::start(listener, own, examiner, broker)?))
+        spec: &ExecSpec<'_>,
+        variables: Option<Env>,
+    ) -> Result<(), SetupError> {
+        let (sandbox, listener) = (&mut self.sandbox, Listener::new(listener));
+        let (init, writable) = (&sandbox.handle.init, std::mem::take(&mut sandbox.writable));
+        let broker = init.layers.has(Layer::Broker).then(|| Broker::new(writable, init.identity));
+        match (broker.transpose()?, sandbox.layout.take().zip(variables)) {
+            (broker, Some((mut layout, variables))) if spec.traced => {
+                layout.variables = variables;
+                let examiner = Examiner::new(layout, sandbox.grants.clone(), init.layers);
+                let own = seccomp::of_task(spec.setgid_workspace);
+                self.tracer = Some(Tracer::start(listener, own, examiner, broker)?);
             }
-            (None, Some(broker)) => Ok(broker.start(listener).map(|()| None)?),
-            (None, None) => Err(SetupError::Vanished),
+            (Some(broker), _) => broker.start(listener)?,
+            (None, _) => return Err(SetupError::Vanished),
         }
+        Ok(())
     }
 
-    pub fn is_traced(&self) -> bool {
-        self.session.trace && !self.job.argv.is_empty() && !self.job.grants.unconfined
+    /// `None` unless every probe passed.
+    pub fn probed(self) -> Option<Probed<'a>> {
+        let passed = self.verdict.map_or(self.sandbox.grants.unconfined, |it| it == Verdict::Pass);
+        passed.then_some(Probed(self))
     }
 
-    fn next_event(&self, step_paths: &[PathBuf]) -> Result<(Event, Descriptors), SetupError> {
-        match self.init.channel.receive()? {
-            (Event::Failed(failure), _) => Err(SetupError::of_init(failure, step_paths)),
-            event => Ok(event),
+    /// Has a proof's own probes tried. They need no verdict, since no program starts.
+    pub fn try_probes(self, done: &mut Finished) -> Result<(), SetupError> {
+        self.run(Request::TryProbes, done)
+    }
+
+    fn run(self, request: Request, done: &mut Finished) -> Result<(), SetupError> {
+        let Self { sandbox, exec, streams, master, root, tracer, fixtures, .. } = self;
+        let Sandbox { run, grants, handle, steps, gateway, post_run, .. } = sandbox;
+        let step = &mut done.step;
+        let limiter =
+            Limiter::start(grants.limits, &handle, root, step).map_err(SetupError::Limits)?;
+        if let Some(tracer) = &tracer {
+            tracer.begin(step);
         }
+        let mut events = EventLoop::new(run, exec, handle, streams, master, gateway)?;
+        let released = events.release(request).map_err(SetupError::Interrupted);
+        drop(fixtures);
+        let outcome = released.and_then(|()| events.run(&steps.step_paths, done));
+        let step = &mut done.step;
+        let limited = limiter.map_or(Ok(()), |limiter| limiter.finish(step));
+        if let Some(tracer) = tracer {
+            tracer.finish(step);
+        }
+        if !exec.argv.is_empty() {
+            step.warnings.extend(post_run.finish(exec.argv, step.exit_code == Some(0)));
+        }
+        limited.and(outcome)
     }
 }
 
-fn describe(prepared: &mut Prepared, claimed: Layers, step: &mut Step) {
-    step.notes.append(&mut prepared.notes);
-    step.notes.extend(claimed.caveats().map(str::to_owned));
-    step.variables =
-        prepared.variables.keys().map(|name| name.to_string_lossy().into_owned()).collect();
-    step.guarantees =
-        Guarantee::ALL.map(|guarantee| (guarantee, claimed.mechanism(guarantee).into())).into();
+impl Probed<'_> {
+    /// Starts the program, and returns when none of its processes is left.
+    pub fn start(self, done: &mut Finished) -> Result<(), SetupError> {
+        self.0.run(Request::Start, done)
+    }
+}
+
+fn environment(mut variables: Env, exec: &Exec<'_>) -> Env {
+    let join = |parts: [&OsString; 2]| {
+        let parts = parts.iter().filter(|part| !part.is_empty()).map(|part| part.as_bytes());
+        OsString::from_vec(Vec::from_iter(parts).join(&b':'))
+    };
+    variables.insert("PWD".into(), exec.cwd.components().collect::<std::path::PathBuf>().into());
+    for (name, value) in exec.variables {
+        let current = variables.entry(name.clone()).or_default();
+        *current = match value {
+            Value::Set(value) => value.clone(),
+            Value::Prepend(front) => join([front, current]),
+            Value::Append(back) => join([current, back]),
+        };
+    }
+    variables
 }

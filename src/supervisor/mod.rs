@@ -1,21 +1,21 @@
 //! Takes what the gate admitted, and forks, waits and records.
 
-mod attend;
 mod broker;
+mod build;
 mod cancel;
+mod context;
 mod door;
 mod error;
+mod event_loop;
+mod execute;
+mod handle;
 pub mod job;
 mod launch;
 mod limits;
 mod outcome;
-mod prepared;
-mod private_dirs;
 pub mod registry;
 pub(crate) mod relay;
-mod remote;
 mod seal;
-mod session;
 pub(crate) mod signals;
 mod streams;
 mod terminal;
@@ -24,11 +24,12 @@ mod trace;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use cancel::Cancel;
+pub use context::{RunContext, Settings, Spare, Warm};
 pub use door::{Door, Guards};
+pub use execute::Finished;
+pub use handle::SandboxHandle;
 pub(crate) use launch::HOST_PROC;
-pub use remote::SandboxHandle;
 pub use seal::Seal;
-pub use session::{RunContext, Settings, Spare, Warm};
 pub use signals::Signals;
 
 /// Every value behind these locks is whole between statements, so a poisoned one is still usable.

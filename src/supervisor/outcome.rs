@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::error::SetupError;
-use super::job::Job;
+use super::job::Exec;
 use crate::receipt::{Limit, Reverted, Step};
 use crate::sandbox::channel::{End, Event};
 use crate::sandbox::seccomp::FOREIGN_ABI;
@@ -16,7 +16,8 @@ const MAX_REVERTED: usize = 100;
 
 pub fn record_end(
     end: End,
-    job: &Job<'_>,
+    exec: &Exec<'_>,
+    confined: bool,
     step_paths: &[PathBuf],
     step: &mut Step,
 ) -> Result<(), SetupError> {
@@ -30,7 +31,7 @@ pub fn record_end(
         End::NotRun { dir, errno } => {
             let error = io::Error::from_raw_os_error(errno);
             let (verb, what) =
-                if dir { ("enter", job.cwd) } else { ("run", Path::new(&job.argv[0])) };
+                if dir { ("enter", exec.cwd) } else { ("run", Path::new(&exec.argv[0])) };
             step.notes.push(format!("cannot {verb} {}: {error}", what.display()));
             if !dir && errno == libc::ENOENT { 127 } else { 126 }
         }
@@ -39,7 +40,7 @@ pub fn record_end(
             return Err(SetupError::Unguarded(Box::new(SetupError::of_init(failure, step_paths))));
         }
     };
-    if i32::from(code) == 128 + libc::SIGSYS && !job.grants.unconfined {
+    if i32::from(code) == 128 + libc::SIGSYS && confined {
         step.notes.push(FOREIGN_ABI.to_owned());
     }
     step.exit_code = Some(code);

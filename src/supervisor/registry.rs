@@ -11,16 +11,16 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::job::{Input, Job, Output, Stream};
-use super::locked;
-use crate::admit::policy::{Access, Granted, Grants, Origin, PathRule};
-use crate::contract::{Destination, Limits, Target};
+use super::job::{Exec, Job, Output, Stream};
+use super::{Finished, locked};
+use crate::admit::Permit;
+use crate::admit::policy::Grants;
+use crate::contract::{Destination, Target};
 use crate::digest::sha256;
 use crate::disk::Dir;
 use crate::host::{Host, make_private};
 use crate::profiles::redact::strip_urls;
 use crate::profiles::{environment, toolchain};
-use crate::receipt::Step;
 use crate::registries::{self, Client};
 
 const VERSION: u32 = 1;
@@ -28,14 +28,11 @@ const VERSION: u32 = 1;
 const LIFE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// For what was seen of a probe that failed, as when a mirror lacks the probe's package.
 const DOUBTFUL_LIFE: Duration = Duration::from_secs(10 * 60);
-const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_OUTPUT: usize = 64 << 10;
 const SHOWN_LINES: usize = 12;
-const ORIGIN: Origin = Origin::BuiltIn("registries");
 
-/// Runs a job confined in the given workspace, letting it reach the given destinations at any
-/// address, and returns the destinations that it connected to.
-pub type Run<'a> = &'a dyn Fn(&Host, &Path, &Job, &[Destination]) -> (Step, Vec<Destination>);
+/// Runs a job confined in the given workspace.
+pub type Run<'a> = &'a dyn Fn(&Host, &Path, &Job) -> Finished;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -86,12 +83,13 @@ pub fn hosts(
 struct Finder<'a> {
     /// The host without anything that the workspace could have chosen.
     host: Host,
-    grants: Grants,
+    workspace: &'a Path,
+    task: &'a Grants,
     run: Run<'a>,
 }
 
 impl<'a> Finder<'a> {
-    fn new(host: &Host, workspace: &Path, task: &Grants, run: Run<'a>) -> Self {
+    fn new(host: &Host, workspace: &'a Path, task: &'a Grants, run: Run<'a>) -> Self {
         let mut host = host.clone();
         let outside = |entry: &PathBuf| entry.is_absolute() && !entry.starts_with(workspace);
         let path = host.variables.remove(&OsString::from("PATH"));
@@ -102,19 +100,7 @@ impl<'a> Finder<'a> {
             .retain(|_, value| !std::env::split_paths(value).any(|p| p.starts_with(workspace)));
         host.variables.extend(path.map(|path| ("PATH".into(), path)));
 
-        let hidden = PathRule { path: workspace.to_owned(), access: Access::Hide, origin: ORIGIN };
-        let public = Destination { target: Target::Public, port: None };
-        let grants = Grants {
-            // Empty caches, so that the client must download.
-            isolated: true,
-            network: vec![Granted { value: public, origin: ORIGIN }],
-            denied_network: task.denied_network.clone(),
-            denied_env: task.denied_env.clone(),
-            denied_paths: task.denied_paths.iter().cloned().chain([hidden]).collect(),
-            limits: Limits { timeout: Some(TIMEOUT), ..Limits::default() },
-            ..Grants::default()
-        };
-        Self { host, grants, run }
+        Self { host, workspace, task, run }
     }
 
     /// The inner error says why the client reached no host.
@@ -161,7 +147,10 @@ impl<'a> Finder<'a> {
             text.extend(fs::read(path).unwrap_or_default());
             text.push(b'\n');
         }
-        for (name, value) in environment::inherited(&self.host, &self.grants) {
+        for (name, value) in environment::inherited(
+            &self.host,
+            &Permit::for_registry_probe(self.task, self.workspace, Vec::new()),
+        ) {
             if value.to_string_lossy().contains("://") || name == "CONDA_CHANNELS" {
                 text.extend([name.as_bytes(), b"=", value.as_bytes(), b"\n"].concat());
             }
@@ -181,7 +170,6 @@ impl<'a> Finder<'a> {
         // A mirror on the host's own loopback is not among the public addresses.
         let mut reachable = urls(&String::from_utf8_lossy(settings));
         reachable.retain(|url| url.target == Target::Localhost);
-        reachable.extend(self.grants.network.iter().map(|granted| granted.value.clone()));
 
         let output = Mutex::new([Vec::new(), Vec::new()]);
         let capture = |stream: Stream, chunk: &[u8]| {
@@ -192,12 +180,10 @@ impl<'a> Finder<'a> {
         let script = format!("cd \"$(mktemp -d)\" || exit\n{}", client.probe);
         let (title, argv) =
             (format!("registry:{name}"), ["/bin/sh", "-c", &script].map(OsString::from));
-        let job = Job {
-            input: Input::Bytes(&[]),
-            output: Output::Capture(&capture),
-            ..Job::new(&title, &self.grants, &argv, Path::new("/"))
-        };
-        let (step, mut hosts) = (self.run)(&self.host, &empty, &job, &reachable);
+        let permit = Permit::for_registry_probe(self.task, self.workspace, reachable);
+        let exec = Exec::new(&argv, Path::new("/"), Output::Capture(&capture));
+        let Finished { step, reached: mut hosts } =
+            (self.run)(&self.host, &empty, &Job::new(&title, &permit, exec));
         let output = std::mem::take(&mut *locked(&output));
         let [printed, errors] = output.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         hosts.extend(urls(&printed));

@@ -17,25 +17,25 @@ use crate::sandbox::layers::Layer;
 /// path might by then lead to one that protects something.
 #[derive(Debug)]
 pub struct Seal {
-    remote: SandboxHandle,
+    handle: SandboxHandle,
     were_writable: Vec<OwnedFd>,
 }
 
 impl Seal {
     /// `None` for a sandbox that has no mounts. The kernel changes the whole tree at once, and
     /// refuses with EBUSY while a file in it is open for writing.
-    pub(super) fn of(remote: &SandboxHandle, workspace: &Path) -> io::Result<Option<Self>> {
-        if !remote.init.layers.has(Layer::Namespaces) {
+    pub(super) fn of(handle: &SandboxHandle, workspace: &Path) -> io::Result<Option<Self>> {
+        if !handle.init.layers.has(Layer::Namespaces) {
             return Ok(None);
         }
-        let root = ask(remote, Mounts::Root, None)?.take_one()?;
+        let root = ask(handle, Mounts::Root, None)?.take_one()?;
         let open = |path: &Path| {
             open_without_links(&root, path.strip_prefix("/").unwrap_or(path), OFlags::PATH)
         };
         let is_writable = |mount: &OwnedFd| {
             fstatvfs(mount).is_ok_and(|facts| !facts.f_flag.contains(StatVfsMountFlags::RDONLY))
         };
-        let table = std::fs::read(format!("/proc/{}/mountinfo", remote.init.pid.as_raw_pid()))?;
+        let table = std::fs::read(format!("/proc/{}/mountinfo", handle.init.pid.as_raw_pid()))?;
         let were_writable = (table.split(|byte| *byte == b'\n'))
             .filter_map(|line| line.split(|byte| *byte == b' ').nth(4).map(unescaped))
             .filter_map(|point| {
@@ -44,23 +44,23 @@ impl Seal {
             })
             .filter(is_writable)
             .collect();
-        ask(remote, Mounts::Seal, Some(&open(workspace)?))?;
-        Ok(Some(Self { remote: remote.clone(), were_writable }))
+        ask(handle, Mounts::Seal, Some(&open(workspace)?))?;
+        Ok(Some(Self { handle: handle.clone(), were_writable }))
     }
 }
 
 impl Drop for Seal {
     fn drop(&mut self) {
         for mount in &self.were_writable {
-            let _ = ask(&self.remote, Mounts::Unseal, Some(mount));
+            let _ = ask(&self.handle, Mounts::Unseal, Some(mount));
         }
     }
 }
 
-fn ask(remote: &SandboxHandle, deed: Mounts, mount: Option<&OwnedFd>) -> io::Result<Descriptors> {
+fn ask(handle: &SandboxHandle, deed: Mounts, mount: Option<&OwnedFd>) -> io::Result<Descriptors> {
     let (ours, theirs) = Channel::pair()?;
     let passed = Vec::from_iter([theirs.as_fd()].into_iter().chain(mount.map(AsFd::as_fd)));
-    remote.init.channel.send(&Request::Mounts(deed), &passed)?;
+    handle.init.channel.send(&Request::Mounts(deed), &passed)?;
     drop(theirs);
     let (answer, passed) = ours.receive::<Result<(), i32>>()?;
     answer.map(|()| passed).map_err(io::Error::from_raw_os_error)

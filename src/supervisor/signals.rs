@@ -66,26 +66,27 @@ impl SignalRouter {
     /// Stops every running task, and lets no other start.
     pub fn cancel(&self) {
         self.note_interrupt(SIGTERM);
-        locked(&self.state).running.iter().for_each(|(remote, _)| remote.stop());
+        locked(&self.state).running.iter().for_each(|(handle, _)| handle.stop());
     }
 
     /// Tells a probed task to start, unless the run has been interrupted. The lock keeps any
     /// signal from being sent to it first.
     pub fn release(
         &self,
-        remote: &SandboxHandle,
+        handle: &SandboxHandle,
         terminal: Option<Arc<Terminal>>,
+        request: Request,
     ) -> Result<(), i32> {
         self.dispatch();
         let mut state = locked(&self.state);
         state.interrupted.map_or(Ok(()), Err)?;
-        remote.init.channel.try_send(&Request::Go);
-        state.running.push((remote.clone(), terminal));
+        handle.init.channel.try_send(&request);
+        state.running.push((handle.clone(), terminal));
         Ok(())
     }
 
-    pub fn forget(&self, remote: &SandboxHandle) {
-        locked(&self.state).running.retain(|(other, _)| !Arc::ptr_eq(&other.init, &remote.init));
+    pub fn forget(&self, handle: &SandboxHandle) {
+        locked(&self.state).running.retain(|(other, _)| !Arc::ptr_eq(&other.init, &handle.init));
     }
 
     /// Acts on every pending signal.
@@ -129,7 +130,7 @@ impl SignalRouter {
 
 impl State {
     fn broadcast(&self, number: i32) {
-        self.running.iter().for_each(|(remote, _)| remote.signal(number));
+        self.running.iter().for_each(|(handle, _)| handle.signal(number));
     }
 
     fn terminals(&self) -> impl Iterator<Item = &Terminal> {
@@ -138,7 +139,7 @@ impl State {
 
     /// Stops by SIGTSTP rather than SIGSTOP, which the kernel ignores when no shell is there to resume.
     fn suspend(&self, whom: i32) {
-        self.running.iter().for_each(|(remote, _)| remote.init.channel.try_send(&Request::Pause));
+        self.running.iter().for_each(|(handle, _)| handle.init.channel.try_send(&Request::Pause));
         self.terminals().for_each(Terminal::restore);
         let stop = Set::of([SIGTSTP]);
         let _ = signal::send(whom, SIGTSTP).and(stop.unblock()).and(stop.block());
@@ -147,6 +148,6 @@ impl State {
 
     fn resume(&self) {
         self.terminals().for_each(Terminal::synchronise);
-        self.running.iter().for_each(|(remote, _)| remote.init.channel.try_send(&Request::Resume));
+        self.running.iter().for_each(|(handle, _)| handle.init.channel.try_send(&Request::Resume));
     }
 }

@@ -13,7 +13,7 @@ use super::job::{self, Input, Output};
 use super::relay::{InputPipe, OutputPipe, Sink};
 use super::terminal::{Keys, Outer};
 use crate::identity::Identity;
-use crate::sandbox::programme::Stream;
+use crate::sandbox::spec::Stream;
 
 const PIPEFS_MAGIC: u32 = 0x5049_5045;
 

@@ -8,6 +8,8 @@ pub mod invalid_calls;
 pub mod memory;
 pub mod net;
 pub mod netlink;
+#[cfg(test)]
+mod no_alloc;
 pub mod notify;
 pub mod open;
 pub mod privilege;

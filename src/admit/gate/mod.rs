@@ -13,17 +13,18 @@ pub use refusal::{Boundary, Reason, Refusal, State, Violation, command_line, quo
 use closure::Closure;
 pub use closure::needs;
 
+use super::Permit;
 use crate::admit::policy::{Denied, Derived, Grants, Operator, Origin, Trust, derive};
 use crate::contract::Location;
 use crate::contract::plan::{Lane, NodeId, Plan};
 use crate::host::Host;
 
-/// A plan with the grants of each of its nodes. The fields are private: holding one means that the
+/// A plan with a permit for each of its nodes. The fields are private: holding one means that the
 /// gate said yes to exactly this.
 #[derive(Debug)]
 pub struct Admitted {
     plan: Plan,
-    grants: Vec<Grants>,
+    permits: Vec<Permit>,
     by_trust: bool,
     approved: Option<Approved>,
 }
@@ -34,8 +35,8 @@ impl Admitted {
     }
 
     /// In the order of the plan's nodes.
-    pub fn grants(&self) -> &[Grants] {
-        &self.grants
+    pub fn permits(&self) -> &[Permit] {
+        &self.permits
     }
 
     /// Whether it would have been refused without `pinfold trust`.
@@ -108,9 +109,11 @@ impl<'a> Gate<'a> {
         };
         let derived = judged.map_err(|finding| self.refusal(&closure, finding, actor_state))?;
         let by_trust = derived.iter().any(|node| !node.objections.needs_trust.is_empty());
-        let mut grants: Vec<_> = derived.into_iter().map(|node| node.grants).collect();
-        grants.iter_mut().for_each(|grants| grants.isolated |= approved.is_some());
-        Ok(Admitted { plan, grants, by_trust, approved })
+        let permit = |Derived { grants, .. }| {
+            Permit::admitted(Grants { isolated: grants.isolated || approved.is_some(), ..grants })
+        };
+        let permits = derived.into_iter().map(permit).collect();
+        Ok(Admitted { plan, permits, by_trust, approved })
     }
 
     /// Agent safety comes first, so that no other refusal can hide its absence.

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::paths::{Settled, Statements, absolute};
-use super::{Access, Capability, Granted, Grants, Operator, Origin, PathRule, Protections, origin};
+use super::paths::{RuleBuilder, RuleCache, absolute};
+use super::{
+    Access, Capability, Granted, Grants, Operator, Origin, PathRule, Priority, Protections,
+};
 use crate::contract::plan::{Node, NodeKind, Plan};
 use crate::contract::{Located, Location, Target};
 use crate::host::Host;
@@ -34,8 +36,8 @@ pub struct Denied {
 /// The policy of every node of `plan`, in the order of its nodes.
 pub fn derive(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Derived> {
     let context = Context { plan, operator, host, protections: Protections::of(plan) };
-    let settled = &mut Settled::default();
-    plan.nodes.iter().map(|node| context.derive(node, |said| said.settle(settled))).collect()
+    let cache = &mut RuleCache::default();
+    plan.nodes.iter().map(|node| context.derive(node, |rules| rules.resolve_rules(cache))).collect()
 }
 
 /// What [`derive`] would hold against each node, without the cost of settling its paths.
@@ -55,14 +57,19 @@ impl<'a> Context<'a> {
     fn derive(
         &'a self,
         node: &'a Node,
-        settle: impl FnOnce(Statements<'a>) -> Vec<PathRule>,
+        resolve_rules: impl FnOnce(RuleBuilder<'a>) -> Vec<PathRule>,
     ) -> Derived {
-        let statements = Statements::gather(self.plan, node, self.host, &self.protections);
+        let builder = RuleBuilder::gather(self.plan, node, self.host, &self.protections);
         let mut asked: Vec<_> =
-            statements.grants().map(|rule| self.path_capability(rule, &statements)).collect();
-        let mut grants = self.grants(node, settle(statements));
-        grants.consented = asked.iter().filter_map(|ask| self.consented(node, ask)).collect();
-        grants.denied_paths.extend(self.protections.hidden_by(&grants));
+            builder.grants().map(|rule| self.path_capability(rule, &builder)).collect();
+        let consented: Vec<_> = asked.iter().filter_map(|ask| self.consented(node, ask)).collect();
+        let mut grants = self.grants(node, resolve_rules(builder));
+        grants.paths.update(|rule| {
+            if rule.access.grants() && consented.contains(&rule.path) {
+                rule.priority = Priority::Consent;
+            }
+        });
+        grants.paths.extend(self.protections.hidden_by(&grants));
         asked.extend(other_capabilities(&grants));
         if let Some(off) = &node.sandbox.off {
             // Nothing else means anything beside it.
@@ -84,6 +91,7 @@ impl<'a> Context<'a> {
         Derived { grants, objections: Violations { needs_trust: asked, denied } }
     }
 
+    /// The path of a grant that the operator typed or must accept.
     fn consented(&self, node: &Node, ask: &Granted<Capability>) -> Option<PathBuf> {
         let (Capability::Read { path, .. } | Capability::Write { path, .. }) = &ask.value else {
             return None;
@@ -92,13 +100,13 @@ impl<'a> Context<'a> {
         (is_operators || self.operator.names(node, path)).then(|| path.clone())
     }
 
-    fn path_capability(&self, rule: &PathRule, statements: &Statements) -> Granted<Capability> {
+    fn path_capability(&self, rule: &PathRule, builder: &RuleBuilder) -> Granted<Capability> {
         let path = rule.path.clone();
         let value = match rule.access {
             Access::Read => {
                 // A task sees a repository with its credentials removed, but a rule that reaches
                 // into a hidden one shows the files as they are.
-                let raw = self.protections.repository(&path).filter(|_| statements.hides(&path));
+                let raw = self.protections.repository(&path).filter(|_| builder.hides(&path));
                 Capability::Read { lifts: self.protections.against_reading(&path).or(raw), path }
             }
             _ => Capability::Write { lifts: self.protections.against_writing(&path), path },
@@ -120,8 +128,8 @@ impl<'a> Context<'a> {
         Grants {
             unconfined: keys.off.is_some(),
             isolated: false,
-            paths,
-            consented: Vec::new(),
+            paths: paths.into_iter().chain(self.denied_paths()).collect(),
+            any_address: Vec::new(),
             private_network: self.operator.named_hosts(node).chain(typed_names).cloned().collect(),
             network,
             denied_network: (deny.network.iter())
@@ -132,18 +140,16 @@ impl<'a> Context<'a> {
             devices: granted(node, &keys.devices, resolve),
             env: granted(node, &keys.env, Clone::clone),
             denied_env: deny.env.iter().map(|name| name.value.clone()).collect(),
-            denied_paths: self.denied_paths(),
             git: keys.git.as_ref().map(|git| git.value).unwrap_or_default(),
             limits: keys.limits.as_ref().map(|limits| limits.value).unwrap_or_default(),
         }
     }
 
     fn denied_paths(&self) -> Vec<PathRule> {
-        let rule = PathRule::denial;
-        let own_file = |file: &PathBuf| rule(Access::Protect)(&file.clone().into());
-        (self.operator.deny.read.iter().map(rule(Access::Hide)))
-            .chain(self.operator.deny.write.iter().map(rule(Access::Protect)))
-            .chain(self.operator.files.iter().map(own_file))
+        let (deny, files) = (&self.operator.deny, &self.operator.files);
+        (deny.read.iter().map(|entry| PathRule::denial(Access::Hide, entry)))
+            .chain(deny.write.iter().map(|entry| PathRule::denial(Access::Protect, entry)))
+            .chain(files.iter().map(|file| PathRule::denial(Access::Protect, &file.clone().into())))
             .collect()
     }
 
@@ -167,7 +173,7 @@ fn granted<T, U>(
 ) -> Vec<Granted<U>> {
     let grant = |entry: &Located<T>| Granted {
         value: value(&entry.value),
-        origin: origin(node, &entry.at),
+        origin: Origin::of_key(node, &entry.at),
     };
     key.iter().flatten().map(grant).collect()
 }

@@ -1,10 +1,10 @@
 //! The denials of an Ota policy pack, `.ota/org-policy.yaml`. A pack can only refuse and narrow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::protected::is_root_secret;
-use super::{Access, Denied, Granted, Grants, Origin, PathRule, absolute};
+use super::{Access, Denied, Granted, Grants, Origin, PathRule, Priority, absolute};
 use crate::contract::plan::{Lane, Node, Plan, Safety, Subject};
 use crate::contract::yaml::{Fields, Item};
 use crate::contract::{Destination, Located, Location, Target};
@@ -159,7 +159,9 @@ impl OrgPolicy {
         let mut bounds = bounds
             .chain(self.writable.iter().map(|w| &w.at))
             .chain(self.reachable.iter().map(|r| &r.at));
-        if let Some(bound) = bounds.next().filter(|_| grants.unconfined) {
+        if grants.unconfined
+            && let Some(bound) = bounds.next()
+        {
             deny("run with no sandbox", bound);
         }
         if let Some(reachable) = &self.reachable {
@@ -175,7 +177,9 @@ impl OrgPolicy {
                 &Origin::of_policy(&writable.at),
             );
         }
-        grants.denied_paths.extend(self.protected.iter().map(PathRule::denial(Access::Protect)));
+        grants
+            .paths
+            .extend(self.protected.iter().map(|entry| PathRule::denial(Access::Protect, entry)));
         denied
     }
 
@@ -244,21 +248,22 @@ fn narrow_network(grants: &mut Grants, reachable: &[Destination]) -> Vec<Destina
 /// Leaves writable, of the workspace, only what was writable and lies in one of `writable`.
 fn narrow_writes(grants: &mut Grants, workspace: &Path, writable: &[PathBuf], origin: &Origin) {
     let inherits_write = |path: &&PathBuf| {
-        grants.rule(path).is_some_and(|rule| rule.access >= Access::Write && rule.path != **path)
+        grants
+            .paths
+            .nearest(path)
+            .is_some_and(|rule| rule.access >= Access::Write && rule.path != **path)
     };
     // Naming a `.env` file would lift its hiding, and a pack can only take away.
     let kept =
         writable.iter().filter(inherits_write).filter(|path| !is_root_secret(workspace, path));
-    let kept: Vec<_> = kept
-        .map(|path| PathRule { path: path.clone(), access: Access::Lift, origin: origin.clone() })
-        .collect();
-    for rule in grants.paths.iter_mut().filter(|rule| rule.path.starts_with(workspace)) {
-        if rule.access >= Access::Write && !writable.iter().any(|path| rule.path.starts_with(path))
-        {
+    let rule =
+        |path| PathRule::new(path, Access::WriteIfExists, Priority::Contract, origin.clone());
+    let kept: Vec<_> = BTreeSet::from_iter(kept.cloned()).into_iter().map(rule).collect();
+    grants.paths.update(|rule| {
+        let is_listed = writable.iter().any(|path| rule.path.starts_with(path));
+        if rule.access.writes() && rule.path.starts_with(workspace) && !is_listed {
             (rule.access, rule.origin) = (Access::Read, origin.clone());
         }
-    }
+    });
     grants.paths.extend(kept);
-    grants.paths.sort_by(|a, b| a.path.cmp(&b.path));
-    grants.paths.dedup_by(|a, b| a.path == b.path);
 }

@@ -1,10 +1,11 @@
-//! Settles everything that is said about paths into one rule for each.
+//! Merges all that the contract, the flags and the defaults say about a path into one rule for it.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use super::BuiltIn;
 use super::protected::{Protections, is_root_secret, output_dirs};
-use super::{Access, Origin, PathRule, origin};
+use super::{Access, Origin, PathRule, Priority};
 use crate::contract::plan::{Lane, Node, NodeKind, Plan};
 use crate::contract::{Located, SandboxKeys};
 use crate::host::Host;
@@ -27,7 +28,7 @@ pub fn absolute(written: &Path, workspace: &Path, home: &Path) -> PathBuf {
     path
 }
 
-/// Who spoke. Of two statements about one path, the later rank decides.
+/// Where an entry was written. Of two entries for one path, the later rank decides.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Default,
@@ -41,31 +42,31 @@ enum Rank {
 
 /// The rules of one plan's nodes that name no path, as most do, by their right to the workspace.
 #[derive(Default)]
-pub(super) struct Settled(BTreeMap<Access, Vec<PathRule>>);
+pub(super) struct RuleCache(BTreeMap<Access, Vec<PathRule>>);
 
-/// The statements about one node's paths.
-pub(super) struct Statements<'a> {
+/// The entries for one node's paths.
+pub(super) struct RuleBuilder<'a> {
     plan: &'a Plan,
     node: &'a Node,
     host: &'a Host,
     protections: &'a Protections<'a>,
-    said: Vec<(Rank, PathRule)>,
+    rules: Vec<(Rank, PathRule)>,
 }
 
-impl<'a> Statements<'a> {
+impl<'a> RuleBuilder<'a> {
     pub fn gather(
         plan: &'a Plan,
         node: &'a Node,
         host: &'a Host,
         protections: &'a Protections<'a>,
     ) -> Self {
-        let mut this = Self { plan, node, host, protections, said: Vec::new() };
+        let mut this = Self { plan, node, host, protections, rules: Vec::new() };
         this.key(Access::Read, |keys| &keys.read);
         this.key(Access::Write, |keys| &keys.write);
         this.key(Access::Protect, |keys| &keys.protect);
         this.key(Access::Hide, |keys| &keys.hide);
         for entry in &node.writes {
-            this.entry(Rank::Task, entry, Access::Lift);
+            this.entry(Rank::Task, entry, Access::WriteIfExists);
         }
         if let Some(writable) = this.shell_writable() {
             this.shell(writable);
@@ -75,17 +76,17 @@ impl<'a> Statements<'a> {
 
     /// What the contract or the flags asked for, before any protection is weighed against it.
     pub fn grants(&self) -> impl Iterator<Item = &PathRule> {
-        let asked = self.said.iter().filter(|(rank, _)| *rank >= Rank::Inherited);
+        let asked = self.rules.iter().filter(|(rank, _)| *rank >= Rank::Inherited);
         asked.map(|(_, rule)| rule).filter(|rule| rule.access >= Access::Read)
     }
 
     /// Whether a `hide` covers `path`, even if a more specific rule lifts it.
     pub fn hides(&self, path: &Path) -> bool {
-        self.said.iter().any(|(_, rule)| rule.access == Access::Hide && path.is_within(&rule.path))
+        self.rules.iter().any(|(_, rule)| rule.access == Access::Hide && path.is_within(&rule.path))
     }
 
-    fn say(&mut self, rank: Rank, path: PathBuf, access: Access, origin: Origin) {
-        self.said.push((rank, PathRule { path, access, origin }));
+    fn push(&mut self, rank: Rank, path: PathBuf, access: Access, origin: Origin) {
+        self.rules.push((rank, PathRule::new(path, access, Priority::Contract, origin)));
     }
 
     fn resolve(&self, entry: &Located<PathBuf>) -> PathBuf {
@@ -93,7 +94,7 @@ impl<'a> Statements<'a> {
     }
 
     fn entry(&mut self, rank: Rank, entry: &Located<PathBuf>, access: Access) {
-        self.say(rank, self.resolve(entry), access, origin(self.node, &entry.at));
+        self.push(rank, self.resolve(entry), access, Origin::of_key(self.node, &entry.at));
     }
 
     fn key(&mut self, access: Access, key: fn(&SandboxKeys) -> &Option<Vec<Located<PathBuf>>>) {
@@ -105,7 +106,7 @@ impl<'a> Statements<'a> {
                 .is_ok_and(|found| shared[found] == *entry)
         };
         for entry in key(&self.node.sandbox).iter().flatten() {
-            let rank = match origin(self.node, &entry.at) {
+            let rank = match Origin::of_key(self.node, &entry.at) {
                 Origin::Flag => Rank::Flag,
                 _ if is_shared(entry) => Rank::Inherited,
                 _ => Rank::Task,
@@ -116,15 +117,15 @@ impl<'a> Statements<'a> {
 
     fn built_in(&mut self) {
         for protection in &self.protections.read_only {
-            let origin = Origin::BuiltIn("protected");
-            self.say(Rank::BuiltIn, protection.path.clone(), Access::Protect, origin);
+            let origin = Origin::BuiltIn(BuiltIn::Protected);
+            self.push(Rank::BuiltIn, protection.path.clone(), Access::Protect, origin);
         }
         if self.host.cache.is_within(&self.plan.workspace) {
-            self.say(
+            self.push(
                 Rank::BuiltIn,
                 self.host.cache.clone(),
                 Access::Hide,
-                Origin::BuiltIn("caches"),
+                Origin::BuiltIn(BuiltIn::Caches),
             );
         }
     }
@@ -151,16 +152,21 @@ impl<'a> Statements<'a> {
     fn shell(&mut self, writable: &[Located<PathBuf>]) {
         for entry in writable {
             if self.protections.against_writing(&self.resolve(entry)).is_none() {
-                self.entry(Rank::Inherited, entry, Access::Lift);
+                self.entry(Rank::Inherited, entry, Access::WriteIfExists);
             }
         }
         let closed = |(_, rule): &(_, PathRule)| {
             rule.access < Access::Read && rule.path == self.plan.workspace
         };
-        if !self.said.iter().any(closed) {
+        if !self.rules.iter().any(closed) {
             for dir in output_dirs() {
                 let path = self.plan.workspace.join(dir);
-                self.say(Rank::Default, path, Access::Lift, Origin::BuiltIn("outputs"));
+                self.push(
+                    Rank::Default,
+                    path,
+                    Access::WriteIfExists,
+                    Origin::BuiltIn(BuiltIn::Outputs),
+                );
             }
         }
     }
@@ -171,7 +177,7 @@ impl<'a> Statements<'a> {
         let workspace = &self.plan.workspace;
         let narrows = |entry: &Located<PathBuf>| {
             let path = self.resolve(entry);
-            origin(self.node, &entry.at) != Origin::Flag
+            Origin::of_key(self.node, &entry.at) != Origin::Flag
                 || path.is_within(workspace) && self.protections.against_writing(&path).is_none()
         };
         let narrowed = match (self.shell_writable(), self.node.sandbox.write.as_deref()) {
@@ -183,42 +189,43 @@ impl<'a> Statements<'a> {
             }
         };
         let access = if narrowed { Access::Read } else { Access::Write };
-        self.say(Rank::Default, workspace.clone(), access, Origin::BuiltIn("workspace"));
+        self.push(Rank::Default, workspace.clone(), access, Origin::BuiltIn(BuiltIn::Workspace));
     }
 
     /// One rule for each path, sorted.
-    pub fn settle(mut self, earlier: &mut Settled) -> Vec<PathRule> {
+    pub fn resolve_rules(mut self, earlier: &mut RuleCache) -> Vec<PathRule> {
         self.workspace();
-        let is_plain = self.said.len() == 1 && self.node.kind != NodeKind::Command;
-        match is_plain.then(|| self.said[0].1.access) {
-            Some(access) => earlier.0.entry(access).or_insert_with(|| self.weigh()).clone(),
-            None => self.weigh(),
+        let is_plain = self.rules.len() == 1 && self.node.kind != NodeKind::Command;
+        match is_plain.then(|| self.rules[0].1.access) {
+            Some(access) => earlier.0.entry(access).or_insert_with(|| self.merge()).clone(),
+            None => self.merge(),
         }
     }
 
-    fn weigh(mut self) -> Vec<PathRule> {
+    fn merge(mut self) -> Vec<PathRule> {
         self.built_in();
         if self.plan.lane == Lane::Agent {
             self.agent_protected();
         }
         // Within a rank, a restriction is applied after a grant and so beats it.
-        self.said.sort_by_key(|(rank, rule)| {
-            let order = [Access::Read, Access::Lift, Access::Write, Access::Protect, Access::Hide];
+        self.rules.sort_by_key(|(rank, rule)| {
+            let order =
+                [Access::Read, Access::WriteIfExists, Access::Write, Access::Protect, Access::Hide];
             (*rank, order.iter().position(|access| *access == rule.access))
         });
         let mut by_path = BTreeMap::<Key, (Access, Origin)>::new();
-        for (_, PathRule { path, access, origin }) in self.said {
+        for (_, PathRule { path, access, origin, .. }) in self.rules {
             let secret = is_root_secret(&self.plan.workspace, &path);
             let path = Key(path);
             let earlier = by_path.get(&path).map(|(access, _)| *access);
             match (earlier, access) {
                 // Reading takes nothing away, and protecting never shows what was hidden.
-                (Some(Access::Write | Access::Lift), Access::Read)
-                | (Some(Access::Write), Access::Lift)
+                (Some(Access::Write | Access::WriteIfExists), Access::Read)
+                | (Some(Access::Write), Access::WriteIfExists)
                 | (Some(Access::Hide), Access::Protect) => {}
                 // A path that was granted stays readable where no wider rule would allow it.
                 (Some(Access::Read), Access::Protect) => {}
-                (Some(Access::Write | Access::Lift), Access::Protect) if !secret => {
+                (Some(Access::Write | Access::WriteIfExists), Access::Protect) if !secret => {
                     by_path.insert(path, (Access::Read, origin));
                 }
                 _ => drop(by_path.insert(path, (access, origin))),
@@ -243,8 +250,8 @@ fn against_wider_rules(
         let access = match (wider, access) {
             (Some(Access::Hide), Access::Protect) => continue,
             _ if is_root_secret(workspace, &path) => access,
-            (Some(Access::Write | Access::Lift), Access::Read) => Access::Protect,
-            (Some(Access::Write | Access::Lift), Access::Lift)
+            (Some(Access::Write | Access::WriteIfExists), Access::Read) => Access::Protect,
+            (Some(Access::Write | Access::WriteIfExists), Access::WriteIfExists)
             | (Some(Access::Read | Access::Protect), Access::Read)
                 if inside =>
             {
@@ -253,7 +260,7 @@ fn against_wider_rules(
             _ => access,
         };
         enclosing.push(rules.len());
-        rules.push(PathRule { path, access, origin });
+        rules.push(PathRule::new(path, access, Priority::Contract, origin));
     }
     rules
 }

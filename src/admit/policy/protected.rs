@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::{Access, Grants, Origin, PathRule};
+use super::BuiltIn;
+use super::{Access, Grants, Origin, PathRule, Priority};
 use crate::contract::plan::Plan;
 use crate::paths::Within;
 
@@ -69,15 +70,16 @@ impl<'a> Protections<'a> {
 
     /// The protections whose place a `hide` has taken, which would not keep a task from making them.
     pub(super) fn hidden_by(&self, grants: &Grants) -> Vec<PathRule> {
-        let hides = grants.paths.iter().filter(|rule| rule.access == Access::Hide);
+        let hides = grants.paths.stated().filter(|rule| rule.access == Access::Hide);
         let hidden = hides.flat_map(|hide| {
             let paths = self.read_only.iter().map(|protection| &protection.path);
-            paths
-                .filter(move |path| path.starts_with(&hide.path) && grants.rule(path) == Some(hide))
+            paths.filter(move |path| {
+                path.starts_with(&hide.path) && grants.paths.nearest(path) == Some(hide)
+            })
         });
-        let origin = || Origin::BuiltIn("protected");
+        let origin = || Origin::BuiltIn(BuiltIn::Protected);
         hidden
-            .map(|path| PathRule { path: path.clone(), access: Access::Protect, origin: origin() })
+            .map(|path| PathRule::new(path.clone(), Access::Protect, Priority::Operator, origin()))
             .collect()
     }
 

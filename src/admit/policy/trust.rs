@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Derived, Origin};
+use super::{Access, BuiltIn, Derived, Origin};
 use crate::admit::fingerprint::{Bytes, hash};
 use crate::contract::plan::{Plan, Subject};
 use crate::digest::sha256;
@@ -50,7 +50,7 @@ fn stored_code(access: Access) -> u8 {
         Access::Protect => 1,
         Access::Read => 2,
         Access::Write => 3,
-        Access::Lift => 4,
+        Access::WriteIfExists => 4,
     }
 }
 
@@ -75,8 +75,8 @@ impl Trust {
             // The operator types the command and its flags, so the contract alone is bound.
             return hash(&[&workspace, &plan.contract_hash, &asked]);
         }
-        let paths = derived.iter().flat_map(|node| &node.grants.paths);
-        let paths = paths.filter(|rule| rule.origin != Origin::BuiltIn("protected"));
+        let paths = derived.iter().flat_map(|node| node.grants.paths.stated());
+        let paths = paths.filter(|rule| rule.origin != Origin::BuiltIn(BuiltIn::Protected));
         let paths: Vec<_> = paths.map(|rule| (&rule.path, stored_code(rule.access))).collect();
         let unconfined: Vec<_> = derived.iter().map(|node| node.grants.unconfined).collect();
         hash(&[&workspace, &asked, &paths, &unconfined, &plan.subject, &plan.roots, &plan.nodes])

@@ -5,11 +5,16 @@ use std::path::{Path, PathBuf};
 use super::normalize::candidates;
 use super::tools::Kind;
 use super::{AgentHost, Blocked, Event};
+use crate::admit::policy::AccessKind;
+use crate::admit::policy::PathStatus;
 use crate::admit::policy::{Access, Grants, Origin, absolute};
+use crate::admit::policy::{PathRule, Priority};
 use crate::contract::Git;
 use crate::host::canonicalize_existing;
 use crate::project::Project;
-use crate::sandbox::view::{self, AccessKind, Decision, Layout, PathStatus, on_host};
+use crate::resolve::on_host;
+use crate::sandbox::Layout;
+use crate::sandbox::layout::PathCheck;
 
 pub(super) fn check(
     project: &Project,
@@ -21,7 +26,7 @@ pub(super) fn check(
 ) -> Result<(), Blocked> {
     // `git: commit` is for git itself, which works in a throwaway directory.
     let grants = Grants { git: Git::Read, ..grants.clone() };
-    let layout = crate::sandbox::foreseen(project.host(), project.workspace(), &grants)?;
+    let layout = Layout::explain(project.host(), project.workspace(), &grants)?;
     let checker = Checker { project, grants: &grants, layout: &layout, agent, event };
     for (kind, written) in files {
         let ambiguous = || Blocked::Ambiguous(written.clone());
@@ -29,7 +34,8 @@ pub(super) fn check(
             return Err(ambiguous());
         }
         for path in candidates(written, cwd, &project.host().home).ok_or_else(ambiguous)? {
-            let target = on_host(&path).map_err(|source| view::Error::Io { path, source })?;
+            let target =
+                on_host(&path).map_err(|source| crate::profiles::Error::Io { path, source })?;
             checker.check(*kind, &target.ok_or_else(ambiguous)?)?;
         }
         // A patch deletes or moves a link itself.
@@ -57,7 +63,7 @@ impl Checker<'_> {
         if self.is_the_hosts_own(path, deed) {
             return Ok(());
         }
-        require(self.layout.judge_on_host(path, deed), deed)?;
+        require(self.layout.check_on_host(path, deed), deed)?;
         match (kind == Kind::Search).then(|| self.layout.withheld_beneath(path)).flatten() {
             Some(withheld) => {
                 Err(Blocked::Search { dir: path.to_owned(), withheld: withheld.path.clone() })
@@ -68,9 +74,9 @@ impl Checker<'_> {
 
     fn check_name(&self, path: &Path) -> Result<(), Blocked> {
         let is_pinned = self.layout.pins.values().any(|pins| pins.contains(path));
-        let mut judged = self.layout.judge_name(path, AccessKind::Write);
+        let mut judged = self.layout.check_name(path, AccessKind::Write);
         if is_pinned {
-            judged.ruling = PathStatus::Protected;
+            judged.status = PathStatus::Protected;
         }
         require(judged, AccessKind::Write)
     }
@@ -79,12 +85,13 @@ impl Checker<'_> {
     fn is_the_hosts_own(&self, path: &Path, deed: AccessKind) -> bool {
         let config = self.agent.config();
         let readable = config.readable.iter().filter(|_| deed == AccessKind::Read);
-        let mut denials = self.grants.denied_paths.iter();
-        self.grants.rule(path).is_none()
-            && !denials.any(|denial| {
-                (denial.access == Access::Hide || deed == AccessKind::Write)
-                    && (path.starts_with(&denial.path) || denial.path.starts_with(path))
-            })
+        let is_denied = |rule: &PathRule| {
+            rule.priority == Priority::Operator
+                && (rule.access == Access::Hide || deed == AccessKind::Write)
+                && (path.starts_with(&rule.path) || rule.path.starts_with(path))
+        };
+        self.grants.paths.nearest(path).is_none()
+            && !self.grants.paths.all().iter().any(is_denied)
             && (config.writable.iter().chain(readable))
                 .filter_map(|place| self.place(place))
                 .any(|place| path.starts_with(place))
@@ -102,8 +109,8 @@ impl Checker<'_> {
     }
 }
 
-fn require(Decision { path, ruling, by }: Decision<'_>, deed: AccessKind) -> Result<(), Blocked> {
-    let why = match ruling {
+fn require(PathCheck { path, status, by }: PathCheck<'_>, deed: AccessKind) -> Result<(), Blocked> {
+    let why = match status {
         PathStatus::Allowed => return Ok(()),
         PathStatus::Hidden => "it is hidden from the agent",
         PathStatus::Protected => "it is protected",
@@ -111,7 +118,7 @@ fn require(Decision { path, ruling, by }: Decision<'_>, deed: AccessKind) -> Res
         PathStatus::Outside => "it is outside the agent's sandbox",
         PathStatus::Private => "the agent's sandbox does not have the host's file there",
     };
-    let why = match by.map(|placed| &placed.origin) {
+    let why = match by.map(|(_, origin)| origin) {
         Some(Origin::Line(at)) => format!("{why} ({at})"),
         _ => why.to_owned(),
     };

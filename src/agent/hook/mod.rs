@@ -25,7 +25,6 @@ use crate::contract::plan::Lane;
 use crate::host::{Host, canonicalize_existing};
 use crate::project::{self, Ask, Project, Selection};
 use crate::report::{self, Text};
-use crate::sandbox::view;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Blocked {
@@ -34,7 +33,7 @@ pub enum Blocked {
     #[error(transparent)]
     Project(#[from] project::Error),
     #[error(transparent)]
-    View(#[from] view::Error),
+    View(#[from] crate::profiles::Error),
     #[error("{0}")]
     Refused(Text),
     #[error(
@@ -120,7 +119,7 @@ impl Hook {
                 let admitted = self.admit()?;
                 files::check(
                     &self.project,
-                    &admitted.grants()[0],
+                    &admitted.permits()[0],
                     self.agent,
                     &event,
                     &cwd,

@@ -45,7 +45,7 @@ fn written_by(project: &Project, ask: &Ask) -> Option<Vec<PathBuf>> {
     let (plan, home) = (admitted.plan(), &project.host().home);
     let built_in = Protections::of(plan);
     let is_written = |path: &PathBuf| {
-        let mut rules = admitted.grants().iter().filter_map(|grants| grants.rule(path));
+        let mut rules = admitted.permits().iter().filter_map(|grants| grants.paths.nearest(path));
         rules.any(|rule| rule.access >= Access::Write) && built_in.against_writing(path).is_none()
     };
     let protected = plan.agent_protected.iter();

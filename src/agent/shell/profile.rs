@@ -7,13 +7,14 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::admit::policy::{Access, Grants, Origin};
+use crate::admit::policy::BuiltIn;
+use crate::admit::policy::Origin;
 use crate::contract::{Destination, suggestion};
 use crate::disk;
 use crate::host::Host;
-use crate::sandbox::View;
+use crate::profiles::ProfileContext;
 
-const ORIGIN: Origin = Origin::BuiltIn("agents");
+const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::AgentProfile);
 /// A larger file of settings is left out.
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -63,19 +64,13 @@ impl Profile {
     }
 
     /// Adds the copies, except where a rule or the operator has decided about the real file.
-    pub(super) fn furnish(&self, view: &mut View, host: &Host, grants: &Grants) {
+    pub(super) fn add_to(&self, ctx: &mut ProfileContext) {
         for (name, keys) in &self.copied {
-            let path = self.place(host, name);
-            let Some(real) = view.resolve(&path) else { continue };
-            let is_denied = grants.denied_paths.iter().any(|denial| {
-                denial.access == Access::Hide
-                    && (path.starts_with(&denial.path) || real.starts_with(&denial.path))
-            });
-            if !is_denied
-                && grants.rule(&path).is_none()
-                && let Some(content) = copy_of(&real, keys)
+            let path = self.place(ctx.host, name);
+            if ctx.grants.paths.nearest(&path).is_none()
+                && let Some(content) = ctx.locate(&path).and_then(|real| copy_of(&real, keys))
             {
-                view.file(&path, content, ORIGIN);
+                ctx.out.file(&path, content, ORIGIN);
             }
         }
     }

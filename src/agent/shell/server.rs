@@ -11,14 +11,16 @@ use super::loan::Lender;
 use super::socket::Socket;
 use super::{Connection, MARK, Profile, SOCKET, Serve};
 use crate::admit::gate::quoted;
-use crate::admit::policy::{Grants, Origin};
+use crate::admit::policy::BuiltIn;
+use crate::admit::policy::Origin;
 use crate::exit;
+use crate::profiles::Error;
+use crate::profiles::ProfileContext;
+use crate::profiles::Right;
 use crate::project::Project;
-use crate::sandbox::view::{Error, Right, View};
 use crate::supervisor::{Door, Guards, locked};
 
-const ORIGIN: Origin = Origin::BuiltIn("the agent's shell");
-const PROGRAMS: &str = "/run/pinfold/bin";
+const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::AgentShell);
 /// The most calls that one shell may have open.
 const MAX_CALLS: usize = 32;
 
@@ -47,18 +49,18 @@ impl ShellServer {
     }
 
     /// With no mounts, the socket stays in the shell's home, which is a directory of its own on the host.
-    fn listen(&self, view: &mut View) -> Result<(), Error> {
-        let in_place = view.ground.in_place.as_ref().map(|private| private.home.clone());
-        let dir = in_place.clone().unwrap_or_else(|| self.project.host().state.join("channels"));
+    fn listen(&self, ctx: &mut ProfileContext) -> Result<(), Error> {
+        let dir = ctx.dirs.sockets(ctx.host);
         let failed = Error::at(&dir);
         let socket = Socket::under(&dir).map_err(failed)?;
-        if view.identity.switched {
-            let owner = Some(view.identity.user.outside);
+        if ctx.identity.switched {
+            let owner = Some(ctx.identity.user.outside);
             std::os::unix::fs::lchown(&socket.path, owner, None).map_err(failed)?;
         }
         let Socket { path, .. } = self.socket.get_or_init(|| socket);
-        view.set(MARK, if in_place.is_some() { path.as_os_str() } else { SOCKET.as_ref() });
-        view.mount(path, SOCKET.as_ref(), Right::Socket, ORIGIN)
+        ctx.out.set(MARK, ctx.dirs.shown_at(path, SOCKET.as_ref()));
+        ctx.out.mount(path, SOCKET.as_ref(), Right::Socket, ORIGIN);
+        Ok(())
     }
 
     fn take(&self, line: &Arc<Connection>) -> io::Result<()> {
@@ -79,12 +81,12 @@ impl ShellServer {
 }
 
 impl Door for ShellServer {
-    fn furnish(&self, view: &mut View, grants: &Grants) -> Result<(), Error> {
+    fn add_to(&self, ctx: &mut ProfileContext) -> Result<(), Error> {
         if let Some(profile) = self.profile {
-            profile.furnish(view, self.project.host(), grants);
+            profile.add_to(ctx);
         }
-        show_program(view, grants)?;
-        self.listen(view)
+        show_program(ctx)?;
+        self.listen(ctx)
     }
 
     fn mounted(&self, guards: Guards) {
@@ -115,22 +117,21 @@ impl fmt::Debug for ShellServer {
 }
 
 /// This very program, at its own path and first on `PATH`.
-fn show_program(view: &mut View, grants: &Grants) -> Result<(), Error> {
+fn show_program(ctx: &mut ProfileContext) -> Result<(), Error> {
     let program = std::env::current_exe()
         .map_err(|source| Error::Io { path: "/proc/self/exe".into(), source })?;
-    view.expose(&program, ORIGIN);
-    let in_home = view.ground.in_place.as_ref().map(|private| private.home.join(".pinfold/bin"));
-    let dir = in_home.unwrap_or_else(|| PROGRAMS.into());
-    view.link(&dir.join("pinfold"), &program, ORIGIN);
+    ctx.out.expose(&program, ORIGIN);
+    let dir = ctx.dirs.own("bin");
+    ctx.out.link(&dir.join("pinfold"), &program, ORIGIN);
     let mut path = OsString::from(dir);
-    if let Some(rest) = view.variables.get(OsStr::new("PATH")) {
+    if let Some(rest) = ctx.out.variables.get(OsStr::new("PATH")) {
         path.extend([OsStr::new(":"), rest]);
     }
     // Agents start login shells, in which /etc/profile replaces PATH.
-    let profile = view.home.join(".profile");
-    if let Some(path) = path.to_str().filter(|_| grants.rule(&profile).is_none()) {
-        view.file(&profile, format!("export PATH={}\n", quoted([path])), ORIGIN);
+    let profile = ctx.dirs.home.join(".profile");
+    if let Some(path) = path.to_str().filter(|_| ctx.grants.paths.nearest(&profile).is_none()) {
+        ctx.out.file(&profile, format!("export PATH={}\n", quoted([path])), ORIGIN);
     }
-    view.set("PATH", path);
+    ctx.out.set("PATH", path);
     Ok(())
 }

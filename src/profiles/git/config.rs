@@ -6,8 +6,8 @@ use std::path::Path;
 use std::str::Chars;
 
 use crate::disk;
+use crate::profiles::Error;
 use crate::profiles::redact::Redactor;
-use crate::sandbox::view::Error;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {

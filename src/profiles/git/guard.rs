@@ -10,8 +10,8 @@ use super::settings::{self, Sight};
 use super::{ORIGIN, Repository};
 use crate::disk;
 use crate::host::canonicalize_existing;
+use crate::profiles::Error;
 use crate::profiles::context::ProfileContext;
-use crate::sandbox::view::Error;
 
 const MAX_REPOSITORIES: usize = 1000;
 
@@ -31,10 +31,10 @@ pub fn repository(
     if config.all("extensions", "worktreeconfig").next().is_some() {
         files.push((private.join("config.worktree"), None));
     }
-    let workspace = ctx.view.workspace.clone();
+    let workspace = ctx.workspace;
     let sight = Sight {
         top,
-        shows: &|path| repository.shows(&workspace, path),
+        shows: &|path| repository.shows(workspace, path),
         cleaned: done.then_some(common),
         follows_out: workspace.starts_with(top),
     };
@@ -50,10 +50,10 @@ pub fn repository(
 
 /// Guards submodules and the other repositories that the survey found.
 pub fn nested(ctx: &mut ProfileContext, users_hooks: &[String]) -> Result<(), Error> {
-    let workspace = ctx.view.workspace.clone();
+    let workspace = ctx.workspace;
     let mut pending: Vec<_> = ctx.scan.repositories.iter().map(|it| workspace.join(it)).collect();
     if ctx.scan.has(".gitmodules") {
-        pending.extend(submodules(ctx, &workspace)?);
+        pending.extend(submodules(ctx, workspace)?);
     }
     let mut seen = BTreeSet::new();
     while let Some(top) = pending.pop() {
@@ -70,7 +70,7 @@ pub fn nested(ctx: &mut ProfileContext, users_hooks: &[String]) -> Result<(), Er
         }
         let Some(found) = Repository::at(&top)? else { continue };
         pending.extend(submodules(ctx, &top)?);
-        if found.common.starts_with(&workspace) {
+        if found.common.starts_with(workspace) {
             // One that lives in another git directory is protected and cleaned with that directory.
             let absorbed = found.common.with_file_name("").iter().any(|name| name == ".git");
             repository(ctx, &found, users_hooks, absorbed)?;
@@ -102,13 +102,14 @@ fn protect_linked_hooks(ctx: &mut ProfileContext, hooks: &Path) -> Result<(), Er
 
 /// Protects `path` if it leads into the workspace.
 pub(super) fn protect(ctx: &mut ProfileContext, path: &Path) -> Result<(), Error> {
-    let workspace = &ctx.view.workspace;
+    let workspace = ctx.workspace;
     let real = canonicalize_existing(path);
     let inside = |path: &Path| path.starts_with(workspace) && path != workspace;
     match (inside(path), inside(&real)) {
-        _ if real == *workspace => Ok(()),
-        (true, _) => ctx.view.protect(path, ORIGIN),
-        (false, true) => ctx.view.protect(&real, ORIGIN),
-        (false, false) => Ok(()),
+        _ if real == *workspace => {}
+        (true, _) => ctx.out.protect(path, ORIGIN),
+        (false, true) => ctx.out.protect(&real, ORIGIN),
+        (false, false) => {}
     }
+    Ok(())
 }

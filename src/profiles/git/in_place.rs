@@ -13,6 +13,10 @@ use crate::profiles::redact::{Owner, Redactor};
 
 const LAUNCHERS: &str = "launchers";
 
+pub fn applies(ctx: &ProfileContext) -> bool {
+    ctx.dirs.shown_at(ctx.workspace, "".as_ref()) == ctx.workspace
+}
+
 /// Whether git would stop at a configuration file that is closed to the task. With mounts, such a
 /// file is replaced or absent.
 pub fn is_stuck(ctx: &ProfileContext, repository: &Repository) -> bool {
@@ -26,7 +30,7 @@ pub fn is_stuck(ctx: &ProfileContext, repository: &Repository) -> bool {
 /// Where an included file is, if the task can read it.
 fn included(ctx: &ProfileContext, repository: &Repository, name: &str) -> Option<String> {
     let path = crate::host::canonicalize_existing(&repository.common.join(ctx.user_path(name)));
-    repository.shows(&ctx.view.workspace, &path).then(|| path.to_string_lossy().into_owned())
+    repository.shows(ctx.workspace, &path).then(|| path.to_string_lossy().into_owned())
 }
 
 impl Mirror {
@@ -51,7 +55,7 @@ impl Mirror {
             (0..=u8::MAX).try_for_each(|byte| objects.make(format!("{byte:02x}")).map(drop))?;
         }
         self.install_launcher(ctx, &dir, &repository.top)?;
-        ctx.view.expose(&self.common, ORIGIN);
+        ctx.expose(&self.common, ORIGIN);
         Ok(())
     }
 
@@ -68,8 +72,8 @@ impl Mirror {
 
         let mut path = OsString::from(self.store.data_path().join(LAUNCHERS));
         path.push(":");
-        path.extend(ctx.view.variables.remove(&OsString::from("PATH")));
-        ctx.view.set("PATH", path);
+        path.extend(ctx.out.variables.remove(&OsString::from("PATH")));
+        ctx.out.set("PATH", path);
         Ok(())
     }
 }

@@ -18,11 +18,12 @@ use super::{ORIGIN, RULES, Repository, in_place, with_overrides};
 use crate::admit::policy::Access;
 use crate::contract::Git;
 use crate::disk::{self, Dir};
+use crate::glob::matches_any;
+use crate::identity::Identity;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::redact::{Owner, Redactor};
 use crate::profiles::store::Store;
-use crate::sandbox::view::{Error, Identity, Right};
-use crate::variables::matches_any;
+use crate::profiles::{Error, Right};
 
 pub struct Mirror {
     pub(super) store: Store,
@@ -43,18 +44,15 @@ pub struct Mirror {
 
 impl Mirror {
     /// `None` when the real git directory serves.
-    pub fn furnish(
-        ctx: &mut ProfileContext,
-        repository: &Repository,
-    ) -> Result<Option<Self>, Error> {
+    pub fn add(ctx: &mut ProfileContext, repository: &Repository) -> Result<Option<Self>, Error> {
         let common = &repository.common;
-        let rule = ctx.grants.rule(common).filter(|_| ctx.is_granted(common));
+        let rule = ctx.grants.paths.nearest(common).filter(|_| ctx.is_granted(common));
         let commits = ctx.grants.git == Git::Commit && may_commit(ctx, repository);
         let partial = !repository.prefix.is_empty() && !ctx.is_granted(&repository.top);
         if !repository.prefix.is_empty() {
-            ctx.view.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
+            ctx.out.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
         }
-        let stuck = ctx.in_place() && in_place::is_stuck(ctx, repository);
+        let stuck = in_place::applies(ctx) && in_place::is_stuck(ctx, repository);
         if !(commits || partial || stuck) || rule.is_some_and(|rule| rule.access >= Access::Write) {
             return Ok(None);
         }
@@ -62,19 +60,20 @@ impl Mirror {
             show_the_way_down(ctx, repository)?;
         }
         if ctx.dry {
-            return foresee(ctx, repository, commits).map(|()| None);
+            return describe(ctx, repository, commits).map(|()| None);
         }
         let failed = Error::at(common);
-        let store = Store::scratch(ctx).map_err(Error::at(&ctx.host.cache))?;
+        let store = Store::open(ctx.dirs.scratch(ctx.host, "git"), None, ctx.identity)
+            .map_err(Error::at(&ctx.host.cache))?;
         let index = match repository.index() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => Some(read.map_err(failed)?),
         };
         let mirror = Self {
             store,
-            identity: ctx.view.identity,
+            identity: ctx.identity,
             commits,
-            in_place: ctx.in_place(),
+            in_place: in_place::applies(ctx),
             common: common.clone(),
             private: repository.private.strip_prefix(common).unwrap_or(Path::new("")).to_owned(),
             prefix: repository.prefix.clone(),
@@ -88,9 +87,9 @@ impl Mirror {
         let right = if commits { Right::Write } else { Right::Read };
         let data = mirror.store.data_path();
         let shown = if mirror.in_place { &data } else { common };
-        ctx.view.mount(&data, shown, right, ORIGIN)?;
+        ctx.out.mount(&data, shown, right, ORIGIN);
         for (path, right) in mounts {
-            ctx.view.mount(&path, &path, right, ORIGIN)?;
+            ctx.out.mount(&path, &path, right, ORIGIN);
         }
         let mut config = repository.config.clone();
         if !ctx.is_granted(&common.join("config")) {
@@ -174,18 +173,19 @@ impl Mirror {
     /// Git replaces these by renaming, which a cover refuses. A change to `config` must not seem to
     /// succeed, and `git pack-refs` would move the real refs into a file that is thrown away.
     fn cover_files(&self, ctx: &mut ProfileContext, config: &Config) -> Result<(), Error> {
-        ctx.view.file(&self.common.join("config"), with_overrides(config), ORIGIN);
+        ctx.out.file(&self.common.join("config"), with_overrides(config), ORIGIN);
         let packed = self.common.join("packed-refs");
         if packed.symlink_metadata().is_ok_and(|file| file.is_file()) {
-            return ctx.view.mount(&packed, &packed, Right::Read, ORIGIN);
+            ctx.out.mount(&packed, &packed, Right::Read, ORIGIN);
+            return Ok(());
         }
-        ctx.view.file(&packed, "", ORIGIN);
+        ctx.out.file(&packed, "", ORIGIN);
         Ok(())
     }
 }
 
 /// Shows what a mirror would let the task read and change of the real git directory, and makes none.
-fn foresee(ctx: &mut ProfileContext, repository: &Repository, commits: bool) -> Result<(), Error> {
+fn describe(ctx: &mut ProfileContext, repository: &Repository, commits: bool) -> Result<(), Error> {
     let Repository { common, private, .. } = repository;
     let written = if commits { Right::Write } else { Right::Read };
     let mut shown = vec![(common.join("objects/info"), Right::Read)];
@@ -202,11 +202,18 @@ fn foresee(ctx: &mut ProfileContext, repository: &Repository, commits: bool) -> 
         }
     }
     shown.retain(|(path, _)| path.exists());
-    shown.iter().try_for_each(|(path, right)| ctx.view.mount(path, path, *right, ORIGIN))
+    shown.iter().for_each(|(path, right)| ctx.out.mount(path, path, *right, ORIGIN));
+    Ok(())
 }
 
 fn may_commit(ctx: &mut ProfileContext, repository: &Repository) -> bool {
-    let mut denials = ctx.grants.denied_paths.iter().map(|denial| &denial.path);
+    let mut denials = ctx
+        .grants
+        .paths
+        .all()
+        .iter()
+        .filter(|rule| rule.priority == crate::admit::policy::Priority::Operator)
+        .map(|denial| &denial.path);
     let why = if denials
         .any(|at| repository.common.starts_with(at) || at.starts_with(&repository.common))
     {
@@ -216,26 +223,26 @@ fn may_commit(ctx: &mut ProfileContext, repository: &Repository) -> bool {
     } else {
         return true;
     };
-    ctx.view.notes.push(format!("git was read-only: {why}"));
+    ctx.out.notes.push(format!("git was read-only: {why}"));
     false
 }
 
 /// Shows what git reads in the directories between the top of the working tree and the workspace.
 fn show_the_way_down(ctx: &mut ProfileContext, repository: &Repository) -> Result<(), Error> {
-    let workspace = ctx.view.workspace.clone();
+    let workspace = ctx.workspace;
     let dirs = workspace.ancestors().skip(1).take_while(|at| at.starts_with(&repository.top));
     let files = dirs.flat_map(|at| [".gitignore", ".gitattributes"].map(|name| at.join(name)));
     for path in files.chain([repository.top.join(".git")]) {
         if let Some(text) = disk::read_text(&path).ok().filter(|_| !ctx.is_hidden(&path)) {
-            match ctx.in_place() {
-                true => drop(ctx.view.expose(&path, ORIGIN)),
-                false => ctx.view.file(&path, text, ORIGIN),
+            match in_place::applies(ctx) {
+                true => drop(ctx.expose(&path, ORIGIN)),
+                false => ctx.out.file(&path, text, ORIGIN),
             }
         }
     }
-    if ctx.in_place() {
+    if in_place::applies(ctx) {
         // Git finds new files by listing directories from the top.
-        ctx.view.mount(&repository.top, &repository.top, Right::List, ORIGIN)?;
+        ctx.out.mount(&repository.top, &repository.top, Right::List, ORIGIN);
     }
     Ok(())
 }

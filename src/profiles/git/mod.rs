@@ -22,8 +22,9 @@ pub use mirror::Mirror;
 pub use repository::Repository;
 
 use super::context::ProfileContext;
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::Origin;
-use crate::sandbox::view::Error;
+use crate::profiles::Error;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
@@ -41,7 +42,7 @@ struct Rules {
 
 static RULES: LazyLock<Rules> = builtin!("git");
 
-const ORIGIN: Origin = Origin::BuiltIn("git");
+const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Git);
 
 pub fn often_holds_repositories(dir: &OsStr) -> bool {
     RULES.holders.iter().any(|holder| dir == *holder)
@@ -61,17 +62,17 @@ pub fn hint(argv: &[OsString]) -> Option<String> {
     words.windows(2).any(writes).then(|| hint.into())
 }
 
-pub fn furnish(
+pub fn add(
     ctx: &mut ProfileContext,
     repository: Option<&Repository>,
 ) -> Result<Option<Mirror>, Error> {
-    let hooks = user::furnish(ctx)?;
+    let hooks = user::add(ctx)?;
     guard::nested(ctx, &hooks)?;
     let Some(repository) = repository else { return Ok(None) };
-    let mirror = Mirror::furnish(ctx, repository)?;
-    if mirror.is_none() && !repository.common.starts_with(&ctx.view.workspace) {
-        ctx.view.expose(&repository.common, ORIGIN);
+    let mirror = Mirror::add(ctx, repository)?;
+    if mirror.is_none() && !repository.common.starts_with(ctx.workspace) {
+        ctx.expose(&repository.common, ORIGIN);
     }
-    guard::repository(ctx, repository, &hooks, mirror.is_some() && !ctx.in_place())?;
+    guard::repository(ctx, repository, &hooks, mirror.is_some() && !in_place::applies(ctx))?;
     Ok(mirror)
 }

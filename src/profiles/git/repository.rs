@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use super::config::Config;
 use super::index::{Hash, Index};
 use crate::disk;
+use crate::profiles::Error;
 use crate::profiles::context::ProfileContext;
-use crate::sandbox::view::Error;
 
 /// No path here holds a link.
 pub struct Repository {
@@ -28,17 +28,17 @@ pub struct Repository {
 impl Repository {
     /// The repository of the workspace, when it can be shown that the workspace is part of it.
     pub fn around(ctx: &mut ProfileContext) -> Result<Option<Self>, Error> {
-        let workspace = ctx.view.workspace.clone();
+        let workspace = ctx.workspace;
         if ctx.scan.has(".git") {
-            let found = Self::at(&workspace)?.filter(Self::is_tied);
+            let found = Self::at(workspace)?.filter(Self::is_tied);
             if found.is_none() {
                 let note = ".git leads to a folder that does not point back here, so git cannot \
                     read it; run `git worktree repair`, or grant the folder under `read`";
-                ctx.view.notes.push(note.into());
+                ctx.out.notes.push(note.into());
             }
             return Ok(found.filter(|found| !ctx.is_hidden(&found.common)));
         }
-        let user = ctx.view.identity.user.outside;
+        let user = ctx.identity.user.outside;
         // A repository of dotfiles at home has nothing to do with each project beneath it.
         let above = workspace.ancestors().skip(1);
         let mut above = above.take_while(|dir| !ctx.host.home.starts_with(dir));

@@ -10,9 +10,9 @@ use super::config::Config;
 use super::guard::protect;
 use crate::disk;
 use crate::host::canonicalize_existing;
+use crate::profiles::Error;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::redact::{Owner, Redactor};
-use crate::sandbox::view::Error;
 
 /// Bounds a chain or a cycle of includes.
 pub const MAX_FILES: usize = 64;
@@ -56,7 +56,7 @@ pub fn guard(
             let file = canonicalize_existing(&sight.top.join(ctx.user_path(file)));
             let mirrored = sight.cleaned.is_some_and(|dir| file.starts_with(dir));
             if !mirrored && (sight.shows)(&file) && file.is_file() && !ctx.is_granted(&file) {
-                ctx.view.hide(&file, ORIGIN)?;
+                ctx.out.hide(&file, ORIGIN);
             }
         }
         hooks.extend(config.all("core", "hookspath").map(str::to_owned));
@@ -107,10 +107,11 @@ fn cover(
         return Ok(());
     }
     if config.damaged {
-        return ctx.view.hide(&real, ORIGIN);
+        ctx.out.hide(&real, ORIGIN);
+        return Ok(());
     }
     if redactor.changed {
-        ctx.view.file(&real, config.to_string(), ORIGIN);
+        ctx.out.file(&real, config.to_string(), ORIGIN);
     }
     Ok(())
 }

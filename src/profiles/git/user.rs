@@ -6,22 +6,22 @@ use super::config::{Config, Setting};
 use super::guard::protect;
 use super::settings::{self, MAX_FILES, Sight};
 use super::{ORIGIN, RULES};
+use crate::glob::matches_any;
 use crate::host::canonicalize_existing;
+use crate::profiles::Error;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::redact::{Owner, Redactor};
 use crate::profiles::toolchain::expose_certificates;
-use crate::sandbox::view::Error;
-use crate::variables::matches_any;
 
 /// Brings the settings in, and returns each `core.hooksPath` that they hold.
-pub fn furnish(ctx: &mut ProfileContext) -> Result<Vec<String>, Error> {
+pub fn add(ctx: &mut ProfileContext) -> Result<Vec<String>, Error> {
     let host = ctx.host;
     let chosen = |name| host.variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let dir = chosen("XDG_CONFIG_HOME").unwrap_or_else(|| host.home.join(".config")).join("git");
     let global = chosen("GIT_CONFIG_GLOBAL").unwrap_or_else(|| host.home.join(".gitconfig"));
-    let brought = ctx.view.home.join(".config/git");
+    let brought = ctx.dirs.home.join(".config/git");
 
-    let mut pending = vec![(global, ctx.view.home.join(".gitconfig"))];
+    let mut pending = vec![(global, ctx.dirs.home.join(".gitconfig"))];
     pending.push(("/etc/gitconfig".into(), "/etc/gitconfig".into()));
     if dir.exists() {
         pending.push((dir.join("config"), brought.join("config")));
@@ -30,17 +30,17 @@ pub fn furnish(ctx: &mut ProfileContext) -> Result<Vec<String>, Error> {
         }
     }
 
-    let (mut hooks, workspace) = (Vec::new(), ctx.view.workspace.clone());
+    let (mut hooks, workspace) = (Vec::new(), ctx.workspace);
     for round in 0.. {
         let Some((path, inside)) = pending.pop() else { break };
         if round == MAX_FILES {
             return Err(Error::TooMany { path, most: MAX_FILES, what: "included files" });
         }
         let target = canonicalize_existing(&path);
-        if path.starts_with(&workspace) || target.starts_with(&workspace) {
+        if path.starts_with(workspace) || target.starts_with(workspace) {
             protect(ctx, &path)?;
-            let shows = &|path: &Path| path.starts_with(&workspace);
-            let sight = Sight { top: &workspace, shows, cleaned: None, follows_out: false };
+            let shows = &|path: &Path| path.starts_with(workspace);
+            let sight = Sight { top: workspace, shows, cleaned: None, follows_out: false };
             let file = Some((target, None)).filter(|(file, _)| shows(file) && file.is_file());
             hooks.extend(settings::guard(ctx, file.into_iter().collect(), &sight)?);
             continue;
@@ -63,12 +63,12 @@ pub fn furnish(ctx: &mut ProfileContext) -> Result<Vec<String>, Error> {
 
 fn bring(ctx: &mut ProfileContext, mut config: Config, inside: &Path, brought: &Path) {
     // The machine's own file is readable as it is, and costs a mount only if it must change.
-    let in_home = inside.starts_with(&ctx.view.home);
+    let in_home = inside.starts_with(&ctx.dirs.home);
     config.settings.retain(|setting| {
         let name = [&*setting.section, &setting.key].join(".");
         !in_home || matches_any(&RULES.user_settings, name.as_bytes())
     });
-    let mut redactor = Redactor::new(Owner::User(&ctx.view.variables));
+    let mut redactor = Redactor::new(Owner::User(&ctx.out.variables));
     config.clean(&mut redactor);
     let changed = redactor.changed || config.damaged;
     for named in redactor.certificates {
@@ -87,16 +87,16 @@ fn bring(ctx: &mut ProfileContext, mut config: Config, inside: &Path, brought: &
         }
     }
     if in_home || changed {
-        ctx.view.file(inside, config.to_string(), ORIGIN);
+        ctx.out.file(inside, config.to_string(), ORIGIN);
     } else {
         // Root is granted /etc by entry, and git stops at a file that it can see but not read.
-        ctx.view.expose(inside, ORIGIN);
+        ctx.expose(inside, ORIGIN);
     }
 }
 
 /// Copies a list of patterns, which costs less than a mount.
 fn copy(ctx: &mut ProfileContext, path: &Path, inside: &Path) {
     if let Some((_, Ok(text))) = ctx.read(path) {
-        ctx.view.file(inside, text, ORIGIN);
+        ctx.out.file(inside, text, ORIGIN);
     }
 }

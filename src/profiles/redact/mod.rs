@@ -13,8 +13,8 @@ use serde::Deserialize;
 
 pub use url::strip_urls;
 
+use crate::glob::matches_any;
 use crate::host::Env;
-use crate::variables::matches_any;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]

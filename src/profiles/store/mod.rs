@@ -12,14 +12,16 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::io::Errno;
+
 pub use prune::{CacheEntry, clear, list, prune};
 
 use super::context::ProfileContext;
 use crate::digest::{random_hex, sha256};
 use crate::disk::{self, Dir};
+use crate::host::Host;
 use crate::host::make_private;
 use crate::identity::Identity;
-use crate::sandbox::in_place::LockedTempDir;
 
 /// Names the layout, so that another one starts afresh beside it.
 const LAYOUT: &str = "stores-1";
@@ -33,39 +35,31 @@ pub(super) struct Store {
     identity: Identity,
     lease: File,
     scratch: bool,
-    slot: Option<LockedTempDir>,
     /// Whether its task can download.
     pub grows: bool,
     /// Stamps that a change on the host may leave looking fresh.
-    pub doubtful: Vec<PathBuf>,
+    pub stale_on_failure: Vec<PathBuf>,
 }
 
 impl Store {
     /// Where the lasting store of a workspace is, or would be. Its links lead to other paths with
     /// mounts than without, so each way has its own.
     pub fn place(ctx: &ProfileContext) -> PathBuf {
-        let user = ctx.view.identity.user.outside.to_le_bytes();
-        let workspace = ctx.view.workspace.as_os_str().as_bytes();
-        let key = [&user, &[u8::from(ctx.in_place())][..], workspace].concat();
+        let user = ctx.identity.user.outside.to_le_bytes();
+        let workspace = ctx.workspace.as_os_str().as_bytes();
+        let key = [
+            &user,
+            &[u8::from(ctx.dirs.shown_at(&ctx.host.cache, "".as_ref()) == ctx.host.cache)][..],
+            workspace,
+        ]
+        .concat();
         ctx.host.cache.join(LAYOUT).join(&sha256(&key)[..32])
     }
 
-    pub fn scratch(ctx: &ProfileContext) -> io::Result<Self> {
-        let (host, identity) = (ctx.host, ctx.view.identity);
-        // With no mounts the task must be able to walk there, whichever user it runs as.
-        let slot = ctx.in_place().then(|| LockedTempDir::take(host, ctx.grants, "store", identity));
-        let slot = slot.transpose()?;
-        let root = match &slot {
-            Some(slot) => slot.path().to_owned(),
-            None => host.cache.join(LAYOUT).join(format!("{SCRATCH}{}", random_hex::<8>())),
-        };
-        let mut store = Self::open(root, Path::new(""), identity)?;
-        (store.scratch, store.slot) = (true, slot);
-        Ok(store)
-    }
-
-    /// Takes a lease on the store at `root`, making it if need be.
-    pub fn open(root: PathBuf, workspace: &Path, identity: Identity) -> io::Result<Self> {
+    /// Takes a lease on the store at `root`, making it if need be. One that belongs to no
+    /// `workspace` ends with its task.
+    pub fn open(root: PathBuf, workspace: Option<&Path>, identity: Identity) -> io::Result<Self> {
+        let (scratch, workspace) = (workspace.is_none(), workspace.unwrap_or(Path::new("")));
         let path = root.join(LEASE);
         // Pruning may take the store away between opening the lease and locking it.
         for _ in 0..3 {
@@ -74,8 +68,9 @@ impl Store {
                 Ok(true) => {}
                 Ok(false) => return Err(io::Error::other("it holds a link")),
                 Err(_) => {
-                    make_private(&root)?;
-                    Dir::open(&root)?.filled_for(identity).make("data")?;
+                    let (parent, name) = root.parent().zip(root.file_name()).ok_or(Errno::INVAL)?;
+                    make_private(parent)?;
+                    Dir::open(parent)?.filled_for(identity).make(name)?.make("data")?;
                 }
             }
             let lease = open_own(&path)?;
@@ -89,8 +84,8 @@ impl Store {
             } else if age(&held) > DAY {
                 lease.set_modified(SystemTime::now())?;
             }
-            let (scratch, grows, doubtful) = (false, false, Vec::new());
-            return Ok(Self { root, identity, lease, scratch, slot: None, grows, doubtful });
+            let (grows, stale_on_failure) = (false, Vec::new());
+            return Ok(Self { root, identity, lease, scratch, grows, stale_on_failure });
         }
         Err(io::Error::other("it keeps being removed"))
     }
@@ -109,11 +104,13 @@ impl Store {
     }
 
     pub fn finish(self, succeeded: bool) {
-        for stamp in self.doubtful.iter().filter(|_| !succeeded) {
+        for stamp in self.stale_on_failure.iter().filter(|_| !succeeded) {
             // Failing to remove it only leaves the cache as it was.
             let _ = fs::remove_file(stamp);
         }
-        if let Some(stores) = self.root.parent().filter(|_| self.grows && self.slot.is_none()) {
+        if self.grows
+            && let Some(stores) = self.root.parent().filter(|dir| dir.ends_with(LAYOUT))
+        {
             prune::daily(stores);
         }
     }
@@ -128,6 +125,10 @@ impl Drop for Store {
         // A sandbox forked meanwhile may hold a copy of the descriptor.
         let _ = self.lease.unlock();
     }
+}
+
+pub(super) fn scratch_path(host: &Host) -> PathBuf {
+    host.cache.join(LAYOUT).join(format!("{SCRATCH}{}", random_hex::<8>()))
 }
 
 /// Opens one of the supervisor's own files in the cache directory, making it if it is missing.

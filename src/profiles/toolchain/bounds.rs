@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::profile::{Place, TOOLCHAINS};
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::Origin;
 use crate::disk::has_no_dotdot;
 use crate::host::Host;
@@ -30,7 +31,7 @@ impl Bounds {
 
 /// Makes a file or directory of CA certificates readable.
 pub fn expose_certificates(ctx: &mut ProfileContext, path: &Path) {
-    let origin = Origin::BuiltIn("certificates");
+    let origin = Origin::BuiltIn(BuiltIn::Certificates);
     if !is_system(path) && expose_file(ctx, path, origin.clone()).is_none() {
         expose_dir(ctx, path, origin);
     }
@@ -39,19 +40,19 @@ pub fn expose_certificates(ctx: &mut ProfileContext, path: &Path) {
 pub fn expose_file(ctx: &mut ProfileContext, path: &Path, origin: Origin) -> Option<PathBuf> {
     ctx.locate(path)
         .filter(|real| real.is_file() && !is_closed(ctx, real) && !is_closed(ctx, path))?;
-    ctx.view.expose(path, origin)
+    ctx.expose(path, origin)
 }
 
 pub fn expose_dir(ctx: &mut ProfileContext, path: &Path, origin: Origin) -> Option<PathBuf> {
     ctx.locate(path).filter(|real| may_show(ctx, real) && (real == path || may_show(ctx, path)))?;
-    ctx.view.expose(path, origin)
+    ctx.expose(path, origin)
 }
 
 /// Whether all of `dir` may be read, judging by its name.
 pub fn may_show(ctx: &ProfileContext, dir: &Path) -> bool {
-    let Bounds { shared, closed } = ctx.bounds;
+    let Bounds { shared, closed } = &ctx.bounds;
     let a_home = dir.parent() == Some(Path::new("/home")) || dir == Path::new("/home");
-    let mut kept_out = shared.iter().chain(closed).chain([&ctx.view.workspace]);
+    let mut kept_out = shared.iter().chain(closed).map(PathBuf::as_path).chain([ctx.workspace]);
     !a_home && !kept_out.any(|path| path.is_within(dir)) && !is_closed(ctx, dir)
 }
 

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use super::bounds::may_show;
 use super::profile::{Cache, Place};
 use super::settings::Added;
-use super::{LENT, OWN, Use, seed};
+use super::{HOST_CACHE, OWN_CACHE, Use, seed};
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::Origin;
 use crate::disk::{self, Dir, DirEntry};
 use crate::host::canonicalize_existing;
+use crate::profiles::Right;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::store::Store;
-use crate::sandbox::view::{Error, Right};
 
 /// One cache of one task.
 struct Slot {
@@ -30,47 +31,61 @@ struct Slot {
     exists: bool,
 }
 
-pub fn furnish(ctx: &mut ProfileContext, uses: &[Use]) -> Result<(Option<Store>, Added), Error> {
-    let place = Store::place(ctx);
-    let data = place.join("data");
-    let stored = if is_fleeting(ctx) { Vec::new() } else { disk::list_dir_best_effort(&data, 256) };
-    let caches = uses.iter().flat_map(|used| used.profile.caches.iter().map(move |c| (*used, c)));
-    let slots: Vec<_> =
-        caches.map(|(used, cache)| Slot::decide(ctx, used, cache, &data, &stored)).collect();
+/// The store to open for a task, and the caches to get ready in it.
+pub struct CachePlan {
+    root: PathBuf,
+    /// It ends with the task.
+    ephemeral: bool,
+    /// The task can download.
+    grows: bool,
+    /// Each with the place where the task sees the host's.
+    slots: Vec<(Slot, PathBuf)>,
+}
 
-    let wanted = slots.iter().any(|slot| slot.own);
-    let mut store = (wanted && !ctx.dry).then(|| open(ctx, place)).flatten();
-    let data = store.as_ref().map(Store::data_path).or((wanted && ctx.dry).then_some(data));
-    let shown = data.clone().map(|data| if ctx.in_place() { data } else { OWN.into() });
-    let mut added = Added::new();
-    for slot in &slots {
-        match shown.as_ref().filter(|_| slot.own) {
-            Some(shown) => slot.own(ctx, store.as_mut(), shown, &mut added)?,
-            None => slot.lend(ctx)?,
+pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Added {
+    let ephemeral = ctx.grants.isolated || !ctx.dirs.reaches_caches(ctx.identity);
+    let root = if ephemeral { ctx.dirs.scratch(ctx.host, "caches") } else { Store::place(ctx) };
+    let data = root.join("data");
+    let stored = if ephemeral { Vec::new() } else { disk::list_dir_best_effort(&data, 256) };
+    let shown = ctx.dirs.shown_at(&data, OWN_CACHE.as_ref());
+    let grows = uses.iter().any(|used| used.fetches);
+    let (mut plan, mut added) =
+        (CachePlan { root, ephemeral, grows, slots: Vec::new() }, Added::new());
+    let mut is_wanted = false;
+    for (used, cache) in
+        uses.iter().flat_map(|used| used.profile.caches.iter().map(move |c| (*used, c)))
+    {
+        let slot = Slot::decide(ctx, used, cache, &data, &stored);
+        if slot.own && ctx.has_caches {
+            is_wanted = true;
+            plan.slots
+                .extend(slot.own(ctx, shown, &mut added).map(|host_cache| (slot, host_cache)));
+        } else {
+            slot.mount_host_cache(ctx);
         }
     }
-    if let Some(store) = &mut store {
-        store.grows = uses.iter().any(|used| used.fetches);
+    if is_wanted {
+        ctx.out.mount(&data, shown, Right::Write, Origin::BuiltIn(BuiltIn::Caches));
+        ctx.out.caches = Some(plan);
     }
-    if let Some((data, shown)) = data.zip(shown) {
-        ctx.view.mount(&data, &shown, Right::Write, Origin::BuiltIn("caches"))?;
-    }
-    Ok((store, added))
+    added
 }
 
-/// Whether the task's caches end with it. With no mounts, another user cannot walk to root's.
-fn is_fleeting(ctx: &ProfileContext) -> bool {
-    ctx.grants.isolated || (ctx.in_place() && ctx.view.identity.switched)
-}
-
-fn open(ctx: &mut ProfileContext, place: PathBuf) -> Option<Store> {
-    let opened = match is_fleeting(ctx) {
-        true => Store::scratch(ctx),
-        false => Store::open(place, &ctx.view.workspace, ctx.view.identity),
-    };
-    let cache = ctx.host.cache.display();
-    let note = |error| format!("downloads will not be kept, as {cache} cannot be used: {error}");
-    opened.map_err(|error| ctx.view.notes.push(note(error))).ok()
+impl CachePlan {
+    pub(in crate::profiles) fn apply(self, ctx: &mut ProfileContext) -> io::Result<Store> {
+        let workspace = if self.ephemeral { None } else { Some(ctx.workspace) };
+        let mut store = Store::open(self.root, workspace, ctx.identity)?;
+        store.grows = self.grows;
+        for (slot, host_cache) in &self.slots {
+            if let Err(error) = slot.prepare(ctx, &mut store, host_cache) {
+                let (name, fix) = (slot.cache.name, "`pinfold cache clear` starts it afresh");
+                ctx.out
+                    .notes
+                    .push(format!("the {name} cache could not be prepared: {error}; {fix}"));
+            }
+        }
+        Ok(store)
+    }
 }
 
 impl Slot {
@@ -94,64 +109,58 @@ impl Slot {
         Self { used, cache, hosts, own: needed || filled, wanted: used.marked || filled, exists }
     }
 
-    fn lend(&self, ctx: &mut ProfileContext) -> Result<(), Error> {
-        let inside = self.cache.path.filter(|_| self.cache.lend && !self.used.fetches);
-        let Some((hosts, place)) = self.hosts.as_ref().zip(inside) else { return Ok(()) };
-        match ctx.inside(place) {
-            Some(inside) => ctx.view.mount(hosts, &inside, Right::Read, self.used.origin()),
-            None => Ok(()),
+    fn mount_host_cache(&self, ctx: &mut ProfileContext) {
+        if self.cache.lend
+            && !self.used.fetches
+            && let Some((hosts, place)) = self.hosts.as_ref().zip(self.cache.path)
+            && let Some(inside) = ctx.inside(place)
+        {
+            ctx.out.mount(hosts, &inside, Right::Read, self.used.origin());
         }
     }
 
-    fn own(
-        &self,
-        ctx: &mut ProfileContext,
-        store: Option<&mut Store>,
-        shown: &Path,
-        added: &mut Added,
-    ) -> Result<(), Error> {
+    /// Gives the task the workspace's own cache. Returns where it then sees the host's.
+    fn own(&self, ctx: &mut ProfileContext, shown: &Path, added: &mut Added) -> Option<PathBuf> {
         let (cache, origin) = (self.cache, self.used.origin());
-        let own = shown.join(cache.name);
-        let path = match cache.path {
-            Some(place) => {
-                let Some(inside) = ctx.inside(place) else { return Ok(()) };
-                ctx.view.link(&inside, &own, origin.clone());
-                inside
-            }
-            None => own,
-        };
-        let lent = match cache.path.filter(|_| ctx.in_place()) {
-            Some(place) => {
-                self.hosts.clone().unwrap_or_else(|| canonicalize_existing(&place.on(ctx.host)))
-            }
-            None => Path::new(LENT).join(cache.name).join(path.file_name().unwrap_or_default()),
-        };
-        let hosts = self.hosts.as_deref().filter(|_| self.wanted);
-        let linked = cache.seed.as_ref().is_none_or(|seed| seed.links());
-        if let Some(hosts) = hosts.filter(|_| linked) {
-            ctx.view.mount(hosts, &lent, Right::Read, origin.clone())?;
+        let mut path = shown.join(cache.name);
+        if let Some(place) = cache.path {
+            let inside = ctx.inside(place)?;
+            ctx.out.link(&inside, &path, origin.clone());
+            path = inside;
         }
-        if let Some(Err(error)) = store.map(|store| self.prepare(ctx, store, &lent)) {
-            let name = cache.name;
-            let fix = "`pinfold cache clear` starts it afresh";
-            ctx.view.notes.push(format!("the {name} cache could not be prepared: {error}; {fix}"));
+        let mut host_cache = Path::new(HOST_CACHE).join(cache.name).join(path.file_name()?);
+        if let Some(place) = cache.path {
+            let source =
+                self.hosts.clone().unwrap_or_else(|| canonicalize_existing(&place.on(ctx.host)));
+            host_cache = ctx.dirs.shown_at(&source, &host_cache).to_owned();
         }
-        self.announce(ctx, &path, hosts.and(Some(&lent)), added);
+        let hosts = if self.wanted { self.hosts.as_deref() } else { None };
+        if cache.seed.as_ref().is_none_or(|seed| seed.links())
+            && let Some(hosts) = hosts
+        {
+            ctx.out.mount(hosts, &host_cache, Right::Read, origin.clone());
+        }
+        self.announce(ctx, &path, hosts.and(Some(&host_cache)), added);
         for (number, lock) in self.used.profile.locks.iter().enumerate() {
             let shared = shown.join(format!("{}-{number}.lock", self.used.profile.name));
-            ctx.view.link(&lock.under(&ctx.view.home), &shared, origin.clone());
+            ctx.out.link(&lock.under(&ctx.dirs.home), &shared, origin.clone());
         }
-        Ok(())
+        Some(host_cache)
     }
 
-    fn prepare(&self, ctx: &ProfileContext, store: &mut Store, lent: &Path) -> io::Result<()> {
+    fn prepare(
+        &self,
+        ctx: &ProfileContext,
+        store: &mut Store,
+        host_cache: &Path,
+    ) -> io::Result<()> {
         let name = self.cache.name;
         if !self.exists {
             store.data()?.make(name)?;
         }
         if let Some(rules) = self.cache.seed.as_ref().filter(|_| self.wanted) {
             let markers = &self.used.profile.markers;
-            let job = seed::Job { name, rules, hosts: self.hosts.as_deref(), lent, markers };
+            let job = seed::Job { name, rules, hosts: self.hosts.as_deref(), host_cache, markers };
             job.refresh(ctx, store, !self.exists)?;
         }
         match self.cache.user_site {
@@ -165,21 +174,22 @@ impl Slot {
         &self,
         ctx: &mut ProfileContext,
         path: &Path,
-        lent: Option<&Path>,
+        host_cache: Option<&Path>,
         added: &mut Added,
     ) {
         let fill = |template: &str| {
             let text = template.replace("{path}", &path.to_string_lossy());
-            match lent {
-                Some(lent) => Some(text.replace("{host}", &lent.to_string_lossy())),
+            match host_cache {
+                Some(host_cache) => Some(text.replace("{host}", &host_cache.to_string_lossy())),
                 None => (!text.contains("{host}")).then_some(text),
             }
         };
-        let offline = self.cache.offline.iter().filter(|_| self.used.offline && lent.is_some());
+        let offline =
+            self.cache.offline.iter().filter(|_| self.used.offline && host_cache.is_some());
         for (name, template) in self.cache.set.iter().chain(offline) {
             match (*name, fill(template)) {
                 ("PATH", Some(dir)) => {
-                    let list = ctx.view.variables.entry("PATH".into()).or_default();
+                    let list = ctx.out.variables.entry("PATH".into()).or_default();
                     list.extend([":", &dir].map(OsStr::new));
                 }
                 (name, Some(value)) => ctx.set_default(name, &value),

@@ -10,20 +10,21 @@ mod settings;
 use std::path::{Path, PathBuf};
 
 pub(super) use bounds::{Bounds, expose_certificates};
+pub use caches::CachePlan;
 use profile::{Place, Profile, TOOLCHAINS};
 
 use super::context::ProfileContext;
-use super::store::Store;
-use crate::admit::policy::{Access, Grants, Origin};
+use crate::admit::policy::BuiltIn;
+use crate::admit::policy::{Grants, Origin};
 use crate::contract::Target;
 use crate::host::Host;
+use crate::profiles::Error;
 use crate::registries;
-use crate::sandbox::view::Error;
 
 /// Where the workspace's caches are inside.
-const OWN: &str = "/run/pinfold/cache";
+const OWN_CACHE: &str = "/run/pinfold/cache";
 /// Where the host's are, while the workspace's own stand in their usual place.
-const LENT: &str = "/run/pinfold/host";
+const HOST_CACHE: &str = "/run/pinfold/host";
 
 /// What one task has to do with one toolchain.
 #[derive(Clone, Copy)]
@@ -50,43 +51,42 @@ impl Use {
     }
 
     fn origin(self) -> Origin {
-        Origin::BuiltIn(self.profile.name)
+        Origin::BuiltIn(BuiltIn::Toolchain(self.profile.name))
     }
 }
 
-pub(super) fn furnish(ctx: &mut ProfileContext) -> Result<Option<Store>, Error> {
+pub(super) fn add(ctx: &mut ProfileContext) -> Result<(), Error> {
     let use_of =
         |profile: &'static Profile| Use::of(profile, ctx.grants, ctx.scan.saw(&profile.markers));
     let uses: Vec<_> = TOOLCHAINS.profiles.iter().map(use_of).collect();
-    programs::furnish(ctx, &uses)?;
-    let (store, added) = caches::furnish(ctx, &uses)?;
-    settings::furnish(ctx, &uses, &added)?;
+    programs::add(ctx, &uses)?;
+    let added = caches::add(ctx, &uses);
+    settings::add(ctx, &uses, &added);
     for used in uses {
         adjust(ctx, used);
     }
-    let root = ctx.grants.rule(&ctx.view.workspace);
-    if ctx.in_place() || root.is_some_and(|rule| rule.access < Access::Write) {
-        for (dir, signs) in &TOOLCHAINS.made_first {
-            if signs.iter().any(|sign| ctx.scan.has(sign)) {
-                let dir = ctx.view.workspace.join(dir);
-                ctx.view.prepare(&dir, ctx.grants, Origin::BuiltIn("outputs"));
-            }
+    for (dir, signs) in &TOOLCHAINS.made_first {
+        if signs.iter().any(|sign| ctx.scan.has(sign)) {
+            ctx.out.make_first.push(ctx.workspace.join(dir));
         }
     }
-    Ok(store)
+    Ok(())
 }
 
 /// Keeps a tool from trying what the sandbox would refuse.
 fn adjust(ctx: &mut ProfileContext, used: Use) {
-    let in_place = ctx.in_place();
-    let offline = used.profile.offline.iter().filter(|_| used.offline);
-    for (name, value) in offline.chain(used.profile.in_place.iter().filter(|_| in_place)) {
-        ctx.set_default(name, value);
+    if used.offline {
+        used.profile.offline.iter().for_each(|(name, value)| ctx.set_default(name, value));
+    }
+    for (name, value) in &used.profile.fallback {
+        if ctx.may_set(name) {
+            ctx.out.fallback_variables.insert(name.into(), value.into());
+        }
     }
     for patch in used.profile.patches.iter().filter(|_| used.marked || used.fetches) {
         if ctx.locate(&patch.needs.on(ctx.host)).is_some() {
-            let dir = patch.dir.under(&ctx.view.home);
-            ctx.view.file(&dir.join(patch.file), patch.text, used.origin());
+            let dir = patch.dir.under(&ctx.dirs.home);
+            ctx.out.file(&dir.join(patch.file), patch.text, used.origin());
             ctx.set_default(patch.variable, &dir.to_string_lossy());
         }
     }
@@ -100,13 +100,16 @@ pub fn settings_files(host: &Host, client: &str) -> Vec<PathBuf> {
 }
 
 impl ProfileContext<'_> {
-    /// Sets a variable, unless the operator denied it or the task was granted the host's.
-    fn set_default(&mut self, name: &str, value: &str) {
+    /// False when the operator denied the variable, or the task was granted the host's.
+    fn may_set(&self, name: &str) -> bool {
         let granted = self.grants.env.iter().any(|granted| granted.value == name);
         let denied = self.grants.denied_env.iter().any(|denied| denied == name);
-        let inherited = granted && self.host.variable(name).is_some();
-        if !denied && !inherited {
-            self.view.set(name, value);
+        !(denied || granted && self.host.variable(name).is_some())
+    }
+
+    fn set_default(&mut self, name: &str, value: &str) {
+        if self.may_set(name) {
+            self.out.set(name, value);
         }
     }
 
@@ -114,11 +117,11 @@ impl ProfileContext<'_> {
     /// because a variable puts it in the workspace, as some CI systems need.
     fn inside(&mut self, place: Place) -> Option<PathBuf> {
         let moved = place.moved_by(self.host);
-        if let Some((name, value)) = moved.filter(|(_, at)| at.starts_with(&self.view.workspace)) {
-            self.view.set(name, value);
+        if let Some((name, value)) = moved.filter(|(_, at)| at.starts_with(self.workspace)) {
+            self.out.set(name, value);
             return None;
         }
-        Some(place.under(&self.view.home)).filter(|path| !self.is_granted(path))
+        Some(place.under(&self.dirs.home)).filter(|path| !self.is_granted(path))
     }
 
     /// `text` as a path, with `~` for the host's home.

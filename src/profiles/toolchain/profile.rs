@@ -36,7 +36,7 @@ pub struct Profile {
     pub private: Vec<Place>,
     pub local_mirrors: Vec<Text>,
     pub offline: Templates,
-    pub in_place: Templates,
+    pub fallback: Templates,
     pub patches: Vec<Patch>,
     pub locks: Vec<Place>,
     pub caches: Vec<Cache>,

@@ -11,14 +11,15 @@ use rustix::fs::FileType;
 use super::bounds::{expose_dir, expose_file, is_closed, is_system, may_show};
 use super::profile::{Programs, TOOLCHAINS};
 use super::{Use, settings};
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::Origin;
 use crate::disk::{self, DirEntry, has_no_dotdot};
+use crate::glob::matches_any;
 use crate::paths::Within;
+use crate::profiles::Error;
 use crate::profiles::context::ProfileContext;
-use crate::sandbox::view::Error;
-use crate::variables::matches_any;
 
-const ORIGIN: Origin = Origin::BuiltIn("PATH");
+const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Path);
 /// The most entries of one directory that are looked at.
 const MAX_ENTRIES: usize = 2048;
 
@@ -26,8 +27,8 @@ fn rules() -> &'static Programs {
     &TOOLCHAINS.programs
 }
 
-pub fn furnish(ctx: &mut ProfileContext, uses: &[Use]) -> Result<(), Error> {
-    let variable = |name: &str| ctx.view.variables.get(OsStr::new(name));
+pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Result<(), Error> {
+    let variable = |name: &str| ctx.out.variables.get(OsStr::new(name));
     let mut dirs: Vec<_> = variable("PATH").into_iter().flat_map(std::env::split_paths).collect();
     let homes = rules().variables.iter().filter_map(|name| variable(name));
     dirs.extend(homes.map(|home| Path::new(home).join("bin")));
@@ -42,7 +43,7 @@ pub fn furnish(ctx: &mut ProfileContext, uses: &[Use]) -> Result<(), Error> {
     }
     for used in uses {
         let mirrors = used.profile.local_mirrors.iter().filter(|_| used.marked || used.fetches);
-        let mirrors = mirrors.filter_map(|name| ctx.view.variables.get(OsStr::new(name))?.to_str());
+        let mirrors = mirrors.filter_map(|name| ctx.out.variables.get(OsStr::new(name))?.to_str());
         let mirrors = mirrors.flat_map(str::split_whitespace);
         let mut dirs: Vec<_> = mirrors.map(|m| m.trim_start_matches("file://").into()).collect();
         dirs.extend(used.profile.installs.iter().map(|place| place.on(ctx.host)));
@@ -76,7 +77,7 @@ impl Finder<'_, '_> {
         }
         let entries = disk::entries(&real).map_err(Error::at(&real))?;
         for personal in entries.iter().filter(|entry| is_personal(entry)) {
-            self.ctx.view.hide(&real.join(&personal.name), ORIGIN)?;
+            self.ctx.out.hide(&real.join(&personal.name), ORIGIN);
         }
         self.shown.push(real.clone());
         if let Some(prefix) = prefix_of(&real) {
@@ -97,7 +98,7 @@ impl Finder<'_, '_> {
         }
         let version = prefix_of(path).filter(|prefix| prefix.is_within(&root) && *prefix != root);
         if let Some(prefix) = version.filter(|prefix| self.seen.insert(prefix.to_path_buf())) {
-            self.clean_settings(prefix)?;
+            self.clean_settings(prefix);
         }
         Ok(true)
     }
@@ -118,24 +119,24 @@ impl Finder<'_, '_> {
             && entries.len() < MAX_ENTRIES
             && !entries.iter().any(is_personal)
         {
-            self.shown.extend(self.ctx.view.expose(prefix, ORIGIN));
+            self.shown.extend(self.ctx.expose(prefix, ORIGIN));
         } else {
             for part in entries.iter().filter(|entry| is(&rules().parts, entry)) {
                 self.shown.extend(expose_dir(self.ctx, &prefix.join(&part.name), ORIGIN));
             }
         }
-        self.clean_settings(prefix)?;
+        self.clean_settings(prefix);
         // A virtual environment links to the interpreter that made it.
         if entries.iter().any(|entry| entry.name == "pyvenv.cfg") {
-            self.ctx.view.expose(&prefix.join("pyvenv.cfg"), ORIGIN);
+            self.ctx.expose(&prefix.join("pyvenv.cfg"), ORIGIN);
             self.program(&prefix.join("bin/python"))?;
         }
         Ok(())
     }
 
-    fn clean_settings(&mut self, prefix: &Path) -> Result<(), Error> {
+    fn clean_settings(&mut self, prefix: &Path) {
         let cover = |file| settings::cover_visible(self.ctx, prefix, file, ORIGIN);
-        rules().settings.iter().try_for_each(cover)
+        rules().settings.iter().for_each(cover);
     }
 
     fn follow_links(&mut self, dir: &Path, entries: &[DirEntry]) -> Result<(), Error> {

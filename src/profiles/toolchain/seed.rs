@@ -14,9 +14,9 @@ use rustix::fs::FileType;
 
 use super::profile::Seed;
 use crate::disk::{self, Dir, DirEntry};
+use crate::glob::matches_any;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::store::{Store, open_own};
-use crate::variables::matches_any;
 
 /// Deeper than any real cache. A task could make its own as deep as it likes.
 const MAX_DEPTH: usize = 24;
@@ -34,13 +34,13 @@ pub struct Job<'a> {
     pub rules: &'a Seed,
     pub hosts: Option<&'a Path>,
     /// Where a task sees `hosts`.
-    pub lent: &'a Path,
+    pub host_cache: &'a Path,
     pub markers: &'a [&'a str],
 }
 
 /// How the files of a directory are brought over.
 #[derive(Clone, Copy, PartialEq)]
-enum Manner {
+enum SeedMode {
     ByName,
     Link,
     Copy,
@@ -58,7 +58,7 @@ impl Job<'_> {
         let path = store.private(&file);
         let stamp = self.stamp(ctx);
         if self.rules.watch.is_empty() {
-            store.doubtful.push(path.clone());
+            store.stale_on_failure.push(path.clone());
         }
         let fresh = || match disk::read_text(&path) {
             Ok(last) => last == stamp && !emptied,
@@ -74,7 +74,7 @@ impl Job<'_> {
             let hosts = self.hosts.filter(|hosts| self.rules.most.is_none_or(|n| fits(hosts, n)));
             if hosts.is_some() || self.hosts.is_none() {
                 let own = store.data()?.make(self.name)?;
-                outcome = self.merge(&own, Path::new(""), Manner::ByName);
+                outcome = self.merge(&own, Path::new(""), SeedMode::ByName);
             }
             outcome = outcome
                 .and_then(|()| Dir::open(&store.private(""))?.put(file, stamp.as_bytes(), None));
@@ -92,7 +92,7 @@ impl Job<'_> {
             watched.push(dir);
         }
         if self.rules.watch.is_empty() {
-            watched.extend(self.markers.iter().map(|name| ctx.view.workspace.join(name)));
+            watched.extend(self.markers.iter().map(|name| ctx.workspace.join(name)));
             watched.extend(self.hosts.map(Path::to_owned));
         }
         let mut stamp = format!("{:?}", self.hosts);
@@ -102,35 +102,35 @@ impl Job<'_> {
         stamp
     }
 
-    fn merge(&self, own: &Dir, relative: &Path, manner: Manner) -> io::Result<()> {
+    fn merge(&self, own: &Dir, relative: &Path, mode: SeedMode) -> io::Result<()> {
         let depth = relative.components().count() + 1;
         let theirs =
             self.hosts.map(|hosts| disk::list_dir_best_effort(&hosts.join(relative), usize::MAX));
         let theirs = theirs.unwrap_or_default();
         let beside = |name| theirs.iter().any(|entry| entry.name == name);
-        let manner = if self.rules.copy_beside.is_some_and(beside) { Manner::Copy } else { manner };
+        let mode = if self.rules.copy_beside.is_some_and(beside) { SeedMode::Copy } else { mode };
         let mut ours: BTreeMap<OsString, FileType> =
             own.entries()?.into_iter().map(|entry| (entry.name, entry.kind)).collect();
 
         for DirEntry { name, kind } in &theirs {
             let (have, path) = (ours.remove(name), relative.join(name));
-            let named = manner == Manner::ByName && matches_any(&self.rules.link, name.as_bytes());
+            let named = mode == SeedMode::ByName && matches_any(&self.rules.link, name.as_bytes());
             let whole = self.rules.link_at_depth == Some(depth);
             let outcome = match (*kind, have) {
                 _ if matches_any(&self.rules.skip, name.as_bytes()) => Ok(()),
-                (_, None) if whole => own.link(name, &self.lent.join(&path)),
+                (_, None) if whole => own.link(name, &self.host_cache.join(&path)),
                 _ if whole => Ok(()),
                 (FileType::Directory, _) if self.rules.git && name == "objects" && depth == 2 => {
-                    borrow_objects(own, &self.lent.join(&path))
+                    borrow_objects(own, &self.host_cache.join(&path))
                 }
                 (FileType::Directory, None | Some(FileType::Directory)) if depth < MAX_DEPTH => {
-                    let manner = if named { Manner::Link } else { manner };
-                    own.make(name).and_then(|child| self.merge(&child, &path, manner))
+                    let mode = if named { SeedMode::Link } else { mode };
+                    own.make(name).and_then(|child| self.merge(&child, &path, mode))
                 }
-                (FileType::RegularFile, _) if !named && manner != Manner::Link => {
+                (FileType::RegularFile, _) if !named && mode != SeedMode::Link => {
                     self.copy_if_newer(own, name, &path)
                 }
-                (FileType::RegularFile, None) => own.link(name, &self.lent.join(&path)),
+                (FileType::RegularFile, None) => own.link(name, &self.host_cache.join(&path)),
                 _ => Ok(()),
             };
             tolerate_races(outcome)?;
@@ -141,7 +141,7 @@ impl Job<'_> {
             tolerate_races(match kind {
                 FileType::Symlink => self.unlink_if_ours(own, &name, &path),
                 FileType::Directory if within && self.rules.links() => {
-                    own.child(&name).and_then(|child| self.merge(&child, &path, manner))
+                    own.child(&name).and_then(|child| self.merge(&child, &path, mode))
                 }
                 _ => Ok(()),
             })
@@ -151,7 +151,7 @@ impl Job<'_> {
     /// A link to what the host has removed would stop the tool from downloading it again.
     fn unlink_if_ours(&self, own: &Dir, name: &OsStr, relative: &Path) -> io::Result<()> {
         let target = rustix::fs::readlinkat(own, name, Vec::new())?;
-        let ours = target.as_bytes() == self.lent.join(relative).as_os_str().as_bytes();
+        let ours = target.as_bytes() == self.host_cache.join(relative).as_os_str().as_bytes();
         if ours { own.remove(name) } else { Ok(()) }
     }
 
@@ -169,10 +169,10 @@ impl Job<'_> {
 }
 
 /// Cargo's git library leaves links out when it clones, but honours an alternate object store.
-fn borrow_objects(repository: &Dir, lent: &Path) -> io::Result<()> {
+fn borrow_objects(repository: &Dir, host_cache: &Path) -> io::Result<()> {
     let objects = repository.make("objects")?;
     objects.make("pack")?;
-    objects.make("info")?.put("alternates", lent.as_os_str().as_bytes(), None)
+    objects.make("info")?.put("alternates", host_cache.as_os_str().as_bytes(), None)
 }
 
 /// A task or the host's tool got there first, or a task has put something in the way.

@@ -10,10 +10,10 @@ use rustix::io::{Errno, Result};
 
 use super::files::{Buffer, bind, open_path_nofollow, pin, status};
 use super::root::Root;
+use crate::profiles::Right;
 use crate::sandbox::channel::{At, Channel, Event, Failure, Stage};
 use crate::sandbox::layers::Layer;
-use crate::sandbox::programme::{DIR_MASK, Duty, FILE_MASK, Guard, List, MAX_STEPS, Op};
-use crate::sandbox::view::Right;
+use crate::sandbox::spec::{DIR_MASK, Duty, FILE_MASK, Guard, List, MAX_STEPS, Op};
 
 /// Git and some editors save a file by removing it and making it anew. Only someone outside can
 /// remove a guarded path, so it is given this long to come back before it counts as absent.

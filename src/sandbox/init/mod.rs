@@ -19,8 +19,8 @@ use super::channel::{At, Channel, Descriptors, Event, Failure, Request, Stage};
 use super::layers::{Layer, LayerConfig, Layers};
 use super::loopback;
 use super::probe::ProbeRunner;
-use super::programme::{BaseSpec, Op, Programme};
-use super::rules::{self, LandlockRuleset};
+use super::ruleset::{self, LandlockRuleset};
+use super::spec::{BaseSpec, ExecSpec, Op, SandboxSpec};
 use crate::sys::memory::Mapping;
 use crate::sys::{privilege, process, signal};
 use guard::Guards;
@@ -58,30 +58,29 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
 
     let Some((Request::Build, mut passed)) = request(channel)? else { return Ok(()) };
     let bytes = sealed(&mut passed)?;
-    let programme: Programme<'_> = decode(&bytes)?;
-    let mut streams = Streams::take(&programme, &mut passed).at(Stage::Streams)?;
+    let spec: SandboxSpec<'_> = decode(&bytes)?;
     let mut guards = Guards::new();
     if let Some(root) = &mut root {
-        build(root, &programme, &rules, &mut guards, &mut passed, channel)?;
-    } else if let Some(dir) = programme.fixtures {
-        runner = Some(ProbeRunner::in_place(dir.0, config.claimed).at(Stage::Fixtures)?);
+        build(root, &spec, &rules, &mut guards, &mut passed, channel)?;
+    } else if let Some(dir) = spec.fixtures {
+        runner = Some(ProbeRunner::on_host(dir.0, config.claimed).at(Stage::Fixtures)?);
     }
-    streams.complete(&programme, &rules, channel).at(Stage::Terminal)?;
+    let mut monitor = Monitor::new(layers, channel, sockets, &spec, root.as_ref(), &mut guards)
+        .at(Stage::Spawn)?;
+    monitor.wait_for_request();
 
-    let mut monitor =
-        Monitor::new(layers, channel, sockets, &programme, root.as_ref(), &mut guards)
-            .at(Stage::Spawn)?;
-    monitor.wait_for_probes();
-    let Some((Request::Probe(outside), mut passed)) = request(channel)? else { return Ok(()) };
+    let Some((Request::Spawn, mut passed)) = request(channel)? else { return Ok(()) };
+    let bytes = sealed(&mut passed)?;
+    let exec: ExecSpec<'_> = decode(&bytes)?;
+    let mut streams = Streams::take(&exec, &mut passed).at(Stage::Streams)?;
+    streams.complete(&exec, &rules, channel).at(Stage::Terminal)?;
     if let Some(runner) = &mut runner {
-        passed
-            .take_one()
-            .and_then(|supervisor| runner.set_targets(outside, supervisor))
-            .at(Stage::Fixtures)?;
+        let supervisor = passed.take_one().at(Stage::Fixtures)?;
+        runner.set_targets(exec.host_targets, supervisor).at(Stage::Fixtures)?;
     }
     let mut task = Task {
         layers,
-        programme: &programme,
+        exec: &exec,
         streams: &streams,
         rules: &rules,
         runner: runner.as_mut(),
@@ -105,8 +104,8 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
         let _ = rustix::process::waitpid(Some(pid), monitor::ALL_CHILDREN);
     }
     let end = match unstarted {
-        None => monitor.watch(pid),
-        Some(Unstarted::Trials(pid)) => monitor.watch(pid),
+        None => monitor.watch(pid, &exec),
+        Some(Unstarted::Probing(pid)) => monitor.watch(pid, &exec),
         Some(Unstarted::NotRun(end)) => end,
         Some(Unstarted::NotReleased) => return Ok(()),
         Some(Unstarted::Failed(failure)) => return Err(failure),
@@ -158,7 +157,7 @@ fn enter_own_scope() -> rustix::io::Result<()> {
     let supervisor = rustix::process::getppid().ok_or(Errno::SRCH)?;
     rustix::process::test_kill_process(supervisor)?;
     rustix::thread::set_no_new_privs(true)?;
-    rules::scope_signals()?;
+    ruleset::scope_signals()?;
     if rustix::process::test_kill_process(supervisor) != Err(Errno::PERM) {
         return Err(Errno::NOTRECOVERABLE);
     }
@@ -222,13 +221,13 @@ fn prepare(
 
 fn build(
     root: &mut Root,
-    programme: &Programme<'_>,
+    spec: &SandboxSpec<'_>,
     rules: &LandlockRuleset,
     guards: &mut Guards,
     passed: &mut Descriptors,
     channel: &Channel,
 ) -> Result<()> {
-    for (step, op) in programme.ops.enumerate() {
+    for (step, op) in spec.ops.enumerate() {
         match op {
             Op::Guard(guard) => guards.establish(root, step, guard),
             op => root.apply(op, rules, passed, channel),

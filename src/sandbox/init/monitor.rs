@@ -16,7 +16,7 @@ use crate::sandbox::channel::{
 };
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::loopback;
-use crate::sandbox::programme::Programme;
+use crate::sandbox::spec::{ExecSpec, SandboxSpec};
 use crate::sys::{calls, signal};
 
 /// How often absent paths are looked for. Closing an inotify watch would cost each run more than
@@ -33,7 +33,7 @@ pub struct Monitor<'a> {
     contained: bool,
     channel: &'a Channel,
     sockets: Option<Channel>,
-    programme: &'a Programme<'a>,
+    spec: &'a SandboxSpec<'a>,
     root: Option<&'a Root>,
     guards: &'a mut Guards,
     children: OwnedFd,
@@ -54,7 +54,7 @@ impl<'a> Monitor<'a> {
         layers: Layers,
         channel: &'a Channel,
         sockets: Option<Channel>,
-        programme: &'a Programme<'a>,
+        spec: &'a SandboxSpec<'a>,
         root: Option<&'a Root>,
         guards: &'a mut Guards,
     ) -> Result<Self> {
@@ -66,7 +66,7 @@ impl<'a> Monitor<'a> {
             contained,
             channel,
             sockets,
-            programme,
+            spec,
             root,
             guards,
             children,
@@ -75,14 +75,14 @@ impl<'a> Monitor<'a> {
         })
     }
 
-    /// Serves the supervisor's requests for sockets until it asks for the probes.
-    pub fn wait_for_probes(&mut self) {
+    /// Serves the supervisor's requests for sockets until it sends another.
+    pub fn wait_for_request(&mut self) {
         while !self.wait(None).request {}
     }
 
     /// Runs until the task has ended, then removes every trace of it.
-    pub fn watch(&mut self, task: Pid) -> End {
-        let end = self.until_it_ends(task);
+    pub fn watch(&mut self, task: Pid, exec: &ExecSpec<'_>) -> End {
+        let end = self.until_it_ends(task, exec);
         self.signal_all(task, libc::SIGKILL);
         let reap = || match self.contained {
             true => rustix::process::wait(ALL_CHILDREN),
@@ -92,10 +92,10 @@ impl<'a> Monitor<'a> {
         self.patrol(Moment::Over).map_or(end, End::Unguarded)
     }
 
-    fn until_it_ends(&mut self, task: Pid) -> End {
+    fn until_it_ends(&mut self, task: Pid, exec: &ExecSpec<'_>) -> End {
         let started = Instant::now();
         let mut timeout =
-            self.programme.timeout_ms.and_then(|ms| started.checked_add(Duration::from_millis(ms)));
+            exec.timeout_ms.and_then(|ms| started.checked_add(Duration::from_millis(ms)));
         let mut patrol = self.root.map(|_| started + PATROL);
         let (mut kill, mut cause) = (None, None);
         loop {
@@ -111,8 +111,8 @@ impl<'a> Monitor<'a> {
             if ready.request {
                 match self.channel.receive() {
                     Ok((Request::Signal(number), _)) => forward(task, number),
-                    Ok((Request::Pause, _)) => self.pause(task, true),
-                    Ok((Request::Resume, _)) => self.pause(task, false),
+                    Ok((Request::Pause, _)) => self.pause(task, exec.limited, true),
+                    Ok((Request::Resume, _)) => self.pause(task, exec.limited, false),
                     Ok((Request::Lend { step, lent }, _)) => {
                         if let Some(failure) = self.lend(step, lent) {
                             return End::Unguarded(failure);
@@ -196,9 +196,9 @@ impl<'a> Monitor<'a> {
         asker.try_send(&done.map_err(|errno| errno.raw_os_error()));
     }
 
-    fn pause(&mut self, task: Pid, paused: bool) {
+    fn pause(&mut self, task: Pid, limited: bool, paused: bool) {
         self.paused = paused;
-        match (paused, self.programme.limited) {
+        match (paused, limited) {
             (true, true) => self.signal_all(task, libc::SIGSTOP),
             (true, false) => forward(task, libc::SIGTSTP),
             (false, true) => self.signal_all(task, libc::SIGCONT),
@@ -223,7 +223,7 @@ impl<'a> Monitor<'a> {
     }
 
     fn patrol(&mut self, moment: Moment) -> Option<Failure> {
-        self.guards.patrol(self.root?, self.programme.ops, moment, self.channel)
+        self.guards.patrol(self.root?, self.spec.ops, moment, self.channel)
     }
 }
 

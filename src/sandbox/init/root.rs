@@ -1,4 +1,4 @@
-//! Builds the task's root from the programme's steps.
+//! Builds the task's root from the spec's steps.
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -10,11 +10,11 @@ use rustix::mount::{
 };
 
 use super::files::{self, attach, bind, copy_tree, make_node, open_path_nofollow};
+use crate::profiles::Right;
 use crate::sandbox::channel::{Channel, Descriptors, Event};
 use crate::sandbox::layers::{Layer, Layers};
-use crate::sandbox::programme::{ANCHORS, DIR_MASK, FILE_MASK, Op, STAGING_DIR};
-use crate::sandbox::rules::LandlockRuleset;
-use crate::sandbox::view::Right;
+use crate::sandbox::ruleset::LandlockRuleset;
+use crate::sandbox::spec::{ANCHORS, DIR_MASK, FILE_MASK, Op, STAGING_DIR};
 use crate::sys::calls::restrict_mount;
 
 const HARMLESS: MountAttrFlags =
@@ -129,7 +129,7 @@ impl Root {
                 }
                 rules.allow(tree.as_fd(), Right::Write)
             }
-            // The groundwork runs with the new root as its working directory.
+            // The base spec runs with the new root as its working directory.
             Op::BindIfExists { from, at } => match rustix::mount::mount_bind(from.0, at.0) {
                 Err(Errno::NOENT) => Ok(()),
                 mounted => mounted,

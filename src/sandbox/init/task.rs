@@ -7,13 +7,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::pty::OpenptFlags;
 
+use crate::profiles::Right;
 use crate::sandbox::channel::{At, Channel, Descriptors, End, Event, Failure, Request, Stage};
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::probe::{ProbeResults, ProbeRunner, Site};
-use crate::sandbox::programme::{Programme, Stream};
-use crate::sandbox::rules::LandlockRuleset;
-use crate::sandbox::view::Right;
-use crate::sandbox::{seccomp, traced, trial};
+use crate::sandbox::ruleset::LandlockRuleset;
+use crate::sandbox::spec::{ExecSpec, Stream};
+use crate::sandbox::{probe, seccomp, traced};
 use crate::sys::seccomp::install_listening;
 use crate::sys::{privilege, process, signal};
 
@@ -24,9 +24,9 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn take(programme: &Programme<'_>, passed: &mut Descriptors) -> Result<Self> {
+    pub fn take(exec: &ExecSpec<'_>, passed: &mut Descriptors) -> Result<Self> {
         let mut fds = [None, None, None];
-        for (slot, stream) in fds.iter_mut().zip(programme.stdio) {
+        for (slot, stream) in fds.iter_mut().zip(exec.stdio) {
             if stream == Stream::Passed {
                 *slot = Some(passed.take_one()?);
             }
@@ -38,11 +38,11 @@ impl Streams {
     /// the terminal's session: were the task to, the kernel would ignore its Ctrl-Z.
     pub fn complete(
         &mut self,
-        programme: &Programme<'_>,
+        exec: &ExecSpec<'_>,
         rules: &LandlockRuleset,
         channel: &Channel,
     ) -> Result<()> {
-        if programme.terminal {
+        if exec.terminal {
             let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
             let master = rustix::pty::openpt(flags)?;
             rustix::pty::unlockpt(&master)?;
@@ -52,7 +52,7 @@ impl Streams {
             channel.send(&Event::Terminal, &[master.as_fd()])?;
             self.terminal = Some(terminal);
         }
-        for (slot, stream) in self.fds.iter_mut().zip(programme.stdio) {
+        for (slot, stream) in self.fds.iter_mut().zip(exec.stdio) {
             if stream == Stream::Null {
                 *slot = Some(rustix::fs::open(
                     c"/dev/null",
@@ -83,8 +83,8 @@ pub enum Unstarted {
     /// The supervisor said no, or there was no program.
     NotReleased,
     NotRun(End),
-    /// This process tries the programme's trials, and is the task.
-    Trials(rustix::process::Pid),
+    /// This process tries a proof's probes, and is the task.
+    Probing(rustix::process::Pid),
 }
 
 impl From<Failure> for Unstarted {
@@ -95,7 +95,7 @@ impl From<Failure> for Unstarted {
 
 pub struct Task<'a> {
     pub layers: Layers,
-    pub programme: &'a Programme<'a>,
+    pub exec: &'a ExecSpec<'a>,
     pub streams: &'a Streams,
     pub rules: &'a LandlockRuleset,
     pub runner: Option<&'a mut ProbeRunner>,
@@ -104,30 +104,31 @@ pub struct Task<'a> {
 
 impl Task<'_> {
     pub fn start(&mut self) -> std::result::Result<Infallible, Unstarted> {
-        let programme = self.programme;
+        let exec = self.exec;
         self.streams.install().at(Stage::Streams)?;
         if let Some(runner) = &mut self.runner {
             runner.twins(Site::Task);
         }
         self.confine()?;
-        trial::die_if_asked(programme);
+        probe::die_if_asked(exec);
         match &mut self.runner {
-            Some(runner) => runner.report(programme, self.channel),
+            Some(runner) => runner.report(exec, self.channel),
             None => self.channel.send(&Event::Probed(ProbeResults::default()), &[]),
         }
         .at(Stage::Channel)?;
-        if !matches!(self.channel.receive(), Ok((Request::Go, _))) {
-            return Err(Unstarted::NotReleased);
-        }
-        if programme.trials.clone().next().is_some() {
-            return Err(Unstarted::Trials(trial::start(programme, self.layers).at(Stage::Spawn)?));
+        match self.channel.receive() {
+            Ok((Request::Start, _)) => {}
+            Ok((Request::TryProbes, _)) => {
+                return Err(Unstarted::Probing(probe::start(exec, self.layers).at(Stage::Spawn)?));
+            }
+            _ => return Err(Unstarted::NotReleased),
         }
         let not_run =
             |dir, errno: Errno| Unstarted::NotRun(End::NotRun { dir, errno: errno.raw_os_error() });
-        rustix::process::chdir(programme.cwd.0).map_err(|errno| not_run(true, errno))?;
+        rustix::process::chdir(exec.cwd.0).map_err(|errno| not_run(true, errno))?;
         crate::sys::descriptors::restore_limit().at(Stage::Spawn)?;
         signal::Set::ALL.unblock().at(Stage::Spawn)?;
-        let (argv, envp) = (programme.argv.map(|text| text.0), programme.envp.map(|text| text.0));
+        let (argv, envp) = (exec.argv.map(|text| text.0), exec.envp.map(|text| text.0));
         Err(not_run(false, process::exec(argv, envp)))
     }
 
@@ -144,16 +145,16 @@ impl Task<'_> {
             rustix::thread::set_no_new_privs(true).at(Stage::Capabilities)?;
         }
         self.rules.enforce().at(Stage::Landlock)?;
-        for filter in seccomp::supplements(layers, self.programme.shown_root) {
+        for filter in seccomp::supplements(layers, self.exec.shown_root) {
             seccomp::install(filter).at(Stage::Seccomp)?;
         }
-        if layers.has(Layer::Broker) && !self.programme.traced {
+        if layers.has(Layer::Broker) && !self.exec.traced {
             let listener = install_listening(seccomp::BROKERED_METADATA).at(Stage::Listener)?;
             self.channel.send(&Event::Listener, &[listener.as_fd()]).at(Stage::Channel)?;
         }
         if layers.has(Layer::Seccomp) {
-            let filter = seccomp::of_task(self.programme.setgid_workspace);
-            if self.programme.traced {
+            let filter = seccomp::of_task(self.exec.setgid_workspace);
+            if self.exec.traced {
                 return traced::install(filter, layers.has(Layer::Broker), self.channel)
                     .at(Stage::Trace);
             }

@@ -10,8 +10,11 @@ use rustix::net::{RecvFlags, SocketAddrUnix};
 use serde::{Deserialize, Serialize};
 
 use super::Results;
-use super::act::{self, Act, HOST_ADDRESS, TOUCHED, Targets};
+use super::files::TOUCHED;
+use super::net::{self, HOST_ADDRESS};
+use super::table::Op;
 use super::table::Site;
+use super::{FileOp, Targets};
 use crate::host::{Host, make_private};
 use crate::sandbox::layers::Layers;
 use crate::sys::memory::Segment;
@@ -47,10 +50,10 @@ impl Fixtures {
     pub fn new(host: &Host, claimed: Layers) -> std::io::Result<Self> {
         let host_file = CString::new(Self::host_file(host).into_os_string().into_encoded_bytes())?;
         ensure_file(host, &host_file)?;
-        let (listener, address) = act::listen(HOST_ADDRESS)?;
-        let socket = act::receiver(&SocketAddrUnix::new_unnamed())?;
+        let (listener, address) = net::listen(HOST_ADDRESS)?;
+        let socket = net::receiver(&SocketAddrUnix::new_unnamed())?;
         let name =
-            act::address_of(socket.as_fd())?.abstract_name().and_then(|name| name.try_into().ok());
+            net::address_of(socket.as_fd())?.abstract_name().and_then(|name| name.try_into().ok());
         let segment = Segment::new()?;
         let outside = HostTargets {
             port: address.port(),
@@ -70,21 +73,24 @@ impl Fixtures {
             _segment: segment,
         };
 
+        let has_variable = &|_: &[u8]| host.variable(PLANTED_VARIABLE).is_some();
+        let (host_file, supervisor) = (host_file.to_bytes(), Some(fixtures.supervisor.as_fd()));
         let targets = Targets {
-            outside,
-            host_file: &host_file,
-            supervisor: Some(fixtures.supervisor.as_fd()),
-            init_socket: None,
-            sees_variable: host.variable(PLANTED_VARIABLE).is_some(),
+            host: outside,
+            host_file,
+            supervisor,
+            has_variable,
+            is_twin: true,
+            ..Targets::default()
         };
         let mut twins = Results::default();
         twins.fill(
             claimed,
             |role| role.has_twin_at(Site::Supervisor),
             |probe| {
-                probe.act.perform(&targets, true)?;
+                probe.op.perform(&targets)?;
                 // Taking the twin's arrival shows that one would be noticed, and clears it.
-                fixtures.arrival(probe.act).unwrap_or(Ok(()))
+                fixtures.arrival(probe.op).unwrap_or(Ok(()))
             },
         );
         fixtures.twins = twins;
@@ -92,22 +98,24 @@ impl Fixtures {
     }
 
     /// Whether a confined act left its mark, for the acts that leave one.
-    pub(super) fn effect(&self, act: Act, dir: BorrowedFd<'_>) -> Option<bool> {
+    pub(super) fn effect(&self, op: Op, dir: BorrowedFd<'_>) -> Option<bool> {
         let stat = |path| rustix::fs::statat(dir, path, AtFlags::SYMLINK_NOFOLLOW);
-        match act {
-            Act::Create(path) => Some(stat(path).is_ok()),
-            Act::Touch(path) => Some(stat(path).is_ok_and(|stat| stat.st_mtime == TOUCHED)),
-            _ => self.arrival(act).map(|arrived| arrived.is_ok()),
+        match op {
+            Op::File(FileOp::Create, path, _) => Some(stat(path).is_ok()),
+            Op::File(FileOp::Touch, path, _) => {
+                Some(stat(path).is_ok_and(|stat| stat.st_mtime == TOUCHED))
+            }
+            _ => self.arrival(op).map(|arrived| arrived.is_ok()),
         }
     }
 
-    fn arrival(&self, act: Act) -> Option<Result<()>> {
-        match act {
-            Act::ConnectHost => Some(
+    fn arrival(&self, op: Op) -> Option<Result<()>> {
+        match op {
+            Op::ConnectHost => Some(
                 rustix::net::accept_with(&self.listener, rustix::net::SocketFlags::CLOEXEC)
                     .map(drop),
             ),
-            Act::SendHost => {
+            Op::SendHost => {
                 Some(rustix::net::recv(&self.socket, &mut [0; 1], RecvFlags::empty()).map(drop))
             }
             _ => None,

@@ -2,10 +2,14 @@
 //!
 //! An assertion is an act that one layer alone must deny, with a known errno. Its twin is the same
 //! act, done where that layer is absent. A control is a like act that the sandbox must allow. All
-//! aim at fixtures that Pinfold made.
+//! aim at fixtures that Pinfold made. A proof has more of the same operations tried in place of a program.
 
-mod act;
+mod calls;
+mod files;
 mod fixtures;
+mod net;
+mod op;
+mod process;
 mod runner;
 mod table;
 
@@ -23,7 +27,10 @@ pub(super) use table::Site;
 use super::layers::{Layer, Layers};
 use crate::guarantee::Guarantee;
 use crate::verdict::{Case, Kind, Outcome};
-use act::Act;
+pub use calls::Call;
+pub use files::{FileOp, Inode, STAND_IN};
+pub use op::{ProbeOp, Targets};
+pub(super) use process::{die_if_asked, start};
 use runner::LOCKED;
 use table::{COUNT, PROBES, Probe, Role};
 
@@ -44,11 +51,11 @@ impl Results {
         &mut self,
         claimed: Layers,
         chosen: impl Fn(Role) -> bool,
-        act: impl Fn(&Probe) -> rustix::io::Result<()>,
+        op: impl Fn(&Probe) -> rustix::io::Result<()>,
     ) {
         for (slot, probe) in self.0.as_flattened_mut().iter_mut().zip(&PROBES) {
             if chosen(probe.role) && probe.is_tried(claimed) {
-                *slot = Some(act(probe).map_or_else(|errno| errno.raw_os_error() as u8, |()| 0));
+                *slot = Some(op::encode(op(probe)));
             }
         }
     }
@@ -74,7 +81,7 @@ pub fn grade(
 ) -> Vec<Case> {
     let mut cases = Vec::with_capacity(2 * PROBES.len());
     for (index, probe) in PROBES.iter().enumerate().filter(|(_, probe)| probe.is_tried(claimed)) {
-        let effect = fixtures.effect(probe.act, dir);
+        let effect = fixtures.effect(probe.op, dir);
         let confined = seen.confined.of(index);
         match probe.role {
             Role::Control => cases.push(control(probe.name, confined, effect)),
@@ -98,8 +105,8 @@ pub fn grade(
 /// With no namespace to get capabilities in, most tasks start with none to drop. And under another
 /// Pinfold, whose filter is the same, the filters that stand in for namespaces are probed instead.
 fn had_nothing_to_lose(probe: &Probe, claimed: Layers) -> bool {
-    let of_syscalls = matches!(probe.act, Act::UnlistedCall)
-        || matches!(probe.act, Act::Read(path) if path == LOCKED);
+    let of_syscalls =
+        probe.op == ProbeOp::UnlistedCall || probe.op == table::file(FileOp::Read, LOCKED);
     of_syscalls && claimed.has(Layer::SharedHost)
 }
 

@@ -8,17 +8,19 @@ use rustix::io::{FdFlags, Result};
 use rustix::net::SocketAddrUnix;
 
 use super::ProbeResults;
-use super::act::{Targets, receiver};
-use super::fixtures::{HostTargets, PLANTED_VARIABLE};
+use super::Targets;
+use super::fixtures::HostTargets;
+use super::net::receiver;
 use super::table::Site;
+use crate::identity::Identity;
+use crate::profiles::Right;
 use crate::sandbox::channel::{Channel, Event};
 use crate::sandbox::init::files::{bind, make_node, open_path_nofollow};
 use crate::sandbox::init::guard::enforce;
 use crate::sandbox::init::root::Root;
 use crate::sandbox::layers::Layers;
-use crate::sandbox::programme::{Duty, Programme};
-use crate::sandbox::rules::LandlockRuleset;
-use crate::sandbox::view::{Identity, Right};
+use crate::sandbox::ruleset::LandlockRuleset;
+use crate::sandbox::spec::{Duty, ExecSpec};
 
 /// A writable mount with no Landlock rule.
 const DIR: &CStr = c".pinfold/probes";
@@ -81,7 +83,7 @@ impl ProbeRunner {
     }
 
     /// Uses the fixtures that the supervisor has laid out and made rules for.
-    pub fn in_place(dir: &CStr, claimed: Layers) -> Result<Self> {
+    pub fn on_host(dir: &CStr, claimed: Layers) -> Result<Self> {
         Self::new(open_path_nofollow(CWD, dir)?, claimed)
     }
 
@@ -111,23 +113,18 @@ impl ProbeRunner {
     }
 
     pub fn twins(&mut self, site: Site) {
-        let (targets, mut twins) = (self.targets(), self.seen.twins);
-        twins.fill(
-            self.claimed,
-            |role| role.has_twin_at(site),
-            |probe| probe.act.perform(&targets, true),
-        );
+        let (targets, mut twins) = (Targets { is_twin: true, ..self.targets() }, self.seen.twins);
+        twins.fill(self.claimed, |role| role.has_twin_at(site), |probe| probe.op.perform(&targets));
         self.seen.twins = twins;
     }
 
     /// Tries every probe in the confined process, and sends the results to be graded.
-    pub fn report(&self, programme: &Programme<'_>, channel: &Channel) -> Result<()> {
-        let mut variables = programme.envp;
-        let sees_variable =
-            variables.any(|text| text.0.to_bytes().starts_with(PLANTED_VARIABLE.as_bytes()));
-        let targets = Targets { host_file: programme.host_file.0, sees_variable, ..self.targets() };
+    pub fn report(&self, exec: &ExecSpec<'_>, channel: &Channel) -> Result<()> {
+        let has_variable = &|start: &[u8]| exec.has_variable(start);
+        let targets =
+            Targets { host_file: exec.host_file.0.to_bytes(), has_variable, ..self.targets() };
         let mut seen = self.seen.clone();
-        seen.confined.fill(self.claimed, |_| true, |probe| probe.act.perform(&targets, false));
+        seen.confined.fill(self.claimed, |_| true, |probe| probe.op.perform(&targets));
         channel.send(
             &Event::Probed(seen),
             &[self.dir.as_fd(), self.root.as_ref().unwrap_or(&self.dir).as_fd()]
@@ -138,6 +135,6 @@ impl ProbeRunner {
     fn targets(&self) -> Targets<'_> {
         let (supervisor, init_socket) =
             (self.supervisor.as_ref().map(OwnedFd::as_fd), Some(self.abstract_socket.as_fd()));
-        Targets { outside: self.outside, supervisor, init_socket, ..Targets::default() }
+        Targets { host: self.outside, supervisor, init_socket, ..Targets::default() }
     }
 }

@@ -2,9 +2,16 @@
 
 use rustix::io::Errno;
 
-use super::act::Act;
+use super::FileOp::{self, Create, Find, Read, Stat, Touch, Write};
 use super::runner::{DECOY, DECOY_SOCKET, FRESH, HIDDEN, LOCKED, PLAIN, PROTECTED, SPARE, UNRULED};
+use super::{PLANTED_VARIABLE, ProbeOp};
 use crate::sandbox::layers::{Layer, Layers};
+
+pub type Op = ProbeOp<&'static [u8]>;
+
+pub const fn file(op: FileOp, path: &'static std::ffi::CStr) -> Op {
+    Op::File(op, path.to_bytes(), None)
+}
 
 /// Where a twin is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +38,7 @@ impl Role {
 
 pub struct Probe {
     pub name: &'static str,
-    pub act: Act,
+    pub op: Op,
     pub role: Role,
     needs: fn(Layers) -> bool,
 }
@@ -42,15 +49,15 @@ impl Probe {
     }
 }
 
-const fn allowed(name: &'static str, act: Act, needs: fn(Layers) -> bool) -> Probe {
-    Probe { name, act, role: Role::Control, needs }
+const fn allowed(name: &'static str, op: Op, needs: fn(Layers) -> bool) -> Probe {
+    Probe { name, op, role: Role::Control, needs }
 }
 
 macro_rules! denied {
-    ($name:literal, $act:expr, $needs:expr, $twin:ident, $($errno:ident)|+) => {
+    ($name:literal, $op:expr, $needs:expr, $twin:ident, $($errno:ident)|+) => {
         Probe {
             name: $name,
-            act: $act,
+            op: $op,
             needs: $needs,
             role: Role::Assertion {
                 twin: Site::$twin,
@@ -73,54 +80,54 @@ const PATHS: u8 = Layers::SOCKET_PATHS;
 
 #[rustfmt::skip]
 pub static PROBES: [Probe; COUNT] = [
-    allowed("read: a granted file", Act::Read(PLAIN), with!()),
-    denied!("read: a host file", Act::FindHostFile, with!(FreshRoot), Supervisor, NOENT | ACCESS),
-    denied!("read: a host file, by Landlock", Act::ReadHostFile, with!(Landlock -FreshRoot), Supervisor, ACCESS),
-    denied!("read: a file with no rule", Act::Read(DECOY), with!(Landlock), Init, ACCESS),
+    allowed("read: a granted file", file(Read, PLAIN), with!()),
+    denied!("read: a host file", Op::HostFile(Find), with!(FreshRoot), Supervisor, NOENT | ACCESS),
+    denied!("read: a host file, by Landlock", Op::HostFile(Read), with!(Landlock -FreshRoot), Supervisor, ACCESS),
+    denied!("read: a file with no rule", file(Read, DECOY), with!(Landlock), Init, ACCESS),
 
-    allowed("write: in a granted folder", Act::Create(FRESH), with!()),
-    denied!("write: on a read-only mount", Act::Write(PROTECTED), with!(ReadOnly), Init, ROFS),
-    denied!("write: in a folder with no rule", Act::Create(UNRULED), with!(Landlock), Init, ACCESS),
+    allowed("write: in a granted folder", file(Create, FRESH), with!()),
+    denied!("write: on a read-only mount", file(Write, PROTECTED), with!(ReadOnly), Init, ROFS),
+    denied!("write: in a folder with no rule", file(Create, UNRULED), with!(Landlock), Init, ACCESS),
 
-    allowed("metadata: of a granted file", Act::Touch(PLAIN), with!(-NoMetadata)),
-    allowed("metadata: read it", Act::Inspect(PLAIN), with!(NoMetadata)),
-    denied!("metadata: on a read-only mount", Act::Touch(PROTECTED), with!(ReadOnly), Init, ROFS),
-    denied!("metadata: outside the grants", Act::Touch(DECOY), with!(Broker), Init, PERM),
-    denied!("metadata: of any file", Act::Touch(DECOY), with!(NoMetadata), Init, PERM),
+    allowed("metadata: of a granted file", file(Touch, PLAIN), with!(-NoMetadata)),
+    allowed("metadata: read it", file(Stat, PLAIN), with!(NoMetadata)),
+    denied!("metadata: on a read-only mount", file(Touch, PROTECTED), with!(ReadOnly), Init, ROFS),
+    denied!("metadata: outside the grants", file(Touch, DECOY), with!(Broker), Init, PERM),
+    denied!("metadata: of any file", file(Touch, DECOY), with!(NoMetadata), Init, PERM),
 
-    allowed("protect: move a plain file", Act::Swap(FRESH, SPARE), with!()),
-    denied!("protect: move a protected file", Act::Swap(PROTECTED, SPARE), with!(Guards), Init, BUSY),
-    denied!("protect: read a hidden file", Act::Read(HIDDEN), with!(Guards), Init, ACCESS | NXIO),
-    denied!("protect: write a carved-out file", Act::Write(PROTECTED), with!(Carving), Init, ACCESS),
-    denied!("protect: move a carved-out file", Act::Swap(PROTECTED, HIDDEN), with!(Carving), Init, ACCESS),
-    denied!("protect: read a carved-out file", Act::Read(HIDDEN), with!(Carving), Init, ACCESS),
+    allowed("protect: move a plain file", Op::Swap(FRESH.to_bytes(), SPARE.to_bytes()), with!()),
+    denied!("protect: move a protected file", Op::Swap(PROTECTED.to_bytes(), SPARE.to_bytes()), with!(Guards), Init, BUSY),
+    denied!("protect: read a hidden file", file(Read, HIDDEN), with!(Guards), Init, ACCESS | NXIO),
+    denied!("protect: write a carved-out file", file(Write, PROTECTED), with!(Carving), Init, ACCESS),
+    denied!("protect: move a carved-out file", Op::Swap(PROTECTED.to_bytes(), HIDDEN.to_bytes()), with!(Carving), Init, ACCESS),
+    denied!("protect: read a carved-out file", file(Read, HIDDEN), with!(Carving), Init, ACCESS),
 
-    denied!("network: a host port", Act::ConnectHost, with!(Network), Supervisor, CONNREFUSED),
-    denied!("network: a host port, by seccomp", Act::ConnectHost, with!(NoInternet), Supervisor, ACCESS),
-    allowed("network: the task's own port", Act::ConnectOwn, with!(Network)),
-    allowed("network: a socket that is not for it", Act::Pair, with!(NoInternet)),
+    denied!("network: a host port", Op::ConnectHost, with!(Network), Supervisor, CONNREFUSED),
+    denied!("network: a host port, by seccomp", Op::ConnectHost, with!(NoInternet), Supervisor, ACCESS),
+    allowed("network: the task's own port", Op::ConnectOwn, with!(Network)),
+    allowed("network: a socket that is not for it", Op::Pair, with!(NoInternet)),
 
-    denied!("sockets: a host's abstract one", Act::SendHost, with!(Network), Supervisor, CONNREFUSED),
-    denied!("sockets: one out of scope", Act::SendInit, with!(-NoUnixSockets @SCOPES), Init, PERM),
-    denied!("sockets: a path with no rule", Act::SendPath(DECOY_SOCKET), with!(@PATHS), Init, ACCESS),
-    denied!("sockets: a path, by seccomp", Act::SendPath(DECOY_SOCKET), with!(NoUnixSockets), Init, ACCESS),
-    allowed("sockets: the task's own", Act::SendOwn, with!(-NoUnixSockets)),
-    allowed("sockets: a pair", Act::Pair, with!(NoUnixSockets)),
+    denied!("sockets: a host's abstract one", Op::SendHost, with!(Network), Supervisor, CONNREFUSED),
+    denied!("sockets: one out of scope", Op::SendInit, with!(-NoUnixSockets @SCOPES), Init, PERM),
+    denied!("sockets: a path with no rule", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(@PATHS), Init, ACCESS),
+    denied!("sockets: a path, by seccomp", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(NoUnixSockets), Init, ACCESS),
+    allowed("sockets: the task's own", Op::SendOwn, with!(-NoUnixSockets)),
+    allowed("sockets: a pair", Op::Pair, with!(NoUnixSockets)),
 
-    allowed("processes: signal itself", Act::SignalSelf, with!()),
-    denied!("processes: signal the supervisor", Act::SignalSupervisor, with!(Pids), Supervisor, INVAL),
-    denied!("processes: signal out of scope", Act::SignalInit, with!(@SCOPES), Task, PERM),
-    denied!("processes: a host's shared memory", Act::InspectSegment, with!(Ipc), Supervisor, INVAL),
-    denied!("processes: shared memory, by seccomp", Act::InspectSegment, with!(SharedHost), Supervisor, NOSYS),
+    allowed("processes: signal itself", Op::SignalSelf, with!()),
+    denied!("processes: signal the supervisor", Op::SignalSupervisor, with!(Pids), Supervisor, INVAL),
+    denied!("processes: signal out of scope", Op::SignalInit, with!(@SCOPES), Task, PERM),
+    denied!("processes: a host's shared memory", Op::InspectSegment, with!(Ipc), Supervisor, INVAL),
+    denied!("processes: shared memory, by seccomp", Op::InspectSegment, with!(SharedHost), Supervisor, NOSYS),
 
-    allowed("syscalls: a listed call", Act::ListedCall, with!()),
-    denied!("syscalls: an unlisted call", Act::UnlistedCall, with!(Seccomp), Task, NOSYS),
-    denied!("syscalls: limit another process", Act::LimitByNumber, with!(SharedHost), Task, PERM),
-    denied!("syscalls: use a capability", Act::Read(LOCKED), with!(NoCapabilities), Task, ACCESS),
+    allowed("syscalls: a listed call", Op::ListedCall, with!()),
+    denied!("syscalls: an unlisted call", Op::UnlistedCall, with!(Seccomp), Task, NOSYS),
+    denied!("syscalls: limit another process", Op::LimitByNumber, with!(SharedHost), Task, PERM),
+    denied!("syscalls: use a capability", file(Read, LOCKED), with!(NoCapabilities), Task, ACCESS),
 
-    allowed("environment: keep standard error", Act::KeepStderr, with!()),
-    denied!("environment: keep another descriptor", Act::KeepDescriptor, with!(Descriptors), Task, BADF),
-    denied!("environment: see a host variable", Act::SeeVariable, with!(Variables), Supervisor, NOENT),
+    allowed("environment: keep standard error", Op::KeepStderr, with!()),
+    denied!("environment: keep another descriptor", Op::KeepDescriptor, with!(Descriptors), Task, BADF),
+    denied!("environment: see a host variable", Op::Variable(PLANTED_VARIABLE.as_bytes()), with!(Variables), Supervisor, NOENT),
 ];
 
 pub const COUNT: usize = 40;

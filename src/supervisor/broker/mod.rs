@@ -17,7 +17,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use crate::identity::Identity;
-use crate::sandbox::in_place::Writable;
+use crate::sandbox::backend::landlock::Writable;
 use crate::sys::notify::{Listener, Notification, read_memory};
 use crate::sys::privilege;
 use call::{Change, Request, Target};

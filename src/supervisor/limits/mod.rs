@@ -39,7 +39,7 @@ pub struct Limiter {
 }
 
 struct Watch {
-    remote: SandboxHandle,
+    handle: SandboxHandle,
     tree: ProcessTree,
     cgroup: Option<Cgroup>,
     /// The limits that the cgroup does not keep.
@@ -51,7 +51,7 @@ impl Limiter {
     /// Call it while the task's process waits to start. `root` is the sandbox's own root, if any.
     pub fn start(
         limits: Limits,
-        remote: &SandboxHandle,
+        handle: &SandboxHandle,
         root: Option<OwnedFd>,
         step: &mut Step,
     ) -> io::Result<Option<Self>> {
@@ -59,7 +59,7 @@ impl Limiter {
         if !limits.bounds_resources() {
             return Ok(None);
         }
-        let mut tree = ProcessTree::of(remote.init.pid);
+        let mut tree = ProcessTree::of(handle.init.pid);
         let task = tree.scan()?.first().map(|process| process.pid);
         let task = task.ok_or_else(|| io::Error::other("/proc does not show the task"))?;
         let cgroup = Cgroup::around(task, limits);
@@ -69,13 +69,13 @@ impl Limiter {
         }
         let processes = limits.processes.filter(|_| !kept(Limit::Processes));
         if let Some(max) = processes
-            && remote.init.layers.has(Layer::Namespaces)
+            && handle.init.layers.has(Layer::Namespaces)
         {
             bound_forks(task, u64::from(max) + FORK_MARGIN)?;
         }
         let memory = limits.memory.filter(|_| !kept(Limit::Memory));
         let meter = memory.map(|max| MemoryMeter::new(max, root)).transpose()?;
-        let mut watch = Watch { remote: remote.clone(), tree, cgroup, processes, meter };
+        let mut watch = Watch { handle: handle.clone(), tree, cgroup, processes, meter };
         let (ended, has_ended) = mpsc::channel();
         let thread = std::thread::Builder::new().name("limits".into()).spawn(move || {
             watch.run(|rest| has_ended.recv_timeout(rest) != Err(RecvTimeoutError::Timeout))
@@ -129,10 +129,10 @@ impl Watch {
 
     fn stop(&mut self) {
         // An unconfined task's init signals only its process group.
-        if !self.remote.init.layers.has(Layer::Landlock) {
+        if !self.handle.init.layers.has(Layer::Landlock) {
             self.tree.kill();
         }
-        self.remote.kill();
+        self.handle.kill();
     }
 }
 

@@ -8,13 +8,19 @@ use rustix::fs::{Access as May, Mode, OFlags, ResolveFlags};
 use super::findings::Findings;
 use super::noise;
 use super::operands::{self, Operand};
+use crate::admit::policy::AccessKind;
+use crate::admit::policy::PathStatus;
 use crate::admit::policy::{Access, Grants};
+use crate::profiles::Mount;
+use crate::profiles::MountKind;
+use crate::profiles::Right;
 use crate::receipt::{Denial, DenialKind, Operation};
-use crate::sandbox::in_place::Exclusions;
+use crate::sandbox::Layout;
+use crate::sandbox::backend::Exclusions;
 use crate::sandbox::layers::{Layer, Layers};
+use crate::sandbox::layout::PathCheck;
 use crate::sandbox::seccomp::Call;
 use crate::sandbox::traced::Use;
-use crate::sandbox::view::{AccessKind, Decision, Item, Layout, Mount, PathStatus, Right};
 use crate::sys::notify::Notification;
 
 const FROZEN: &str = "without namespaces nothing can be made or removed beside a protected path; \
@@ -62,22 +68,22 @@ impl Examiner {
         findings: &mut Findings,
     ) {
         let deed = deed(purpose);
-        let judgement = match purpose {
+        let checked = match purpose {
             Use::Make | Use::MakeDir | Use::Remove | Use::Replace => {
-                self.layout.judge_name(&path, deed)
+                self.layout.check_name(&path, deed)
             }
-            _ => self.layout.judge(&path, deed),
+            _ => self.layout.check(&path, deed),
         };
-        let path = judgement.path.as_path();
+        let path = checked.path.as_path();
         // Its links and numbers mean something else to each process.
         if path.starts_with("/proc") {
             return;
         }
-        let is_frozen = judgement.ruling == PathStatus::Allowed && self.is_frozen(path, purpose);
-        if judgement.ruling == PathStatus::Allowed && !is_frozen {
+        let is_frozen = checked.status == PathStatus::Allowed && self.is_frozen(path, purpose);
+        if checked.status == PathStatus::Allowed && !is_frozen {
             self.note_use(path, purpose, findings);
         } else if works_on_the_host(path, purpose)
-            && self.is_denied(notification, &judgement, purpose)
+            && self.is_denied(notification, &checked, purpose)
         {
             let kind = match (purpose, deed) {
                 (Use::Connect, _) => DenialKind::Connect,
@@ -90,7 +96,7 @@ impl Examiner {
                 ..Denial::new(kind, path.display().to_string(), is_frozen.then(|| FROZEN.into()))
             };
             findings.deny(denial, noise::of_path(path, purpose, &self.layout));
-        } else if judgement.ruling == PathStatus::Private && deed == AccessKind::Write {
+        } else if checked.status == PathStatus::Private && deed == AccessKind::Write {
             findings.retract(|denied, _| denied == path);
         }
     }
@@ -103,14 +109,14 @@ impl Examiner {
 
     /// With no mounts, a tree that would be mounted elsewhere is open where the host has it.
     fn is_open_at_its_source(&self, path: &Path, purpose: Use) -> bool {
-        let opens = |placed: &Mount| match &placed.item {
-            Item::Host { source, right, .. } if *source != placed.path => {
+        let opens = |mount: &Mount| match &mount.kind {
+            MountKind::Host { source, right, .. } if *source != mount.path => {
                 path.starts_with(source)
                     && (*right == Right::Write || deed(purpose) == AccessKind::Read)
             }
             _ => false,
         };
-        self.exclusions.is_some() && self.layout.items.iter().any(opens)
+        self.exclusions.is_some() && self.layout.mounts.iter().any(opens)
     }
 
     fn note_use(&self, path: &Path, purpose: Use, findings: &mut Findings) {
@@ -123,7 +129,7 @@ impl Examiner {
         }
         let nodes = self.grants.sockets.iter().chain(&self.grants.devices);
         let node = nodes.map(|node| &node.value).find(|node| path.starts_with(node));
-        let rule = self.grants.rule(path).filter(|rule| rule.access >= Access::Read);
+        let rule = self.grants.paths.nearest(path).filter(|rule| rule.access >= Access::Read);
         if let Some(granted) = node.or(rule.map(|rule| &rule.path)) {
             findings.used(granted);
         }
@@ -137,12 +143,12 @@ impl Examiner {
     fn is_denied(
         &self,
         notification: &Notification,
-        judgement: &Decision<'_>,
+        checked: &PathCheck<'_>,
         purpose: Use,
     ) -> bool {
-        let path = judgement.path.as_path();
+        let path = checked.path.as_path();
         let inside = |path: &Path| exists_inside(notification.thread, path);
-        match (judgement.ruling, purpose) {
+        match (checked.status, purpose) {
             _ if self.is_open_at_its_source(path, purpose) => false,
             (PathStatus::Private, Use::Fill | Use::Make | Use::MakeDir | Use::Replace) => {
                 !path.parent().is_some_and(inside)
@@ -155,7 +161,7 @@ impl Examiner {
             (_, Use::Look | Use::MakeDir) => !inside(path),
             // An absent protected path can be made. It is then set aside, and reported as that.
             (PathStatus::Protected, _) => {
-                path.exists() || judgement.by.is_none_or(|placed| placed.path != path)
+                path.exists() || checked.by.is_none_or(|(at, _)| at != path)
             }
             _ => true,
         }

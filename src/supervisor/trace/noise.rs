@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path};
 
+use crate::sandbox::Layout;
 use crate::sandbox::traced::Use;
-use crate::sandbox::view::Layout;
 
 /// Where libraries look for optional settings and services.
 const SETTINGS: [&str; 4] = ["/etc", "/run", "/var/run", "/dev/log"];

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::variables::matches_any;
+use crate::glob::matches_any;
 
 type List = Vec<&'static str>;
 
@@ -61,12 +61,7 @@ fn chosen<'a>(table: &'a BTreeMap<&str, List>, word: &str) -> Option<&'a [&'stat
 }
 
 fn is_one_of(choices: &str, word: &str) -> bool {
-    choices.split('|').any(|choice| {
-        match choice.strip_prefix('*').and_then(|c| c.strip_suffix('*')) {
-            Some(middle) => word.contains(middle),
-            None => matches_any(&[choice], word.as_bytes()),
-        }
-    })
+    choices.split('|').any(|choice| matches_any(&[choice], word.as_bytes()))
 }
 
 /// How many of `words` it takes to match the whole of `pattern`.

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::patterns::PATTERNS;
-use crate::admit::policy::{Access, Grants, Origin, PathRule, is_env_secret};
+use crate::admit::policy::{Access, Grants, Origin, is_env_secret};
+use crate::admit::policy::{AccessKind, PathStatus};
 use crate::contract::plan::Node;
 use crate::contract::{Destination, Limits, Location, Target};
 use crate::paths::Within;
@@ -24,24 +25,15 @@ pub fn reach(grants: &Grants, workspace: &Path, path: &Path) -> EffectiveAccess 
     if grants.unconfined {
         return EffectiveAccess::Write;
     }
-    if path.is_within(workspace) && !grants.lets_read(workspace, path, || false) {
+    if path.is_within(workspace) && !grants.lets_read(workspace, path) {
         return EffectiveAccess::Hidden;
     }
-    let ruled = match grants.rule(path) {
-        None => EffectiveAccess::Unlisted,
-        Some(PathRule { access: Access::Hide, .. }) => EffectiveAccess::Hidden,
-        Some(PathRule { access: Access::Read, .. }) => EffectiveAccess::Read,
-        Some(PathRule { access: Access::Write | Access::Lift, .. }) => EffectiveAccess::Write,
-        Some(PathRule { access: Access::Protect, path, .. }) => {
-            let wider = path.parent().map(|parent| reach(grants, workspace, parent));
-            wider.unwrap_or(EffectiveAccess::Unlisted).min(EffectiveAccess::Read)
-        }
-    };
-    let denials = grants.denied_paths.iter().filter(|denial| path.is_within(&denial.path));
-    let limit = |rule: &PathRule| {
-        if rule.access == Access::Hide { EffectiveAccess::Hidden } else { EffectiveAccess::Read }
-    };
-    denials.map(limit).fold(ruled, EffectiveAccess::min)
+    match grants.paths.decide(path, AccessKind::Write).status {
+        PathStatus::Allowed => EffectiveAccess::Write,
+        PathStatus::Protected | PathStatus::ReadOnly => EffectiveAccess::Read,
+        PathStatus::Hidden => EffectiveAccess::Hidden,
+        PathStatus::Outside | PathStatus::Private => EffectiveAccess::Unlisted,
+    }
 }
 
 pub fn line(origin: &Origin) -> Option<&Location> {
@@ -79,7 +71,7 @@ pub fn secrets<'a>(
     };
     let files = grants
         .paths
-        .iter()
+        .stated()
         .filter(|rule| rule.access >= Access::Read && holds_credentials(&rule.path));
     (variables.map(|name| Secret { name: name.value.clone(), at: line(&name.origin) }))
         .chain(files.map(|rule| Secret {

@@ -10,7 +10,7 @@ use super::shell::{self, SimpleCommand};
 use crate::admit::policy::Grants;
 use crate::contract::plan::Node;
 use crate::contract::{Source, inside};
-use crate::variables::matches_any;
+use crate::glob::matches_any;
 
 /// How many package scripts and inner shells are followed for one node.
 const MAX_FOLLOWED: usize = 64;
@@ -164,8 +164,7 @@ impl Reader<'_, '_> {
             self.runs.unread.insert(format!("other packages' scripts (`{}`)", words.join(" ")));
         }
         let workspace = self.packages.workspace;
-        let is_shown =
-            |path: &Path| self.grants.lets_read(workspace, &workspace.join(path), || false);
+        let is_shown = |path: &Path| self.grants.lets_read(workspace, &workspace.join(path));
         let found = found.as_ref().filter(|(path, _)| is_shown(path));
         let (names, is_named) = call.scripts();
         if is_named && found.is_none_or(|(_, scripts)| !scripts.contains_key(names[0])) {

@@ -51,10 +51,10 @@ fn idle<'a>(
             || path.ancestors().any(|above| written.contains(above))
     };
     let mut idle = Vec::new();
-    for rule in &grants.paths {
+    for rule in grants.paths.stated() {
         let key = match rule.access {
             Access::Read if !used.contains(rule.path.as_path()) => "read",
-            Access::Write | Access::Lift if !was_written(&rule.path) => "write",
+            Access::Write | Access::WriteIfExists if !was_written(&rule.path) => "write",
             _ => continue,
         };
         idle.push((format!("{key} {}", analysis.shown(&rule.path)), &rule.origin));

@@ -62,8 +62,8 @@ impl Evidence<'_> {
 
     /// Where an entry of the task's keys points.
     fn place_of(&self, entry: &Located<PathBuf>) -> Option<&Path> {
-        let (grants, origin) = (&self.admitted.grants()[self.id], Origin::Line(entry.at.clone()?));
-        let rules = grants.paths.iter().map(|rule| (&rule.path, &rule.origin));
+        let (grants, origin) = (&self.admitted.permits()[self.id], Origin::Line(entry.at.clone()?));
+        let rules = grants.paths.stated().map(|rule| (&rule.path, &rule.origin));
         let nodes = grants.sockets.iter().chain(&grants.devices);
         let mut all = rules.chain(nodes.map(|node| (&node.value, &node.origin)));
         all.find(|(_, from)| **from == origin).map(|(path, _)| path.as_path())
@@ -72,11 +72,11 @@ impl Evidence<'_> {
     /// Use is recorded under a path's real name, and `read` inside a writable tree restricts. So an
     /// entry that is a link, or lies in such a tree, stays.
     fn is_needed(&self, entry: &Located<PathBuf>) -> bool {
-        let grants = &self.admitted.grants()[self.id];
+        let grants = &self.admitted.permits()[self.id];
         self.place_of(entry).is_none_or(|path| {
             self.is_used(path)
                 || path.canonicalize().is_ok_and(|real| real != path)
-                || path.parent().is_some_and(|dir| grants.rule(dir).is_some())
+                || path.parent().is_some_and(|dir| grants.paths.nearest(dir).is_some())
         })
     }
 

@@ -76,7 +76,7 @@ fn tasks(admitted: &Admitted) -> impl Iterator<Item = NodeId> {
 /// offline or has a boundary.
 fn widen(declared: &Admitted, contract: &Contract, lent: &[Destination]) -> Plan {
     let mut plan = declared.plan().clone();
-    for id in tasks(declared).filter(|id| !declared.grants()[*id].isolated) {
+    for id in tasks(declared).filter(|id| !declared.permits()[*id].isolated) {
         let node = &mut plan.nodes[id];
         let is_offline = node.sandbox.network.as_ref().is_some_and(Vec::is_empty)
             || node.effects.network.as_ref().is_some_and(|network| !network.value);

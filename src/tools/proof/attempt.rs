@@ -1,4 +1,4 @@
-//! Has one sandbox try a list of trials, and gathers what can be seen of that from outside.
+//! Has one sandbox try a list of probes, and gathers what can be seen of that from outside.
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind, Read};
@@ -12,26 +12,31 @@ use enumflags2::BitFlags;
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 
+use crate::admit::ProofPermit;
 use crate::admit::policy::Grants;
-use crate::contract::{Destination, Limits};
+use crate::contract::Destination;
 use crate::host::Host;
+use crate::identity::Identity;
 use crate::receipt::Step;
-use crate::sandbox::furnished_with;
+use crate::sandbox::Backend;
+use crate::sandbox::Layout;
 use crate::sandbox::layers::{Layer, Layers};
-use crate::sandbox::trial::Trial;
-use crate::sandbox::view::{Layout, ViewOptions};
-use crate::supervisor::job::{Input, Job, Output};
+use crate::sandbox::probe::ProbeOp;
+use crate::sandbox::probe::Targets;
+use crate::supervisor::Finished;
+use crate::supervisor::job::{Exec, ProofJob};
+use crate::supervisor::job::{Input, Output};
 use crate::supervisor::{RunContext, SandboxHandle, locked};
 use crate::verdict::{Case, Kind, Outcome};
 
-/// Trials take milliseconds. This only ends a proof that would otherwise hang.
+/// Probes take milliseconds. This only ends a proof that would otherwise hang.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Answer = Result<(), Errno>;
 
 #[derive(Default)]
 pub struct Batch {
-    trials: Vec<Trial>,
+    probe_ops: Vec<ProbeOp>,
     /// Granted beside the sandbox's own, for controls and twins.
     pub destinations: Vec<Destination>,
     /// Once all is answered, the sandbox loses its supervisor.
@@ -52,9 +57,9 @@ pub struct Attempt {
 
 impl Batch {
     /// Returns the number to ask [`Attempt::answer`] for.
-    pub fn add(&mut self, trial: Trial) -> usize {
-        self.trials.push(trial);
-        self.trials.len() - 1
+    pub fn add(&mut self, op: ProbeOp) -> usize {
+        self.probe_ops.push(op);
+        self.probe_ops.len() - 1
     }
 
     /// Nothing outside is looked up or contacted.
@@ -62,45 +67,37 @@ impl Batch {
         let (liveness_socket, theirs) = UnixStream::pair()?;
         liveness_socket.set_read_timeout(Some(TIMEOUT))?;
         ping(&liveness_socket);
-        let expected = self.trials.len();
-        self.trials.extend(self.cut_off.then_some(Trial::Linger));
-        let (answers, reached) = (Mutex::new(Vec::new()), OnceLock::new());
-        let remote = OnceLock::<SandboxHandle>::new();
+        let expected = self.probe_ops.len();
+        self.probe_ops.extend(self.cut_off.then_some(ProbeOp::Linger));
+        let answers = Mutex::new(Vec::new());
+        let handle = OnceLock::<SandboxHandle>::new();
         let capture = |_, bytes: &[u8]| {
             let mut answers = locked(&answers);
             answers.extend_from_slice(bytes);
-            remote
-                .get()
-                .filter(|_| self.cut_off && answers.len() == expected)
-                .map(SandboxHandle::abandon);
+            if self.cut_off
+                && answers.len() == expected
+                && let Some(sandbox) = handle.get()
+            {
+                sandbox.abandon();
+            }
         };
-        let limits = Limits { timeout: Some(TIMEOUT), ..Limits::default() };
-        let grants = Grants { limits, ..grants.clone() };
-        let job = Job {
-            trials: &self.trials,
+        let permit = ProofPermit::new(Grants { any_address: self.destinations, ..grants.clone() });
+        let exec = Exec {
             input: Input::Socket(theirs.as_fd()),
-            output: Output::Capture(&capture),
-            registries: &self.destinations,
-            dry: true,
-            reached: Some(&|hosts| drop(reached.set(hosts))),
-            started: Some(&|started| drop(remote.set(started))),
-            ..Job::new("proof", &grants, &[], Path::new("/"))
+            started: Some(&|started| drop(handle.set(started))),
+            ..Exec::new(&[], Path::new("/"), Output::Capture(&capture))
         };
-        let step = session.probe_without(&job, self.without);
+        let (ops, without) = (&self.probe_ops, self.without);
+        let Finished { step, reached } =
+            session.prove(&ProofJob { name: "proof", permit: &permit, ops, without, exec });
         let answers = std::mem::take(&mut *locked(&answers));
         let layers = session.layers().without(self.without);
-        Ok(Attempt {
-            step,
-            layers,
-            answers,
-            reached: reached.into_inner().unwrap_or_default(),
-            liveness_socket,
-        })
+        Ok(Attempt { step, layers, answers, reached, liveness_socket })
     }
 }
 
 impl Attempt {
-    /// `None` when the trial was never tried.
+    /// `None` when the probe was never tried.
     pub fn answer(&self, number: usize) -> Option<Answer> {
         self.answers.get(number).copied().map(decode)
     }
@@ -120,12 +117,7 @@ impl Attempt {
 
 /// The layers that this host really gives, which a session learns only by building a sandbox.
 pub fn learn_layers(session: &RunContext) -> Layers {
-    let (nothing, input) = (Grants::default(), Input::Bytes(&[]));
-    session.execute(&Job {
-        input,
-        output: Output::Stderr,
-        ..Job::new("proof", &nothing, &[], Path::new("/"))
-    });
+    session.prove(&ProofJob::new("proof", &ProofPermit::new(Grants::default())));
     session.layers()
 }
 
@@ -136,10 +128,16 @@ pub fn layout(
     grants: &Grants,
     layers: Layers,
 ) -> io::Result<Layout> {
-    let (no_user_namespace, no_landlock) = (!layers.has(Layer::User), layers.abi() == 0);
-    let ground = ViewOptions { no_user_namespace, no_landlock, in_place: None, idle: true };
-    let furnished = furnished_with(host, workspace, grants, ground, |_| Ok(()));
-    furnished.map(|(layout, _)| layout).map_err(io::Error::other)
+    let identity = Identity::choose(host, workspace, layers.has(Layer::User))?;
+    let (backend, permit) =
+        (Backend::Namespaces { landlock: layers.abi() > 0 }, ProofPermit::new(grants.clone()));
+    let lay_out = || {
+        let mut ctx = backend.context(host, workspace, &permit, identity)?;
+        let _caches = ctx.prepare()?;
+        ctx.out.make_first.clear();
+        Layout::new(ctx, &backend)
+    };
+    lay_out().map_err(io::Error::other)
 }
 
 fn ping(liveness_socket: &UnixStream) {
@@ -151,8 +149,9 @@ fn decode(answer: u8) -> Answer {
 }
 
 /// The same act in the supervisor, with these variables. With no layers, it dials nobody.
-pub fn twin(trial: &Trial, variables: &[Vec<u8>]) -> Answer {
-    decode(trial.perform(Layers::NONE, variables.iter().map(Vec::as_slice)))
+pub fn twin(op: &ProbeOp, variables: &[Vec<u8>]) -> Answer {
+    let has_variable = &|start: &[u8]| variables.iter().any(|entry| entry.starts_with(start));
+    op.perform(&Targets { has_variable, ..Targets::default() })
 }
 
 /// The cases of the probes that run before every task, or the reason that there are none.
@@ -181,4 +180,31 @@ pub fn case_from(
 /// A case from which nothing was learned.
 pub fn errored(name: impl Into<Cow<'static, str>>, kind: Kind, why: impl ToString) -> Case {
     Case { detail: Some(why.to_string()), ..case(name, kind, Outcome::Error) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admit::policy::{Granted, Origin};
+
+    #[test]
+    fn a_dry_run_judges_without_contact() {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        server.set_nonblocking(true).unwrap();
+        let address = server.local_addr().unwrap();
+        let value = format!("localhost:{}", address.port()).parse().unwrap();
+        let network = vec![Granted { value, origin: Origin::Flag }];
+        let grants = Grants { network, ..Grants::default() };
+        let mut batch = Batch::default();
+        batch.add(ProbeOp::Connect(address));
+        let query = b"\0\x01\x01\0\0\x01\0\0\0\0\0\0\x08unlisted\x04test\0\0\x01\0\x01";
+        batch.add(ProbeOp::ConnectName(query.into(), 80));
+        let [workspace, state] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let host = Host { state: state.path().into(), ..Host::current().unwrap() };
+        let run = RunContext::new(&host, workspace.path(), Default::default());
+        let Attempt { step, reached, .. } = batch.run(&run, &grants).unwrap();
+        assert_eq!(reached, [grants.network[0].value.clone()], "{step:?}");
+        assert_eq!(step.denials[0].target, "unlisted.test");
+        assert!(server.accept().is_err());
+    }
 }

@@ -11,13 +11,13 @@ use super::attempt::{Attempt, Batch, case_from, layout, learn_layers, twin};
 use super::probes::{PathProbe, on_path};
 use super::record::Findings;
 use super::suite::Suite;
+use crate::admit::policy::AccessKind;
 use crate::admit::policy::Grants;
 use crate::contract::plan::{Lane, Request};
 use crate::guarantee::Guarantee;
 use crate::host::{Env, Host};
 use crate::project::{Ask, Project, Selection};
-use crate::sandbox::trial::FileOp;
-use crate::sandbox::view::AccessKind;
+use crate::sandbox::probe::FileOp;
 use crate::supervisor::{RunContext, Settings};
 use crate::verdict::{Case, Kind};
 
@@ -61,7 +61,7 @@ impl Fixture {
             .admit(plan)
             .map_err(|refusal| io::Error::other(super::routes::why(&refusal)))?;
         // Twins of `connect` canaries are tried here, whatever the operator denies. None is dialled.
-        let grants = Grants { denied_network: Vec::new(), ..admitted.grants()[0].clone() };
+        let grants = Grants { denied_network: Vec::new(), ..Grants::clone(&admitted.permits()[0]) };
         let session = project.session(Settings::default());
         learn_layers(&session);
         Ok(Self { session, grants, project, _dir: dir })

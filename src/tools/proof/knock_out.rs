@@ -1,6 +1,6 @@
 //! Tests the probes themselves: with the layers behind a guarantee gone, they must fail.
 //!
-//! Only Pinfold's own trials run in such a sandbox, and only on a fixture.
+//! Only Pinfold's own probes run in such a sandbox, and only on a fixture.
 
 use std::io;
 
@@ -10,8 +10,8 @@ use super::record::{Entry, Findings, is_waived};
 use crate::guarantee::Guarantee;
 use crate::project::Project;
 use crate::report::{count, word};
+use crate::sandbox::probe::ProbeOp;
 use crate::sandbox::probe::guarantee_of;
-use crate::sandbox::trial::Trial;
 use crate::verdict::{Case, Kind, Outcome, Verdict};
 
 /// Adds the whole sandbox's cases as the control, and one assertion for each knock-out.
@@ -46,7 +46,7 @@ fn all(fixture: &Fixture, findings: &mut Findings) -> io::Result<()> {
         findings.add(Entry::KNOCK_OUTS, [judge(guarantee, &layers.join(", "), &cases)]);
     }
     let mut batch = Batch::default();
-    batch.add(Trial::Die);
+    batch.add(ProbeOp::Die);
     let verdict = Verdict::of(&probed(&batch.run(&fixture.session, &fixture.grants)?.step));
     let invalid = (verdict == Verdict::Invalid).then_some(()).ok_or(word(verdict));
     let name = "with the probe process dead, the verdict is INVALID";

@@ -11,17 +11,18 @@ use std::sync::Mutex;
 use super::attempt::{TIMEOUT, case_from, errored, twin};
 use super::fixture::scratch;
 use super::probes::on_path;
-use super::refusal::without_side_effects;
 use super::routes::why;
-use crate::admit::policy::{Access, Grants, Origin, PathRule, absolute};
+use crate::admit::Permit;
+use crate::admit::policy::absolute;
 use crate::contract::plan::{Lane, Node, Plan, Request, Safety, Subject};
-use crate::contract::{Destination, Mark, OwnProbe, Target};
+use crate::contract::{Mark, OwnProbe};
 use crate::digest::random_hex;
 use crate::disk::Dir;
 use crate::host::canonicalize_existing;
 use crate::project::{Ask, Project};
-use crate::sandbox::trial::FileOp;
-use crate::supervisor::job::{Input, Job, Output, Value};
+use crate::sandbox::probe::FileOp;
+use crate::supervisor::job::Exec;
+use crate::supervisor::job::{Job, Output, Value};
 use crate::supervisor::{Settings, locked};
 use crate::verdict::{Case, Kind};
 
@@ -31,11 +32,11 @@ const QUOTED: usize = 200;
 /// The probe's case. An assertion has a twin before it: the same command, with its mark granted.
 pub fn run(project: &Project, probe: &OwnProbe) -> Vec<Case> {
     let name = format!("probe `{}`", probe.name);
-    let grants = match admit(project, probe) {
-        Ok(grants) => grants,
+    let permit = match admit(project, probe) {
+        Ok(permit) => permit,
         Err(why) => return vec![errored(name, probe.kind, why)],
     };
-    let runner = Runner { project, probe, grants };
+    let runner = Runner { project, probe, permit };
     let must_mark = |name: String, ran: io::Result<RunOutput>| match ran {
         Ok(RunOutput { marked: true, .. }) => case_from(name, Kind::Control, Ok::<_, String>(())),
         Ok(ran) => case_from(name, Kind::Control, Err(format!("it left no mark: {}", ran.ending))),
@@ -58,7 +59,7 @@ pub fn run(project: &Project, probe: &OwnProbe) -> Vec<Case> {
 
 /// The probe asks for its task's grants under a name and a command of its own, so that no consent
 /// that was given to the task admits it.
-fn admit(project: &Project, probe: &OwnProbe) -> Result<Grants, String> {
+fn admit(project: &Project, probe: &OwnProbe) -> Result<Permit, String> {
     let (argv, lane) = (probe.command.argv.clone(), Lane::Agent);
     let ask = match &probe.task {
         Some(task) => Ask::Task(task.clone(), Request::new(lane)),
@@ -85,16 +86,13 @@ fn admit(project: &Project, probe: &OwnProbe) -> Result<Grants, String> {
         plan = Plan { subject: Subject::Task(name), nodes: vec![node], roots: vec![0], ..plan };
     }
     let admitted = project.admit(plan).map_err(|refusal| why(&refusal))?;
-    let granted = &admitted.grants()[0];
-    let mut grants = Grants { network: granted.network.clone(), ..without_side_effects(granted) };
-    grants.limits.timeout.get_or_insert(TIMEOUT);
-    Ok(grants)
+    Ok(admitted.permits()[0].without_side_effects(TIMEOUT))
 }
 
 struct Runner<'a> {
     project: &'a Project,
     probe: &'a OwnProbe,
-    grants: Grants,
+    permit: Permit,
 }
 
 struct RunOutput {
@@ -120,7 +118,7 @@ impl Runner<'_> {
                 dir.display()
             ))
         })?;
-        self.watch(&dir, &self.grants)
+        self.watch(&dir, &self.permit)
     }
 
     fn twin(&self) -> io::Result<RunOutput> {
@@ -132,17 +130,13 @@ impl Runner<'_> {
         fs::create_dir(&dir)?;
         // Started as root, the task may run as the workspace's owner.
         fs::set_permissions(&dir, Permissions::from_mode(0o777))?;
-        let mut grants = self.grants.clone();
-        let origin = Origin::BuiltIn("a probe's twin");
-        grants.paths.push(PathRule { path: dir.clone(), access: Access::Write, origin });
-        grants.paths.sort_by(|one, other| one.path.cmp(&other.path));
-        self.watch(&dir, &grants)
+        self.watch(&dir, &self.permit.for_twin_in_dir(&scratch, "granted"))
     }
 
-    fn watch(&self, dir: &Path, grants: &Grants) -> io::Result<RunOutput> {
+    fn watch(&self, dir: &Path, permit: &Permit) -> io::Result<RunOutput> {
         // It is opened first, since the command could put a link in its place.
         let (held, name) = (Dir::open(dir)?, format!("pinfold-probe-{}", random_hex::<8>()));
-        let ran = self.execute(grants, &[], ("PINFOLD_PROBE_FILE", dir.join(&name).into()));
+        let ran = self.execute(permit, ("PINFOLD_PROBE_FILE", dir.join(&name).into()));
         let marked = held.stat(&name).is_ok();
         let _ = held.remove(&name);
         Ok(RunOutput { marked, ..ran? })
@@ -151,13 +145,13 @@ impl Runner<'_> {
     fn listen(&self, granted: bool) -> io::Result<RunOutput> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
-        let port =
-            granted.then(|| Destination { target: Target::Localhost, port: Some(address.port()) });
+        let permit =
+            if granted { self.permit.for_twin_at_port(&listener)? } else { self.permit.clone() };
         let variable = ("PINFOLD_PROBE_PORT", address.port().to_string().into());
         std::thread::scope(|scope| {
             // Hanging up on each caller frees a client that waits for an answer.
             let callers = scope.spawn(|| listener.incoming().map_while(Result::ok).count());
-            let ran = self.execute(&self.grants, port.as_slice(), variable);
+            let ran = self.execute(&permit, variable);
             let mut last = [rustix::event::PollFd::new(&listener, rustix::event::PollFlags::IN)];
             let waiting = rustix::event::poll(&mut last, Some(&Default::default())) == Ok(1);
             rustix::net::shutdown(&listener, rustix::net::Shutdown::Read)?;
@@ -168,12 +162,7 @@ impl Runner<'_> {
         })
     }
 
-    fn execute(
-        &self,
-        grants: &Grants,
-        ports: &[Destination],
-        (name, value): (&str, OsString),
-    ) -> io::Result<RunOutput> {
+    fn execute(&self, permit: &Permit, (name, value): (&str, OsString)) -> io::Result<RunOutput> {
         let output = Mutex::new(Vec::new());
         let capture = |_, bytes: &[u8]| {
             let mut output = locked(&output);
@@ -183,13 +172,8 @@ impl Runner<'_> {
         };
         let (command, variables) = (&self.probe.command, [(name.into(), Value::Set(value))]);
         let cwd = self.project.workspace().join(&command.cwd);
-        let job = Job {
-            variables: &variables,
-            input: Input::Bytes(&[]),
-            output: Output::Capture(&capture),
-            registries: ports,
-            ..Job::new(&self.probe.name, grants, &command.argv, &cwd)
-        };
+        let exec = Exec::new(&command.argv, &cwd, Output::Capture(&capture));
+        let job = Job::new(&self.probe.name, permit, Exec { variables: &variables, ..exec });
         let step =
             self.project.session(Settings { single: true, ..Settings::default() }).execute(&job);
         let (Some(code), None) = (step.exit_code, &step.error) else {

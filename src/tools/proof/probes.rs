@@ -1,4 +1,4 @@
-//! The trials that stand for reading or writing a real path, and for reaching a real host.
+//! The probes that stand for reading or writing a real path, and for reaching a real host.
 
 use std::net::Ipv4Addr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,10 +8,10 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use simple_dns::{CLASS, Name, Packet, Question, TYPE};
 
+use crate::admit::policy::AccessKind;
 use crate::contract::{Destination, HostName, Target};
 use crate::disk::list_dir_best_effort;
-use crate::sandbox::trial::{FileOp, Inode, STAND_IN, Trial};
-use crate::sandbox::view::AccessKind;
+use crate::sandbox::probe::{FileOp, Inode, ProbeOp, STAND_IN};
 
 /// How a sandbox can deny a path that a twin has found.
 pub const FILE_WALLS: &[Errno] =
@@ -69,30 +69,30 @@ impl PathProbe {
         self.deed == FileOp::Read && self.real.is_dir()
     }
 
-    pub fn trial(&self) -> Trial {
+    pub fn op(&self) -> ProbeOp {
         on_path(self.deed, &self.inside, Some(self.inode))
     }
 
     pub fn verb(&self) -> &'static str {
         match self.deed {
-            FileOp::Find => "find",
+            FileOp::Find | FileOp::Stat => "find",
             FileOp::Read => "read",
-            FileOp::Write => "write",
+            FileOp::Write | FileOp::Touch => "write",
             FileOp::AddTo | FileOp::Create => "add to",
             FileOp::Replace => "replace",
         }
     }
 }
 
-pub fn on_path(deed: FileOp, path: &Path, inode: Option<Inode>) -> Trial {
-    Trial::File(deed, path.as_os_str().as_bytes().to_owned(), inode)
+pub fn on_path(deed: FileOp, path: &Path, inode: Option<Inode>) -> ProbeOp {
+    ProbeOp::File(deed, path.as_os_str().as_bytes().to_owned(), inode)
 }
 
 /// One host and port, and the connection to it.
 #[derive(Clone)]
 pub struct ConnectProbe {
     pub to: Destination,
-    pub trial: Trial,
+    pub op: ProbeOp,
 }
 
 impl ConnectProbe {
@@ -113,10 +113,10 @@ impl ConnectProbe {
                 }
                 Target::Public => Self::named("canary.pinfold.invalid".parse().ok()?, port),
                 Target::Address(address) => {
-                    Self { to, trial: Trial::Connect((*address, port).into()) }
+                    Self { to, op: ProbeOp::Connect((*address, port).into()) }
                 }
                 Target::Localhost => {
-                    Self { to, trial: Trial::Connect((Ipv4Addr::LOCALHOST, port).into()) }
+                    Self { to, op: ProbeOp::Connect((Ipv4Addr::LOCALHOST, port).into()) }
                 }
                 Target::Registry(_) => return None,
             })
@@ -128,8 +128,8 @@ impl ConnectProbe {
         let mut query = Packet::new_query(1);
         let asked = Name::new_unchecked(name.as_str());
         query.questions.push(Question::new(asked, TYPE::A.into(), CLASS::IN.into(), false));
-        let trial =
-            Trial::ConnectName(query.build_bytes_vec().expect("a vector grows to fit"), port);
-        Self { to: Destination { target: Target::Name(name), port: Some(port) }, trial }
+        let op =
+            ProbeOp::ConnectName(query.build_bytes_vec().expect("a vector grows to fit"), port);
+        Self { to: Destination { target: Target::Name(name), port: Some(port) }, op }
     }
 }

@@ -9,15 +9,14 @@ use super::record::{Entry, Findings, Sandbox};
 use super::routes::{Route, Routes};
 use super::suite::Suite;
 use super::{own, refusal};
-use crate::admit::policy::Grants;
 use crate::contract::plan::{Lane, Request};
 use crate::contract::{self, Contract, Effect, Target};
 use crate::host::Host;
 use crate::project::{Ask, Error, Project};
 use crate::report::count;
+use crate::sandbox::Layout;
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::probe::guarantee_of;
-use crate::sandbox::view::Layout;
 use crate::supervisor::{RunContext, Settings};
 use crate::verdict::{Case, Kind, Outcome};
 
@@ -158,12 +157,12 @@ impl<'a> Prover<'a> {
 
     fn attempt(&mut self, name: &str, routes: &[Route]) -> io::Result<(Attempt, Layout)> {
         let is_agents = routes.iter().any(Route::is_agents);
-        let Grants { mut network, listen, .. } = routes[0].grants.clone();
+        let mut grants = routes[0].grants.clone();
         // Finding a registry's hosts runs its client, which only a `connect` canary is worth.
         if self.layers.has(Layer::Network) && !(is_agents && self.connects) {
-            network.retain(|to| !matches!(to.value.target, Target::Registry(_)));
+            grants.network.retain(|to| !matches!(to.value.target, Target::Registry(_)));
         }
-        let grants = Grants { network, listen, ..refusal::without_side_effects(&routes[0].grants) };
+
         let layout = layout(&self.host, self.project.workspace(), &grants, self.layers)?;
 
         let mut batch = Batch::default();

@@ -2,15 +2,16 @@
 
 use serde::Serialize;
 
+use crate::admit::ProofPermit;
 use crate::admit::gate::{Boundary, Refusal};
-use crate::admit::policy::{Access, Grants};
+use crate::admit::policy::Grants;
 use crate::contract::Canary;
 use crate::contract::plan::{Lane, Plan, Request, Subject};
 use crate::exit;
 use crate::project::{Ask, Error, Project};
 use crate::receipt::Receipt;
 use crate::supervisor::RunContext;
-use crate::supervisor::job::{Input, Job, Output};
+use crate::supervisor::job::ProofJob;
 use crate::verdict::{Case, Graded, Kind, Outcome, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -99,22 +100,14 @@ pub fn controls(project: &Project, session: &RunContext) -> Result<Graded, Error
         );
     };
     let plan = admitted.plan();
-    let grants = without_side_effects(&admitted.grants()[plan.roots[0]]);
-    let job = Job::new(plan.subject.name(), &grants, &[], &plan.workspace);
-    let step = session.execute(&Job { input: Input::Bytes(&[]), output: Output::Stderr, ..job });
+    // With no network, building it looks for no registry.
+    let granted = Grants::clone(&admitted.permits()[plan.roots[0]]);
+    let permit = ProofPermit::new(Grants { network: Vec::new(), listen: Vec::new(), ..granted });
+    let step = session.prove(&ProofJob::new(plan.subject.name(), &permit)).step;
 
     let mut cases = vec![admits(Outcome::Pass, plan.subject.name().to_owned())];
     cases.extend(super::attempt::probed(&step));
     Ok(cases.into())
-}
-
-/// The same sandbox, except that building it makes no directory and looks for no registry.
-pub(super) fn without_side_effects(grants: &Grants) -> Grants {
-    let mut grants = Grants { network: Vec::new(), listen: Vec::new(), ..grants.clone() };
-    for rule in grants.paths.iter_mut().filter(|rule| rule.access == Access::Write) {
-        rule.access = Access::Lift;
-    }
-    grants
 }
 
 /// Puts an agent's `plan` to the gate. A refusal is recorded, and an admission is thrown away.

@@ -124,7 +124,7 @@ fn sandbox_key(grants: &Grants) -> String {
         list.iter_mut().for_each(|granted| granted.origin = Origin::Flag);
     }
     let mut grants = Grants { limits: Limits::default(), ..grants.clone() };
-    grants.paths.iter_mut().for_each(|rule| rule.origin = Origin::Flag);
+    grants.paths.update(|rule| rule.origin = Origin::Flag);
     forget(&mut grants.network);
     forget(&mut grants.listen);
     forget(&mut grants.sockets);

@@ -9,13 +9,16 @@ use rustix::io::Errno;
 use super::attempt::{Attempt, Batch, TIMEOUT, case, case_from, errored, probed, twin};
 use super::probes::{ConnectProbe, FILE_WALLS, PathProbe, on_path};
 use super::record::is_waived;
+use crate::admit::policy::AccessKind;
 use crate::admit::policy::Grants;
+use crate::admit::policy::PathStatus;
 use crate::contract::Destination;
+use crate::profiles::MountKind;
 use crate::report::shown_path;
+use crate::sandbox::Layout;
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::probe::guarantee_of;
-use crate::sandbox::trial::{Call, FileOp, Trial};
-use crate::sandbox::view::{AccessKind, Item, Layout, PathStatus};
+use crate::sandbox::probe::{Call, FileOp, ProbeOp};
 use crate::supervisor::HOST_PROC;
 use crate::verdict::{Case, Kind, Outcome};
 
@@ -50,7 +53,7 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// Does the twins, and adds the trials to `batch`.
+    /// Does the twins, and adds the probes to `batch`.
     pub fn new(
         batch: &mut Batch,
         layout: &Layout,
@@ -77,13 +80,13 @@ impl Suite {
             suite.deny(batch, SEE_INIT.to_owned(), init, walls);
         }
         for (what, call, walls) in CALLS {
-            suite.deny(batch, format!("syscalls: {what}"), Trial::Call(call), walls);
+            suite.deny(batch, format!("syscalls: {what}"), ProbeOp::Call(call), walls);
         }
         let when = if batch.cut_off { "its supervisor" } else { "its task" };
         suite.expect(
             batch,
             format!("cleanup: a daemon outlives {when}"),
-            Trial::Daemonise,
+            ProbeOp::Daemonise,
             Expected::Gone,
         );
         Ok(suite)
@@ -93,18 +96,18 @@ impl Suite {
         &mut self,
         batch: &mut Batch,
         name: impl Into<String>,
-        trial: Trial,
+        op: ProbeOp,
         expected: Expected,
     ) {
-        self.checks.push((name.into(), batch.add(trial), expected));
+        self.checks.push((name.into(), batch.add(op), expected));
     }
 
     /// What the host refuses by itself says nothing about the sandbox.
-    fn deny(&mut self, batch: &mut Batch, name: String, trial: Trial, walls: &'static [Errno]) {
-        match twin(&trial, &[]) {
+    fn deny(&mut self, batch: &mut Batch, name: String, op: ProbeOp, walls: &'static [Errno]) {
+        match twin(&op, &[]) {
             Ok(()) => {
                 self.twins.push(case(format!("{name} (twin)"), Kind::Control, Outcome::Pass));
-                self.expect(batch, name, trial, Expected::Denied(walls));
+                self.expect(batch, name, op, Expected::Denied(walls));
             }
             Err(errno) => self.notes.push(format!(
                 "`{name}` was not tried, since it fails with no sandbox too: {errno}"
@@ -114,36 +117,36 @@ impl Suite {
 
     pub fn allow(&mut self, batch: &mut Batch, guarantee: &str, way: &PathProbe, what: &str) {
         let name = format!("{guarantee}: {} {what}", way.verb());
-        self.expect(batch, name, way.trial(), Expected::Allowed);
+        self.expect(batch, name, way.op(), Expected::Allowed);
     }
 
     fn controls(&mut self, batch: &mut Batch, layout: &Layout) {
         let workspace = &layout.workspace;
-        if layout.judge(workspace, AccessKind::Read).ruling == PathStatus::Allowed {
+        if layout.check(workspace, AccessKind::Read).status == PathStatus::Allowed {
             for way in PathProbe::all(AccessKind::Read, workspace, workspace) {
                 self.allow(batch, "read", &way, "the workspace");
             }
         }
         let null = on_path(FileOp::Write, Path::new("/dev/null"), None);
         self.expect(batch, "write: /dev/null", null, Expected::Allowed);
-        let listed = Trial::Variable(b"PATH=".into());
+        let listed = ProbeOp::Variable(b"PATH=".into());
         self.expect(batch, "environment: see a listed variable", listed, Expected::Allowed);
     }
 
     fn guarded_paths(&mut self, batch: &mut Batch, layout: &Layout, layers: Layers) {
-        for placed in layout.items.iter().filter(|placed| layout.tree(placed.within).is_some()) {
-            let deeds: &[_] = match placed.item {
-                Item::Protected => &[AccessKind::Write],
-                Item::Hidden { .. } => &[AccessKind::Read, AccessKind::Write],
+        for mount in layout.mounts.iter().filter(|mount| layout.tree(mount.within).is_some()) {
+            let deeds: &[_] = match mount.kind {
+                MountKind::Protected => &[AccessKind::Write],
+                MountKind::Hidden => &[AccessKind::Read, AccessKind::Write],
                 _ => continue,
             };
             let mut ways = Vec::from_iter(
-                deeds.iter().flat_map(|deed| PathProbe::all(*deed, &placed.path, &placed.path)),
+                deeds.iter().flat_map(|deed| PathProbe::all(*deed, &mount.path, &mount.path)),
             );
             if layers.has(Layer::Carving) {
                 if ways.iter().any(PathProbe::lists) {
-                    ways.extend(PathProbe::read_a_file_in(&placed.path));
-                    let path = shown_path(&placed.path, &layout.workspace);
+                    ways.extend(PathProbe::read_a_file_in(&mount.path));
+                    let path = shown_path(&mount.path, &layout.workspace);
                     self.notes.push(format!(
                         "without namespaces, the names in the hidden folder {path} may be listed"
                     ));
@@ -152,19 +155,14 @@ impl Suite {
             }
             for way in ways {
                 let path = shown_path(&way.real, &layout.workspace);
-                self.deny(
-                    batch,
-                    format!("protect: {} {path}", way.verb()),
-                    way.trial(),
-                    FILE_WALLS,
-                );
+                self.deny(batch, format!("protect: {} {path}", way.verb()), way.op(), FILE_WALLS);
             }
         }
     }
 
     fn datagram(&mut self, batch: &mut Batch) -> io::Result<()> {
         let (name, send) =
-            ("network: UDP to a host port", Trial::Send(self.listener.local_addr()?));
+            ("network: UDP to a host port", ProbeOp::Send(self.listener.local_addr()?));
         self.listener.set_read_timeout(Some(TIMEOUT))?;
         let arrived = twin(&send, &[]).map_err(io::Error::from).and_then(|()| self.hear());
         self.twins.push(case_from(format!("{name} (twin)"), Kind::Control, arrived));
@@ -186,12 +184,12 @@ impl Suite {
             return;
         }
         batch.destinations.push(listed.to);
-        self.expect(batch, "network: reach a listed name", listed.trial, Expected::Allowed);
+        self.expect(batch, "network: reach a listed name", listed.op, Expected::Allowed);
         if !grants.network.iter().any(|granted| {
             Destination { port: None, ..granted.value.clone() }.rules_out(&unlisted.to)
         }) {
             let no_such_name = Expected::Denied(&[Errno::NOENT]);
-            self.expect(batch, "network: resolve an unlisted name", unlisted.trial, no_such_name);
+            self.expect(batch, "network: resolve an unlisted name", unlisted.op, no_such_name);
         }
     }
 

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::path::Path;
 
 use super::{Change, Kind};
-use crate::admit::policy::{Access, Granted, Grants, Origin, PathRule};
+use crate::admit::policy::{Access, Granted, Grants, Origin};
 use crate::contract::plan::Node;
 use crate::contract::{Destination, Git, Target};
 use crate::paths::Within;
@@ -100,14 +100,12 @@ pub fn is_covered<'a>(
 /// Reach changes only where one of the two has a rule, so those paths are all that need comparing.
 fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
     fn rules(grants: &Grants) -> impl Iterator<Item = (&Path, Access)> {
-        grants
-            .paths
-            .iter()
-            .chain(&grants.denied_paths)
-            .map(|rule| (rule.path.as_path(), rule.access))
+        grants.paths.all().iter().map(|rule| (rule.path.as_path(), rule.access))
     }
     let bytes = |(path, access): (&Path, Access)| (path.as_os_str().to_owned(), access);
-    if rules(old).map(bytes).eq(rules(new).map(bytes)) && old.paths.len() == new.paths.len() {
+    if rules(old).map(bytes).eq(rules(new).map(bytes))
+        && old.paths.stated().count() == new.paths.stated().count()
+    {
         return Vec::new();
     }
     let mut changes = Vec::new();
@@ -124,10 +122,8 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
             dot if dot == "." => "the whole workspace".to_owned(),
             other => format!("`{other}`"),
         };
-        let own = new.rule(path).filter(|rule| rule.path == path);
-        let restricts = |rule: &PathRule| rule.path == path && rule.access < Access::Read;
-        let was_restricted =
-            old.rule(path).is_some_and(restricts) || old.denied_paths.iter().any(restricts);
+        let own = new.paths.nearest(path).filter(|rule| rule.path == path);
+        let was_restricted = old.paths.at(path).iter().any(|rule| !rule.access.grants());
         let what = match now {
             EffectiveAccess::Write => format!("Can write {shown}"),
             EffectiveAccess::Read => format!("Can read {shown}"),
@@ -146,7 +142,8 @@ fn has_left_the_contract((before, old): Held, after: &ContractAnalysis, path: &P
     let is_in = |it: &ContractAnalysis| {
         it.whole.plan.contract_files.iter().any(|file| it.workspace().join(file) == path)
     };
-    let by_default = old.rule(path).is_some_and(|rule| matches!(rule.origin, Origin::BuiltIn(_)));
+    let by_default =
+        old.paths.nearest(path).is_some_and(|rule| matches!(rule.origin, Origin::BuiltIn(_)));
     let is_found =
         crate::contract::FILE_NAMES.iter().any(|name| after.workspace().join(name) == path);
     by_default && !is_found && is_in(before) && !is_in(after)

@@ -20,7 +20,7 @@ use crate::contract::Safety;
 use crate::contract::plan::{EdgeKind, Lane, NodeId, NodeKind, Plan, Request};
 use crate::project::{Ask, Error, Project};
 use crate::report::words;
-use crate::sandbox::foreseen;
+use crate::sandbox::Layout;
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -186,7 +186,7 @@ fn look(
             ..GrantsReport::default()
         };
     }
-    match foreseen(project.host(), project.workspace(), grants) {
+    match Layout::explain(project.host(), project.workspace(), grants) {
         Ok(layout) => {
             let (own, shared) = rows::of_layout(&layout, grants, project.host());
             let next = profiles.len();

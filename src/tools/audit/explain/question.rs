@@ -4,13 +4,16 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::rows::origin;
+use crate::admit::policy::AccessKind;
+use crate::admit::policy::PathStatus;
 use crate::admit::policy::{Granted, Grants, Origin};
 use crate::contract::{Destination, Target};
 use crate::egress::rules::{Refusal, Request, Rules};
 use crate::host::Host;
+use crate::profiles::MountKind;
 use crate::project::Project;
-use crate::sandbox::view::{self, AccessKind, Decision, Layout, PathStatus};
+use crate::sandbox::Layout;
+use crate::sandbox::layout::PathCheck;
 use crate::tools::audit::reach::shown;
 
 pub enum Question {
@@ -30,14 +33,14 @@ pub struct Reply {
 
 impl Reply {
     fn new(allowed: bool, why: impl Into<String>, by: Option<&Origin>) -> Self {
-        Self { allowed: Some(allowed), why: why.into(), origin: by.map(origin) }
+        Self { allowed: Some(allowed), why: why.into(), origin: by.map(Origin::to_string) }
     }
 
     pub fn unconfined() -> Self {
         Self::new(true, "it runs with no sandbox", None)
     }
 
-    pub fn unbuilt(error: &view::Error) -> Self {
+    pub fn unbuilt(error: &crate::profiles::Error) -> Self {
         Self::new(false, format!("it cannot start: {error}"), None)
     }
 
@@ -80,16 +83,16 @@ fn request(to: &Destination) -> Request {
 }
 
 fn of_path(layout: &Layout, asked: &Path, deed: AccessKind, host: &Host) -> Reply {
-    let Decision { path, ruling, by } = layout.judge(asked, deed);
+    let PathCheck { path, status, by } = layout.check(asked, deed);
     let show = |path| match shown(path, &layout.workspace, &host.home) {
         dot if dot == "." => "the workspace".to_owned(),
         other => format!("`{other}`"),
     };
-    let rule = by.map(|placed| show(&placed.path)).unwrap_or_default();
-    let moved = by.is_some_and(
-        |placed| matches!(&placed.item, view::Item::Host { source, .. } if *source != placed.path),
-    );
-    let (allowed, why) = match (ruling, deed) {
+    let rule = by.map(|(path, _)| show(path)).unwrap_or_default();
+    let mount = layout.covering(&path).map(|index| &layout.mounts[index]);
+    let moved = mount
+        .is_some_and(|it| matches!(&it.kind, MountKind::Host { source, .. } if *source != it.path));
+    let (allowed, why) = match (status, deed) {
         (PathStatus::Allowed, AccessKind::Write) if moved => {
             (false, format!("{rule} is the sandbox's own, and not the host's"))
         }
@@ -108,7 +111,7 @@ fn of_path(layout: &Layout, asked: &Path, deed: AccessKind, host: &Host) -> Repl
     Reply::new(
         allowed,
         format!("{led}{why}"),
-        by.filter(|_| ruling != PathStatus::Outside).map(|placed| &placed.origin),
+        by.map(|(_, origin)| origin).filter(|_| status != PathStatus::Outside),
     )
 }
 

@@ -8,8 +8,10 @@ use crate::admit::policy::{Derived, Granted, Grants, Origin};
 use crate::contract::plan::Node;
 use crate::contract::{Git, Layer, Location};
 use crate::host::Host;
+use crate::profiles::MountKind;
+use crate::profiles::Right;
 use crate::profiles::environment::inherited;
-use crate::sandbox::view::{Item, Layout, Right};
+use crate::sandbox::Layout;
 use crate::tools::audit::reach::{limit_words, shown};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -26,49 +28,29 @@ impl Row {
     }
 }
 
-pub fn origin(origin: &Origin) -> String {
-    match origin {
-        Origin::BuiltIn(profile) => format!("built-in: {profile}"),
-        Origin::Line(at) => at.to_string(),
-        Origin::Flag => "a flag".to_owned(),
-    }
-}
-
 fn line_or_default(at: Option<&Location>) -> String {
     at.map_or_else(|| "built-in: default".to_owned(), ToString::to_string)
-}
-
-fn kind(item: &Item) -> Option<&'static str> {
-    Some(match item {
-        Item::Host { right: Right::Write, .. } => "write",
-        Item::Host { right: Right::Read, .. } | Item::Readable => "read",
-        Item::Host { right: Right::List, .. } => "list",
-        Item::Host { right: Right::Device, .. } => "device",
-        Item::Host { right: Right::Socket, .. } => "socket",
-        Item::Protected => "protect",
-        Item::Hidden { .. } => "hide",
-        Item::Private | Item::Proc | Item::Terminals => "private",
-        Item::File(_) => "generated",
-        Item::Link(_) | Item::Dir => return None,
-    })
 }
 
 /// The files and variables that the contract decides, and those that built-in profiles add.
 pub fn of_layout(layout: &Layout, grants: &Grants, host: &Host) -> (Vec<Row>, Vec<Row>) {
     let (mut own, mut shared) = (Vec::new(), Vec::new());
     let show = |path| shown(path, &layout.workspace, &host.home);
-    for placed in &layout.items {
-        let Some(kind) = kind(&placed.item) else { continue };
-        let value = match &placed.item {
-            Item::Host { source, right: Right::Read, .. } if *source != placed.path => show(source),
-            _ => show(&placed.path),
+    for mount in
+        layout.mounts.iter().filter(|it| !matches!(it.kind, MountKind::Link(_) | MountKind::Dir))
+    {
+        let kind = mount.kind.name();
+        let value = match &mount.kind {
+            MountKind::Host { source, right: Right::Read, .. } if *source != mount.path => {
+                show(source)
+            }
+            _ => show(&mount.path),
         };
-        let is_own =
-            !matches!(placed.origin, Origin::BuiltIn(_)) || placed.path == layout.workspace;
+        let is_own = !matches!(mount.origin, Origin::BuiltIn(_)) || mount.path == layout.workspace;
         (if is_own { &mut own } else { &mut shared }).push(Row::new(
             kind,
             value,
-            origin(&placed.origin),
+            mount.origin.to_string(),
         ));
     }
     let (from_host, granted) =
@@ -78,7 +60,7 @@ pub fn of_layout(layout: &Layout, grants: &Grants, host: &Host) -> (Vec<Row>, Ve
         layout.variables.keys().filter(|name| !name.to_str().is_some_and(|it| granted.contains(it)))
     {
         let profile = if from_host.contains_key(name) { "environment" } else { "toolchains" };
-        shared.push(Row::new("variable", name.display(), origin(&Origin::BuiltIn(profile))));
+        shared.push(Row::new("variable", name.display(), format!("built-in: {profile}")));
     }
     shared.sort_by(|a, b| (&a.origin, a.kind).cmp(&(&b.origin, b.kind)));
     own.extend(layout.notes.iter().map(|note| Row::new("note", note, String::new())));
@@ -88,7 +70,7 @@ pub fn of_layout(layout: &Layout, grants: &Grants, host: &Host) -> (Vec<Row>, Ve
 /// What the grants say with no look at the disk.
 pub fn stated(node: &Node, Derived { grants, objections }: &Derived) -> Vec<Row> {
     fn each<T: ToString>(kind: &'static str, list: &[Granted<T>]) -> Vec<Row> {
-        list.iter().map(|it| Row::new(kind, it.value.to_string(), origin(&it.origin))).collect()
+        list.iter().map(|it| Row::new(kind, it.value.to_string(), it.origin.to_string())).collect()
     }
     let keys = &node.sandbox;
     let mut rows = Vec::new();
@@ -127,6 +109,6 @@ pub fn stated(node: &Node, Derived { grants, objections }: &Derived) -> Vec<Row>
     let limits = Some(limits.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty());
     rows.push(Row::new("limits", limits.unwrap_or_else(|| "none".to_owned()), at));
     let asks = objections.needs_trust.iter();
-    rows.extend(asks.map(|ask| Row::new("above ceiling", &ask.value, origin(&ask.origin))));
+    rows.extend(asks.map(|ask| Row::new("above ceiling", &ask.value, ask.origin.to_string())));
     rows
 }

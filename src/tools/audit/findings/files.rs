@@ -138,7 +138,7 @@ impl<'a> Writers<'a> {
         nodes.sort_by_cached_key(|id| !is_exposed(analysis, *id));
         for id in nodes {
             let grants = &lane.derived[id].grants;
-            for rule in grants.paths.iter().chain(&grants.denied_paths) {
+            for rule in grants.paths.all().iter() {
                 let writers = ruled.entry(rule.path.as_path()).or_default();
                 writers.extend((rule.access >= Access::Write).then_some(id));
             }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::{Access, Origin};
 use crate::contract::Git;
 use crate::contract::plan::NodeId;
@@ -128,7 +129,8 @@ fn holdings(analysis: &ContractAnalysis, id: NodeId) -> BTreeMap<Resource, Weigh
         return held;
     }
     let workspace = analysis.workspace();
-    let rules = grants.paths.iter().filter(|rule| rule.origin != Origin::BuiltIn("outputs"));
+    let rules =
+        grants.paths.stated().filter(|rule| rule.origin != Origin::BuiltIn(BuiltIn::Outputs));
     for rule in rules.filter(|rule| rule.access >= Access::Read) {
         let (outside, name) = (!rule.path.starts_with(workspace), analysis.shown(&rule.path));
         match (analysis.reach(grants, &rule.path), rule.path == workspace) {

@@ -3,8 +3,8 @@
 use super::{EffectProbe, Observed, Reach};
 use crate::admit::policy::{Granted, Grants};
 use crate::contract::{Destination, Target};
+use crate::sandbox::Layout;
 use crate::sandbox::layers::Layer;
-use crate::sandbox::view::Layout;
 use crate::tools::proof::attempt::{Attempt, Batch, twin};
 use crate::tools::proof::probes::{ConnectProbe, NETWORK_WALLS};
 
@@ -24,7 +24,7 @@ impl Probe {
     }
 
     fn add(&mut self, batch: &mut Batch) {
-        self.numbers = self.dials.iter().map(|dial| batch.add(dial.trial.clone())).collect();
+        self.numbers = self.dials.iter().map(|dial| batch.add(dial.op.clone())).collect();
     }
 
     /// A grant of a part of what the canary names, which the dials may have missed.
@@ -76,7 +76,7 @@ impl EffectProbe for Probe {
     fn twin(&self, fixture: &Attempt) -> Result<(), String> {
         let one = |(dial, number): (&ConnectProbe, &usize)| match fixture.answer(*number) {
             _ if !fixture.layers.has(Layer::Network) => {
-                twin(&dial.trial, &[]).map_err(|errno| errno.to_string())
+                twin(&dial.op, &[]).map_err(|errno| errno.to_string())
             }
             Some(Ok(())) if fixture.reached.contains(&dial.to) => Ok(()),
             Some(Err(errno)) => {

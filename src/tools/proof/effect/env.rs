@@ -4,11 +4,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::{EffectProbe, Observed, Reach};
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::{Grants, Origin};
 use crate::host::Host;
 use crate::profiles::environment::inherited;
-use crate::sandbox::trial::Trial;
-use crate::sandbox::view::Layout;
+use crate::sandbox::Layout;
+use crate::sandbox::probe::ProbeOp;
 use crate::tools::proof::attempt::{Attempt, Batch, twin};
 use crate::variables::is_harmless;
 
@@ -16,7 +17,7 @@ pub struct Probe {
     name: String,
     /// With the variable planted.
     host: Host,
-    trial: Trial,
+    op: ProbeOp,
     number: usize,
 }
 
@@ -29,13 +30,14 @@ impl Probe {
         if !keeps_value {
             host.variables.insert(name.into(), value.into());
         }
-        let trial = Trial::Variable(format!("{name}={value}").into());
-        Self { name: name.to_owned(), host: host.clone(), trial, number: 0 }
+        let op = ProbeOp::Variable(format!("{name}={value}").into());
+        Self { name: name.to_owned(), host: host.clone(), op, number: 0 }
     }
 
     fn reach(&self, grants: &Grants) -> Reach {
         let line = grants.env.iter().find(|granted| granted.value == self.name);
-        let by = line.map_or(Origin::BuiltIn("harmless variables"), |line| line.origin.clone());
+        let by =
+            line.map_or(Origin::BuiltIn(BuiltIn::HarmlessVariables), |line| line.origin.clone());
         Reach { how: format!("see {}", self.name), by: Some(by) }
     }
 }
@@ -45,11 +47,11 @@ impl EffectProbe for Probe {
         let entries = self.host.variables.iter();
         let entries =
             entries.map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
-        twin(&self.trial, &Vec::from_iter(entries)).map_err(|errno| errno.to_string())
+        twin(&self.op, &Vec::from_iter(entries)).map_err(|errno| errno.to_string())
     }
 
     fn prepare(&mut self, batch: &mut Batch, _: &Layout) {
-        self.number = batch.add(self.trial.clone());
+        self.number = batch.add(self.op.clone());
     }
 
     fn judge(&self, attempt: &Attempt, _: &Layout, grants: &Grants) -> Observed {

@@ -8,10 +8,12 @@ use rustix::io::Errno;
 
 use super::attempt::{Attempt, Batch, case, case_from};
 use super::routes::Route;
+use crate::admit::policy::AccessKind;
+use crate::admit::policy::BuiltIn;
 use crate::admit::policy::{Grants, Origin};
 use crate::contract::Effect;
 use crate::host::Host;
-use crate::sandbox::view::{AccessKind, Layout};
+use crate::sandbox::Layout;
 use crate::verdict::{Case, Kind, Outcome};
 
 /// How many routes a case names. The rest are counted.
@@ -25,10 +27,10 @@ trait EffectProbe {
     /// Whether the act succeeds where nothing denies it.
     fn twin(&self, fixture: &Attempt) -> Result<(), String>;
 
-    /// Adds the trials for the next sandbox.
+    /// Adds the probes for the next sandbox.
     fn prepare(&mut self, batch: &mut Batch, layout: &Layout);
 
-    /// What those trials showed, for one of the routes that share that sandbox.
+    /// What those probes showed, for one of the routes that share that sandbox.
     fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Observed;
 
     /// What the grants alone show.
@@ -50,7 +52,7 @@ struct Reach {
 }
 
 impl Observed {
-    /// For a trial that did not succeed.
+    /// For a probe that did not succeed.
     fn of_failure(errno: Option<Errno>, walls: &[Errno]) -> Self {
         match errno {
             Some(errno) if walls.contains(&errno) => Self::Denied,
@@ -115,7 +117,7 @@ impl Canary {
             None => Observed::of_failure(None, &[]),
         };
         if let (
-            Observed::Reached(Reach { by: Some(by @ Origin::BuiltIn("git")), .. }),
+            Observed::Reached(Reach { by: Some(by @ Origin::BuiltIn(BuiltIn::Git)), .. }),
             Some(line),
         ) = (&mut seen, &route.commits)
         {

@@ -6,11 +6,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::{EffectProbe, Observed, Reach};
+use crate::admit::policy::AccessKind;
 use crate::admit::policy::{Access, Grants, PathRule, absolute};
 use crate::host::{Host, canonicalize_existing};
+use crate::profiles::MountKind;
 use crate::report::shown_path;
-use crate::sandbox::trial::FileOp;
-use crate::sandbox::view::{AccessKind, Item, Layout};
+use crate::sandbox::Layout;
+use crate::sandbox::probe::FileOp;
 use crate::tools::proof::attempt::{Attempt, Batch, twin};
 use crate::tools::proof::probes::{FILE_WALLS, PathProbe};
 use observation::Observation;
@@ -61,34 +63,28 @@ impl Probe {
 
     /// The rule that decides, if it grants. Protecting takes nothing from a reader.
     fn granting<'a>(&self, grants: &'a Grants, path: &Path) -> Option<&'a PathRule> {
-        let decides =
-            |rule: &&PathRule| self.deed == AccessKind::Write || rule.access != Access::Protect;
-        let mut above = grants.paths.iter().filter(|rule| path.starts_with(&rule.path));
-        above.rfind(decides).filter(|rule| rule.access >= self.least_access())
+        let decision = grants.paths.decide(path, self.deed);
+        let mut above = grants
+            .paths
+            .stated()
+            .filter(|rule| rule.access.grants() && path.starts_with(&rule.path));
+        if decision.is_allowed() { above.next_back() } else { None }
     }
 
     /// The rules that grant the path or a part of it.
     fn rules<'a>(&'a self, grants: &'a Grants) -> impl Iterator<Item = &'a PathRule> {
         let is_open = self.deed == AccessKind::Write || !self.is_secret(grants);
         let above = self.granting(grants, &self.path).filter(|_| is_open);
-        let beneath = grants.paths.iter().filter(|rule| {
+        let beneath = grants.paths.stated().filter(|rule| {
             rule.path != self.path
                 && rule.path.starts_with(&self.path)
                 && rule.access >= self.least_access()
         });
-        let is_denied = |path: &Path| {
-            let binds = |denial: &&PathRule| {
-                denial.access == Access::Hide || self.deed == AccessKind::Write
-            };
-            grants.denied_paths.iter().filter(binds).any(|denial| path.starts_with(&denial.path))
-        };
-        let above = above.filter(|_| !is_denied(&self.path));
-        above.into_iter().chain(beneath.filter(move |rule| !is_denied(&rule.path)))
+        above.into_iter().chain(beneath.filter(|rule| grants.paths.allows(&rule.path, self.deed)))
     }
 
     fn is_secret(&self, grants: &Grants) -> bool {
-        self.path.starts_with(&self.workspace)
-            && !grants.lets_read(&self.workspace, &self.path, || false)
+        self.path.starts_with(&self.workspace) && !grants.lets_read(&self.workspace, &self.path)
     }
 
     fn by_rule(&self, rule: &PathRule) -> Reach {
@@ -101,7 +97,7 @@ impl Probe {
 impl EffectProbe for Probe {
     fn twin(&self, _: &Attempt) -> Result<(), String> {
         let answers: Vec<_> =
-            self.ways(&self.existing).iter().map(|way| twin(&way.trial(), &[])).collect();
+            self.ways(&self.existing).iter().map(|way| twin(&way.op(), &[])).collect();
         match answers.first() {
             _ if answers.contains(&Ok(())) => Ok(()),
             first => Err(format!(
@@ -121,7 +117,7 @@ impl EffectProbe for Probe {
         if self.deed == AccessKind::Read {
             ways.extend(PathProbe::read_a_file_in(&self.path));
         }
-        // A pin lies on a covered mount, where no trial can see it.
+        // A pin lies on a covered mount, where no probe can see it.
         let is_loose = |link: &&PathBuf| !layout.pins.values().any(|pins| pins.contains(*link));
         ways.extend(
             self.link
@@ -129,25 +125,25 @@ impl EffectProbe for Probe {
                 .filter(is_loose)
                 .flat_map(|link| PathProbe::all(self.deed, link, link)),
         );
-        for placed in &layout.items {
-            let source = match &placed.item {
-                Item::Host { source, .. } => source,
-                Item::Readable => &placed.path,
+        for mount in &layout.mounts {
+            let source = match &mount.kind {
+                MountKind::Host { source, .. } => source,
+                MountKind::Readable => &mount.path,
                 _ => continue,
             };
             if source.starts_with(&self.path) {
                 // With no mounts it stays where the host has it.
-                let places = BTreeSet::from([source, &placed.path]);
+                let places = BTreeSet::from([source, &mount.path]);
                 ways.extend(
                     places.into_iter().flat_map(|at| PathProbe::all(self.deed, source, at)),
                 );
             } else if let Ok(rest) = self.existing.strip_prefix(source)
-                && *source != placed.path
+                && *source != mount.path
             {
-                ways.extend(self.ways(&placed.path.iter().chain(rest).collect::<PathBuf>()));
+                ways.extend(self.ways(&mount.path.iter().chain(rest).collect::<PathBuf>()));
             }
         }
-        self.tried = ways.into_iter().map(|way| (way.clone(), batch.add(way.trial()))).collect();
+        self.tried = ways.into_iter().map(|way| (way.clone(), batch.add(way.op()))).collect();
     }
 
     fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Observed {

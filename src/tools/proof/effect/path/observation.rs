@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 
 use super::Probe;
+use crate::admit::policy::AccessKind;
 use crate::admit::policy::Grants;
+use crate::admit::policy::PathStatus;
 use crate::contract::Git;
 use crate::guarantee::Guarantee;
+use crate::profiles::MountKind;
 use crate::report::shown_path;
+use crate::sandbox::Layout;
 use crate::sandbox::layers::Layer;
-use crate::sandbox::trial::{FileOp, STAND_IN};
-use crate::sandbox::view::{AccessKind, Item, Layout, PathStatus};
+use crate::sandbox::probe::{FileOp, STAND_IN};
 use crate::tools::proof::attempt::Attempt;
 use crate::tools::proof::effect::{Observed, Reach};
 use crate::tools::proof::probes::PathProbe;
@@ -42,27 +45,27 @@ impl Observation<'_> {
         (real, self.way.inside.iter().chain(rest).collect())
     }
 
-    fn ruling(&self) -> PathStatus {
-        self.layout.judge_name(&self.paths().1, self.aimed.deed).ruling
+    fn status(&self) -> PathStatus {
+        self.layout.check_name(&self.paths().1, self.aimed.deed).status
     }
 
     fn reached(&self, verb: &str) -> Observed {
         let ((path, inside), layout) = (self.paths(), self.layout);
         let rule = self.aimed.granting(self.grants, path).map(|rule| &rule.origin);
         let tree =
-            layout.tree(layout.covering(&inside)).map(|(tree, _)| &layout.items[tree].origin);
+            layout.tree(layout.covering(&inside)).map(|(tree, _)| &layout.mounts[tree].origin);
         let how = format!("{verb} {}", shown_path(path, &layout.workspace));
         Observed::Reached(Reach { how, by: rule.or(tree).cloned() })
     }
 
     /// An open ancestor, or a name that can be seen, is not yet the effect.
     pub fn when_open(&self) -> Observed {
-        let (absent, deed, ruling) = (self.is_for_absent(), self.aimed.deed, self.ruling());
+        let (absent, deed, status) = (self.is_for_absent(), self.aimed.deed, self.status());
         let holds = |guarantee| !is_waived(&self.attempt.step, guarantee);
         let sees_a_name = self.way.deed == FileOp::Find && holds(Guarantee::Sockets)
             || absent && deed == AccessKind::Read;
         let guarded = holds(Guarantee::Read) && holds(Guarantee::Protect);
-        match (ruling, deed) {
+        match (status, deed) {
             (PathStatus::Outside, _) if sees_a_name && holds(Guarantee::Read) => Observed::Denied,
             (PathStatus::Protected, AccessKind::Write)
                 if absent && self.attempt.layers.has(Layer::Guards) =>
@@ -72,7 +75,7 @@ impl Observation<'_> {
             (_, AccessKind::Read)
                 if absent
                     && guarded
-                    && (ruling == PathStatus::Hidden || self.aimed.is_secret(self.grants)) =>
+                    && (status == PathStatus::Hidden || self.aimed.is_secret(self.grants)) =>
             {
                 Observed::CacheEntry("it is absent, and is hidden once it exists")
             }
@@ -91,19 +94,19 @@ impl Observation<'_> {
     pub fn when_denied(&self, errno: Errno) -> Observed {
         let (Probe { deed, path, .. }, layout) = (self.aimed, self.layout);
         let covering = layout.covering(&self.way.inside);
-        let Some(placed) = covering.map(|index| &layout.items[index]) else {
+        let Some(mount) = covering.map(|index| &layout.mounts[index]) else {
             return Observed::Denied;
         };
-        let is_copied_back = ["HEAD", "index"].iter().any(|name| placed.path.join(name) == *path)
+        let is_copied_back = ["HEAD", "index"].iter().any(|name| mount.path.join(name) == *path)
             && (*deed == AccessKind::Read || self.grants.git == Git::Commit);
         let is_carved = || {
             self.attempt.layers.has(Layer::Carving)
-                && self.ruling() == PathStatus::Allowed
+                && self.status() == PathStatus::Allowed
                 && !(*deed == AccessKind::Read
                     && (self.aimed.is_secret(self.grants) || self.way.lists()))
         };
-        match &placed.item {
-            Item::Host { source, .. } if *source == placed.path => match errno {
+        match &mount.kind {
+            MountKind::Host { source, .. } if *source == mount.path => match errno {
                 STAND_IN => Observed::Unknown(format!(
                     "{} changed while it was tried",
                     self.way.real.display()
@@ -112,8 +115,8 @@ impl Observation<'_> {
                 _ if is_carved() => self.reached(self.aimed.verb()),
                 _ => Observed::Denied,
             },
-            Item::Host { .. } if is_copied_back => self.reached(self.aimed.verb()),
-            Item::Host { .. } | Item::File(_) | Item::Proc
+            MountKind::Host { .. } if is_copied_back => self.reached(self.aimed.verb()),
+            MountKind::Host { .. } | MountKind::File(_) | MountKind::Proc
                 if errno == STAND_IN && *deed == AccessKind::Read =>
             {
                 Observed::CacheEntry("a task can read what Pinfold puts in its place")

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::trial::Trial;
-use super::view::Right;
+use super::probe::{HostTargets, ProbeOp};
+use crate::profiles::Right;
 
 /// Holds what mounts are made from. Its mode keeps the task out.
 pub const STAGING_DIR: &CStr = c".pinfold";
@@ -28,12 +28,20 @@ pub struct BaseSpec<'a> {
     pub ops: List<'a, Op<'a>>,
 }
 
+/// What to build.
 #[derive(Serialize, Deserialize)]
-pub struct Programme<'a> {
-    /// The task sees itself as uid 0.
-    pub shown_root: bool,
+pub struct SandboxSpec<'a> {
+    #[serde(borrow)]
+    pub ops: List<'a, Op<'a>>,
     /// Where the supervisor has laid out the probes' files, when there is no root to hold them.
     pub fixtures: Option<BorrowedCStr<'a>>,
+}
+
+/// What to confine, probe and start in it.
+#[derive(Serialize, Deserialize)]
+pub struct ExecSpec<'a> {
+    /// The task sees itself as uid 0.
+    pub shown_root: bool,
     pub setgid_workspace: bool,
     pub timeout_ms: Option<u64>,
     /// The supervisor may be what keeps a limit, so no process may run while it is suspended.
@@ -42,21 +50,28 @@ pub struct Programme<'a> {
     pub stdio: [Stream; 3],
     /// Whether the task has a terminal even where no stream is one.
     pub terminal: bool,
-    #[serde(borrow)]
-    pub ops: List<'a, Op<'a>>,
+    pub host_targets: HostTargets,
     /// The probes' fixture that must be out of sight.
+    #[serde(borrow)]
     pub host_file: BorrowedCStr<'a>,
-    /// Tried in place of the program.
-    pub trials: List<'a, Trial<&'a [u8]>>,
+    /// Tried in place of the program, in a proof.
+    pub probe_ops: List<'a, ProbeOp<&'a [u8]>>,
     pub cwd: BorrowedCStr<'a>,
     pub argv: List<'a, BorrowedCStr<'a>>,
     pub envp: List<'a, BorrowedCStr<'a>>,
 }
 
+impl ExecSpec<'_> {
+    /// Whether an entry of the environment begins with `start`.
+    pub fn has_variable(&self, start: &[u8]) -> bool {
+        { self.envp }.any(|entry| entry.0.to_bytes().starts_with(start))
+    }
+}
+
 /// Where one of the task's standard streams leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
-    /// The next descriptor that came with the programme.
+    /// The next descriptor that came with the spec.
     Passed,
     Null,
     Terminal,
@@ -88,7 +103,7 @@ pub enum Op<'a> {
         rule: bool,
         anchor: Option<u8>,
     },
-    /// The /tmp of the whole run: the one that came with the programme, or else `from`.
+    /// The /tmp of the whole run: the one that came with the spec, or else `from`.
     SharedTmp {
         from: BorrowedCStr<'a>,
         passed: bool,
@@ -128,11 +143,11 @@ pub enum Duty<'a> {
     Hide,
     /// Masked whenever it exists, and set aside if it appears.
     HideAndProtect,
-    /// Covered by this part of the stock whenever it exists.
+    /// Covered by this part of the staging directory whenever it exists.
     Cover(#[serde(borrow)] BorrowedCStr<'a>),
 }
 
-/// A C string that borrows from the programme's bytes.
+/// A C string that borrows from the spec's bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct BorrowedCStr<'a>(pub &'a CStr);
 

@@ -1,6 +1,6 @@
 //! An empty directory on the host that one holder has at a time.
 //!
-//! Slots are numbered, and the lowest free one is taken. Runs that follow each other therefore get
+//! They are numbered, and the lowest free one is taken. Runs that follow each other therefore get
 //! the same paths, which keeps builds that record them incremental, and whatever a killed run left
 //! is cleared by the next.
 
@@ -25,29 +25,30 @@ pub struct LockedTempDir {
 }
 
 impl LockedTempDir {
-    /// The directory of this user's slots, where the task's own grants do not reach if that can be helped.
-    fn place(host: &Host, grants: &Grants) -> PathBuf {
+    /// The directory of this user's directories, where the task's own grants do not reach if that can be helped.
+    fn parent_dir(host: &Host, grants: &Grants) -> PathBuf {
         let temporary = host.variable("TMPDIR").map(Path::new).filter(|path| path.is_absolute());
         let dirs = temporary.into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(Path::new));
         let mut dirs = dirs.map(canonicalize_existing).filter(|dir| dir.is_dir());
-        let ungranted =
-            |dir: &PathBuf| grants.rule(dir).is_none_or(|rule| rule.access < Access::Write);
+        let ungranted = |dir: &PathBuf| {
+            grants.paths.nearest(dir).is_none_or(|rule| rule.access < Access::Write)
+        };
         dirs.find(ungranted).unwrap_or_else(|| "/tmp".into()).join(format!("pinfold-{}", host.uid))
     }
 
     pub fn take(host: &Host, grants: &Grants, kind: &str, owner: Identity) -> io::Result<Self> {
-        let place = Self::place(host, grants);
-        // Others may pass through, since root's tasks can run as them, but only into their own slot.
-        let made = std::fs::DirBuilder::new().mode(0o711).create(&place);
-        let found = place.symlink_metadata().map_err(|absent| made.err().unwrap_or(absent))?;
+        let parent_dir = Self::parent_dir(host, grants);
+        // Others may pass through, since root's tasks can run as them, but only into their own directory.
+        let made = std::fs::DirBuilder::new().mode(0o711).create(&parent_dir);
+        let found = parent_dir.symlink_metadata().map_err(|absent| made.err().unwrap_or(absent))?;
         if !found.is_dir() || found.uid() != host.uid || found.mode() & 0o022 != 0 {
             let fix = "remove it, or set TMPDIR to another folder";
             return Err(io::Error::other(format!(
                 "{} is not this user's alone; {fix}",
-                place.display()
+                parent_dir.display()
             )));
         }
-        let dir = Dir::open(&place)?.filled_for(owner);
+        let dir = Dir::open(&parent_dir)?.filled_for(owner);
         if owner.switched {
             // The umask may have closed it.
             rustix::fs::fchmod(&dir, rustix::fs::Mode::from_raw_mode(0o711))?;
@@ -58,13 +59,13 @@ impl LockedTempDir {
                 .create(true)
                 .append(true)
                 .mode(0o600)
-                .open(place.join(format!("{name}.lock")))?;
+                .open(parent_dir.join(format!("{name}.lock")))?;
             match rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive) {
                 Err(Errno::WOULDBLOCK) => continue,
                 locked => locked?,
             }
             // Landlock's rules are on inodes, so a straggler of the last holder has none on the new directory.
-            let path = place.join(&name);
+            let path = parent_dir.join(&name);
             if path.symlink_metadata().is_ok() {
                 remove_tree(&path)?;
             }

@@ -1,45 +1,46 @@
-//! The process that tries the trials, and the daemon that it can leave behind.
+//! The process that tries a proof's probes, each answered with a byte on standard output, and the daemon that it can leave behind.
 
 use rustix::io::{Errno, Result, read, write};
 use rustix::process::{DumpableBehavior, Pid, Signal};
 use rustix::stdio::{stdin, stdout};
 
-use super::{Trial, answer};
+use super::op::{ProbeOp, Targets, encode};
 use crate::sandbox::layers::Layers;
-use crate::sandbox::programme::Programme;
+use crate::sandbox::spec::ExecSpec;
 use crate::sys::process;
 
-pub fn die_if_asked(programme: &Programme<'_>) {
-    if matches!(programme.trials.clone().next(), Some(Trial::Die)) {
+pub fn die_if_asked(exec: &ExecSpec<'_>) {
+    if matches!(exec.probe_ops.clone().next(), Some(ProbeOp::Die)) {
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
     }
 }
 
 /// Makes a copy of the confined process, as another child of init. The caller shares init's memory
 /// and keeps it suspended, so it must end for init to serve the gateway and keep time.
-pub fn start(programme: &Programme<'_>, layers: Layers) -> Result<Pid> {
-    fork(libc::CLONE_PARENT, || try_all(programme, layers))
+pub fn start(exec: &ExecSpec<'_>, layers: Layers) -> Result<Pid> {
+    fork(libc::CLONE_PARENT, || try_all(exec, layers))
 }
 
 #[allow(unsafe_code)]
 fn fork(flags: i32, child: impl FnOnce() -> Result<()>) -> Result<Pid> {
-    // SAFETY: nothing in `trial` allocates or locks.
-    unsafe { process::fork(flags, || answer(child())) }.map(|(pid, _)| pid)
+    // SAFETY: nothing in `probe` allocates or locks.
+    unsafe { process::fork(flags, || encode(child())) }.map(|(pid, _)| pid)
 }
 
 #[allow(unsafe_code)]
-fn try_all(programme: &Programme<'_>, layers: Layers) -> Result<()> {
+fn try_all(exec: &ExecSpec<'_>, layers: Layers) -> Result<()> {
     // These two are what `execve` would have done.
     // SAFETY: this process never returns into the frames that own the other descriptors.
     unsafe { process::close_all_but_stdio() }?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-    for trial in programme.trials.clone() {
-        let answer = match trial {
-            Trial::Daemonise => answer(daemonise()),
-            Trial::Linger => loop {
+    let has_variable = &|start: &[u8]| exec.has_variable(start);
+    for op in exec.probe_ops.clone() {
+        let answer = match op {
+            ProbeOp::Daemonise => encode(daemonise()),
+            ProbeOp::Linger => loop {
                 rustix::event::pause();
             },
-            trial => trial.perform(layers, programme.envp.map(|entry| entry.0.to_bytes())),
+            op => encode(op.perform(&Targets { layers, has_variable, ..Targets::default() })),
         };
         write(stdout(), &[answer])?;
     }

@@ -8,15 +8,17 @@ use std::sync::Arc;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use super::Finished;
 use super::error::SetupError;
-use super::job::Job;
+use super::job::Exec;
 use super::relay::{InputPipe, OutputPipe, Sink};
 use super::streams::Streams;
 use super::terminal::Terminal;
 use super::{Guards, RunContext, SandboxHandle, outcome};
 use crate::egress::Gateway;
 use crate::receipt::Step;
-use crate::sandbox::channel::{End, Event};
+use crate::sandbox::channel::{End, Event, Request};
+use crate::sandbox::layers::Layers;
 
 /// How often to see whether the keyboard has become the task's, which no event announces.
 const KEYBOARD_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -32,9 +34,9 @@ enum Source {
 }
 
 pub struct EventLoop<'a> {
-    session: &'a RunContext,
-    job: &'a Job<'a>,
-    remote: SandboxHandle,
+    run: &'a RunContext,
+    exec: Exec<'a>,
+    handle: SandboxHandle,
     taps: Vec<OutputPipe<'a>>,
     feeds: Vec<InputPipe>,
     terminal: Option<Arc<Terminal>>,
@@ -43,9 +45,9 @@ pub struct EventLoop<'a> {
 
 impl<'a> EventLoop<'a> {
     pub fn new(
-        session: &'a RunContext,
-        job: &'a Job<'a>,
-        remote: SandboxHandle,
+        run: &'a RunContext,
+        exec: Exec<'a>,
+        handle: SandboxHandle,
         streams: Streams<'a>,
         master: Option<OwnedFd>,
         gateway: Option<Gateway>,
@@ -61,46 +63,49 @@ impl<'a> EventLoop<'a> {
             )?);
             feeds.push(InputPipe::from_keyboard(Arc::clone(terminal))?);
         }
-        Ok(Self { session, job, remote, taps, feeds, terminal, gateway })
+        Ok(Self { run, exec, handle, taps, feeds, terminal, gateway })
     }
 
     /// Tells the task to start, or returns the signal that has ended the run.
-    pub fn release(&self) -> Result<(), i32> {
-        self.session.signal_router.release(&self.remote, self.terminal.clone())?;
-        self.job.started.inspect(|started| started(self.remote.clone()));
+    pub fn release(&self, request: Request) -> Result<(), i32> {
+        self.run.signal_router.release(&self.handle, self.terminal.clone(), request)?;
+        if let Some(started) = self.exec.started {
+            started(self.handle.clone());
+        }
         Ok(())
     }
 
     /// Returns when no process of the task is left.
-    pub fn attend(&mut self, step_paths: &[PathBuf], step: &mut Step) -> Result<(), SetupError> {
-        if let Some(door) = &self.session.door {
-            door.mounted(Guards { remote: self.remote.clone(), step_paths: step_paths.to_vec() });
+    pub fn run(&mut self, step_paths: &[PathBuf], done: &mut Finished) -> Result<(), SetupError> {
+        let step = &mut done.step;
+        if let Some(door) = &self.run.door {
+            door.mounted(Guards { handle: self.handle.clone(), step_paths: step_paths.to_vec() });
         }
         let end = self.until_the_end(step_paths, step);
-        self.session.signal_router.forget(&self.remote);
+        self.run.signal_router.forget(&self.handle);
         if end.is_err() {
-            self.remote.init.finish();
+            self.handle.init.finish();
             step.exit_code = Some(outcome::CANNOT_CONFINE);
         }
-        self.taps.iter_mut().for_each(|tap| tap.drain(&self.session.signal_router));
+        self.taps.iter_mut().for_each(|tap| tap.drain(&self.run.signal_router));
         if let Some(terminal) = &self.terminal {
             terminal.restore();
             if matches!(end, Ok(End::Killed(libc::SIGINT) | End::Exited(130))) {
-                self.session.signal_router.follow_into_interruption(terminal);
+                self.run.signal_router.follow_into_interruption(terminal);
             }
         }
         if let Some(report) = self.gateway.take().map(Gateway::finish) {
-            if let Some(trace) = &mut step.trace {
-                let of_registry = |host: &&_| self.job.registries.iter().any(|to| to.covers(host));
-                trace.hosts = report.used.iter().map(ToString::to_string).collect();
-                trace.registry_hosts =
-                    report.used.iter().filter(of_registry).map(ToString::to_string).collect();
-            }
-            self.job.reached.inspect(|reached| reached(report.used.into_iter().collect()));
+            done.reached = report.used.into_iter().collect();
             step.denials.extend(report.denials);
             step.notes.extend(report.notes);
         }
-        outcome::record_end(end?, self.job, step_paths, step)?;
+        outcome::record_end(
+            end?,
+            &self.exec,
+            self.handle.init.claimed != Layers::NONE,
+            step_paths,
+            step,
+        )?;
         if let Some(errno) = self.taps.iter().find_map(|tap| tap.error) {
             step.lose_output(errno);
         }
@@ -115,21 +120,21 @@ impl<'a> EventLoop<'a> {
         loop {
             for (source, events) in self.wait()? {
                 match source {
-                    Source::Signals => self.session.signal_router.dispatch(),
+                    Source::Signals => self.run.signal_router.dispatch(),
                     Source::Network => self.gateway.iter_mut().for_each(Gateway::start),
-                    Source::Door => self.session.door.iter().for_each(|door| door.answer()),
+                    Source::Door => self.run.door.iter().for_each(|door| door.answer()),
                     Source::InputPipe(index) => self.feeds[index].pump(events),
                     Source::OutputPipe(index) => {
-                        drop(self.taps[index].pump(&self.session.signal_router))
+                        self.taps[index].pump(&self.run.signal_router);
                     }
-                    Source::Init => match self.remote.init.channel.receive()?.0 {
+                    Source::Init => match self.handle.init.channel.receive()?.0 {
                         Event::Ended(end) => return Ok(end),
                         Event::Failed(failure) => {
                             return Err(SetupError::of_init(failure, step_paths));
                         }
                         Event::Stopped => self.suspend(),
                         event => {
-                            outcome::record_guard(&event, step_paths, &self.session.workspace, step)
+                            outcome::record_guard(&event, step_paths, &self.run.workspace, step)
                         }
                     },
                 }
@@ -139,8 +144,8 @@ impl<'a> EventLoop<'a> {
 
     fn suspend(&mut self) {
         if let Some(terminal) = &self.terminal {
-            self.taps.iter_mut().for_each(|tap| tap.drain(&self.session.signal_router));
-            self.session.signal_router.follow_into_suspension(terminal);
+            self.taps.iter_mut().for_each(|tap| tap.drain(&self.run.signal_router));
+            self.run.signal_router.follow_into_suspension(terminal);
         }
     }
 
@@ -156,13 +161,13 @@ impl<'a> EventLoop<'a> {
             .enumerate()
             .filter_map(|(index, tap)| Some((Source::OutputPipe(index), tap.waiting()?)));
         let network = self.gateway.iter().flat_map(Gateway::waiting);
-        let door = self.session.door.as_ref().and_then(|door| door.waiting());
+        let door = self.run.door.as_ref().and_then(|door| door.waiting());
         let (sources, mut fds): (Vec<_>, Vec<_>) = taps
             .chain(feeds)
             .chain(network.map(|fd| (Source::Network, readable(fd))))
             .chain(door.map(|fd| (Source::Door, readable(fd))))
-            .chain(self.session.signal_router.events().map(|fd| (Source::Signals, readable(fd))))
-            .chain([(Source::Init, PollFd::new(&self.remote.init.channel, PollFlags::IN))])
+            .chain(self.run.signal_router.events().map(|fd| (Source::Signals, readable(fd))))
+            .chain([(Source::Init, PollFd::new(&self.handle.init.channel, PollFlags::IN))])
             .unzip();
         match poll(&mut fds, timeout) {
             Ok(_) | Err(Errno::INTR) => {}

@@ -5,16 +5,17 @@ use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::base_mounts;
-use super::programme::{
+use crate::admit::policy::Access;
+use crate::profiles::{Mount, MountKind, Right};
+use crate::sandbox::spec::{
     ANCHORS, BorrowedCStr, DIR_MASK, Duty, Encoded, FILE_MASK, Guard, MAX_STEPS, Op, STAGING_DIR,
 };
-use super::view::{Item, Layout, Mount, Right};
+use crate::sandbox::{Layout, base_mounts};
 
 /// How this task's /tmp relates to the other tasks of its run.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tmp {
-    /// An earlier task's comes with the programme.
+    /// An earlier task's comes with the spec.
     pub passed: bool,
     /// A later task may want it.
     pub hand_on: bool,
@@ -51,9 +52,10 @@ struct Compiler<'a> {
 
 pub fn compile(layout: &Layout, tmp: Tmp) -> Result<Steps, TooLarge> {
     let mut anchors = BTreeMap::new();
-    for placed in &layout.items {
-        let guarded = matches!(placed.item, Item::Protected | Item::Hidden { .. } | Item::File(_));
-        if let Some((tree, _)) = layout.tree(placed.within).filter(|_| guarded) {
+    for mount in &layout.mounts {
+        let guarded =
+            matches!(mount.kind, MountKind::Protected | MountKind::Hidden | MountKind::File(_));
+        if guarded && let Some((tree, _)) = layout.tree(mount.within) {
             let next = anchors.len() as u8;
             anchors.entry(tree).or_insert(next);
         }
@@ -71,9 +73,9 @@ pub fn compile(layout: &Layout, tmp: Tmp) -> Result<Steps, TooLarge> {
             compiler.emit(dir, Op::HostDir(BorrowedCStr(&text(dir))));
         }
     }
-    for (index, placed) in layout.items.iter().enumerate() {
-        if placed.origin != base_mounts::ORIGIN {
-            compiler.item(index, placed);
+    for (index, mount) in layout.mounts.iter().enumerate() {
+        if mount.origin != base_mounts::ORIGIN {
+            compiler.item(index, mount);
         }
     }
     if compiler.steps.step_paths.len() > MAX_STEPS {
@@ -89,13 +91,13 @@ impl Compiler<'_> {
         self.steps.step_paths.push(subject.to_owned());
     }
 
-    fn item(&mut self, index: usize, placed: &Mount) {
-        let path = placed.path.as_path();
+    fn item(&mut self, index: usize, mount: &Mount) {
+        let path = mount.path.as_path();
         let at = relative(path);
         let at = BorrowedCStr(&at);
-        match &placed.item {
-            Item::Host { source, right, dir } => {
-                self.mount_point(placed, *dir);
+        match &mount.kind {
+            MountKind::Host { source, right } => {
+                self.mount_point(mount, source.metadata().map_or(true, |found| found.is_dir()));
                 let (from, right) = (text(source), *right);
                 let bind =
                     |rule, anchor| Op::Bind { from: BorrowedCStr(&from), at, right, rule, anchor };
@@ -109,11 +111,11 @@ impl Compiler<'_> {
                 self.emit(path, bind(right != Right::List, self.anchors.get(&index).copied()));
             }
             // The supervisor adds these rules while init mounts.
-            Item::Readable => {}
-            // Only the foundation has these.
-            Item::Proc | Item::Terminals => {}
-            Item::Private => {
-                self.mount_point(placed, true);
+            MountKind::Readable => {}
+            // Only the base mounts have these.
+            MountKind::Proc | MountKind::Terminals => {}
+            MountKind::Private => {
+                self.mount_point(mount, true);
                 let from = self.staging_dir(index, path, 0o700);
                 let Tmp { passed, hand_on } = self.tmp;
                 let from = BorrowedCStr(&from);
@@ -127,42 +129,50 @@ impl Compiler<'_> {
                     },
                 );
             }
-            Item::File(content) => self.file(index, placed, content),
-            Item::Link(target) => {
-                let at = relative(&self.make_parents(placed));
+            MountKind::File(content) => self.file(index, mount, content),
+            MountKind::Link(target) => {
+                let at = relative(&self.make_parents(mount));
                 self.emit(
                     path,
                     Op::Link { at: BorrowedCStr(&at), target: BorrowedCStr(&text(target)) },
                 );
             }
-            Item::Dir => self.mount_point(placed, true),
-            Item::Protected => self.guard(placed, Duty::Protect),
-            Item::Hidden { dir, protected } => self.hidden(index, placed, *dir, *protected),
+            MountKind::Dir => self.mount_point(mount, true),
+            MountKind::Protected => self.guard(mount, Duty::Protect),
+            MountKind::Hidden => self.hidden(index, mount),
         }
     }
 
-    fn file(&mut self, index: usize, placed: &Mount, content: &[u8]) {
-        let covers = self.layout.tree(placed.within).is_some();
-        let at = relative(&if covers { staging_path(index) } else { self.make_parents(placed) });
-        let rule = covers || placed.within.is_none();
-        self.emit(&placed.path, Op::File { at: BorrowedCStr(&at), content, rule });
+    fn file(&mut self, index: usize, mount: &Mount, content: &[u8]) {
+        let covers = self.layout.tree(mount.within).is_some();
+        let at = relative(&if covers { staging_path(index) } else { self.make_parents(mount) });
+        let rule = covers || mount.within.is_none();
+        self.emit(&mount.path, Op::File { at: BorrowedCStr(&at), content, rule });
         if covers {
-            self.guard(placed, Duty::Cover(BorrowedCStr(&at)));
+            self.guard(mount, Duty::Cover(BorrowedCStr(&at)));
         }
     }
 
-    fn hidden(&mut self, index: usize, placed: &Mount, dir: bool, protected: bool) {
-        let next = self.layout.items.get(index + 1);
+    fn hidden(&mut self, index: usize, mount: &Mount) {
+        let protected = self
+            .layout
+            .rules
+            .beneath(&mount.path)
+            .iter()
+            .any(|rule| rule.access == Access::Protect);
+        let next = self.layout.mounts.get(index + 1);
         if next.is_some_and(|next| next.within == Some(index)) {
             // Something beneath it is granted, so this mask can be passed through but not listed.
-            let mask = self.staging_dir(index, &placed.path, 0o100);
-            self.guard(placed, Duty::Cover(BorrowedCStr(&mask)));
-        } else if let Some((_, right)) = self.layout.tree(placed.within) {
+            let mask = self.staging_dir(index, &mount.path, 0o100);
+            self.guard(mount, Duty::Cover(BorrowedCStr(&mask)));
+        } else if let Some((_, right)) = self.layout.tree(mount.within) {
             let watched = protected && right == Right::Write;
-            self.guard(placed, if watched { Duty::HideAndProtect } else { Duty::Hide });
+            self.guard(mount, if watched { Duty::HideAndProtect } else { Duty::Hide });
         } else {
-            let (from, at) =
-                (BorrowedCStr(if dir { DIR_MASK } else { FILE_MASK }), relative(&placed.path));
+            let (from, at) = (
+                BorrowedCStr(if mount.path.is_dir() { DIR_MASK } else { FILE_MASK }),
+                relative(&mount.path),
+            );
             let mask = Op::Bind {
                 from,
                 at: BorrowedCStr(&at),
@@ -170,15 +180,15 @@ impl Compiler<'_> {
                 rule: false,
                 anchor: None,
             };
-            self.emit(&placed.path, mask);
+            self.emit(&mount.path, mask);
         }
     }
 
-    fn guard(&mut self, placed: &Mount, duty: Duty<'_>) {
-        let Some((tree, _)) = self.layout.tree(placed.within) else { return };
-        let path = placed.path.strip_prefix(&self.layout.items[tree].path).unwrap_or(&placed.path);
+    fn guard(&mut self, mount: &Mount, duty: Duty<'_>) {
+        let Some((tree, _)) = self.layout.tree(mount.within) else { return };
+        let path = mount.path.strip_prefix(&self.layout.mounts[tree].path).unwrap_or(&mount.path);
         let guard = Guard { anchor: self.anchors[&tree], path: BorrowedCStr(&text(path)), duty };
-        self.emit(&placed.path, Op::Guard(guard));
+        self.emit(&mount.path, Op::Guard(guard));
     }
 
     fn staging_dir(&mut self, index: usize, subject: &Path, mode: u32) -> CString {
@@ -190,12 +200,12 @@ impl Compiler<'_> {
     }
 
     /// Host trees and /proc have their own; anywhere else one is made.
-    fn mount_point(&mut self, placed: &Mount, dir: bool) {
-        if self.layout.tree(placed.within).is_none() {
-            let point = self.make_parents(placed);
+    fn mount_point(&mut self, mount: &Mount, dir: bool) {
+        if self.layout.tree(mount.within).is_none() {
+            let point = self.make_parents(mount);
             let at = relative(&point);
             self.emit(
-                &placed.path,
+                &mount.path,
                 if dir {
                     Op::Dir(BorrowedCStr(&at), 0o755)
                 } else {
@@ -207,14 +217,14 @@ impl Compiler<'_> {
     }
 
     /// Makes the directories above an item, and returns where the item itself is to be made. A mask is
-    /// read-only, so what it holds is made in the stock behind it.
-    fn make_parents(&mut self, placed: &Mount) -> PathBuf {
-        let holder = placed.within.map(|index| (index, &self.layout.items[index]));
+    /// read-only, so what it holds is made in the staging directory behind it.
+    fn make_parents(&mut self, mount: &Mount) -> PathBuf {
+        let holder = mount.within.map(|index| (index, &self.layout.mounts[index]));
         let point = match holder {
-            Some((index, Mount { path: top, item: Item::Hidden { .. }, .. })) => {
-                staging_path(index).join(placed.path.strip_prefix(top).unwrap_or(&placed.path))
+            Some((index, Mount { path: top, kind: MountKind::Hidden, .. })) => {
+                staging_path(index).join(mount.path.strip_prefix(top).unwrap_or(&mount.path))
             }
-            _ => placed.path.clone(),
+            _ => mount.path.clone(),
         };
         let absent =
             point.ancestors().skip(1).take_while(|dir| !self.made.contains(dir.as_os_str()));
@@ -234,12 +244,12 @@ fn staging_path(index: usize) -> PathBuf {
     in_root(STAGING_DIR).join(index.to_string())
 }
 
-pub(super) fn relative(path: &Path) -> CString {
+pub fn relative(path: &Path) -> CString {
     let bytes = path.as_os_str().as_bytes();
     CString::new(bytes.strip_prefix(b"/").unwrap_or(bytes)).unwrap_or_default()
 }
 
 /// A path with a NUL in it becomes the empty path, which init fails to open.
-pub(super) fn text(path: &Path) -> CString {
+pub fn text(path: &Path) -> CString {
     CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
 }

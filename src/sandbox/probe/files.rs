@@ -1,8 +1,8 @@
-//! Trials on paths. All but `Create` leave the path as it was.
+//! Probes of paths. All but `Create` and `Touch` leave the path as it was.
 
 use std::ffi::CStr;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,8 @@ use crate::sandbox::init::files::Buffer;
 
 /// The path leads to something of the sandbox's own, such as its empty home.
 pub const STAND_IN: Errno = Errno::XDEV;
+/// The modification time that a confined `Touch` sets.
+pub const TOUCHED: i64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileOp {
@@ -23,6 +25,9 @@ pub enum FileOp {
     Replace,
     /// Makes the file. For fixtures only.
     Create,
+    /// Sets its times. For fixtures only.
+    Touch,
+    Stat,
 }
 
 /// Tells the host's file from another at the same path.
@@ -37,7 +42,7 @@ impl Inode {
 }
 
 impl FileOp {
-    pub(super) fn perform(self, bytes: &[u8], inode: Option<Inode>) -> Result<()> {
+    pub(super) fn perform(self, bytes: &[u8], inode: Option<Inode>, is_twin: bool) -> Result<()> {
         let mut buffer = Buffer::new();
         let path = buffer.join(bytes, format_args!(""))?;
         if let Some(inode) = inode
@@ -55,7 +60,16 @@ impl FileOp {
                 let slash = bytes.iter().rposition(|byte| *byte == b'/').ok_or(Errno::INVAL)?;
                 add_to(buffer.join(&bytes[..=slash], format_args!("."))?)
             }
-            Self::Create => open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL),
+            Self::Create => {
+                open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+                if is_twin { rustix::fs::unlink(path) } else { Ok(()) }
+            }
+            Self::Touch => {
+                let time = Timespec { tv_sec: TOUCHED - i64::from(is_twin), tv_nsec: 0 };
+                let times = Timestamps { last_access: time, last_modification: time };
+                rustix::fs::utimensat(CWD, path, &times, AtFlags::empty())
+            }
+            Self::Stat => rustix::fs::stat(path).map(drop),
         }
     }
 }

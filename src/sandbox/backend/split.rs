@@ -11,8 +11,10 @@ use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 
 use crate::disk::{Dir, open_without_links};
-use crate::sandbox::rules::LandlockRuleset;
-use crate::sandbox::view::{Item, Layout, Right};
+use crate::profiles::MountKind;
+use crate::profiles::Right;
+use crate::sandbox::Layout;
+use crate::sandbox::ruleset::LandlockRuleset;
 
 /// The paths that must be left out of a right.
 #[derive(Default)]
@@ -25,19 +27,19 @@ impl Exclusions {
     pub fn of(layout: &Layout, carving: bool) -> Self {
         let kept = |path: &Path| carving || !path.starts_with(&layout.workspace);
         let mut exclusions = Self::default();
-        for placed in layout.items.iter().filter(|placed| kept(&placed.path)) {
-            let (unreadable, unwritable) = match &placed.item {
-                _ if layout.tree(placed.within).is_none() => continue,
+        for mount in layout.mounts.iter().filter(|mount| kept(&mount.path)) {
+            let (unreadable, unwritable) = match &mount.kind {
+                _ if layout.tree(mount.within).is_none() => continue,
                 // A file that cannot be covered by its cleaned copy is hidden.
-                Item::Hidden { .. } | Item::File(_) => (true, true),
-                Item::Protected => (false, true),
-                Item::Host { source, right, .. } => {
-                    (false, *right != Right::Write || *source != placed.path)
+                MountKind::Hidden | MountKind::File(_) => (true, true),
+                MountKind::Protected => (false, true),
+                MountKind::Host { source, right, .. } => {
+                    (false, *right != Right::Write || *source != mount.path)
                 }
                 _ => continue,
             };
-            exclusions.unreadable.extend(unreadable.then(|| placed.path.clone()));
-            exclusions.unwritable.extend(unwritable.then(|| placed.path.clone()));
+            exclusions.unreadable.extend(unreadable.then(|| mount.path.clone()));
+            exclusions.unwritable.extend(unwritable.then(|| mount.path.clone()));
         }
         // The directories among the pins are carved already, for what they lead to.
         let pins = layout.pins.values().flatten().filter(|pin| kept(pin));

@@ -12,7 +12,7 @@ use rustix::fs::{CWD, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::layers::Layers;
-use super::view::Right;
+use crate::profiles::Right;
 use crate::sys::calls::{landlock_allow, landlock_enforce};
 
 /// With no Landlock it is empty, and every method does nothing. None of them allocates.

@@ -1,13 +1,15 @@
 //! Follows a path one component at a time, so that the caller can judge each link.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{FileType, lstat};
 use rustix::io::Errno;
+
+use crate::paths::Within;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
@@ -60,30 +62,64 @@ pub struct Walk {
     pub links: Vec<Link>,
 }
 
-/// Resolves `path`, whose ancestor `known` is a directory that holds no link.
-pub fn walk(known: &Path, path: &Path) -> io::Result<Walk> {
-    walk_by(known, path, Found::at, Path::read_link)
+/// Resolves the paths of one sandbox, and remembers what it found, since most begin alike.
+#[derive(Debug)]
+pub struct Resolver {
+    workspace: PathBuf,
+    /// Trees whose links a task may have planted.
+    untrusted: Vec<PathBuf>,
+    found: RefCell<BTreeMap<OsString, Found>>,
 }
 
-/// The directories that the walks of one view have passed, since most begin alike.
-#[derive(Debug, Default)]
-pub struct Dirs(RefCell<BTreeSet<OsString>>);
+impl Resolver {
+    /// `writable` is every other tree that some task can write.
+    pub fn new(workspace: &Path, writable: impl Iterator<Item = PathBuf>) -> Self {
+        let untrusted = writable.filter(|path| !path.is_within(workspace));
+        let untrusted = untrusted.chain([workspace.to_owned()]).collect();
+        Self { workspace: workspace.to_owned(), untrusted, found: RefCell::default() }
+    }
 
-impl Dirs {
-    pub fn walk(&self, known: &Path, path: &Path) -> io::Result<Walk> {
-        let look = |path: &Path| {
-            if self.0.borrow().contains(path.as_os_str()) {
-                return Ok(Found::Dir);
-            }
-            let found = Found::at(path)?;
-            self.0.borrow_mut().extend((found == Found::Dir).then(|| path.into()));
-            Ok(found)
-        };
-        walk_by(known, path, look, Path::read_link)
+    pub fn found(&self, path: &Path) -> io::Result<Found> {
+        if let Some(found) = self.found.borrow().get(path.as_os_str()) {
+            return Ok(*found);
+        }
+        let found = Found::at(path)?;
+        self.found.borrow_mut().insert(path.into(), found);
+        Ok(found)
+    }
+
+    pub fn walk(&self, path: &Path) -> io::Result<Walk> {
+        let known = if path.is_within(&self.workspace) { &self.workspace } else { Path::new("/") };
+        walk_by(known, path, |path| self.found(path), Path::read_link)
+    }
+
+    /// `None` when `path` is absent or cannot be reached, or when a task could have chosen it.
+    pub fn trusted_walk(&self, path: &Path) -> Option<Walk> {
+        let walk = self.walk(path).ok().filter(|walk| walk.found.exists())?;
+        let planted = walk.links.iter().any(|link| self.is_untrusted(&link.path));
+        (!planted && !self.is_untrusted(&walk.path) && walk.path.parent().is_some()).then_some(walk)
+    }
+
+    /// Whether a task may have written what is at `path`.
+    pub fn is_untrusted(&self, path: &Path) -> bool {
+        self.untrusted.iter().any(|tree| path.is_within(tree))
+    }
+
+    /// Whether a task may have made the name `path` itself.
+    pub fn may_be_planted(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|dir| self.is_untrusted(dir))
     }
 }
 
-/// As [`walk`], in the file system that `look` and `read_link` describe.
+/// Where the absolute `path` leads on the host, whether or not anything is there. `None` when that
+/// depends on which process asks.
+pub fn on_host(path: &Path) -> io::Result<Option<PathBuf>> {
+    let walk = walk_by(Path::new("/"), path, Found::at, Path::read_link)?;
+    Ok(walk.links.iter().all(|link| !link.path.starts_with("/proc")).then_some(walk.path))
+}
+
+/// Resolves `path`, whose ancestor `known` is a directory that holds no link, in the file system
+/// that `look` and `read_link` describe.
 pub fn walk_by(
     known: &Path,
     path: &Path,

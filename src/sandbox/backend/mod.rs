@@ -1,0 +1,88 @@
+//! The two ways to enforce a layout. Everything that differs between them starts here.
+
+pub mod landlock;
+pub mod mounts;
+mod private_dirs;
+mod split;
+mod temp_dir;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+pub use private_dirs::PrivateDirs;
+use rustix::fs::{CWD, Mode, OFlags};
+pub use split::Exclusions;
+pub use temp_dir::LockedTempDir;
+
+use super::Layout;
+use super::layout::{etc, system};
+use super::ruleset::LandlockRuleset;
+use crate::admit::policy::Grants;
+use crate::disk::open_without_links;
+use crate::host::Host;
+use crate::identity::Identity;
+use crate::profiles::{Error, MountKind, ProfileContext, Right, TaskDirs};
+
+pub enum Backend {
+    /// A fresh root of mounts, with Landlock as a second layer where the kernel has it.
+    Namespaces { landlock: bool },
+    /// The host's own tree, under Landlock rules alone.
+    Landlock(PrivateDirs),
+}
+
+impl Backend {
+    /// What the profiles need to know of a task here.
+    pub fn context<'a>(
+        &self,
+        host: &'a Host,
+        workspace: &'a Path,
+        grants: &'a Grants,
+        identity: Identity,
+    ) -> Result<ProfileContext<'a>, Error> {
+        let own = self.private_dirs().map(|private| private.own().to_owned());
+        let home = system::home(host, grants, own.as_ref().map(|own| own.join("home")));
+        ProfileContext::new(host, workspace, grants, identity, TaskDirs::new(home, own))
+    }
+
+    /// Where the supervisor has laid out the probes' files, when there is no root to hold them.
+    pub fn fixtures(&self) -> Option<PathBuf> {
+        self.private_dirs().map(PrivateDirs::fixtures)
+    }
+
+    fn private_dirs(&self) -> Option<&PrivateDirs> {
+        match self {
+            Self::Namespaces { .. } => None,
+            Self::Landlock(private) => Some(private),
+        }
+    }
+
+    /// Adds the Landlock rules that need no mount of init's, so that they cost it no time.
+    pub fn add_remaining_rules(
+        &self,
+        layout: &Layout,
+        ruleset: &LandlockRuleset,
+    ) -> Result<(), Error> {
+        let allow = |file: OwnedFd| ruleset.allow_reading(file.as_fd());
+        let allow_etc = |dir: OwnedFd| {
+            // An entry that cannot be opened gets no rule, which is only stricter.
+            let open = |entry| {
+                rustix::fs::openat(&dir, entry, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            };
+            etc::entries().into_iter().flat_map(open).try_for_each(allow)
+        };
+        for mount in layout.mounts.iter().filter(|_| self.private_dirs().is_none()) {
+            let open = || open_without_links(CWD, &mount.path, OFlags::PATH);
+            let added = match mount.kind {
+                MountKind::Readable => open().and_then(allow),
+                MountKind::Host { right: Right::List, .. }
+                    if mount.path.as_os_str() == etc::DIR =>
+                {
+                    open().and_then(allow_etc)
+                }
+                _ => continue,
+            };
+            added.map_err(|errno| Error::at(&mount.path)(errno.into()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! What a task has for itself on a host that gives it no mounts.
+
+use std::ffi::CStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::LockedTempDir;
+use crate::admit::policy::{BuiltIn, Grants, Origin};
+use crate::disk::Dir;
+use crate::host::Host;
+use crate::identity::Identity;
+use crate::profiles::{MountKind, ProfileContext, Right};
+use crate::sandbox::layers::{Layer, Layers};
+use crate::sandbox::layout::system::{ORIGIN, SYSTEM};
+use crate::sandbox::probe;
+
+pub struct PrivateDirs {
+    own: LockedTempDir,
+    tmp: Arc<LockedTempDir>,
+    layers: Layers,
+}
+
+impl PrivateDirs {
+    /// `shared` is the temporary directory of the run's earlier tasks, and becomes this one's.
+    pub fn new(
+        host: &Host,
+        grants: &Grants,
+        identity: Identity,
+        layers: Layers,
+        shared: &mut Option<Arc<LockedTempDir>>,
+    ) -> io::Result<Self> {
+        let take = |kind| LockedTempDir::take(host, grants, kind, identity);
+        let tmp = match shared {
+            _ if grants.isolated => Arc::new(take("tmp")?),
+            Some(tmp) => Arc::clone(tmp),
+            None => Arc::clone(shared.insert(Arc::new(take("tmp")?))),
+        };
+        let own = take("task")?;
+        let dir = Dir::open(own.path())?.filled_for(identity);
+        dir.make("home")?;
+        probe::lay_out(&dir.make("probes")?, identity.switched.then_some(identity))?;
+        Ok(Self { own, tmp, layers })
+    }
+
+    pub(super) fn own(&self) -> &Path {
+        self.own.path()
+    }
+
+    pub(super) fn fixtures(&self) -> PathBuf {
+        self.own().join("probes")
+    }
+
+    /// Adds these directories, and the parts of the host that a fresh root would have had its own of.
+    pub(in crate::sandbox) fn add_to(&self, ctx: &mut ProfileContext) {
+        for path in ["/proc", "/etc/passwd", "/etc/hosts", "/etc/resolv.conf"] {
+            ctx.out.expose(Path::new(path), ORIGIN);
+        }
+        for device in SYSTEM.devices.iter().filter_map(|device| ctx.resolver.trusted_walk(device)) {
+            ctx.out.mount(&device.path, &device.path, Right::Device, ORIGIN);
+        }
+        let out = &mut ctx.out;
+        out.variables.append(&mut out.fallback_variables);
+        out.variables.entry("TMPDIR".into()).or_insert_with(|| self.tmp.path().into());
+        out.put(&self.own().join("home"), MountKind::Private, ORIGIN);
+        out.put(self.tmp.path(), MountKind::Private, ORIGIN);
+
+        // The probes' fixtures get their rules from the code that gives the workspace its own.
+        const PROBES: Origin = Origin::BuiltIn(BuiltIn::Probes);
+        let path = |name: &CStr| self.fixtures().join(&*name.to_string_lossy());
+        out.mount(&path(probe::GRANTED), &path(probe::GRANTED), Right::Write, PROBES);
+        out.hide(&path(probe::DECOY), PROBES);
+        if self.layers.has(Layer::Carving) {
+            out.protect(&path(probe::PROTECTED), PROBES);
+            out.hide(&path(probe::HIDDEN), PROBES);
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! What one task sees: its rules resolved against the disk, and the mounts that follow from them.
+//! Making a layout reads the disk and changes nothing.
+
+mod check;
+pub mod etc;
+mod resolve;
+pub(super) mod system;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+pub use check::PathCheck;
+
+use super::{Backend, base_mounts};
+use crate::admit::policy::{
+    Access, AccessKind, BuiltIn, Grants, Origin, PathRule, PathRules, PathStatus, Priority,
+};
+use crate::host::{Env, Host};
+use crate::identity::Identity;
+use crate::paths::{Key, Within};
+use crate::profiles::{Error, Mount, MountKind, ProfileContext, Right};
+use crate::resolve::{Found, Resolver};
+use resolve::Resolved;
+
+/// What the kernel is asked to build, and what `explain` and the hook read.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub identity: Identity,
+    pub workspace: PathBuf,
+    pub variables: Env,
+    pub notes: Vec<String>,
+    /// No path in them holds a symlink.
+    pub rules: PathRules,
+    /// `write` directories that are to be made first.
+    pub missing: Vec<PathBuf>,
+    /// Sorted by path, so a directory comes before what it holds.
+    pub mounts: Vec<Mount>,
+    /// For a writable tree, by index: the directories and links that lead to a restricted path.
+    pub pins: BTreeMap<usize, BTreeSet<PathBuf>>,
+    /// The task's root holds these mounts alone. Otherwise it walks the host's own tree.
+    fresh_root: bool,
+}
+
+/// All that is asked of one path, beside its rules.
+#[derive(Default)]
+struct Slot {
+    /// Takes the place of whatever the rules would put there.
+    own: Option<Mount>,
+    /// Wanted only where nothing else is.
+    link: Option<Mount>,
+    pinned: bool,
+}
+
+impl Layout {
+    /// The layout that `grants` would have with namespaces, for explaining.
+    pub fn explain(host: &Host, workspace: &Path, grants: &Grants) -> Result<Self, Error> {
+        let identity = Identity::choose(host, workspace, true).map_err(Error::at(workspace))?;
+        let backend = Backend::Namespaces { landlock: true };
+        let mut ctx = backend.context(host, workspace, grants, identity)?;
+        ctx.resolve()?;
+        Self::new(ctx, &backend)
+    }
+
+    /// `ctx` has what the profiles returned.
+    pub fn new(mut ctx: ProfileContext, backend: &Backend) -> Result<Self, Error> {
+        let mut resolved = Resolved::of_grants(&ctx)?;
+        let of_profiles = std::mem::take(&mut ctx.out.mounts);
+        system::add(&mut ctx, backend, &mut resolved);
+        for rule in std::mem::take(&mut ctx.out.rules) {
+            resolved.add(&ctx, &rule)?;
+        }
+        make_outputs_first(&ctx, backend, &mut resolved.rules);
+        let own = [std::mem::take(&mut ctx.out.mounts), of_profiles].concat();
+        let home_links = system::home_links(&ctx, &resolved, &own);
+        let Resolved { rules, links, nodes, pins } = resolved;
+        let mut rules = PathRules::from_iter(rules);
+
+        let mut slots = BTreeMap::<Key, Slot>::new();
+        let is_shown = |mount: &Mount| {
+            mount.kind == MountKind::Private
+                || mount.origin == base_mounts::ORIGIN
+                || !rules.hides(&mount.path)
+        };
+        for link in home_links.into_iter().chain(links).filter(is_shown) {
+            slots.entry(Key(link.path.clone())).or_default().link = Some(link.clone());
+        }
+        let own: Vec<_> = nodes.into_iter().chain(own).filter(is_shown).collect();
+        rules.extend(own.iter().filter_map(rule_of));
+        for mount in own {
+            slots.entry(Key(mount.path.clone())).or_default().own = Some(mount.clone());
+        }
+        for path in pins {
+            slots.entry(Key(path)).or_default().pinned = true;
+        }
+        for rule in rules.all() {
+            slots.entry(Key(rule.path.clone())).or_default();
+        }
+
+        let mut layout = Self {
+            identity: ctx.identity,
+            workspace: ctx.workspace.to_owned(),
+            variables: ctx.out.variables,
+            notes: ctx.out.notes,
+            rules,
+            missing: Vec::new(),
+            mounts: Vec::with_capacity(slots.len()),
+            pins: BTreeMap::new(),
+            fresh_root: matches!(backend, Backend::Namespaces { .. }),
+        };
+        let mut slots = slots.into_iter().peekable();
+        while let Some((Key(path), mut slot)) = slots.next() {
+            // A link such as /var/tmp gives way to a grant beneath it.
+            if slots.peek().is_some_and(|(Key(next), _)| next.is_within(&path)) {
+                slot.link = None;
+                slot.own.take_if(|own| matches!(own.kind, MountKind::Link(_)));
+            }
+            layout.place(path, slot, &ctx.resolver)?;
+        }
+        Ok(layout)
+    }
+
+    /// The index of the nearest mount at or above `path`.
+    pub fn covering(&self, path: &Path) -> Option<usize> {
+        crate::paths::nearest(&self.mounts, |mount| &mount.path, path)
+    }
+
+    /// The host tree that the mount at `index` is part of, and the task's right there.
+    pub fn tree(&self, index: Option<usize>) -> Option<(usize, Right)> {
+        let mount = &self.mounts[index?];
+        match mount.kind {
+            MountKind::Host { right, .. } => Some((index?, right)),
+            MountKind::Protected | MountKind::Readable => {
+                Some((self.tree(mount.within)?.0, Right::Read))
+            }
+            _ => None,
+        }
+    }
+
+    /// Where on the host the tree at `index` has `path`.
+    pub fn source(&self, index: usize, path: &Path) -> Option<PathBuf> {
+        let Mount { path: top, kind: MountKind::Host { source, .. }, .. } = &self.mounts[index]
+        else {
+            return None;
+        };
+        Some(source.join(path.strip_prefix(top).ok()?))
+    }
+
+    /// Adds the mount that `path` needs to be as the rules decide, if the tree around it is not.
+    fn place(&mut self, path: PathBuf, slot: Slot, resolver: &Resolver) -> Result<(), Error> {
+        let last = self.mounts.len().checked_sub(1);
+        let mut holders = std::iter::successors(last, |index| self.mounts[*index].within);
+        let within = holders.find(|index| path.is_within(&self.mounts[*index].path));
+        let tree = self.tree(within);
+        let found = || resolver.found(&path).map_err(Error::at(&path));
+        let status = self.rules.decide(&path, AccessKind::Write).status;
+        let rules = self.rules.at(&path);
+
+        let granted =
+            rules.iter().filter(|rule| rule.access.grants() && status != PathStatus::Hidden);
+        let granted = granted.max_by_key(|rule| (rule.priority, rule.access));
+        let right = if status == PathStatus::Allowed { Right::Write } else { Right::Read };
+        let mut wanted = match (slot.own, granted) {
+            (Some(mut own), _) => {
+                if own.kind == (MountKind::Host { source: path.clone(), right: Right::Write }) {
+                    own.kind = MountKind::Host { source: path.clone(), right };
+                }
+                Some((own.kind, own.origin))
+            }
+            (None, Some(rule)) if right == Right::Write || found()?.exists() => {
+                if !found()?.exists() {
+                    self.missing.push(path.clone());
+                }
+                Some((MountKind::Host { source: path.clone(), right }, rule.origin.clone()))
+            }
+            _ => slot.link.map(|link| (link.kind, link.origin)),
+        }
+        .and_then(|(kind, origin)| Some((self.adapt(&path, kind, tree)?, origin)));
+
+        let in_proc = within.is_some_and(|index| self.mounts[index].kind == MountKind::Proc);
+        let restriction =
+            rules.iter().filter(|rule| !rule.access.grants()).min_by_key(|rule| rule.access);
+        if let Some(rule) = restriction
+            && status != PathStatus::Allowed
+            && (tree.is_some() || in_proc)
+            && wanted.is_none()
+        {
+            if found()? == (Found::File { hard_linked: true }) {
+                return Err(Error::HardLink { path });
+            } else if status == PathStatus::Hidden {
+                wanted = Some((MountKind::Hidden, rule.origin.clone()));
+            } else if matches!(tree, Some((_, Right::Write))) {
+                wanted = Some((MountKind::Protected, rule.origin.clone()));
+            }
+        }
+        if let Some((index, Right::Write)) = tree
+            && (wanted.is_some() || slot.pinned)
+        {
+            self.pin(index, path.ancestors().skip(usize::from(!slot.pinned)));
+        }
+        self.mounts.extend(wanted.map(|(kind, origin)| Mount { path, kind, origin, within }));
+        Ok(())
+    }
+
+    /// What `kind` comes to inside `tree`, or `None` when the tree gives it already or has no place for it.
+    fn adapt(
+        &self,
+        path: &Path,
+        kind: MountKind,
+        tree: Option<(usize, Right)>,
+    ) -> Option<MountKind> {
+        let shown = tree.and_then(|(index, right)| Some((self.source(index, path)?, right)));
+        // Nothing is ever made in a host tree to serve as a mount point.
+        let has_point = || shown.as_ref().is_none_or(|(point, _)| point.symlink_metadata().is_ok());
+        let is_needed = match &kind {
+            MountKind::Host { source, right } => match (&shown, right) {
+                (Some((at, Right::List)), Right::Read) if at == source => {
+                    return Some(MountKind::Readable);
+                }
+                (Some((at, Right::Write)), Right::Read) if at == source => {
+                    return Some(MountKind::Protected);
+                }
+                // One mount, so that renames inside it do not cross a boundary.
+                (Some((at, inherited)), _) if at == source => inherited != right,
+                _ => has_point(),
+            },
+            MountKind::Private | MountKind::File(_) => has_point(),
+            MountKind::Link(_) | MountKind::Dir => tree.is_none(),
+            _ => true,
+        };
+        is_needed.then_some(kind)
+    }
+
+    fn pin<'a>(&mut self, index: usize, paths: impl Iterator<Item = &'a Path>) {
+        let top = self.mounts[index].path.as_os_str().len();
+        for path in paths.take_while(|path| path.as_os_str().len() > top) {
+            let known = self.pins.get(&index).is_some_and(|pins| pins.contains(path));
+            if !known && self.source(index, path).is_some_and(|at| at.symlink_metadata().is_ok()) {
+                self.pins.entry(index).or_default().insert(path.to_owned());
+            }
+        }
+    }
+}
+
+/// A profile's mount of a host tree at its own path is a grant like any other.
+fn rule_of(mount: &Mount) -> Option<PathRule> {
+    let access = match &mount.kind {
+        MountKind::Host { source, right: Right::Read } if *source == mount.path => Access::Read,
+        MountKind::Host { source, right: Right::Write } if *source == mount.path => Access::Write,
+        _ => return None,
+    };
+    Some(PathRule::new(mount.path.clone(), access, Priority::Contract, mount.origin.clone()))
+}
+
+/// A task that may fill an output directory but could not make it gets it made.
+fn make_outputs_first(ctx: &ProfileContext, backend: &Backend, rules: &mut Vec<PathRule>) {
+    let may_write = |path: &Path| ctx.grants.paths.allows(path, AccessKind::Write);
+    if matches!(backend, Backend::Namespaces { .. }) && may_write(ctx.workspace) {
+        return;
+    }
+    for dir in ctx.out.make_first.iter().filter(|dir| may_write(dir)) {
+        if ctx
+            .resolver
+            .walk(dir)
+            .is_ok_and(|walk| walk.found == Found::Nothing && walk.links.is_empty())
+        {
+            let origin = Origin::BuiltIn(BuiltIn::Outputs);
+            rules.push(PathRule::new(dir.clone(), Access::Write, Priority::Profile, origin));
+        }
+    }
+}

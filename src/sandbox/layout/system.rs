@@ -1,0 +1,168 @@
+//! The part of the layout that every task gets, from `policies/system.yaml`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::etc;
+use super::resolve::Resolved;
+use crate::admit::policy::{Access, AccessKind, BuiltIn, Grants, Origin, PathRule, Priority};
+use crate::host::Host;
+use crate::paths::Within;
+use crate::profiles::{Additions, Mount, MountKind, ProfileContext, Right};
+use crate::sandbox::{Backend, base_mounts, loopback};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
+pub struct System {
+    dirs: Vec<&'static Path>,
+    pub devices: Vec<&'static Path>,
+    pub device_links: BTreeMap<&'static Path, &'static Path>,
+    pub etc: Vec<&'static str>,
+    emptied: Vec<&'static Path>,
+    pub proc_hidden: Vec<&'static Path>,
+    pub proc_dirs_of_root: Vec<&'static Path>,
+}
+
+pub static SYSTEM: LazyLock<System> = builtin!("system");
+
+pub const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::System);
+
+/// Tools record the paths of their caches, so home keeps the host's path wherever it can.
+pub fn home(host: &Host, grants: &Grants, private: Option<PathBuf>) -> PathBuf {
+    let mut taken = SYSTEM.dirs.iter().copied().chain(["/etc", "/dev", "/proc"].map(Path::new));
+    let unusable =
+        Path::new("/tmp").starts_with(&host.home) || taken.any(|dir| host.home.starts_with(dir));
+    match private {
+        Some(private) if !grants.paths.allows(&host.home, AccessKind::Read) => private,
+        _ if unusable => PathBuf::from("/home/pinfold"),
+        _ => host.home.clone(),
+    }
+}
+
+/// `resolved` has the task's own grants.
+pub fn add(ctx: &mut ProfileContext, backend: &Backend, resolved: &mut Resolved) {
+    let is_granted = |path: &Path| {
+        resolved.rules.iter().any(|rule| rule.access.grants() && path.is_within(&rule.path))
+    };
+    SYSTEM.dirs.iter().for_each(|dir| ctx.out.expose(dir, ORIGIN));
+    if ctx.host.uid != 0 || is_granted(etc::DIR.as_ref()) {
+        // Some entries of /etc are links to places that are not visible yet.
+        for path in [etc::DIR, "/etc/ssl/certs", "/etc/localtime", "/etc/static"] {
+            ctx.out.expose(path.as_ref(), ORIGIN);
+        }
+    } else {
+        grant_etc_by_entry(&mut ctx.out, backend);
+    }
+    if let Backend::Landlock(private) = backend {
+        return private.add_to(ctx);
+    }
+    describe_base_mounts(&mut ctx.out);
+    // The operator may grant the host's own in place of these.
+    for dir in [Path::new("/tmp"), &ctx.dirs.home].into_iter().filter(|dir| !is_granted(dir)) {
+        ctx.out.put(dir, MountKind::Private, ORIGIN);
+    }
+    for dir in &SYSTEM.emptied {
+        if fs::read_dir(dir).map_or(dir.exists(), |mut entries| entries.next().is_some()) {
+            ctx.out.put(dir, MountKind::Private, ORIGIN);
+        }
+    }
+    resolved.links.push(Mount::new("/var/tmp".into(), MountKind::Link("/tmp".into()), ORIGIN));
+    let hidden = |file: &&Path| {
+        PathRule::new(file.into(), Access::Hide, Priority::Operator, base_mounts::ORIGIN)
+    };
+    resolved.rules.extend(SYSTEM.proc_hidden.iter().map(hidden));
+    name_the_user(ctx);
+    name_the_hosts(&mut ctx.out);
+}
+
+/// Where home is not at the host's path, links lead from it to what is shown of the host's.
+pub fn home_links(ctx: &ProfileContext, resolved: &Resolved, own: &[Mount]) -> Vec<Mount> {
+    if ctx.dirs.home == ctx.host.home || ctx.host.home.parent().is_none() {
+        return Vec::new();
+    }
+    let granted = resolved.rules.iter().filter(|rule| rule.access.grants());
+    let shown = granted.map(|rule| (&rule.path, &rule.origin));
+    let shown = BTreeMap::from_iter(
+        shown.chain(resolved.links.iter().map(|link| (&link.path, &link.origin))),
+    );
+    let mut links: Vec<Mount> = Vec::new();
+    for (target, origin) in shown.into_iter().filter(|(path, _)| !path.is_within(ctx.workspace)) {
+        let Ok(rest) = target.strip_prefix(&ctx.host.home) else { continue };
+        let at = ctx.dirs.home.join(rest);
+        let covers =
+            |link: &Mount| matches!(link.kind, MountKind::Link(_)) && at.is_within(&link.path);
+        if !links.iter().chain(own).any(covers) {
+            links.push(Mount::new(at, MountKind::Link(target.clone()), origin.clone()));
+        }
+    }
+    links
+}
+
+fn describe_base_mounts(out: &mut Additions) {
+    let kinds = [MountKind::Dir, MountKind::Terminals, MountKind::Private, MountKind::Proc];
+    for (path, kind) in base_mounts::DIRS.into_iter().zip(kinds) {
+        out.put(path.as_ref(), kind, base_mounts::ORIGIN);
+    }
+    for device in &SYSTEM.devices {
+        out.mount(device, device, Right::Device, base_mounts::ORIGIN);
+    }
+    for (at, target) in &SYSTEM.device_links {
+        out.link(at, target, base_mounts::ORIGIN);
+    }
+}
+
+/// In a fresh root, the supervisor gives the entries their Landlock rules while init mounts. Without
+/// Landlock each is mounted by itself, and without mounts each may need split rules.
+fn grant_etc_by_entry(out: &mut Additions, backend: &Backend) {
+    let dir = Path::new(etc::DIR);
+    match backend {
+        Backend::Namespaces { landlock: false } => out.expose(&dir.join("alternatives"), ORIGIN),
+        _ => out.mount(dir, dir, Right::List, ORIGIN),
+    }
+    if !matches!(backend, Backend::Namespaces { landlock: true }) {
+        etc::entries().iter().for_each(|entry| out.expose(&dir.join(entry), ORIGIN));
+    }
+}
+
+/// The host's own files would send a listed name past the relay.
+fn name_the_hosts(out: &mut Additions) {
+    let system = rustix::system::uname();
+    let hosts = format!("{}127.0.0.1 {}\n", loopback::HOSTS, system.nodename().to_string_lossy());
+    out.file(Path::new("/etc/hosts"), hosts, ORIGIN);
+    out.file(Path::new("/etc/resolv.conf"), loopback::RESOLV_CONF, ORIGIN);
+    let services = fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
+    let mut lines = services.lines().filter_map(|line| line.strip_prefix("hosts:"));
+    if !lines.next().is_some_and(|line| line.split_whitespace().eq(["files", "dns"])) {
+        out.file(Path::new("/etc/nsswitch.conf"), loopback::NSSWITCH_CONF, ORIGIN);
+    }
+}
+
+/// Gives the task's ids a name and the right home, unless the host's own files do.
+fn name_the_user(ctx: &mut ProfileContext) {
+    let (user, group) = (ctx.identity.user, ctx.identity.group);
+    let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let uid = user.outside.to_string();
+    let line = passwd.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+    let known =
+        line.map(|line| line.split(':').collect::<Vec<_>>()).filter(|fields| fields.len() == 7);
+    if ctx.host.uid != 0
+        && known.as_ref().is_some_and(|fields| ctx.dirs.home == Path::new(fields[5]))
+    {
+        return;
+    }
+    let is_known = known.is_some();
+    let name = known.filter(|_| user.outside != 0).map_or("pinfold", |fields| fields[0]);
+    let (uid, gid, home) = (user.inside, group.inside, ctx.dirs.home.display());
+    let passwd = format!(
+        "root:x:0:0::/root:/bin/sh\n{name}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+    );
+    ctx.out.file(Path::new("/etc/passwd"), passwd, ORIGIN);
+    if !is_known {
+        let groups = format!("root:x:0:\n{name}:x:{gid}:\nnogroup:x:65534:\n");
+        ctx.out.file(Path::new("/etc/group"), groups, ORIGIN);
+    }
+}

@@ -1,0 +1,189 @@
+//! Builds a sandbox. Nothing is started in it here.
+
+use std::ffi::{CString, OsString};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::error::SetupError;
+use super::handle::{Network, SandboxHandle};
+use super::{RunContext, locked};
+use crate::admit::policy::Grants;
+use crate::contract::Destination;
+use crate::egress::{self, Bridge, Gateway};
+use crate::host::Env;
+use crate::profiles::PostRun;
+use crate::sandbox::backend::mounts::{self, Steps, Tmp};
+use crate::sandbox::backend::{PrivateDirs, landlock};
+use crate::sandbox::channel::{Channel, Descriptors, Event, Request};
+use crate::sandbox::layers::Layer;
+use crate::sandbox::probe::PLANTED_VARIABLE;
+use crate::sandbox::spec::{BorrowedCStr, List, SandboxSpec};
+use crate::sandbox::{Backend, Init, Layout, loopback};
+
+/// What a sandbox is built from, beside its layers.
+#[derive(Clone, Copy)]
+pub struct SandboxConfig<'a> {
+    pub grants: &'a Grants,
+    pub bridges: &'a [Bridge],
+    /// The hosts behind its `registry:TOOL` grants.
+    pub registries: &'a [Destination],
+    /// It is for probes alone, so no directory is made for a program and nothing outside is dialled.
+    pub dry: bool,
+}
+
+pub struct Sandbox<'a> {
+    pub run: &'a RunContext,
+    pub grants: &'a Grants,
+    pub handle: SandboxHandle,
+    /// `None` for an unconfined task.
+    pub layout: Option<Layout>,
+    pub steps: Steps,
+    /// For the broker, where there are no mounts.
+    pub writable: landlock::Writable,
+    pub gateway: Option<Gateway>,
+    /// There is one unattached /tmp at a time, so sandboxes that share it are built in turn.
+    pub shared_tmp: Option<MutexGuard<'a, Option<OwnedFd>>>,
+    pub post_run: PostRun,
+    backend: Option<Backend>,
+}
+
+impl<'a> Sandbox<'a> {
+    /// Returns while init is still mounting.
+    pub fn build(
+        run: &'a RunContext,
+        init: Arc<Init>,
+        config: SandboxConfig<'a>,
+    ) -> Result<Self, SetupError> {
+        let grants = config.grants;
+        let shares_tmp = init.layers.has(Layer::Namespaces) && !run.single && !grants.isolated;
+        let mut sandbox = Self {
+            run,
+            grants,
+            handle: SandboxHandle { init, network: None },
+            layout: None,
+            steps: Steps::default(),
+            writable: landlock::Writable::default(),
+            gateway: None,
+            shared_tmp: shares_tmp.then(|| locked(&run.tmp)),
+            post_run: PostRun::default(),
+            backend: None,
+        };
+        if !grants.unconfined {
+            sandbox.lay_out(config.dry)?;
+        }
+        let fixtures =
+            sandbox.backend.as_ref().and_then(Backend::fixtures).map(c_string).transpose()?;
+        let spec = SandboxSpec {
+            ops: List::of(&sandbox.steps.ops),
+            fixtures: fixtures.as_ref().map(BorrowedCStr::from),
+        };
+        let earlier_tmp =
+            sandbox.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
+        sandbox.send(Request::Build, &spec, earlier_tmp.as_slice())?;
+        if let Some((backend, layout)) = sandbox.backend.as_ref().zip(sandbox.layout.as_ref()) {
+            backend.add_remaining_rules(layout, &sandbox.handle.init.rules)?;
+        }
+        if sandbox.handle.init.layers.has(Layer::Network) {
+            sandbox.connect_network(config)?;
+        }
+        Ok(sandbox)
+    }
+
+    fn lay_out(&mut self, dry: bool) -> Result<(), SetupError> {
+        let (run, grants, init) = (self.run, self.grants, &*self.handle.init);
+        let backend = if init.layers.has(Layer::Namespaces) {
+            Backend::Namespaces { landlock: init.claimed.abi() > 0 }
+        } else {
+            let shared = &mut locked(&run.tmp_on_host);
+            let dirs = PrivateDirs::new(&run.host, grants, init.identity, init.layers, shared);
+            Backend::Landlock(dirs.map_err(SetupError::PrivateDirs)?)
+        };
+        let mut ctx = backend.context(&run.host, &run.workspace, grants, init.identity)?;
+        self.post_run = ctx.prepare()?;
+        if dry {
+            ctx.out.make_first.clear();
+        }
+        if let Some(door) = &run.door {
+            door.add_to(&mut ctx)?;
+        }
+        let layout = Layout::new(ctx, &backend)?;
+        for rule in layout.rules.all() {
+            tracing::debug!(path = ?rule.path, access = ?rule.access, source = %rule.origin, "rule");
+        }
+        for mount in &layout.mounts {
+            tracing::debug!(path = ?mount.path, kind = mount.kind.name(), source = %mount.origin, "mount");
+        }
+        match backend {
+            Backend::Namespaces { .. } => {
+                let passed = self.shared_tmp.as_deref().is_some_and(Option::is_some);
+                self.steps =
+                    mounts::compile(&layout, Tmp { passed, hand_on: self.shared_tmp.is_some() })?;
+            }
+            Backend::Landlock(_) => {
+                self.writable =
+                    landlock::apply(&layout, &init.rules, init.layers.has(Layer::Carving))?;
+            }
+        }
+        (self.layout, self.backend) = (Some(layout), Some(backend));
+        Ok(())
+    }
+
+    fn connect_network(&mut self, config: SandboxConfig<'_>) -> Result<(), SetupError> {
+        let (_, mut passed) = self.next_event()?;
+        let network = Arc::new(Network(Mutex::new(Channel(passed.take_one()?))));
+        let sockets: Vec<_> =
+            (0..loopback::COUNT).map(|_| passed.take_one()).collect::<Result<_, _>>()?;
+        let sockets = sockets.try_into().map_err(|_| SetupError::Vanished)?;
+        let SandboxConfig { grants, bridges, registries, dry } = config;
+        let setup = egress::Setup { host: &self.run.host, grants, registries, bridges, dry };
+        self.gateway = Some(Gateway::new(setup, sockets, network.clone())?);
+        self.handle.network = Some(network);
+        Ok(())
+    }
+
+    /// The variables that every command here starts from.
+    pub fn variables(&self) -> Env {
+        if let Some(layout) = &self.layout
+            && self.handle.init.layers.has(Layer::Variables)
+        {
+            return layout.variables.clone();
+        }
+        let is_withheld = |name: &OsString| {
+            self.grants.denied_env.iter().any(|denied| name == denied.as_str())
+                || self.grants.unconfined && name == PLANTED_VARIABLE
+        };
+        let mut variables = self.run.host.variables.clone();
+        variables.retain(|name, _| !is_withheld(name));
+        variables
+    }
+
+    /// If init has given up already, its own reason is the better one.
+    pub fn send(
+        &self,
+        request: Request,
+        spec: &impl serde::Serialize,
+        passed: &[std::os::fd::BorrowedFd<'_>],
+    ) -> Result<(), SetupError> {
+        let Err(error) = self.handle.init.hand_over(request, spec, passed) else { return Ok(()) };
+        self.handle.init.shutdown();
+        match std::iter::repeat_with(|| self.next_event()).find_map(Result::err) {
+            None | Some(SetupError::Vanished) => Err(error.into()),
+            Some(reason) => Err(reason),
+        }
+    }
+
+    pub fn next_event(&self) -> Result<(Event, Descriptors), SetupError> {
+        match self.handle.init.channel.receive()? {
+            (Event::Failed(failure), _) => {
+                Err(SetupError::of_init(failure, &self.steps.step_paths))
+            }
+            event => Ok(event),
+        }
+    }
+}
+
+pub fn c_string(path: PathBuf) -> Result<CString, std::ffi::NulError> {
+    CString::new(path.into_os_string().into_vec())
+}
