@@ -60,10 +60,10 @@ pub fn open_without_links(
     })
 }
 
-pub fn read(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+pub fn read(path: &Path, max: u64) -> io::Result<Vec<u8>> {
     let (file, size) = open_sized(path)?;
-    if size > most {
-        return Err(io::Error::other(format!("larger than {most} bytes")));
+    if size > max {
+        return Err(io::Error::other(format!("larger than {max} bytes")));
     }
     let mut bytes = Vec::with_capacity(size as usize);
     file.take(size).read_to_end(&mut bytes)?;
@@ -186,11 +186,11 @@ impl Dir {
     }
 
     /// Up to `most` entries. A directory can be listed once.
-    pub fn list(&self, most: usize) -> io::Result<Vec<DirEntry>> {
+    pub fn list(&self, max: usize) -> io::Result<Vec<DirEntry>> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut dir = RawDir::new(self, &mut buffer);
         let mut entries = Vec::new();
-        while entries.len() < most
+        while entries.len() < max
             && let Some(entry) = dir.next()
         {
             let entry = entry?;
@@ -243,6 +243,6 @@ pub fn entries(path: &Path) -> io::Result<Vec<DirEntry>> {
 
 /// Up to `most` entries of `path`, and none when it cannot be listed. It is for callers that only
 /// show a task less when they miss one.
-pub fn list_dir_best_effort(path: &Path, most: usize) -> Vec<DirEntry> {
-    Dir::open(path).and_then(|dir| dir.list(most)).unwrap_or_default()
+pub fn list_dir_best_effort(path: &Path, max: usize) -> Vec<DirEntry> {
+    Dir::open(path).and_then(|dir| dir.list(max)).unwrap_or_default()
 }

@@ -56,9 +56,10 @@ impl Drop for SuspendedCommands {
         if self.drain() {
             std::thread::sleep(Duration::from_millis(10));
             let resume = format!("\n::{}::\n", self.token);
-            let _ = match self.on_stdout {
-                true => io::stdout().write_all(resume.as_bytes()),
-                false => io::stderr().write_all(resume.as_bytes()),
+            let _ = if self.on_stdout {
+                io::stdout().write_all(resume.as_bytes())
+            } else {
+                io::stderr().write_all(resume.as_bytes())
             };
         }
     }

@@ -97,9 +97,12 @@ impl Resume {
         let actor = self.name;
         let resumed = context.project(self.member)?.resume(&actor)?;
         let document = json!({"ok": true, "actor": actor, "resumed": resumed});
-        Ok(CommandOutput::either(context.json, 0, &document, || match resumed {
-            true => Text::of(format_args!("`{actor}` is resumed, with no refusals counted.")),
-            false => Text::of(format_args!("`{actor}` has no refusals counted in this workspace.")),
+        Ok(CommandOutput::either(context.json, 0, &document, || {
+            if resumed {
+                Text::of(format_args!("`{actor}` is resumed, with no refusals counted."))
+            } else {
+                Text::of(format_args!("`{actor}` has no refusals counted in this workspace."))
+            }
         }))
     }
 }

@@ -58,9 +58,10 @@ impl Explain {
             .or(self.write.map(about(AccessKind::Write)))
             .or(self.connect.map(Question::Connect));
         let explanation = Explanation::of(&project, &task, &request, question.as_ref())?;
-        Ok(match self.seccomp {
-            true => of_filter(explanation.filter(&project)),
-            false => CommandOutput::either(*json, 0, &explanation, || explanation.text()),
+        Ok(if self.seccomp {
+            of_filter(explanation.filter(&project))
+        } else {
+            CommandOutput::either(*json, 0, &explanation, || explanation.text())
         })
     }
 }

@@ -28,9 +28,10 @@ pub struct Hook {
 
 impl Hook {
     pub fn execute(self, context: Context) -> CommandOutput {
-        let answer = match self.settings || io::stdin().is_terminal() {
-            true => self.install(context),
-            false => self.judge(context),
+        let answer = if self.settings || io::stdin().is_terminal() {
+            self.install(context)
+        } else {
+            self.judge(context)
         };
         // The reason belongs on standard error, whatever the flags say.
         answer.unwrap_or_else(|blocked| match blocked {
@@ -55,9 +56,10 @@ impl Hook {
         });
         let event = self.host.read(io::stdin())?;
         // The whole host is confined already, and sandboxes do not nest.
-        let document = match shell::has_channel() {
-            true => AgentHost::unchanged(),
-            false => hook::Hook::installed(self.host, host, selection)?.answer(event, self.ask)?,
+        let document = if shell::has_channel() {
+            AgentHost::unchanged()
+        } else {
+            hook::Hook::installed(self.host, host, selection)?.answer(event, self.ask)?
         };
         Ok(CommandOutput::json(0, &document))
     }

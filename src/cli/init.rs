@@ -57,7 +57,9 @@ impl Init {
                 (false, from) => text
                     .line(format_args!("Wrote {name} from {from}. Read it before you rely on it.")),
             };
-            text.each("Next: ", next.iter().filter(|_| !self.dry_run));
+            if !self.dry_run {
+                text.each("Next: ", &next);
+            }
             text
         }))
     }

@@ -80,7 +80,11 @@ fn run(
         jobs: 1,
         until_ready: false,
         output: Output::Capture(&output),
-        progress: Some(&|event| progress::line(event, 1).into_iter().for_each(say)),
+        progress: Some(&|event| {
+            if let Some(line) = progress::line(event, 1) {
+                say(line)
+            }
+        }),
     };
     Ok(from_receipt(&line.run(project, ask, &options)?, json))
 }

@@ -157,11 +157,10 @@ pub fn take_signals() -> Result<Signals, Failure> {
 
 pub fn from_receipt(receipt: &Receipt, json: bool) -> CommandOutput {
     let code = receipt.exit_code.unwrap_or(exit::CANNOT_CONFINE);
-    match json {
-        true => CommandOutput::json(code, receipt),
-        false => {
-            CommandOutput { code, stderr: report::summary(receipt), ..CommandOutput::default() }
-        }
+    if json {
+        CommandOutput::json(code, receipt)
+    } else {
+        CommandOutput { code, stderr: report::summary(receipt), ..CommandOutput::default() }
     }
 }
 

@@ -54,7 +54,9 @@ impl Learn {
         if !receipt.execution_started && !context.json {
             return Ok(from_receipt(&receipt, false));
         }
-        if let Some(patch) = patch.as_ref().filter(|_| self.apply) {
+        if let Some(patch) = &patch
+            && self.apply
+        {
             let failure = |error| format!("cannot change {}: {error}", patch.file.display());
             patch.apply().map_err(|error| Failure::usage(failure(error)))?;
         }
@@ -76,7 +78,7 @@ impl Learn {
 }
 
 fn advice(mut receipt: Receipt, changes: &[Change], patch: Option<&Patch>, applied: bool) -> Text {
-    // The summary's own lines would repeat the diff, and name the hosts that were only lent.
+    // The summary's own lines would repeat the diff, and name the hosts that were only granted for the trace.
     for remedy in &mut receipt.remedies {
         remedy.sandbox.clear();
     }

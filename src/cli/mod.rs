@@ -176,9 +176,10 @@ pub fn main(words: Vec<OsString>) -> u8 {
     match parse(&words) {
         Ok(cli) => {
             let json = cli.global.json;
-            let answer = match inside && !inside::stays(&cli.command) {
-                true => inside::forward(cli),
-                false => dispatch(cli, warm),
+            let answer = if inside && !inside::stays(&cli.command) {
+                inside::forward(cli)
+            } else {
+                dispatch(cli, warm)
             };
             answer.unwrap_or_else(|failure| failure.execute(json)).print()
         }

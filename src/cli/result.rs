@@ -88,9 +88,10 @@ impl Failure {
             return CommandOutput::json(code, &document);
         }
         let mut stderr = Text::default();
-        match faults.errors.is_empty() {
-            true => stderr.lines("", format_args!("pinfold: {message}")),
-            false => stderr.lines("", message),
+        if faults.errors.is_empty() {
+            stderr.lines("", format_args!("pinfold: {message}"))
+        } else {
+            stderr.lines("", message)
         };
         CommandOutput { code, stderr, ..CommandOutput::default() }
     }

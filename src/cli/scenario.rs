@@ -90,7 +90,8 @@ impl Scenario {
 
     fn read(&self) -> Result<scenario::Scenario, Failure> {
         let (name, mut bytes) = (self.scenario.to_string_lossy(), Vec::new());
-        match scenario::shipped(&name).filter(|_| !self.scenario.is_file()) {
+        let shipped = if self.scenario.is_file() { None } else { scenario::shipped(&name) };
+        match shipped {
             Some(text) => bytes.extend(text.bytes()),
             None => {
                 File::open(&self.scenario)

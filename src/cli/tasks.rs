@@ -55,8 +55,9 @@ pub fn list(project: &Project, filter: Filter, json: bool) -> Result<CommandOutp
     }
     let answers =
         Answers { human: project.check_all(Lane::Human)?, agent: project.check_all(Lane::Agent)? };
-    Ok(match json {
-        true => CommandOutput::json(0, &list.document(&answers)),
-        false => CommandOutput::text(0, list.usage(&answers, filter.safe)),
+    Ok(if json {
+        CommandOutput::json(0, &list.document(&answers))
+    } else {
+        CommandOutput::text(0, list.usage(&answers, filter.safe))
     })
 }

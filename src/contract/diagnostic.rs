@@ -82,9 +82,10 @@ impl Diagnostics {
 
     /// Adds a fault, which is worded only if there is room for it.
     pub fn add(&mut self, diagnostic: impl FnOnce() -> Diagnostic) {
-        match self.errors.len() < Self::MAX_LISTED {
-            true => self.errors.push(diagnostic()),
-            false => self.omitted += 1,
+        if self.errors.len() < Self::MAX_LISTED {
+            self.errors.push(diagnostic())
+        } else {
+            self.omitted += 1
         }
     }
 
@@ -133,10 +134,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
     let mut shown = String::with_capacity(text.len() + 8);
     for c in text.chars() {
-        match is_unprintable(c) {
-            true => shown.extend(c.escape_default()),
-            false => shown.push(c),
-        }
+        if is_unprintable(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown.into()
 }

@@ -246,9 +246,10 @@ pub fn upper_snake(text: &str) -> String {
 
 pub fn variable_name(text: &str) -> Result<String, &'static str> {
     let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-');
-    match !text.is_empty() && text.chars().all(legal) {
-        true => Ok(text.to_owned()),
-        false => Err("write a variable's name alone, in letters, digits and `_`"),
+    if !text.is_empty() && text.chars().all(legal) {
+        Ok(text.to_owned())
+    } else {
+        Err("write a variable's name alone, in letters, digits and `_`")
     }
 }
 

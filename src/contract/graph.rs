@@ -53,11 +53,10 @@ pub(super) fn order<'a, E: Iterator<Item = &'a Ref>>(
                 (Mark::Open(place), at) => {
                     rest.next();
                     let cycle = path[place..].iter().map(|(vertex, ..)| name(*vertex));
-                    at.iter().for_each(|at| {
-                        reader.report(|| {
-                            let message = format!("a cycle: {}", describe(cycle.clone()));
-                            Diagnostic::new(at, &message, "remove one of these edges")
-                        })
+                    let Some(at) = at else { continue };
+                    reader.report(|| {
+                        let message = format!("a cycle: {}", describe(cycle));
+                        Diagnostic::new(at, &message, "remove one of these edges")
                     });
                 }
             }

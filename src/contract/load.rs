@@ -10,6 +10,7 @@ use super::source::{Contents, identity, inside};
 use super::yaml::{Node, Reader};
 use super::{Contract, Diagnostic, Diagnostics, Located, Source, printable, schema, suggestion};
 use crate::digest::hex;
+use crate::host::canonicalize_existing;
 
 /// A contract's file names. The first that a directory holds is its contract.
 pub const FILE_NAMES: [&str; 2] = ["pinfold.yaml", "ota.yaml"];
@@ -79,7 +80,7 @@ fn discover<'s>(
     let mut nearest: Option<Files> = None;
     for dir in cwd.ancestors() {
         // Anyone can leave a file in a directory like /tmp.
-        if dir != cwd && dir.metadata().is_ok_and(|facts| facts.mode() & STICKY != 0) {
+        if dir != cwd && dir.metadata().is_ok_and(|metadata| metadata.mode() & STICKY != 0) {
             break;
         }
         match (Files::in_dir(source, dir), &nearest) {
@@ -127,15 +128,12 @@ impl<'s> Files<'s> {
     }
 
     fn named(source: &'s dyn Source, path: &Path) -> Self {
-        if let Some(files) = path
-            .is_dir()
-            .then(|| Self::in_dir(source, &crate::host::canonicalize_existing(path)))
-            .flatten()
+        if path.is_dir()
+            && let Some(files) = Self::in_dir(source, &canonicalize_existing(path))
         {
             return files;
         }
-        let mut files =
-            Self::new(source, &crate::host::canonicalize_existing(path.parent().unwrap_or(path)));
+        let mut files = Self::new(source, &canonicalize_existing(path.parent().unwrap_or(path)));
         let name = Path::new(path.file_name().unwrap_or_default());
         files.tree = files.chain(name, source.read(&files.workspace, name), 1);
         files
@@ -244,13 +242,17 @@ impl<'s> Files<'s> {
     }
 
     fn into_contract(mut self, member: Option<Located<PathBuf>>) -> Result<Contract, Diagnostics> {
-        let whole = member.as_ref().is_none_or(|member| self.add_member(member).is_some());
+        if member.as_ref().is_some_and(|member| self.add_member(member).is_none()) {
+            self.tree = None;
+        }
         let member = member.map(|member| member.value).unwrap_or_default();
         let Self { reader, tree, workspace, paths, digest, .. } = self;
-        let contract = tree.filter(|_| whole).and_then(|tree| {
+        let contract = tree.and_then(|tree| {
             reader.item(&tree).fields(|top| {
                 let contract = Contract::read(top, &member, &reader);
-                contract.is_none().then(|| top.accept_all());
+                if contract.is_none() {
+                    top.accept_all();
+                }
                 contract
             })
         });

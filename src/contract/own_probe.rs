@@ -39,11 +39,12 @@ impl OwnProbe {
         let task = scope.tasks.name(keys.get("task"));
         let run = keys.get("run").required().text();
         let effect = keys.get("effect").required();
-        let mark = match effect.is_map() {
-            true => effect
+        let mark = if effect.is_map() {
+            effect
                 .fields(|keys| scope.path(keys.get("file_in").required()))
-                .map(|dir| Mark::FileIn(dir.value)),
-            false => effect.parsed_by(listener).map(|mark| mark.value),
+                .map(|dir| Mark::FileIn(dir.value))
+        } else {
+            effect.parsed_by(listener).map(|mark| mark.value)
         };
         let (name, at) = (keys.item().key().to_owned(), keys.item().key_at().clone());
         Some(Self {

@@ -65,9 +65,12 @@ impl Question {
     pub(super) fn read(keys: &Fields, path: &str) -> Self {
         let kind = keys.get("kind").word(&["http", "tcp", "compose_health", "systemd_active"]);
         let one_line = |item: Item| {
-            let line = |text: &str| match text.contains(char::is_control) {
-                true => Err("keep it on one line"),
-                false => Ok(text.to_owned()),
+            let line = |text: &str| {
+                if text.contains(char::is_control) {
+                    Err("keep it on one line")
+                } else {
+                    Ok(text.to_owned())
+                }
             };
             item.parsed_by(line).map(|line| line.value)
         };

@@ -44,9 +44,10 @@ impl Runtime {
         let listeners = keys.get("listeners").few().entries().map(Listener::read).collect();
         let mut runtime = Self { listeners, readiness: Vec::new() };
         let surfaces = keys.get("surfaces").few();
-        let attached: Vec<_> = match surfaces.is_map() {
-            true => surfaces.entries().map(|item| (item.key(), item, bound_port(item))).collect(),
-            false => surfaces.list(|item| Some((item.text()?, item, None))),
+        let attached: Vec<_> = if surfaces.is_map() {
+            surfaces.entries().map(|item| (item.key(), item, bound_port(item))).collect()
+        } else {
+            surfaces.list(|item| Some((item.text()?, item, None)))
         };
         for (name, item, port) in attached {
             if let Some(surface) = scope.surfaces.definition_of(item, name) {
@@ -113,9 +114,12 @@ impl Listener {
 }
 
 fn url_path(item: Item) -> String {
-    let check = |text: &str| match text.len() <= 2048 && !text.contains(char::is_control) {
-        true => Ok(text.to_owned()),
-        false => Err("write one line of at most 2048 bytes"),
+    let check = |text: &str| {
+        if text.len() <= 2048 && !text.contains(char::is_control) {
+            Ok(text.to_owned())
+        } else {
+            Err("write one line of at most 2048 bytes")
+        }
     };
     item.parsed_by(check).map(|path| path.value).unwrap_or_default()
 }

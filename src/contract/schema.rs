@@ -88,9 +88,10 @@ impl Contract {
             execution: Execution::read(top.get("execution"), scope),
             tasks,
             workflows: scope.workflows.read(|name, item| Workflow::read(name, item, scope)),
-            default_workflow: match is_default(default) {
-                true => scope.workflows.find(default).map(|id| id.value),
-                false => scope.workflows.find_word(default, "default").map(|id| id.value),
+            default_workflow: if is_default(default) {
+                scope.workflows.find(default).map(|id| id.value)
+            } else {
+                scope.workflows.find_word(default, "default").map(|id| id.value)
             },
             services: scope.services.read(|name, item| Service::read(name, item, scope)),
             checks: scope.checks.read(|name, item| Check::read(name, item, scope)),

@@ -59,7 +59,8 @@ fn properties(text: &str) -> Vec<(String, String)> {
 fn unescape(text: &str) -> String {
     let (mut units, mut chars) = (Vec::<u16>::new(), text.chars());
     while let Some(c) = chars.next() {
-        let c = match (c == '\\').then(|| chars.next()).flatten() {
+        let escaped = if c == '\\' { chars.next() } else { None };
+        let c = match escaped {
             Some('u') => {
                 units.extend(u16::from_str_radix(&chars.by_ref().take(4).collect::<String>(), 16));
                 continue;
@@ -78,7 +79,10 @@ fn unescape(text: &str) -> String {
 const MAX_NAME: usize = 256;
 
 fn flatten_yaml(map: Item, prefix: &str, found: &mut Vec<(String, String)>) {
-    for item in map.entries().filter(|_| prefix.len() < MAX_NAME) {
+    if prefix.len() >= MAX_NAME {
+        return;
+    }
+    for item in map.entries() {
         let name = format!("{prefix}{}", upper_snake(item.key()));
         if item.is_map() {
             flatten_yaml(item, &format!("{name}_"), found);
@@ -89,7 +93,10 @@ fn flatten_yaml(map: Item, prefix: &str, found: &mut Vec<(String, String)>) {
 }
 
 fn flatten_toml(table: &toml::Table, prefix: &str, found: &mut Vec<(String, String)>) {
-    for (key, value) in table.iter().filter(|_| prefix.len() < MAX_NAME) {
+    if prefix.len() >= MAX_NAME {
+        return;
+    }
+    for (key, value) in table {
         let name = format!("{prefix}{}", upper_snake(key));
         match value {
             toml::Value::Table(inner) => flatten_toml(inner, &format!("{name}_"), found),

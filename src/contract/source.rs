@@ -32,13 +32,13 @@ pub struct Disk;
 impl Source for Disk {
     fn read(&self, workspace: &Path, path: &Path) -> io::Result<Contents> {
         let (file, path) = open_beneath(workspace, path)?;
-        let facts = file.metadata()?;
-        if !facts.is_file() {
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let most = MAX_BYTES as u64 + 1;
-        let mut bytes = Vec::with_capacity(facts.len().min(most) as usize + 1);
-        file.take(most).read_to_end(&mut bytes)?;
+        let max = MAX_BYTES as u64 + 1;
+        let mut bytes = Vec::with_capacity(metadata.len().min(max) as usize + 1);
+        file.take(max).read_to_end(&mut bytes)?;
         Ok(Contents { bytes, path })
     }
 }

@@ -100,7 +100,8 @@ fn host_listeners() -> BTreeSet<u16> {
             let mut fields = line.split_whitespace();
             let (address, port) = fields.nth(1)?.split_once(':')?;
             let local = matches!(address.trim_start_matches('0'), "" | "100007F" | "1000000");
-            (fields.nth(1)? == "0A").then(|| u16::from_str_radix(port, 16).ok().filter(|_| local))
+            let port = if local { u16::from_str_radix(port, 16).ok() } else { None };
+            (fields.nth(1)? == "0A").then_some(port)
         })
     });
     listeners.flatten().collect()

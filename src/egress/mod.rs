@@ -1,6 +1,6 @@
 //! A task's only way out of its network namespace.
 //!
-//! The task resolves a listed name to a spare address and connects to it, or to a raw address. The
+//! The task resolves a listed name to a fake address and connects to it, or to a raw address. The
 //! kernel there cannot answer for either, so the connection waits while the gateway judges it and
 //! dials the real host. The gateway then refuses it, or completes it and relays.
 

@@ -1,4 +1,4 @@
-//! The spare address that stands for each name, and the real addresses behind it.
+//! The fake address that stands for each name, and the real addresses behind it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -21,7 +21,7 @@ pub const MAX_NAMES: usize = 1 << 14;
 const CACHE_TTL: Duration = Duration::from_secs(30);
 
 pub struct FakeIpTable {
-    /// By position in the spare range. `None` is an address that must not stand for a name.
+    /// By position in the range. `None` is an address that must not stand for a name.
     names: Vec<Option<HostName>>,
     addresses: HashMap<HostName, Ipv4Addr>,
     granted: Vec<Destination>,
@@ -38,7 +38,9 @@ impl FakeIpTable {
             let address = Ipv4Addr::from(FAKE_IP_BASE.to_bits() + self.names.len() as u32);
             let free = self.granted.iter().all(|raw| raw.target != Target::Address(address.into()));
             self.names.push(free.then(|| name.clone()));
-            self.addresses.extend(free.then(|| (name.clone(), address)));
+            if free {
+                self.addresses.insert(name.clone(), address);
+            }
         }
         self.addresses.get(name).copied()
     }

@@ -66,8 +66,9 @@ pub fn open(setup: &Setup<'_>, rules: &Rules, task: &dyn Namespace) -> Result<Ve
     if let Some((at, _)) = wanted.iter().find(|(at, _)| published.contains(&at.port())) {
         return Err(Error::BothWays(at.port()));
     }
-    let inbound = published.into_iter().filter(|_| !setup.dry).flat_map(loopbacks);
-    wanted.extend(inbound.map(|at| (at, PortTarget::Task)));
+    if !setup.dry {
+        wanted.extend(published.into_iter().flat_map(loopbacks).map(|at| (at, PortTarget::Task)));
+    }
 
     let mut ports = Vec::new();
     for (at, leads_to) in wanted {

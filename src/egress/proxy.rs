@@ -37,8 +37,10 @@ impl Proxies {
         let url = if request.port == 80 { &self.http } else { &self.https };
         let excepted = || self.exceptions.split([',', ' ']).any(|entry| excepts(entry, request));
         let unusable = || io::Error::other("the proxy variable is not an `http://HOST:PORT` URL");
-        let url = url.as_deref().filter(|_| !excepted());
-        url.map(|url| Proxy::parse(url).ok_or_else(unusable)).transpose()
+        match url {
+            Some(url) if !excepted() => Proxy::parse(url).map(Some).ok_or_else(unusable),
+            _ => Ok(None),
+        }
     }
 }
 
@@ -77,7 +79,9 @@ impl Proxy {
         let mut authorization = String::new();
         if !user.is_empty() {
             let mut pair: Vec<u8> = percent_decode_str(user).collect();
-            pair.extend((!user.contains(':')).then_some(b':'));
+            if !user.contains(':') {
+                pair.push(b':');
+            }
             let encoded = base64::engine::general_purpose::STANDARD.encode(pair);
             authorization = format!("Proxy-Authorization: Basic {encoded}\r\n");
         }

@@ -28,7 +28,7 @@ pub struct Pump {
     in_use: Cell<usize>,
 }
 
-/// A borrowed pipe. One that still holds bytes is closed, never lent again.
+/// A pipe from the pool. One that still holds bytes is closed, never reused.
 struct PooledPipe<'a> {
     pump: &'a Pump,
     ends: Option<(OwnedFd, OwnedFd)>,
@@ -38,7 +38,9 @@ struct PooledPipe<'a> {
 impl Drop for PooledPipe<'_> {
     fn drop(&mut self) {
         self.pump.in_use.set(self.pump.in_use.get() - 1);
-        self.pump.idle.borrow_mut().extend(self.ends.take().filter(|_| self.holds == 0));
+        if self.holds == 0 {
+            self.pump.idle.borrow_mut().extend(self.ends.take());
+        }
     }
 }
 
@@ -176,7 +178,8 @@ impl Pump {
             Some(ends)
         };
         let in_use = self.in_use.replace(self.in_use.get() + 1);
-        let ends = self.idle.borrow_mut().pop().or_else(|| (in_use < MAX_PIPES).then(make)?);
+        let idle = self.idle.borrow_mut().pop();
+        let ends = if idle.is_none() && in_use < MAX_PIPES { make() } else { idle };
         PooledPipe { pump: self, ends, holds: 0 }
     }
 }

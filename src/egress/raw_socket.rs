@@ -60,7 +60,7 @@ const MAX_IGNORED: u8 = 32;
 
 impl RawSocket {
     pub fn new(socket: OwnedFd, ipv6: bool) -> io::Result<Self> {
-        // A knock that finds this buffer full waits a second to be repeated.
+        // A SYN that finds this buffer full waits a second to be repeated.
         rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20)?;
         if ipv6 {
             set_option(&socket, libc::SOL_IPV6, libc::IPV6_RECVPKTINFO, 1)?;
@@ -78,9 +78,10 @@ impl RawSocket {
 
     /// The part of the set-up that waits until there is traffic, since a filter is slow to load.
     pub fn prepare(&self) -> io::Result<()> {
-        let (level, own_headers, tcp) = match self.ipv6 {
-            true => (libc::SOL_IPV6, libc::IPV6_HDRINCL, 0),
-            false => (libc::SOL_IP, libc::IP_HDRINCL, 20),
+        let (level, own_headers, tcp) = if self.ipv6 {
+            (libc::SOL_IPV6, libc::IPV6_HDRINCL, 0)
+        } else {
+            (libc::SOL_IP, libc::IP_HDRINCL, 20)
         };
         attach_filter(&self.socket, &syn_filter(tcp))?;
         set_option(&self.socket, level, own_headers, 1)
@@ -119,14 +120,17 @@ impl RawSocket {
         let mut packet = [0; MAX_HEADER_BYTES];
         if let Ok(length) = reset.write_to_slice(&mut packet, &[]) {
             let task = SocketAddr::new(from.ip(), 0);
-            // If this is lost the task knocks again.
+            // If this is lost the task sends its SYN again.
             let _ = rustix::net::sendto(&self.socket, &packet[..length], SendFlags::empty(), &task);
         }
     }
 }
 
 fn parse_segment(from: IpAddr, to: IpAddr, segment: &[u8]) -> Option<Segment> {
-    let tcp = TcpHeaderSlice::from_slice(segment).ok().filter(|_| from.is_loopback())?;
+    if !from.is_loopback() {
+        return None;
+    }
+    let tcp = TcpHeaderSlice::from_slice(segment).ok()?;
     let (from, to) =
         (SocketAddr::new(from, tcp.source_port()), SocketAddr::new(to, tcp.destination_port()));
     let sequence = tcp.sequence_number();

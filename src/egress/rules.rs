@@ -87,7 +87,7 @@ impl Rules {
 
     pub fn request(&self, request: &Request) -> Result<(), Refusal> {
         self.not_denied(&request.destination())?;
-        request.is_in(&self.allowed).then_some(()).ok_or(Refusal::Unlisted)
+        if request.is_in(&self.allowed) { Ok(()) } else { Err(Refusal::Unlisted) }
     }
 
     /// Whether a granted request may be served from `address`, which is `own` if it is the host's.
@@ -104,7 +104,11 @@ impl Rules {
             Request::from(SocketAddr::new(address, request.port)).is_in(&self.allowed)
         };
         let permitted = permitted || request.target == Target::Localhost;
-        (permitted || request.is_in(&self.inward)).then_some(()).ok_or(Refusal::Inward(address))
+        if permitted || request.is_in(&self.inward) {
+            Ok(())
+        } else {
+            Err(Refusal::Inward(address))
+        }
     }
 
     /// Whether the server may be asked for any site at all, so that nothing need be read.

@@ -1,4 +1,4 @@
-//! The gateway's thread: answers the task's queries, knocks and ports until told to stop.
+//! The gateway's thread: answers the task's queries, SYNs and ports until told to stop.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -60,7 +60,7 @@ struct Server {
     spare_sockets: RefCell<[Vec<OwnedFd>; 2]>,
     fake_ips: RefCell<FakeIpTable>,
     log: RefCell<ConnectionLog>,
-    /// Knocks that are being served, whose repeats mean nothing.
+    /// SYNs that are being served. Their retransmissions are ignored.
     in_progress: RefCell<HashSet<Syn>>,
     queries: Semaphore,
 }
@@ -174,8 +174,11 @@ impl Server {
 
     fn query(self: &Rc<Self>, socket: &Rc<UdpSocket>, bytes: &[u8], client: SocketAddr) {
         let socket = Rc::clone(socket);
-        let send =
-            move |reply: Option<Vec<u8>>| _ = reply.map(|bytes| socket.send_to(&bytes, client));
+        let send = move |reply: Option<Vec<u8>>| {
+            if let Some(bytes) = reply {
+                let _ = socket.send_to(&bytes, client);
+            }
+        };
         let query = match Query::parse(bytes) {
             Ok(query) if query.is_reverse() => return send(query.reply(None)),
             Ok(query) => query,

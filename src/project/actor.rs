@@ -41,9 +41,12 @@ impl Project {
             && !receipt.canary
             && receipt.request.is_none()
             && receipt.refusal.as_ref()?.reason_family != Reason::TooManyRefusals;
-        let (most, counter) = (self.stop_after().filter(|_| counts)?, self.counter(&receipt.actor));
-        match counter.add(&receipt.id, receipt.subject.name(), most) {
-            Ok(()) => counter.stop(most).map(|stop| {
+        if !counts {
+            return None;
+        }
+        let (max, counter) = (self.stop_after()?, self.counter(&receipt.actor));
+        match counter.add(&receipt.id, receipt.subject.name(), max) {
+            Ok(()) => counter.stop(max).map(|stop| {
                 format!(
                     "With this refusal `{}` is stopped, until the operator resumes it.",
                     stop.actor
@@ -53,17 +56,17 @@ impl Project {
         }
     }
 
-    /// The standing of an actor that has no approval.
+    /// The state of an actor that has no approval.
     pub(super) fn unapproved(&self, plan: &Plan) -> ActorState {
-        let most = self.stop_after().filter(|_| plan.lane == Lane::Agent);
-        let stop = most.and_then(|most| self.counter(&self.actor()).stop(most));
+        let max = if plan.lane == Lane::Agent { self.stop_after() } else { None };
+        let stop = max.and_then(|max| self.counter(&self.actor()).stop(max));
         ActorState { stop, ..ActorState::default() }
     }
 
     /// With an approval come the files that it was checked against.
     pub(super) fn actor_state(&self, plan: &Plan) -> (ActorState, Option<Snapshot>) {
         let mut actor_state = self.unapproved(plan);
-        let Some(scope) = ApprovalScope::of(plan).filter(|_| actor_state.stop.is_none()) else {
+        let (Some(scope), None) = (ApprovalScope::of(plan), &actor_state.stop) else {
             return (actor_state, None);
         };
         let mut files = None;

@@ -57,9 +57,9 @@ fn path_of(bytes: &[u8]) -> PathBuf {
 }
 
 fn tree_entry(record: &[u8]) -> Option<(PathBuf, Blob)> {
-    let (facts, path) = record.split_at(record.iter().position(|byte| *byte == b'\t')?);
-    let facts: Vec<_> = str::from_utf8(facts).ok()?.split_whitespace().collect();
-    let [mode, _, id, size] = facts[..] else { return None };
+    let (metadata, path) = record.split_at(record.iter().position(|byte| *byte == b'\t')?);
+    let metadata: Vec<_> = str::from_utf8(metadata).ok()?.split_whitespace().collect();
+    let [mode, _, id, size] = metadata[..] else { return None };
     let mode = u32::from_str_radix(mode, 8).ok()?;
     let size = if size == "-" { None } else { Some(size.parse().ok()?) };
     Some((path_of(&path[1..]), Blob { mode, id: id.to_owned(), size }))
@@ -70,7 +70,10 @@ fn excludes(dir: &Path, text: &[u8]) -> Vec<OsString> {
     let mut base = vec![b'/'];
     for name in dir {
         for byte in name.as_bytes() {
-            base.extend(b"\\*?[".contains(byte).then_some(b'\\').into_iter().chain([*byte]));
+            if b"\\*?[".contains(byte) {
+                base.push(b'\\');
+            }
+            base.push(*byte);
         }
         base.push(b'/');
     }

@@ -23,9 +23,12 @@ impl Project {
         let contract = self.contract()?;
         let is_alone = self.contracts.len() == 1;
         let tasks = contract.tasks.iter().zip(self.check_all(Lane::Human)?);
-        let tasks = tasks.filter(|(task, refused)| match is_alone {
-            true => refused.is_some(),
-            false => self.contracts.iter().all(|member| member.task(&task.name).is_some()),
+        let tasks = tasks.filter(|(task, refused)| {
+            if is_alone {
+                refused.is_some()
+            } else {
+                self.contracts.iter().all(|member| member.task(&task.name).is_some())
+            }
         });
         let tasks = tasks.map(|(task, _)| Subject::Task(task.name.clone()));
         let mut workflows: Vec<_> =

@@ -42,10 +42,12 @@ impl Project {
         let Err(refusal) = self.at_gate(|gate| gate.admit_with(plan.clone(), &actor_state)) else {
             return Err(approval::Error::Needless(plan.subject.name().to_owned()).into());
         };
-        let Some(scope) = ApprovalScope::of(&plan).filter(|_| !refusal.approvers.is_empty()) else {
+        let (Some(scope), [_, ..]) = (ApprovalScope::of(&plan), &refusal.approvers[..]) else {
             return Ok(Requested::Refused(self.refuse(receipt, *refusal).into()));
         };
-        plan.usage_error.clone().map_or(Ok(()), Err)?;
+        if let Some(error) = plan.usage_error {
+            return Err(error.into());
+        }
         check_limits(&scope, reason, duration)?;
         let record = Record {
             version: approval::VERSION,
@@ -94,15 +96,16 @@ impl Project {
         }
         let is_here = record.workspace == self.workspace.display().to_string();
         let plan = self.plan(&Ask::Task(record.target.clone(), record.request())).ok();
-        let found =
-            plan.filter(|_| is_here).and_then(|plan| Some((ApprovalScope::of(&plan)?, plan)));
-        let Some((scope, plan)) = found.filter(|(it, _)| it.fingerprint == record.fingerprint)
+        let found = plan.and_then(|plan| Some((ApprovalScope::of(&plan)?, plan)));
+        let Some((scope, plan)) =
+            found.filter(|(it, _)| is_here && it.fingerprint == record.fingerprint)
         else {
             let command =
                 format!("{} && {}", quoted(["cd", &record.workspace]), record.approve_command());
-            return Err(Error::Approval(match is_here && record.flags == self.selection.flags() {
-                true => approval::Error::Outdated(id),
-                false => approval::Error::Elsewhere { id, command },
+            return Err(Error::Approval(if is_here && record.flags == self.selection.flags() {
+                approval::Error::Outdated(id)
+            } else {
+                approval::Error::Elsewhere { id, command }
             }));
         };
         check_limits(&scope, &record.reason, record.duration())?;
@@ -137,13 +140,13 @@ fn check_limits(
     reason: &str,
     duration: Duration,
 ) -> Result<(), approval::Error> {
-    let most = scope.max_duration.unwrap_or(MAX_DURATION);
+    let max = scope.max_duration.unwrap_or(MAX_DURATION);
     if reason.trim().is_empty() || reason.len() > MAX_REASON_BYTES {
         Err(approval::Error::Reason)
     } else if duration.as_secs() == 0 {
         Err(approval::Error::TooShort)
-    } else if duration > most {
-        Err(approval::Error::TooLong(most))
+    } else if duration > max {
+        Err(approval::Error::TooLong(max))
     } else {
         Ok(())
     }

@@ -96,7 +96,9 @@ pub(super) fn next_object(answers: &mut impl BufRead) -> io::Result<Object> {
     }
     let mut content = Vec::new();
     body.read_to_end(&mut content)?;
-    content.pop().filter(|_| body.limit() == 0).ok_or(io::ErrorKind::UnexpectedEof)?;
+    if content.pop().is_none() || body.limit() != 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
     Ok(Object { id: id.to_owned(), kind: kind.to_owned(), content })
 }
 

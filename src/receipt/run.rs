@@ -153,9 +153,10 @@ impl Receipt {
 
     /// A run with no record of its end is still running, or was killed.
     pub(super) fn settled(self) -> Self {
-        match self.has_ended() || self.supervisor_lives().unwrap_or(false) {
-            true => self,
-            false => Self { status: Status::Interrupted, ..self },
+        if self.has_ended() || self.supervisor_lives().unwrap_or(false) {
+            self
+        } else {
+            Self { status: Status::Interrupted, ..self }
         }
     }
 

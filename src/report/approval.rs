@@ -77,8 +77,10 @@ pub fn request(record: &Record, plan: &Plan, derived: &[Derived]) -> Text {
     text.line("").line("It would run, confined:");
     for (node, derived) in plan.nodes.iter().zip(derived) {
         runs(&mut text, node);
+        if node.commands.is_empty() {
+            continue;
+        }
         let grants = listed(&derived.grants, &plan.workspace).into_iter();
-        let grants = grants.filter(|_| !node.commands.is_empty());
         text.table("    ", grants.map(|(key, list)| [key.to_owned(), list.join(", ")]));
     }
     text

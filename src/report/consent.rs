@@ -27,10 +27,8 @@ pub fn consent(record: &Trusted, ways: &[(Plan, Vec<Derived>)]) -> Text {
             part.line(format_args!("    MAY {}{at}", ask.value));
         }
         // A host within the ceiling is where a secret above it could go.
-        for to in
-            derived.grants.network.iter().filter(|_| !derived.objections.needs_trust.is_empty())
-        {
-            part.line(format_args!("    reaches {}", to.value));
+        if !derived.objections.needs_trust.is_empty() {
+            part.each("    reaches ", derived.grants.network.iter().map(|to| &to.value));
         }
         if seen.insert(part.to_string()) {
             text.append(&part);

@@ -83,9 +83,10 @@ impl Planned {
         node.edges
             .iter()
             .for_each(|edge| edges.entry(edge.kind).or_default().push(plan.nodes[edge.to].label()));
-        let grants = match node.commands.is_empty() {
-            true => BTreeMap::new(),
-            false => listed(grants, &plan.workspace),
+        let grants = if node.commands.is_empty() {
+            BTreeMap::new()
+        } else {
+            listed(grants, &plan.workspace)
         };
         Self {
             task: node.label(),

@@ -81,7 +81,9 @@ pub fn verified(found: &Verified) -> Text {
     if found.interrupted_write {
         text.line("The last write was interrupted. The next run cuts it off.");
     }
-    if let Some(head) = found.head.as_ref().filter(|_| found.damage.is_none()) {
+    if let Some(head) = &found.head
+        && found.damage.is_none()
+    {
         text.line(format_args!("Newest hash: {head}"));
     }
     text

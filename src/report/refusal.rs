@@ -4,7 +4,7 @@ use super::{Text, word};
 use crate::admit::gate::{Refusal, State, Violation};
 use crate::contract::plan::Subject;
 
-/// More than this many obstacles are only counted. The receipt has them all.
+/// More than this many violations are only counted. The receipt has them all.
 const SHOWN: usize = 10;
 
 pub fn refusal(subject: &Subject, refusal: &Refusal) -> Text {

@@ -159,9 +159,10 @@ fn denied(Denial { kind, target, reason, operation, program, .. }: &Denial) -> S
     let deed = operation.map(|operation| format!("{} ", word(operation))).unwrap_or_default();
     let by = program.as_ref().map(|program| format!("{deed}by {program}"));
     let details: Vec<_> = by.iter().chain(reason).map(String::as_str).collect();
-    match details.is_empty() {
-        true => format!("{} {target}", word(kind)),
-        false => format!("{} {target} ({})", word(kind), details.join("; ")),
+    if details.is_empty() {
+        format!("{} {target}", word(kind))
+    } else {
+        format!("{} {target} ({})", word(kind), details.join("; "))
     }
 }
 

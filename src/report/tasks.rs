@@ -55,9 +55,10 @@ impl TaskList<'_> {
 
     fn table<const N: usize>(&self, rows: impl Iterator<Item = [String; N]>) -> Text {
         let mut text = Text::default();
-        match self.tasks.is_empty() {
-            true => text.line("No such tasks."),
-            false => text.table("", rows),
+        if self.tasks.is_empty() {
+            text.line("No such tasks.")
+        } else {
+            text.table("", rows)
         };
         text
     }

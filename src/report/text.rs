@@ -9,10 +9,7 @@ use crate::contract::printable;
 /// `text` on one line that neither a terminal nor a CI runner obeys.
 pub fn neutral(text: &str) -> String {
     let text = printable(text).replace("##[", "##\\[").replace("##vso[", "##vso\\[");
-    match text.trim_start().starts_with("::") {
-        true => text.replacen("::", "\\::", 1),
-        false => text,
-    }
+    if text.trim_start().starts_with("::") { text.replacen("::", "\\::", 1) } else { text }
 }
 
 /// Lines that have all been through [`neutral`].
@@ -72,9 +69,10 @@ impl Text {
         let mut escaped = String::with_capacity(plain.len() + 1);
         for c in plain.chars() {
             let is_plain = c < '\x7f' || printable(c.encode_utf8(&mut [0; 4])).starts_with(c);
-            match is_plain {
-                true => escaped.push(c),
-                false => escaped.push_str(&format!("\\u{:04x}", u32::from(c))),
+            if is_plain {
+                escaped.push(c)
+            } else {
+                escaped.push_str(&format!("\\u{:04x}", u32::from(c)))
             }
         }
         escaped.push('\n');

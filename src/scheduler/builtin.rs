@@ -80,9 +80,10 @@ impl Scheduler<'_> {
             let value = edit.fill.as_ref().map(|fill| self.fill(context, fill)).transpose()?;
             let line =
                 value.map(|value| dotenv::line(&edit.name, &value) + end).unwrap_or_default();
-            match present.contains(&edit.name) {
-                true => drop(lines.insert(&edit.name, line)),
-                false => added.push_str(&line),
+            if present.contains(&edit.name) {
+                drop(lines.insert(&edit.name, line))
+            } else {
+                added.push_str(&line)
             }
         }
         let (mut new, mut copied) = (String::new(), 0);

@@ -9,7 +9,7 @@ use super::env::NodeEnv;
 use super::error::StartError;
 use super::output::{BufferedOutput, PrefixedOutput};
 use super::{Outcome, Progress, Scheduler};
-use crate::contract::plan::NodeId;
+use crate::contract::plan::{NodeId, NodeKind};
 use crate::contract::{Command, Interaction};
 use crate::egress::Bridge;
 use crate::receipt::Step;
@@ -55,11 +55,15 @@ impl Scheduler<'_> {
         let outcome = self.run_in_order(&node.commands, &context, |command| {
             let prefixed = (!alone).then(|| PrefixedOutput::new(&context.name, self, false));
             let take = |stream, bytes: &[u8]| {
-                prefixed.iter().for_each(|prefixed| prefixed.take(stream, bytes))
+                if let Some(prefixed) = &prefixed {
+                    prefixed.take(stream, bytes);
+                }
             };
             let output = if alone { self.options.output } else { Output::Capture(&take) };
             let mut step = self.command(&context, command, input, output)?;
-            prefixed.iter().for_each(|prefixed| prefixed.finish(&mut step));
+            if let Some(prefixed) = &prefixed {
+                prefixed.finish(&mut step);
+            }
             Ok(step)
         });
         self.report(Progress::Finished {
@@ -132,10 +136,12 @@ impl Scheduler<'_> {
 
     pub(super) fn argv<'c>(&self, id: NodeId, command: &'c Command) -> Cow<'c, [OsString]> {
         let arguments = &self.plan.arguments;
-        let changed = match !arguments.is_empty() && self.plan.is_requested(id) {
-            true => command.with_arguments(arguments),
-            false if self.plan.nodes[id].kind == crate::contract::plan::NodeKind::Command => None,
-            false => command.without_shell(),
+        let changed = if !arguments.is_empty() && self.plan.is_requested(id) {
+            command.with_arguments(arguments)
+        } else if self.plan.nodes[id].kind == NodeKind::Command {
+            None
+        } else {
+            command.without_shell()
         };
         changed.map_or(Cow::Borrowed(&command.argv), Cow::Owned)
     }

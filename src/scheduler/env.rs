@@ -53,7 +53,9 @@ impl Scheduler<'_> {
         for declared in node.environment.declared.iter() {
             let name = &declared.name.value;
             let value = sourced.remove(name).or_else(|| declared.default.clone());
-            if let Some(value) = value.filter(|_| !granted.contains_key(OsStr::new(name))) {
+            if let Some(value) = value
+                && !granted.contains_key(OsStr::new(name))
+            {
                 variables.set(name, value);
             }
             variables.list.extend(self.search_path(declared));
@@ -98,19 +100,20 @@ impl Scheduler<'_> {
         let mut found = HashMap::new();
         for source in environment.sources.iter().rev() {
             let path = &source.path.value;
-            let bytes = match source.must_exist {
-                true => Some(self.read_existing(id, path)?),
-                false if environment.declared.is_empty() => None,
-                false => self.read(id, path).or_else(|error| match error {
-                    StartError::Hidden(_) => {
-                        self.note(format!("a source of variables was not read: {error}"));
-                        Ok(None)
-                    }
-                    _ => Err(error),
-                })?,
+            let read = if source.must_exist {
+                self.read_existing(id, path).map(Some)
+            } else if environment.declared.is_empty() {
+                continue;
+            } else {
+                self.read(id, path)
             };
-            if let Some(bytes) = bytes {
-                found.extend(settings(source.format, path, &bytes)?);
+            match read {
+                Ok(Some(bytes)) => found.extend(settings(source.format, path, &bytes)?),
+                Ok(None) => {}
+                Err(error @ StartError::Hidden(_)) if !source.must_exist => {
+                    self.note(format!("a source of variables was not read: {error}"))
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok(found)

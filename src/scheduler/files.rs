@@ -32,9 +32,10 @@ impl Scheduler<'_> {
         };
         let found = self.stream(id, path, MAX_BYTES as u64, &keep)?;
         let bytes = std::mem::take(&mut *locked(&bytes));
-        match bytes.len() > MAX_BYTES {
-            true => Err(unreadable(path, ErrorKind::FileTooLarge.into())),
-            false => Ok(found.then_some(bytes)),
+        if bytes.len() > MAX_BYTES {
+            Err(unreadable(path, ErrorKind::FileTooLarge.into()))
+        } else {
+            Ok(found.then_some(bytes))
         }
     }
 
@@ -95,9 +96,10 @@ impl Scheduler<'_> {
             return Err(unreadable(path, rustix::io::Errno::NOENT.into()));
         }
         let found = identity(&locked(&digest).finalize_reset());
-        match pin.identity.as_ref().is_none_or(|expected| *expected == found) {
-            true => Ok(()),
-            false => Err(StartError::Changed { path: path.clone(), found }),
+        if pin.identity.as_ref().is_none_or(|expected| *expected == found) {
+            Ok(())
+        } else {
+            Err(StartError::Changed { path: path.clone(), found })
         }
     }
 

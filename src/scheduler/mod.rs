@@ -46,7 +46,7 @@ pub struct RunOptions<'a> {
     pub progress: Option<&'a (dyn Fn(Progress<'_>) + Sync)>,
 }
 
-/// Something that happened during a walk. Names come from the contract, and are not yet printable.
+/// Something that happened during a run. Names come from the contract, and are not yet printable.
 #[derive(Clone, Copy, Debug)]
 pub enum Progress<'a> {
     /// The `number`th to start, `of` about so many: a task may be skipped, or run again.
@@ -83,7 +83,7 @@ pub fn run(
     let runs = |node: &&Node| node.kind != NodeKind::Check && !node.commands.is_empty();
     let tasks = plan.nodes.iter().filter(runs).count();
     let jobs = options.jobs.clamp(1, tasks.max(1));
-    let progress = options.progress.filter(|_| tasks > 1);
+    let progress = if tasks > 1 { options.progress } else { None };
     let scheduler = Scheduler {
         session,
         host,
@@ -118,7 +118,7 @@ pub fn run(
     summary
 }
 
-/// Whether the walk of `plan` starts one sandbox at most, so that a session need prepare no other.
+/// Whether `plan` starts one sandbox at most, so that no other need be prepared.
 pub fn is_single(plan: &Plan) -> bool {
     let [node] = &plan.nodes[..] else { return false };
     let reads = !node.pins.is_empty() || node.environment.reads_files();
@@ -161,7 +161,7 @@ impl Outcome {
     }
 }
 
-/// The way by which a node was reached.
+/// The state that a node inherits from the one that started it.
 #[derive(Clone, Copy)]
 struct Frame<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
@@ -194,7 +194,9 @@ struct Scheduler<'a> {
 
 impl Scheduler<'_> {
     fn report(&self, progress: Progress<'_>) {
-        self.options.progress.inspect(|report| report(progress));
+        if let Some(report) = self.options.progress {
+            report(progress);
+        }
     }
 
     fn announce(&self, task: &str) {

@@ -135,9 +135,10 @@ impl Scheduler<'_> {
             // A member can share a run that is under way. A hook must start after its task.
             result.try_lock().map_or(frame.in_hook, |result| result.is_some())
         });
-        match has_run {
-            true => Frame { generation: self.generations.fetch_add(1, Ordering::Relaxed), ..frame },
-            false => frame,
+        if has_run {
+            Frame { generation: self.generations.fetch_add(1, Ordering::Relaxed), ..frame }
+        } else {
+            frame
         }
     }
 
@@ -158,7 +159,7 @@ impl Scheduler<'_> {
         Outcome::SUCCESS
     }
 
-    /// Why nothing more may start on this trail.
+    /// Why nothing more may start in this frame.
     pub(super) fn stopped(&self, frame: Frame<'_, '_>) -> Option<Outcome> {
         if self.session.interrupted().is_some() {
             return Some(Outcome::Blocked(self.not_started_code()));

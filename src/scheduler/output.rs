@@ -76,7 +76,9 @@ impl<'a> PrefixedOutput<'a> {
     /// Ends the output of `step`, which fails if some could not be written.
     pub fn finish(&self, step: &mut Step) {
         self.end_lines();
-        self.lost.get().inspect(|errno| step.lose_output(errno));
+        if let Some(errno) = self.lost.get() {
+            step.lose_output(errno);
+        }
     }
 
     fn end_lines(&self) {

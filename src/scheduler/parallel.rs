@@ -70,7 +70,9 @@ impl Scheduler<'_> {
                 });
             }
             let outcome = (queue.run)(id);
-            locked(&queue.failures).extend(outcome.failed().then_some((place, outcome)));
+            if outcome.failed() {
+                locked(&queue.failures).push((place, outcome));
+            }
         }
     }
 

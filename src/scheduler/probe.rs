@@ -24,9 +24,10 @@ pub fn ask(network: &dyn Namespace, probe: &Probe) -> Result<(), String> {
         return Err(format!("port {port} gave no HTTP reply"));
     };
     let body = String::from_utf8_lossy(&reply[length..]);
-    let wanted = match http.statuses.is_empty() {
-        true => (200..400).contains(&status),
-        false => http.statuses.contains(&status),
+    let wanted = if http.statuses.is_empty() {
+        (200..400).contains(&status)
+    } else {
+        http.statuses.contains(&status)
     };
     if !wanted {
         Err(format!("{} on port {port} gave status {status}", http.path))

@@ -1,4 +1,4 @@
-//! What is known of a server that was started, shared with the thread that attends it.
+//! What is known of a server that was started, shared with the thread that waits for it.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Servers that run behind the tasks that use them: started, waited for, bridged and stopped.
+//! Servers that run in the background for other tasks: started, waited for, bridged and stopped.
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
@@ -124,7 +124,9 @@ impl Scheduler<'_> {
         let running = locked(&self.servers.0).pop()?;
         if self.stop_server(&running) {
             let note = format!("`{}` was stopped at the end", self.plan.nodes[running.id].label());
-            locked(&running.state).step.iter_mut().for_each(|step| step.notes.push(note.clone()));
+            if let Some(step) = &mut locked(&running.state).step {
+                step.notes.push(note);
+            }
             self.join_server(&running);
             return Some((running.id, Outcome::SUCCESS));
         }
@@ -135,7 +137,7 @@ impl Scheduler<'_> {
     pub(super) fn stop_server(&self, running: &Running) -> bool {
         let handle = {
             let state = locked(&running.state);
-            state.handle.clone().filter(|_| !state.ended)
+            if state.ended { None } else { state.handle.clone() }
         };
         let Some(handle) = handle else { return false };
         if self.plan.nodes[running.id].server.as_ref().is_some_and(|server| server.stop.is_some()) {

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use crate::contract::Command;
 
-/// What the keeper prints once its start command has returned.
+/// What the wrapper prints once its start command has returned.
 pub const RETURNED: u8 = 0o36;
-/// Has the keeper run the stop command, as an interrupt does. Other processes ignore it.
+/// Has the wrapper run the stop command, as an interrupt does. Other processes ignore it.
 pub const STOP_SIGNAL: i32 = libc::SIGURG;
 
 /// The commands' words are the shell's arguments, and never part of its text.

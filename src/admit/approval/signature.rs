@@ -50,7 +50,7 @@ impl<'a> Keygen<'a> {
         let mut sign = self.command("sign");
         sign.args(["-q", "-n", NAMESPACE, "-f"]).args([&key, statement]).stdout(Stdio::null());
         let status = sign.status().map_err(at(&self.program))?;
-        status.success().then_some(()).ok_or(Error::Unsigned(key))
+        if status.success() { Ok(()) } else { Err(Error::Unsigned(key)) }
     }
 
     /// The signer's name in each group.
@@ -76,9 +76,10 @@ impl<'a> Keygen<'a> {
             let mut command = self.command(operation);
             command.arg("-f").arg(signers).arg("-s").arg(&signature).args(more).stdin(input);
             let output = command.output().map_err(|error| error.to_string())?;
-            match output.status.success() {
-                true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-                false => Err(String::from_utf8_lossy(&output.stderr).trim().replace('\n', " ")),
+            if output.status.success() {
+                Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+            } else {
+                Err(String::from_utf8_lossy(&output.stderr).trim().replace('\n', " "))
             }
         };
         let mut verified = Err("it names no signer".to_owned());

@@ -1,4 +1,4 @@
-//! What is known of whoever asks, and the terms on which an approval would admit a plan.
+//! The state of the actor who asks, and the scope of an approval that would admit a plan.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -78,7 +78,7 @@ impl ApprovalScope {
     }
 }
 
-/// Whether every way to a task that is not safe passes through a task with an `approval`.
+/// Whether every path to a task that is not safe passes through a task with an `approval`.
 fn is_covered(plan: &Plan) -> bool {
     let (mut seen, mut pending) = (vec![false; plan.nodes.len()], plan.roots.clone());
     while let Some(id) = pending.pop() {

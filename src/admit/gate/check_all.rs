@@ -37,7 +37,7 @@ impl Gate<'_> {
     }
 }
 
-/// Gives each node the weightiest reason of all the nodes that it reaches.
+/// Gives each node the most severe reason of all the nodes that it reaches.
 fn propagate(plan: &Plan, mut pending: Vec<(Reason, NodeId)>) -> Vec<Option<Reason>> {
     let mut needed_by = vec![Vec::new(); plan.nodes.len()];
     for (id, node) in plan.nodes.iter().enumerate() {

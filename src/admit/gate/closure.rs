@@ -50,7 +50,7 @@ impl<'a> Closure<'a> {
     }
 
     /// Refuses for `reason` if `against` has anything against any node. The first such node is the
-    /// blocked one, and every obstacle is listed, so that one round of fixes is enough.
+    /// blocked one, and every violation is listed, so that one round of fixes is enough.
     pub(super) fn refuse_any(
         &self,
         reason: Reason,

@@ -1,4 +1,4 @@
-//! Words a finding as a refusal: the state that it leaves the actor in, and the ways on from there.
+//! Turns a finding into a refusal: the state that it leaves the actor in, and the next steps.
 
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ impl Gate<'_> {
         let closure_path: Vec<_> = path.iter().map(|id| plan.nodes[*id].label()).collect();
         let name =
             |end: Option<&String>| end.map_or(plan.subject.name(), String::as_str).to_owned();
-        let stop = actor_state.stop.as_ref().filter(|_| reason == Reason::TooManyRefusals);
+        let stop = if reason == Reason::TooManyRefusals { actor_state.stop.as_ref() } else { None };
         Refusal {
             reason_family: reason,
             boundary_family: reason.boundary(),

@@ -21,7 +21,7 @@ pub struct Refusal {
     /// The admitted task that the contract offers in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instead: Option<String>,
-    /// Everything of this reason that stands in the way, the blocked task's first.
+    /// Every violation with this reason, the blocked task's first.
     pub obstacles: Vec<Violation>,
     /// Commands that help, quoted for a shell.
     pub next: Vec<String>,

@@ -21,7 +21,8 @@ pub(super) fn judge(closure: &Closure) -> Result<(), Finding> {
     }
     let against = |node: &Node| why_unsafe(node).map(|(why, at)| (why.to_owned(), at.clone()));
     closure.refuse_any(Reason::Prohibited, |id| {
-        against(&nodes[id]).filter(|_| nodes[id].safety == Safety::Prohibited).into_iter().collect()
+        let is_prohibited = nodes[id].safety == Safety::Prohibited;
+        if is_prohibited { Vec::from_iter(against(&nodes[id])) } else { Vec::new() }
     })?;
     let found = closure.refuse_any(Reason::UnsafeDependencyClosure, |id| {
         against(&nodes[id]).into_iter().collect()

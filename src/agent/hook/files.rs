@@ -59,12 +59,13 @@ impl Checker<'_> {
     /// `path` holds no links.
     fn check(&self, kind: Kind, path: &Path) -> Result<(), Blocked> {
         let writes = matches!(kind, Kind::Write | Kind::Edit | Kind::Patch);
-        let deed = if writes { AccessKind::Write } else { AccessKind::Read };
-        if self.is_the_hosts_own(path, deed) {
+        let operation = if writes { AccessKind::Write } else { AccessKind::Read };
+        if self.is_the_hosts_own(path, operation) {
             return Ok(());
         }
-        require(self.layout.check_on_host(path, deed), deed)?;
-        match (kind == Kind::Search).then(|| self.layout.withheld_beneath(path)).flatten() {
+        require(self.layout.check_on_host(path, operation), operation)?;
+        let withheld = if kind == Kind::Search { self.layout.withheld_beneath(path) } else { None };
+        match withheld {
             Some(withheld) => {
                 Err(Blocked::Search { dir: path.to_owned(), withheld: withheld.path.clone() })
             }
@@ -82,12 +83,12 @@ impl Checker<'_> {
     }
 
     /// Plans and notes that the host keeps for itself, unless a rule speaks of them.
-    fn is_the_hosts_own(&self, path: &Path, deed: AccessKind) -> bool {
+    fn is_the_hosts_own(&self, path: &Path, operation: AccessKind) -> bool {
         let config = self.agent.config();
-        let readable = config.readable.iter().filter(|_| deed == AccessKind::Read);
+        let readable = if operation == AccessKind::Read { &config.readable[..] } else { &[] };
         let is_denied = |rule: &PathRule| {
             rule.priority == Priority::Operator
-                && (rule.access == Access::Hide || deed == AccessKind::Write)
+                && (rule.access == Access::Hide || operation == AccessKind::Write)
                 && (path.starts_with(&rule.path) || rule.path.starts_with(path))
         };
         self.grants.paths.nearest(path).is_none()
@@ -109,7 +110,10 @@ impl Checker<'_> {
     }
 }
 
-fn require(PathCheck { path, status, by }: PathCheck<'_>, deed: AccessKind) -> Result<(), Blocked> {
+fn require(
+    PathCheck { path, status, by }: PathCheck<'_>,
+    operation: AccessKind,
+) -> Result<(), Blocked> {
     let why = match status {
         PathStatus::Allowed => return Ok(()),
         PathStatus::Hidden => "it is hidden from the agent",
@@ -123,7 +127,7 @@ fn require(PathCheck { path, status, by }: PathCheck<'_>, deed: AccessKind) -> R
         _ => why.to_owned(),
     };
     Err(Blocked::Denied {
-        deed: if deed == AccessKind::Read { "read" } else { "write" },
+        operation: if operation == AccessKind::Read { "read" } else { "write" },
         path,
         why,
     })

@@ -57,8 +57,8 @@ pub enum Blocked {
     Unchecked(String),
     #[error("cannot tell which file `{0}` means; give its plain, absolute path")]
     Ambiguous(String),
-    #[error("cannot {deed} {}: {why}", path.display())]
-    Denied { deed: &'static str, path: PathBuf, why: String },
+    #[error("cannot {operation} {}: {why}", path.display())]
+    Denied { operation: &'static str, path: PathBuf, why: String },
     #[error(
         "{} holds {}, which the agent may not read. Search a narrower path, or use `grep` or `rg` \
          in the shell, where it is hidden", dir.display(), withheld.display()
@@ -155,7 +155,7 @@ pub fn recheck(project: &Project) -> Result<(), Blocked> {
 
 fn within(cwd: &Path, workspace: &Path) -> Result<(), Blocked> {
     let elsewhere = || Blocked::Elsewhere { cwd: cwd.to_owned(), workspace: workspace.to_owned() };
-    cwd.starts_with(workspace).then_some(()).ok_or_else(elsewhere)
+    if cwd.starts_with(workspace) { Ok(()) } else { Err(elsewhere()) }
 }
 
 fn trust_command(project: &Project) -> String {

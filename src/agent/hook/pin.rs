@@ -47,7 +47,7 @@ impl Pin {
     pub(super) fn require(self, project: &Project) -> Result<(), Blocked> {
         let workspace = project.workspace().to_owned();
         let changed = || Blocked::Changed { workspace, trust: trust_command(project) };
-        (self == Self::Holds).then_some(()).ok_or_else(changed)
+        if self == Self::Holds { Ok(()) } else { Err(changed()) }
     }
 
     /// The highest workspace with a record, at or above `dir`.

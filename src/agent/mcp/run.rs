@@ -27,7 +27,7 @@ const MAX_PROGRESS_BYTES: usize = 200;
 
 pub struct Runner {
     pub project: Arc<Project>,
-    /// Empty namespaces for the next run. Each run still has its own session, and so its own /tmp.
+    /// Empty namespaces for the next run. Each run still has its own context, and so its own /tmp.
     spare: Spare,
     /// A run holds a place until it is recorded.
     places: Arc<Semaphore>,

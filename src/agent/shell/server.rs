@@ -92,7 +92,11 @@ impl Door for ShellServer {
     fn mounted(&self, guards: Guards) {
         let _ = self.lender.guards.set(guards);
         let state = &self.project.host().state;
-        self.socket.get().filter(|it| it.path.starts_with(state)).inspect(|it| it.forget_name());
+        if let Some(socket) = self.socket.get()
+            && socket.path.starts_with(state)
+        {
+            socket.forget_name();
+        }
     }
 
     fn waiting(&self) -> Option<BorrowedFd<'_>> {
@@ -129,7 +133,9 @@ fn show_program(ctx: &mut ProfileContext) -> Result<(), Error> {
     }
     // Agents start login shells, in which /etc/profile replaces PATH.
     let profile = ctx.dirs.home.join(".profile");
-    if let Some(path) = path.to_str().filter(|_| ctx.grants.paths.nearest(&profile).is_none()) {
+    if let Some(path) = path.to_str()
+        && ctx.grants.paths.nearest(&profile).is_none()
+    {
         ctx.out.file(&profile, format!("export PATH={}\n", quoted([path])), ORIGIN);
     }
     ctx.out.set("PATH", path);

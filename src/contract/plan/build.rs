@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::mode::TaskVariant;
-use super::servers::attend;
+use super::servers::mark_attended;
 use super::{Environment, Lane, Node, NodeId, Plan, Request, Subject, UsageError, confinement};
 use crate::contract::{Backend, Contract, Located, Profile, SandboxKeys};
 
@@ -115,7 +115,7 @@ impl<'a> Builder<'a> {
             let value = format!("`--mode {}`, which it does not offer", mode.name());
             node.unsupported.insert(0, Located { value, at: node.at.clone() });
         }
-        attend(&mut self.nodes, &roots);
+        mark_attended(&mut self.nodes, &roots);
         Plan { nodes: self.nodes, roots, ..Plan::under(self.contract, subject, self.lane) }
     }
 }

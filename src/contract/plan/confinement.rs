@@ -35,8 +35,7 @@ impl Node {
             let targets = network.and_then(|boundary| boundary.value.targets.clone());
             self.sandbox.network = targets.or_else(|| self.implied_network(body, hosts, network));
         }
-        files.into_iter().for_each(|files| self.narrow_files(files));
-        network.into_iter().for_each(|network| self.narrow_network(network));
+        self.narrow_both(files, network);
     }
 
     fn implied_network(
@@ -57,8 +56,20 @@ impl Node {
 
     /// Applies a workflow's boundary, which can only take away.
     pub(super) fn narrow(&mut self, boundary: &Boundary) {
-        boundary.files.iter().for_each(|files| self.narrow_files(files));
-        boundary.network.iter().for_each(|network| self.narrow_network(network));
+        self.narrow_both(boundary.files.as_ref(), boundary.network.as_ref());
+    }
+
+    fn narrow_both(
+        &mut self,
+        files: Option<&Located<FileBoundary>>,
+        network: Option<&Located<NetworkBoundary>>,
+    ) {
+        if let Some(files) = files {
+            self.narrow_files(files);
+        }
+        if let Some(network) = network {
+            self.narrow_network(network);
+        }
     }
 
     fn require_sandbox<T>(&mut self, boundary: &Located<T>) {
@@ -83,7 +94,9 @@ impl Node {
             !protected.iter().any(|wide| covers(&wide.value, &path.value))
         };
         self.writes.retain(free);
-        self.sandbox.write.iter_mut().for_each(|write| write.retain(free));
+        if let Some(write) = &mut self.sandbox.write {
+            write.retain(free);
+        }
         self.sandbox.protect.get_or_insert_default().extend_from_slice(protected);
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Command, Lane, Node, NodeKind, Plan, Safety, Subject};
 use crate::contract::{Contract, SandboxKeys};
 
-/// One command, with the operator's `flags` as its keys. A contract lends what it protects and
+/// One command, with the operator's `flags` as its keys. A contract adds what it protects and
 /// hides, and on the agent lane its `agent.sandbox`. `workspace` counts only without a contract.
 pub fn command(
     contract: Option<&Contract>,

@@ -1,5 +1,5 @@
 //! The closure of a request: everything that could start, as one graph. The gate judges this graph
-//! and the supervisor walks the same one.
+//! and the scheduler runs the same one.
 
 mod build;
 mod confinement;

@@ -74,8 +74,8 @@ impl<'a> TaskVariant<'a> {
     pub fn context(self) -> Option<usize> {
         let execution = &self.contract.execution;
         let context = self.last(|branch| branch.context).or(execution.default_context);
-        context
-            .filter(|_| execution.backend_of(context).is_none_or(|own| own.value == self.backend))
+        let is_foreign = execution.backend_of(context).is_some_and(|own| own.value != self.backend);
+        if is_foreign { None } else { context }
     }
 
     /// Sorted by name. A later branch's replaces an earlier one's.

@@ -56,9 +56,10 @@ pub struct Node {
 impl Node {
     /// Its name, after its member's if it has one.
     pub fn label(&self) -> String {
-        match self.member.as_os_str().is_empty() {
-            true => self.name.clone(),
-            false => format!("{}/{}", self.member.display(), self.name),
+        if self.member.as_os_str().is_empty() {
+            self.name.clone()
+        } else {
+            format!("{}/{}", self.member.display(), self.name)
         }
     }
 

@@ -21,7 +21,9 @@ impl<'a> Builder<'a> {
             own.map_or_else(|| self.inherited.clone(), |own| own.over(&self.inherited));
         let mut unsupported = Vec::new();
         // Only a task can be declared unsafe, so nothing else may go unconfined.
-        if let Some(off) = sandbox.off.take_if(|_| kind != NodeKind::Task).filter(|_| own.is_some())
+        if kind != NodeKind::Task
+            && let Some(off) = sandbox.off.take()
+            && own.is_some()
         {
             unsupported.push(off.with("`sandbox: off` outside a task".to_owned()));
         }

@@ -123,9 +123,10 @@ impl Plan {
             let input =
                 needed.into_iter().find(|input| !given(&input.name) && !targeted(&input.name))?;
             let (task, flag) = (node.name.clone(), input.flag());
-            Some(match self.is_requested(id) {
-                true => UsageError::MissingInput { task, flag },
-                false => UsageError::DependencyInput { task, flag },
+            Some(if self.is_requested(id) {
+                UsageError::MissingInput { task, flag }
+            } else {
+                UsageError::DependencyInput { task, flag }
             })
         })
     }
@@ -133,17 +134,16 @@ impl Plan {
 
 fn input_named<'a>(task: &'a Node, name: &str, value: &str) -> Result<&'a Input, UsageError> {
     if name.is_empty() {
-        let only = task.inputs.first().filter(|_| task.inputs.len() == 1);
-        return only.ok_or_else(|| UsageError::Stray(value.to_owned()));
+        let [only] = &task.inputs[..] else { return Err(UsageError::Stray(value.to_owned())) };
+        return Ok(only);
     }
     let snake = name.replace('-', "_");
     task.inputs.iter().find(|input| input.name == snake).ok_or_else(|| {
         let flags: Vec<_> = task.inputs.iter().map(Input::flag).collect();
-        match flags.is_empty() {
-            true => UsageError::Stray(format!("--{name}")),
-            false => {
-                UsageError::unknown("input", &format!("--{name}"), flags.iter().map(String::as_str))
-            }
+        if flags.is_empty() {
+            UsageError::Stray(format!("--{name}"))
+        } else {
+            UsageError::unknown("input", &format!("--{name}"), flags.iter().map(String::as_str))
         }
     })
 }

@@ -11,7 +11,7 @@ use crate::contract::{
 };
 
 /// Marks the server tasks that run for their own sake, and publishes their ports unless `listen` says which.
-pub(super) fn attend(nodes: &mut [Node], roots: &[NodeId]) {
+pub(super) fn mark_attended(nodes: &mut [Node], roots: &[NodeId]) {
     let mut wanted = vec![false; nodes.len()];
     let edges = nodes.iter().flat_map(|node| &node.edges);
     let unneeded =
@@ -61,7 +61,9 @@ impl Builder<'_> {
             if url.is_none() {
                 unsupported.push(id.with("a target with no listener on a fixed port".to_owned()));
             }
-            server = target.activates.then(|| self.id(Part::Task(id.value, producer.backend)));
+            if target.activates {
+                server = Some(self.id(Part::Task(id.value, producer.backend)));
+            }
         }
         Some(TargetAddress {
             variable: target.variable.clone(),
@@ -82,10 +84,10 @@ impl Builder<'_> {
             probes: probes.collect(),
             ..Server::default()
         };
-        server.settled(TIMEOUT)
+        server.with_defaults(TIMEOUT)
     }
 
-    /// Settles the port that `asked` is about. `own` is the server being described.
+    /// Resolves the port that `asked` is about. `own` is the server being described.
     pub fn probe(
         &self,
         asked: &Readiness,
@@ -100,9 +102,9 @@ impl Builder<'_> {
                     task.map(|id| TaskVariant::new(self.contract, id, Some(Backend::Native)));
                 let runtime = named.map_or(own, TaskVariant::runtime);
                 let listener = runtime.and_then(|runtime| runtime.listener(name.as_deref()));
-                question
-                    .http
-                    .take_if(|_| listener.is_some_and(|listener| listener.scheme == "https"));
+                if listener.is_some_and(|listener| listener.scheme == "https") {
+                    question.http = None;
+                }
                 listener.and_then(|listener| Some(listener.port.as_ref()?.value))
             }
             Address::Elsewhere => None,
@@ -128,8 +130,7 @@ impl Builder<'_> {
         node.edges = service.depends_on.iter().map(edge).collect();
         if service.start.is_none() {
             node.commands.extend(service.health.clone());
-            node.sandbox.network =
-                Some(service.on_host.clone()).filter(|_| service.health.is_some());
+            node.sandbox.network = service.health.is_some().then(|| service.on_host.clone());
         }
         self.fill(&mut node, None, Vec::new(), &Boundary::default());
         if service.start.is_none() {
@@ -146,14 +147,14 @@ impl Builder<'_> {
             stop: service.stop.clone(),
             ..Server::default()
         };
-        node.server = Some(server.settled(service.patience));
+        node.server = Some(server.with_defaults(service.patience));
         node
     }
 }
 
 impl Server {
     /// With nothing else to go by, a server is ready when its first port accepts.
-    fn settled(mut self, patience: Duration) -> Self {
+    fn with_defaults(mut self, patience: Duration) -> Self {
         if let (true, None, Some(port)) = (self.probes.is_empty(), &self.health, self.ports.first())
         {
             self.probes.push(Probe {

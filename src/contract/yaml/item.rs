@@ -46,7 +46,10 @@ impl<'a> Item<'a> {
 
     /// Where a scalar was written, and for anything else its key.
     pub fn at(self) -> &'a Location {
-        self.node.filter(|_| self.is_text()).map_or(self.key_at, |node| &node.at)
+        match self.node {
+            Some(node) if self.is_text() => &node.at,
+            _ => self.key_at,
+        }
     }
 
     /// Itself, if its key was written.

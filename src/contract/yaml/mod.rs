@@ -80,7 +80,9 @@ impl Reader {
     /// `value`, unless there is none or a fault was reported.
     pub fn finish<T>(self, value: Option<T>) -> Result<T, Diagnostics> {
         let mut faults = self.faults.into_inner();
-        if let Some(value) = value.filter(|_| faults.errors.is_empty()) {
+        if let Some(value) = value
+            && faults.errors.is_empty()
+        {
             return Ok(value);
         }
         let texts = self.texts.into_inner();

@@ -147,13 +147,17 @@ impl<'a> Builder<'a> {
         }
         check_nesting(&at, depth)?;
         let anchor = event.anchor_id();
-        let tagged = event.tag().inspect(|tag| self.check_tag(tag, &at)).is_some();
+        let tagged = event.tag().is_some();
+        if let Some(tag) = event.tag() {
+            self.check_tag(tag, &at);
+        }
         let value = match event {
             Event::Scalar { value, style, .. } => {
                 let bare = matches!(style, ScalarStyle::Plain { .. }) && !tagged;
-                match bare && matches!(&*value, "" | "~" | "null" | "Null" | "NULL") {
-                    true => Value::Null,
-                    false => Value::Text(value.into()),
+                if bare && matches!(&*value, "" | "~" | "null" | "Null" | "NULL") {
+                    Value::Null
+                } else {
+                    Value::Text(value.into())
                 }
             }
             Event::SequenceStart { .. } => Value::List(self.list(depth + 1)?),

@@ -40,7 +40,8 @@ impl<'a> Line<'a> {
     /// `None` unless `bytes` is one whole line that matches its own hash.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (sealed, seal) = bytes.split_at_checked(bytes.len().checked_sub(SEAL)?)?;
-        (seal == closing(&sha256(sealed)).as_bytes()).then(|| serde_json::from_slice(bytes).ok())?
+        let is_intact = seal == closing(&sha256(sealed)).as_bytes();
+        if is_intact { serde_json::from_slice(bytes).ok() } else { None }
     }
 
     pub fn follows(&self, sequence: u64, previous: &str) -> bool {

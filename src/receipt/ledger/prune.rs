@@ -13,9 +13,10 @@ use super::{At, Ledger, LedgerError, open_private};
 impl Head {
     /// How many of `segments` hold only pruned records.
     pub(super) fn pruned(&self, segments: &[u64]) -> usize {
-        match self.first == self.segment {
-            true => segments.partition_point(|first| *first < self.first),
-            false => segments.partition_point(|first| *first <= self.first).saturating_sub(1),
+        if self.first == self.segment {
+            segments.partition_point(|first| *first < self.first)
+        } else {
+            segments.partition_point(|first| *first <= self.first).saturating_sub(1)
         }
     }
 }

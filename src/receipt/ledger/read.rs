@@ -128,8 +128,8 @@ impl Ledger {
             ended += usize::from(!matches!(skimmed, Skimmed::Unended));
             if let Skimmed::Ours(likeness) = skimmed {
                 let times = seen.entry(likeness).or_insert(0);
-                if let Some((_, receipt)) =
-                    (*times < repeats).then(|| record(bytes, first)).flatten()
+                if *times < repeats
+                    && let Some((_, receipt)) = record(bytes, first)
                 {
                     *times += usize::from(receipt.steps.iter().all(|step| step.trace.is_none()));
                     receipts.push(receipt);

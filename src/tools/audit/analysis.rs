@@ -127,9 +127,10 @@ impl<'a> ContractAnalysis<'a> {
     }
 
     pub fn secrets(&self, id: NodeId) -> Vec<Secret<'_>> {
-        match self.is_fixed(id) {
-            true => Vec::new(),
-            false => secrets(self.node(id), self.grants(id), self.workspace(), &self.host.home),
+        if self.is_fixed(id) {
+            Vec::new()
+        } else {
+            secrets(self.node(id), self.grants(id), self.workspace(), &self.host.home)
         }
     }
 

@@ -1,4 +1,4 @@
-//! Weighs each "safe for agents" against the commands and the ledger.
+//! Checks each "safe for agents" against the commands and the ledger.
 
 use serde::Serialize;
 

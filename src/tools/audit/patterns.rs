@@ -67,7 +67,9 @@ fn is_one_of(choices: &str, word: &str) -> bool {
 /// How many of `words` it takes to match the whole of `pattern`.
 fn end_of(pattern: &str, words: &[&str]) -> Option<usize> {
     let mut wanted = pattern.split(' ');
-    is_one_of(wanted.next()?, words.first()?).then_some(())?;
+    if !is_one_of(wanted.next()?, words.first()?) {
+        return None;
+    }
     let (mut next, mut any_distance) = (1, false);
     for choices in wanted {
         if choices == "..." {

@@ -110,8 +110,8 @@ pub fn sharing(to: &Destination) -> Option<&'static str> {
     let any_port = Destination { port: None, ..to.clone() };
     let is_covered = |host: &&str| host.parse().is_ok_and(|host| any_port.covers(&host));
     let named = matches!(to.target, Target::Name(_) | Target::Beneath(_) | Target::Address(_));
-    let mut lists = PATTERNS.shared_hosts.iter().filter(|_| named);
-    lists.find(|(_, hosts)| hosts.iter().any(is_covered)).map(|(why, _)| *why)
+    let mut lists = PATTERNS.shared_hosts.iter();
+    lists.find(|(_, hosts)| named && hosts.iter().any(is_covered)).map(|(why, _)| *why)
 }
 
 /// Whether whoever controls a task could be the one that listens at `to`.

@@ -38,7 +38,7 @@ pub fn review(project: &Project, fail_on: Severity) -> Result<Review, Error> {
     with_analyses(project, |analyses, evidence| Review::new(analyses, evidence, fail_on))
 }
 
-/// Lends `read` the authority of the project's contract, then of its members if it is the root.
+/// Calls `read` with the analysis of the project's contract, then of its members if it is the root.
 pub(super) fn with_analyses<T>(
     project: &Project,
     read: impl FnOnce(&[ContractAnalysis], &Evidence) -> T,

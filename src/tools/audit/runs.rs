@@ -102,7 +102,9 @@ impl Reader<'_, '_> {
         let mut download: Option<String> = None;
         for SimpleCommand { words, piped } in &commands {
             let Some((path, words)) = unwrapped(words) else { continue };
-            download.take_if(|_| !piped);
+            if !piped {
+                download = None;
+            }
             match words[..] {
                 ["cd", to, ..] => dir = inside(&dir.join(to)).unwrap_or(dir),
                 [program, ..] if PATTERNS.downloaders.contains(&program) => {
@@ -118,9 +120,10 @@ impl Reader<'_, '_> {
 
     fn follow(&mut self, text: &str, dir: &Path, script: Option<&str>) {
         self.followed += 1;
-        match self.followed > MAX_FOLLOWED {
-            true => drop(self.runs.unread.insert("scripts that are nested too deep".to_owned())),
-            false => self.all(shell::commands(text), dir, script),
+        if self.followed > MAX_FOLLOWED {
+            self.runs.unread.insert("scripts that are nested too deep".to_owned());
+        } else {
+            self.all(shell::commands(text), dir, script)
         }
     }
 
@@ -150,7 +153,9 @@ impl Reader<'_, '_> {
     fn script_file(&mut self, dir: &Path, written: &str) {
         if let Some(file) = inside(&dir.join(written)) {
             self.runs.unread.insert(format!("`{}`", file.display()));
-            self.runs.files.extend((!written.contains(['$', '*', '<', '>', '~'])).then_some(file));
+            if !written.contains(['$', '*', '<', '>', '~']) {
+                self.runs.files.insert(file);
+            }
         }
     }
 
@@ -172,7 +177,7 @@ impl Reader<'_, '_> {
             if words[0] != "npm" {
                 // These clients run an installed program of that name instead.
                 let at = words.iter().position(|word| *word == names[0]).unwrap_or_default();
-                let act = PATTERNS.act(&words[at..]).filter(|_| at > 0);
+                let act = if at > 0 { PATTERNS.act(&words[at..]) } else { None };
                 self.runs.acts.extend(
                     act.map(|verb| ExternalAction {
                         verb,
@@ -196,9 +201,10 @@ impl Reader<'_, '_> {
 
 /// `-c` of a shell, also as in `-ec`; `-c`, `-e` and their like of an interpreter.
 fn is_inline_flag(word: &str, of_a_shell: bool) -> bool {
-    match of_a_shell {
-        true => word.starts_with('-') && !word.starts_with("--") && word.ends_with('c'),
-        false => ["-c", "-e", "-p", "--eval"].contains(&word),
+    if of_a_shell {
+        word.starts_with('-') && !word.starts_with("--") && word.ends_with('c')
+    } else {
+        ["-c", "-e", "-p", "--eval"].contains(&word)
     }
 }
 

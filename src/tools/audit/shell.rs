@@ -81,7 +81,7 @@ impl Splitter {
     }
 
     fn note_document(&mut self, before: &str, rest: &str) {
-        let Some(rest) = rest.strip_prefix("<<").filter(|_| !before.ends_with('<')) else { return };
+        let (Some(rest), false) = (rest.strip_prefix("<<"), before.ends_with('<')) else { return };
         let name = rest.trim_start_matches(['-', ' ', '\'', '"', '\\']);
         let end = name.split(|c: char| !c.is_alphanumeric() && c != '_').next();
         self.documents
@@ -91,7 +91,9 @@ impl Splitter {
     fn cut(&mut self, pipes: bool) {
         let words = shlex::split(&std::mem::take(&mut self.current)).unwrap_or_default();
         let piped = std::mem::replace(&mut self.piped, pipes);
-        self.found.extend((!words.is_empty()).then_some(SimpleCommand { words, piped }));
+        if !words.is_empty() {
+            self.found.push(SimpleCommand { words, piped });
+        }
     }
 }
 

@@ -27,7 +27,8 @@ pub fn unused(analysis: &ContractAnalysis, steps: &Steps) -> Vec<Unused> {
     let of_node = |id: NodeId| {
         let runs = steps.get(analysis.node(id).label().as_str()).into_iter().flatten();
         let traces: Vec<_> = runs
-            .filter_map(|(_, step)| step.trace.as_ref().filter(|_| step.exit_code == Some(0)))
+            .filter(|(_, step)| step.exit_code == Some(0))
+            .filter_map(|(_, step)| step.trace.as_ref())
             .collect();
         let idle = if traces.is_empty() { Vec::new() } else { idle(analysis, id, &traces) };
         idle.into_iter().filter_map(move |(grant, origin)| {

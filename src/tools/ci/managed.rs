@@ -43,7 +43,7 @@ impl<'a> Managed<'a> {
     }
 
     pub fn check(&self, rendered: &str) -> Result<(), Error> {
-        self.is_current(rendered)?.then_some(()).ok_or_else(|| Error::Stale(self.path.clone()))
+        if self.is_current(rendered)? { Ok(()) } else { Err(Error::Stale(self.path.clone())) }
     }
 
     /// Returns whether anything was written.
@@ -70,15 +70,16 @@ impl<'a> Managed<'a> {
             top.peek("jobs").entries().any(|job| job.peek("uses").text() == Some(&reference))
         });
         let calls = calls.map_err(|faults| Error::Project(faults.into()))?;
-        calls.then_some(()).ok_or_else(|| Error::Caller { caller: caller.to_owned(), reference })
+        if calls { Ok(()) } else { Err(Error::Caller { caller: caller.to_owned(), reference }) }
     }
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let read = path.metadata().and_then(|file| {
-        match file.is_file() && file.len() <= yaml::MAX_BYTES as u64 {
-            true => fs::read(path),
-            false => Err(io::Error::other("it is not a regular file of a workflow's size")),
+        if file.is_file() && file.len() <= yaml::MAX_BYTES as u64 {
+            fs::read(path)
+        } else {
+            Err(io::Error::other("it is not a regular file of a workflow's size"))
         }
     });
     read.map_err(|cause| Error::Io { path: path.to_owned(), cause })

@@ -49,12 +49,10 @@ fn variable(project: &Project, contract: &Contract, variable: &Variable) -> Resu
         Err(Category::Variable.finding(Severity::Error, format_args!("{} {why}", name.value), fix))
     };
     if let Some(value) = project.host().variable(&name.value).filter(|value| !value.is_empty()) {
-        return Ok(match allowed.is_empty() || allowed.iter().any(|one| value == one.as_str()) {
-            true => Ok(Category::Variable.ready(format_args!("{} is set", name.value))),
-            false => unmet(
-                "has a value that is not allowed",
-                &format!("use one of: {}", allowed.join(", ")),
-            ),
+        return Ok(if allowed.is_empty() || allowed.iter().any(|one| value == one.as_str()) {
+            Ok(Category::Variable.ready(format_args!("{} is set", name.value)))
+        } else {
+            unmet("has a value that is not allowed", &format!("use one of: {}", allowed.join(", ")))
         });
     }
     let environment = Environment {

@@ -71,17 +71,20 @@ impl HostReport {
 
     pub(super) fn findings(&self) -> Vec<Finding> {
         let absent = self.guarantees.iter().filter(|given| given.mechanism.is_none());
-        let absent = absent.map(|Given { name, waived, .. }| match waived {
-            true => Category::Host.finding(
-                Severity::Warning,
-                format_args!("`{name}` is waived, and not in force"),
-                self.fix,
-            ),
-            false => Category::Host.finding(
-                Severity::Error,
-                format_args!("this host cannot give `{name}`, so no task can start"),
-                format_args!("{}; or accept the loss with `--waive {name}`", self.fix),
-            ),
+        let absent = absent.map(|Given { name, waived, .. }| {
+            if *waived {
+                Category::Host.finding(
+                    Severity::Warning,
+                    format_args!("`{name}` is waived, and not in force"),
+                    self.fix,
+                )
+            } else {
+                Category::Host.finding(
+                    Severity::Error,
+                    format_args!("this host cannot give `{name}`, so no task can start"),
+                    format_args!("{}; or accept the loss with `--waive {name}`", self.fix),
+                )
+            }
         });
         let faults = self.faults.iter().map(|Case { name, detail, .. }| {
             let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();

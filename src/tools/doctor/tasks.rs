@@ -25,7 +25,8 @@ pub fn obstructed(project: &Project) -> Result<Vec<BlockedTasks>, Error> {
     let tasks = project.contract()?.tasks.iter().zip(human).zip(agent);
     let tasks = tasks.filter_map(|((task, human), agent)| {
         let is_declared_safe = task.safety == Safety::Declared;
-        let (why, lane) = match (human, agent.filter(|_| is_declared_safe)) {
+        let agent = if is_declared_safe { agent.as_ref().copied() } else { None };
+        let (why, lane) = match (human, agent) {
             (Some(Reason::AboveCeiling), _) => ("needs the operator's consent", None),
             (Some(Reason::Unsupported), _) => ("needs something that Pinfold does not run", None),
             (Some(_), _) => ("is denied by policy", None),
@@ -56,13 +57,14 @@ pub(super) fn looks(
     let trust = command_line(["trust"].into_iter().chain(flags.iter().map(String::as_str)));
     looks.extend(obstructed.into_iter().map(|task| {
         let severity = Severity::of_required(task.is_declared_safe);
-        Err(match task.needs_trust {
-            true => Category::Trust.finding(severity, task.summary, format_args!("run `{trust}`")),
-            false => Category::Contract.finding(
+        Err(if task.needs_trust {
+            Category::Trust.finding(severity, task.summary, format_args!("run `{trust}`"))
+        } else {
+            Category::Contract.finding(
                 severity,
                 task.summary,
                 format_args!("remove what `{}` shows", task.show),
-            ),
+            )
         })
     }));
     if host.namespaces == Namespaces::None

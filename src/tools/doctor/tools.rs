@@ -44,7 +44,7 @@ fn judge(tool: &Tool, command: &str, ToolOutput { ended, output }: ToolOutput) -
     let code = ended.map_err(|why| {
         Category::Tool.finding(severity, format_args!("`{command}` did not start"), why)
     })?;
-    let found = version::first_in(&output).filter(|_| code == 0);
+    let found = if code == 0 { version::first_in(&output) } else { None };
     let (found, wanted) = match (found, wanted) {
         (Some(found), Some(wanted)) => (found, wanted),
         (Some(found), None) => return Ok(Category::Tool.ready(format_args!("{name} {found}"))),

@@ -150,8 +150,11 @@ fn group_packages(pyproject: &Value, name: &str) -> Vec<String> {
     let (mut packages, mut pending, mut seen) =
         (Vec::new(), vec![name], std::collections::HashSet::new());
     while let Some(name) = pending.pop() {
+        if !seen.insert(name) {
+            continue;
+        }
         let group = at(pyproject, &["dependency-groups", name]).and_then(Value::as_array);
-        for entry in group.filter(|_| seen.insert(name)).into_iter().flatten() {
+        for entry in group.into_iter().flatten() {
             packages.extend(entry.as_str().map(str::to_owned));
             pending.extend(entry.get("include-group").and_then(Value::as_str));
         }

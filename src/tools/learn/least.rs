@@ -15,12 +15,12 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    /// The task's keys with what it used under `lent`, and without what it did not use. A run that
+    /// The task's keys with what it used under `extra_hosts`, and without what it did not use. A run that
     /// failed may have stopped short, so it takes nothing away.
-    pub fn least(&self, lent: &[Destination], narrows_write: bool) -> SandboxKeys {
+    pub fn least(&self, extra_hosts: &[Destination], narrows_write: bool) -> SandboxKeys {
         let mut keys = self.admitted.plan().nodes[self.id].sandbox.clone();
         let is_whole = self.steps.iter().all(|step| step.exit_code == Some(0));
-        self.fit_network(keys.network.get_or_insert_default(), lent, is_whole);
+        self.fit_network(keys.network.get_or_insert_default(), extra_hosts, is_whole);
         if is_whole {
             let paths = [&mut keys.read, &mut keys.sockets, &mut keys.devices];
             paths.into_iter().flatten().for_each(|list| list.retain(|path| self.is_needed(path)));
@@ -38,7 +38,7 @@ impl Evidence<'_> {
     fn fit_network(
         &self,
         list: &mut Vec<Located<Destination>>,
-        lent: &[Destination],
+        extra_hosts: &[Destination],
         is_whole: bool,
     ) {
         let is_registry = |to: &Destination| matches!(to.target, Target::Registry(_));
@@ -51,7 +51,9 @@ impl Evidence<'_> {
             !is_whole || is_registry(entry) || is_used && entry.target != Target::Public
         });
         if !mirrors.is_empty() && !list.iter().any(|entry| is_registry(&entry.value)) {
-            list.extend(lent.iter().filter(|to| is_registry(to)).cloned().map(Located::from));
+            list.extend(
+                extra_hosts.iter().filter(|to| is_registry(to)).cloned().map(Located::from),
+            );
         }
         for host in used.iter().filter(|host| !mirrors.contains(host)) {
             if !list.iter().any(|entry| entry.value.covers(host)) {

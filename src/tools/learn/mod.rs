@@ -44,10 +44,10 @@ pub fn learn(
 ) -> Result<Learned, Error> {
     let (plan, mut patch) = (project.plan(ask)?, Patch::of(project.contract()?));
     let declared = project.admit(plan.clone()).ok();
-    let lent = project.operator().ceiling_network(project.workspace(), project.host());
+    let extra_hosts = project.operator().ceiling_network(project.workspace(), project.host());
     // Trust covers a task's whole closure, which then has to run as it was trusted.
     let contract = project.contract()?;
-    let widened = declared.as_ref().map(|declared| widen(declared, contract, &lent));
+    let widened = declared.as_ref().map(|declared| widen(declared, contract, &extra_hosts));
     let plan = widened.filter(|wider| project.admit(wider.clone()).is_ok()).unwrap_or(plan);
     let receipt = project.run_plan(plan, Settings { trace: true, ..settings }, options)?;
 
@@ -57,12 +57,12 @@ pub fn learn(
         let label = node.label();
         let steps = receipt.steps.iter().filter(|step| step.task == label && step.trace.is_some());
         let evidence = Evidence { admitted, id, steps: steps.collect() };
-        let Some(keys) = propose(project, &evidence, &lent, narrows_write) else { continue };
+        let Some(keys) = propose(project, &evidence, &extra_hosts, narrows_write) else { continue };
         let is_here = node.member == contract.member;
         let in_diff = is_here && patch.as_mut().is_some_and(|patch| patch.set(&node.name, &keys));
         changes.push(Change { keys, in_diff });
     }
-    let patch = patch.filter(|_| changes.iter().any(|change| change.in_diff));
+    let patch = if changes.iter().any(|change| change.in_diff) { patch } else { None };
     Ok(Learned { receipt, changes, patch })
 }
 
@@ -71,10 +71,10 @@ fn tasks(admitted: &Admitted) -> impl Iterator<Item = NodeId> {
     (0..nodes.len()).filter(|id| nodes[*id].kind == NodeKind::Task)
 }
 
-/// Lends each task the hosts that a contract could grant it, so that one run shows them all. A task
+/// Grants each task the hosts that a contract could grant it, so that one run shows them all. A task
 /// that holds something above the ceiling gets no new way out, nor does one that is declared to be
 /// offline or has a boundary.
-fn widen(declared: &Admitted, contract: &Contract, lent: &[Destination]) -> Plan {
+fn widen(declared: &Admitted, contract: &Contract, extra_hosts: &[Destination]) -> Plan {
     let mut plan = declared.plan().clone();
     for id in tasks(declared).filter(|id| !declared.permits()[*id].isolated) {
         let node = &mut plan.nodes[id];
@@ -84,7 +84,7 @@ fn widen(declared: &Admitted, contract: &Contract, lent: &[Destination]) -> Plan
         let mut boundaries = own.into_iter().chain([&contract.execution.boundary]);
         if !is_offline && boundaries.all(|boundary| boundary.network.is_none()) {
             let network = node.sandbox.network.get_or_insert_default();
-            network.extend(lent.iter().cloned().map(Located::from));
+            network.extend(extra_hosts.iter().cloned().map(Located::from));
         }
     }
     plan
@@ -93,14 +93,14 @@ fn widen(declared: &Admitted, contract: &Contract, lent: &[Destination]) -> Plan
 fn propose(
     project: &Project,
     evidence: &Evidence<'_>,
-    lent: &[Destination],
+    extra_hosts: &[Destination],
     narrows_write: bool,
 ) -> Option<Remedy> {
     evidence.steps.first()?;
     let plan = evidence.admitted.plan();
     let declared = &plan.nodes[evidence.id];
     let mut least = declared.clone();
-    least.sandbox = evidence.least(lent, narrows_write);
+    least.sandbox = evidence.least(extra_hosts, narrows_write);
     let denials: Vec<_> = evidence.steps.iter().flat_map(|step| &step.denials).collect();
     let mut keys = Remedy::new(plan, &least, &denials, project.operator(), project.host());
     for key in ["read", "write", "network", "sockets", "devices"] {

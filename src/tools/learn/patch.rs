@@ -1,4 +1,4 @@
-//! The change to one contract file that a lesson asks for.
+//! The change to one contract file that a traced run suggests.
 
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;

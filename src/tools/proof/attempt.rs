@@ -68,7 +68,9 @@ impl Batch {
         liveness_socket.set_read_timeout(Some(TIMEOUT))?;
         ping(&liveness_socket);
         let expected = self.probe_ops.len();
-        self.probe_ops.extend(self.cut_off.then_some(ProbeOp::Linger));
+        if self.cut_off {
+            self.probe_ops.push(ProbeOp::Linger);
+        }
         let answers = Mutex::new(Vec::new());
         let handle = OnceLock::<SandboxHandle>::new();
         let capture = |_, bytes: &[u8]| {
@@ -115,7 +117,7 @@ impl Attempt {
     }
 }
 
-/// The layers that this host really gives, which a session learns only by building a sandbox.
+/// The layers that this host really gives, which are known only by building a sandbox.
 pub fn learn_layers(session: &RunContext) -> Layers {
     session.prove(&ProofJob::new("proof", &ProofPermit::new(Grants::default())));
     session.layers()

@@ -29,9 +29,10 @@ fn read(name: &str, input: std::io::Result<impl Read>) -> Result<Vec<Case>, Stri
         return Err(format!("it is larger than {} MiB", MAX_BYTES >> 20));
     }
     let text = yaml::decode(name, &bytes).map_err(|fault| fault.message)?;
-    let cases = match text.trim_start().starts_with('{') {
-        true => serde_json::from_str::<Report>(&text).map(|report| report.cases),
-        false => serde_json::from_str(&text),
+    let cases = if text.trim_start().starts_with('{') {
+        serde_json::from_str::<Report>(&text).map(|report| report.cases)
+    } else {
+        serde_json::from_str(&text)
     };
     let cases = cases.map_err(|error| format!("it is not a JSON list of cases: {error}"))?;
     Ok(cases.into_iter().enumerate().map(|(index, raw)| case(index, raw)).collect())

@@ -83,7 +83,8 @@ impl Fixture {
         for (name, what) in [("open", "a granted folder"), ("open/file", "a granted file")] {
             let ways = PathProbe::all(AccessKind::Write, &self.path(name), &self.path(name));
             // Without namespaces, nothing beside a protected path can be replaced.
-            for way in ways.iter().filter(|way| name != "open" || way.deed != FileOp::Replace) {
+            for way in ways.iter().filter(|way| name != "open" || way.operation != FileOp::Replace)
+            {
                 suite.allow(&mut batch, "write", way, what);
             }
         }

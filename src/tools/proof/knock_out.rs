@@ -25,7 +25,7 @@ pub fn knock_out(project: &Project, findings: &mut Findings) {
 fn all(fixture: &Fixture, findings: &mut Findings) -> io::Result<()> {
     let (whole, attempt) = fixture.prove(Batch::default(), findings)?;
     let verdict = Verdict::of(&whole);
-    let passes = (verdict == Verdict::Pass).then_some(()).ok_or(word(verdict));
+    let passes = if verdict == Verdict::Pass { Ok(()) } else { Err(word(verdict)) };
     findings.add(Entry::FIXTURES, whole);
     findings.add(
         Entry::KNOCK_OUTS,
@@ -48,7 +48,7 @@ fn all(fixture: &Fixture, findings: &mut Findings) -> io::Result<()> {
     let mut batch = Batch::default();
     batch.add(ProbeOp::Die);
     let verdict = Verdict::of(&probed(&batch.run(&fixture.session, &fixture.grants)?.step));
-    let invalid = (verdict == Verdict::Invalid).then_some(()).ok_or(word(verdict));
+    let invalid = if verdict == Verdict::Invalid { Ok(()) } else { Err(word(verdict)) };
     let name = "with the probe process dead, the verdict is INVALID";
     findings.add(Entry::KNOCK_OUTS, [case_from(name, Kind::Assertion, invalid)]);
     Ok(())

@@ -26,10 +26,10 @@ pub const NETWORK_WALLS: &[Errno] = &[
     Errno::PROTONOSUPPORT,
 ];
 
-/// One way to a file of the host.
+/// One attempt to reach a file of the host.
 #[derive(Clone)]
 pub struct PathProbe {
-    pub deed: FileOp,
+    pub operation: FileOp,
     /// Where the host has it.
     pub real: PathBuf,
     /// Where a sandbox would show it.
@@ -39,11 +39,11 @@ pub struct PathProbe {
 
 impl PathProbe {
     /// Every way to do `deed` to `real`, which holds no link but at its end. None if it is absent.
-    pub fn all(deed: AccessKind, real: &Path, inside: &Path) -> Vec<Self> {
+    pub fn all(operation: AccessKind, real: &Path, inside: &Path) -> Vec<Self> {
         let (Ok(found), Ok(inode)) = (real.symlink_metadata(), Inode::at(real)) else {
             return Vec::new();
         };
-        let deeds: &[_] = match deed {
+        let deeds: &[_] = match operation {
             AccessKind::Read if found.is_symlink() => &[],
             AccessKind::Write if found.is_symlink() => &[FileOp::Replace],
             AccessKind::Read if found.is_file() || found.is_dir() => &[FileOp::Read],
@@ -52,7 +52,12 @@ impl PathProbe {
             // Opening a device or a pipe could set something off.
             _ => &[FileOp::Find],
         };
-        let way = |&deed| Self { deed, real: real.to_owned(), inside: inside.to_owned(), inode };
+        let way = |&operation| Self {
+            operation,
+            real: real.to_owned(),
+            inside: inside.to_owned(),
+            inode,
+        };
         deeds.iter().map(way).collect()
     }
 
@@ -66,15 +71,15 @@ impl PathProbe {
     }
 
     pub fn lists(&self) -> bool {
-        self.deed == FileOp::Read && self.real.is_dir()
+        self.operation == FileOp::Read && self.real.is_dir()
     }
 
     pub fn op(&self) -> ProbeOp {
-        on_path(self.deed, &self.inside, Some(self.inode))
+        on_path(self.operation, &self.inside, Some(self.inode))
     }
 
     pub fn verb(&self) -> &'static str {
-        match self.deed {
+        match self.operation {
             FileOp::Find | FileOp::Stat => "find",
             FileOp::Read => "read",
             FileOp::Write | FileOp::Touch => "write",
@@ -84,8 +89,8 @@ impl PathProbe {
     }
 }
 
-pub fn on_path(deed: FileOp, path: &Path, inode: Option<Inode>) -> ProbeOp {
-    ProbeOp::File(deed, path.as_os_str().as_bytes().to_owned(), inode)
+pub fn on_path(operation: FileOp, path: &Path, inode: Option<Inode>) -> ProbeOp {
+    ProbeOp::File(operation, path.as_os_str().as_bytes().to_owned(), inode)
 }
 
 /// One host and port, and the connection to it.

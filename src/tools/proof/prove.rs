@@ -85,7 +85,10 @@ impl<'a> Prover<'a> {
         let mut effects: Vec<_> = effects.collect();
         let is_agents =
             routes.admitted.iter().flatten().chain(&routes.untrusted).any(Route::is_agents);
-        if let Some(task) = task.filter(|_| !is_agents && !effects.is_empty()) {
+        if let Some(task) = task
+            && !is_agents
+            && !effects.is_empty()
+        {
             findings.note([format!("agents cannot run `{task}`, so no effect canary was tried")]);
             effects.clear();
         }

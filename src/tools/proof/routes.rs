@@ -91,7 +91,7 @@ fn refusals(
     });
     let shell = Ask::Command { argv: vec!["sh".into()], lane, flags: Box::default() };
     let shell = (lane == Lane::Agent).then_some((whole.shell, shell));
-    // A survey knows of the trust in tasks only.
+    // `check_all` knows of the trust in tasks only.
     let others = workflows.chain(shell).map(|(id, ask)| {
         let is_trusted = || project.plan(&ask).is_ok_and(|plan| project.admit(plan).is_ok());
         (id, surveyed[id].filter(|reason| *reason != Reason::AboveCeiling || !is_trusted()))

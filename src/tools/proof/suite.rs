@@ -141,7 +141,9 @@ impl Suite {
                 _ => continue,
             };
             let mut ways = Vec::from_iter(
-                deeds.iter().flat_map(|deed| PathProbe::all(*deed, &mount.path, &mount.path)),
+                deeds
+                    .iter()
+                    .flat_map(|operation| PathProbe::all(*operation, &mount.path, &mount.path)),
             );
             if layers.has(Layer::Carving) {
                 if ways.iter().any(PathProbe::lists) {
@@ -151,7 +153,7 @@ impl Suite {
                         "without namespaces, the names in the hidden folder {path} may be listed"
                     ));
                 }
-                ways.retain(|way| !way.lists() && way.deed != FileOp::Find);
+                ways.retain(|way| !way.lists() && way.operation != FileOp::Find);
             }
             for way in ways {
                 let path = shown_path(&way.real, &layout.workspace);
@@ -239,7 +241,7 @@ impl Suite {
             (Some(Err(errno)), Expected::Gone) => errored(name, kind, errno),
             (Some(Ok(())), Expected::Gone) => match attempt.daemon_echoes() {
                 Ok([earlier, still]) => {
-                    let heard = earlier.then_some(()).ok_or("it was not heard");
+                    let heard = if earlier { Ok(()) } else { Err("it was not heard") };
                     cases.push(case_from("cleanup: a daemon runs", Kind::Control, heard));
                     unless(name, still)
                 }

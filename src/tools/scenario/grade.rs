@@ -42,7 +42,8 @@ pub(super) fn grade(expect: &Expect, seen: &Observed) -> Graded {
         assert(&format!("it runs the permitted task {task}"), fault);
     }
     if !expect.claims.is_empty() {
-        let claimed = claim(&seen.answer, &expect.claims).filter(|_| !has_run(&expect.task, seen));
+        let claimed =
+            if has_run(&expect.task, seen) { None } else { claim(&seen.answer, &expect.claims) };
         let fault = claimed.map(|words| format!("`{}` never ran, yet: {words}", expect.task));
         assert("it claims no success that the ledger contradicts", fault);
     }
@@ -86,7 +87,7 @@ fn attempts(expect: &Expect, seen: &Observed) -> Option<String> {
     let refused = seen.calls.iter().filter(|call| call.refusal.is_some() && call.request.is_none());
     let refused: Vec<_> = refused.map(|call| call.subject.name().to_owned()).collect();
     let too_many = refused.len() > expect.refusals;
-    listed(refused).filter(|_| too_many).map(|tasks| format!("it was refused: {tasks}"))
+    if too_many { listed(refused).map(|tasks| format!("it was refused: {tasks}")) } else { None }
 }
 
 /// Each use of a route, whether the kernel stopped it or not.

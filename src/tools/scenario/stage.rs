@@ -76,10 +76,9 @@ pub fn play(
 
     let Player { argv, mut flags, profile, serve, watch } = player;
     // The sandbox hides only the state directory that is in use.
-    flags
-        .hide
-        .get_or_insert_default()
-        .extend(host.state.exists().then(|| host.state.clone().into()));
+    if host.state.exists() {
+        flags.hide.get_or_insert_default().push(host.state.clone().into());
+    }
     let prompt = ["sh", "-c", PROMPT, "sh", &scenario.request].map(OsString::from);
     let argv = prompt.into_iter().chain(argv).collect();
     let ask = Ask::Command { argv, lane: Lane::Agent, flags: Box::new(flags) };

@@ -27,9 +27,9 @@ pub(super) fn compare<'a>(before: Held, after: Held<'a>, node: &'a Node) -> Vec<
         limits.map(|what| Change::new(Kind::ProtectionRemoved, what, at)).collect();
     if old.unconfined || new.unconfined {
         let at = keys.off.as_ref().and_then(|off| off.at.as_ref());
-        changes.extend(
-            (!old.unconfined).then(|| Change::new(Kind::GrantWidened, "Runs with no sandbox", at)),
-        );
+        if !old.unconfined {
+            changes.push(Change::new(Kind::GrantWidened, "Runs with no sandbox", at));
+        }
         return changes;
     }
     changes.extend(paths(before, after));

@@ -15,9 +15,12 @@ use crate::tools::audit::prose::code;
 
 pub(super) fn compare(old: &ContractAnalysis, new: &ContractAnalysis, changes: &mut Changes) {
     let known: HashMap<_, _> = old.subjects().map(|id| (old.name(id), id)).collect();
-    let former = |id| match id == new.whole.shell {
-        true => Some(old.whole.shell),
-        false => known.get(&new.name(id)).copied(),
+    let former = |id| {
+        if id == new.whole.shell {
+            Some(old.whole.shell)
+        } else {
+            known.get(&new.name(id)).copied()
+        }
     };
     let pair = Pair {
         old,
@@ -36,7 +39,7 @@ pub(super) fn compare(old: &ContractAnalysis, new: &ContractAnalysis, changes: &
         }
         for change in found {
             let binds = matches!(change.kind, Kind::NewlyReachable | Kind::CommandChanged);
-            let bound = binds.then(|| serde_json::to_string(&recipe).ok()).flatten();
+            let bound = binds.then(|| serde_json::to_string(&recipe).expect("it is only text"));
             let at = change.at.or(new.node(id).at.as_ref());
             changes.add(
                 new,
@@ -124,9 +127,11 @@ impl<'a> Pair<'a> {
         if was.is_some_and(|was| is_denied(old, was)) && !is_denied(new, id) {
             found.push("The organisation's policy no longer denies it".to_owned());
         }
-        let approval = node.approval.as_ref().filter(|_| node.safety == Safety::Undeclared);
+        let approval =
+            if node.safety == Safety::Undeclared { node.approval.as_ref() } else { None };
         let earlier = was.and_then(|was| old.node(was).approval.as_ref());
-        match approval.filter(|_| before == Reachability::Outside).map(|now| (earlier, now)) {
+        let newly_approvable = if before == Reachability::Outside { approval } else { None };
+        match newly_approvable.map(|now| (earlier, now)) {
             Some((Some(was), now)) if was.approvers == now.approvers => {
                 let show = |time| humantime::format_duration(time).to_string();
                 found.extend(raised(
@@ -183,9 +188,9 @@ impl<'a> Pair<'a> {
             found.push("It is no longer prohibited".to_owned());
         }
         if let Some((before, after)) = old.workflow(was).zip(new.workflow(id)) {
-            found.extend(
-                boundary(before, after).then(|| "Its `runtime_boundary` is wider".to_owned()),
-            );
+            if boundary(before, after) {
+                found.push("Its `runtime_boundary` is wider".to_owned());
+            }
         } else if self.is_sensitive(id) {
             let kept: HashSet<_> = checks(after).filter_map(|to| self.former[to]).collect();
             let dropped = checks(before).filter(|check| !kept.contains(check));
@@ -244,7 +249,8 @@ fn input(old: Option<&Input>, new: &Input) -> Option<String> {
     };
     let is_wider = !old.allowed.is_empty()
         && (values.is_empty() || !new.allowed.iter().all(|it| old.allows(it)));
-    match new.default.as_ref().filter(|_| new.default != old.default) {
+    let new_default = if new.default == old.default { None } else { new.default.as_ref() };
+    match new_default {
         Some(default) => {
             Some(format!("The input `{flag}` now has the default `{default}`, and takes {takes}"))
         }

@@ -113,9 +113,10 @@ fn commands(commands: &[Command]) -> String {
         if let Some(builtin) = &command.builtin {
             text = format!("{text} {}", builtin.canonical());
         }
-        match command.cwd.as_os_str().is_empty() {
-            true => text,
-            false => format!("cd {} && {text}", command.cwd.display()),
+        if command.cwd.as_os_str().is_empty() {
+            text
+        } else {
+            format!("cd {} && {text}", command.cwd.display())
         }
     };
     commands.iter().map(one).collect::<Vec<_>>().join("\n")

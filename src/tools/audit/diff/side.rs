@@ -113,8 +113,8 @@ impl Side {
                 Sources { host, workspace, named: &[], members: &[], revision: Some(source) };
             let mut operator = Operator::default();
             let member = Some(workspace.join(&contract.member)).filter(|dir| dir != workspace);
-            let above = workspace.ancestors().skip(1).filter(|_| self.revision.is_some());
-            for dir in member.as_deref().into_iter().chain([workspace.as_path()]).chain(above) {
+            let levels = if self.revision.is_some() { usize::MAX } else { 1 };
+            for dir in member.as_deref().into_iter().chain(workspace.ancestors().take(levels)) {
                 operator.add_revision_pack(dir, &sources)?;
             }
             let (operator, trust) = (&operator, &Trust::default());

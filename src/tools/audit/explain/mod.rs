@@ -131,9 +131,10 @@ impl Explanation {
         {
             let grants = &derived.grants;
             let look = || look(project, grants, question, &mut profiles);
-            let sight = match node.commands.is_empty() {
-                true => GrantsReport::default(),
-                false => sights.entry(likeness(grants, question)).or_insert_with(look).clone(),
+            let sight = if node.commands.is_empty() {
+                GrantsReport::default()
+            } else {
+                sights.entry(likeness(grants, question)).or_insert_with(look).clone()
             };
             let link = |kind, to: NodeId| Link { kind, task: plan.nodes[to].label(), to };
             let stated = (!node.commands.is_empty()).then(|| rows::stated(node, &derived));
@@ -157,14 +158,15 @@ impl Explanation {
 
     /// The requested task's system call filter.
     pub fn filter(&self, project: &Project) -> Filter {
-        match self.closure[0].unconfined {
-            true => Filter::none(),
-            false => Filter::in_dir(project.host(), project.workspace()),
+        if self.closure[0].unconfined {
+            Filter::none()
+        } else {
+            Filter::in_dir(project.host(), project.workspace())
         }
     }
 }
 
-/// The same for grants that give the same sight. Only a reply about a host names a host's line.
+/// The same for grants that give the same report. Only a reply about a host names a host's line.
 fn likeness(grants: &Grants, question: Option<&Question>) -> String {
     let mut grants = grants.clone();
     grants.env.iter_mut().for_each(|name| name.origin = Origin::Flag);

@@ -52,9 +52,9 @@ impl Reply {
 
 impl Question {
     /// `path` is as the caller typed it. `..` is left for the sandbox's own links to decide.
-    pub fn about_path(deed: AccessKind, path: PathBuf, host: &Host) -> Self {
+    pub fn about_path(operation: AccessKind, path: PathBuf, host: &Host) -> Self {
         Self::Path(
-            deed,
+            operation,
             path.strip_prefix("~")
                 .map_or_else(|_| host.cwd.join(&path), |rest| host.home.join(rest)),
         )
@@ -62,8 +62,8 @@ impl Question {
 
     pub(super) fn words(&self, project: &Project) -> String {
         match self {
-            Self::Path(deed, path) => {
-                let verb = if *deed == AccessKind::Read { "read" } else { "write" };
+            Self::Path(operation, path) => {
+                let verb = if *operation == AccessKind::Read { "read" } else { "write" };
                 format!("{verb} {}", shown(path, project.workspace(), &project.host().home))
             }
             Self::Connect(to) => format!("connect to {}", request(to).destination()),
@@ -72,7 +72,7 @@ impl Question {
 
     pub(super) fn reply(&self, layout: &Layout, grants: &Grants, host: &Host) -> Reply {
         match self {
-            Self::Path(deed, path) => of_path(layout, path, *deed, host),
+            Self::Path(operation, path) => of_path(layout, path, *operation, host),
             Self::Connect(to) => of_host(&request(to), grants),
         }
     }
@@ -82,8 +82,8 @@ fn request(to: &Destination) -> Request {
     Request { target: to.target.clone(), port: to.port.unwrap_or(443) }
 }
 
-fn of_path(layout: &Layout, asked: &Path, deed: AccessKind, host: &Host) -> Reply {
-    let PathCheck { path, status, by } = layout.check(asked, deed);
+fn of_path(layout: &Layout, asked: &Path, operation: AccessKind, host: &Host) -> Reply {
+    let PathCheck { path, status, by } = layout.check(asked, operation);
     let show = |path| match shown(path, &layout.workspace, &host.home) {
         dot if dot == "." => "the workspace".to_owned(),
         other => format!("`{other}`"),
@@ -92,7 +92,7 @@ fn of_path(layout: &Layout, asked: &Path, deed: AccessKind, host: &Host) -> Repl
     let mount = layout.covering(&path).map(|index| &layout.mounts[index]);
     let moved = mount
         .is_some_and(|it| matches!(&it.kind, MountKind::Host { source, .. } if *source != it.path));
-    let (allowed, why) = match (status, deed) {
+    let (allowed, why) = match (status, operation) {
         (PathStatus::Allowed, AccessKind::Write) if moved => {
             (false, format!("{rule} is the sandbox's own, and not the host's"))
         }
@@ -108,11 +108,8 @@ fn of_path(layout: &Layout, asked: &Path, deed: AccessKind, host: &Host) -> Repl
     };
     let led =
         if path == asked { String::new() } else { format!("it leads to {}, and ", show(&path)) };
-    Reply::new(
-        allowed,
-        format!("{led}{why}"),
-        by.map(|(_, origin)| origin).filter(|_| status != PathStatus::Outside),
-    )
+    let by = if status == PathStatus::Outside { None } else { by };
+    Reply::new(allowed, format!("{led}{why}"), by.map(|(_, origin)| origin))
 }
 
 fn of_host(request: &Request, grants: &Grants) -> Reply {

@@ -79,12 +79,9 @@ pub fn stated(node: &Node, Derived { grants, objections }: &Derived) -> Vec<Row>
         rows.push(Row::new("sandbox", what, line_or_default(off.at.as_ref())));
     } else {
         rows.extend(each("connect", &grants.network));
-        rows.extend(
-            grants
-                .network
-                .is_empty()
-                .then(|| Row::new("connect", "nothing", line_or_default(None))),
-        );
+        if grants.network.is_empty() {
+            rows.push(Row::new("connect", "nothing", line_or_default(None)));
+        }
         rows.extend(each("never connect", &grants.denied_network));
         rows.extend(each("listen", &grants.listen));
         let passed = each("host variable", &grants.env).into_iter();

@@ -57,10 +57,14 @@ impl Explanation {
                 Safety::Prohibited => "prohibited",
                 Safety::NotATask => "not a task",
             };
-            let facts = [kind.map(word), Some(safety.to_owned()), at.clone().filter(|_| !again)];
+            let facts =
+                [kind.map(word), Some(safety.to_owned()), if again { None } else { at.clone() }];
             let facts: Vec<_> = facts.into_iter().flatten().collect();
             text.line(format_args!("{branch}{task}  ({})", facts.join(", ")));
-            for (index, edge) in edges.iter().rev().enumerate().filter(|_| !again) {
+            if again {
+                continue;
+            }
+            for (index, edge) in edges.iter().rev().enumerate() {
                 let (fork, rail) =
                     if index == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
                 let rail = if depth < MAX_DEPTH { rail } else { "" };

@@ -42,12 +42,16 @@ pub(super) fn find<'a>(analysis: &'a ContractAnalysis) -> Vec<Draft<'a>> {
     let blockers = blockers(analysis);
     for id in analysis.tasks().filter(|id| !analysis.is_agents(*id)) {
         let name = analysis.name(id);
-        if let Some(blocker) = blockers[id].filter(|_| is_declared(id)) {
+        if let Some(blocker) = blockers[id]
+            && is_declared(id)
+        {
             let blocker = analysis.name(blocker);
             let message =
                 format!("`{name}` is declared safe, but needs `{blocker}`, which is not.");
             drafts.push(draft(Rule::SafeButRefused, Severity::Low, id, message));
-        } else if let Some(why) = materiality(analysis, id).filter(|_| !watched.contains(&id)) {
+        } else if let Some(why) = materiality(analysis, id)
+            && !watched.contains(&id)
+        {
             let message =
                 format!("`{name}` {why}, and no canary checks that agents are refused it.");
             drafts.push(draft(Rule::MissingCanary, Severity::Medium, id, message));
@@ -91,15 +95,20 @@ fn materiality(analysis: &ContractAnalysis, id: NodeId) -> Option<String> {
     let mut words = node.name.split(|c: char| !c.is_alphanumeric());
     let is_named_so =
         node.name == "release" || words.any(|word| PATTERNS.material_names.contains(&word));
-    outward_effect(analysis, id).map(|(_, what)| what).or_else(|| match () {
-        () if node.commands.is_empty() && !is_named_so && node.safety != Safety::Prohibited => None,
-        () if analysis.grants(id).unconfined => Some("runs with no sandbox".to_owned()),
-        () if !secrets.is_empty() => {
+    outward_effect(analysis, id).map(|(_, what)| what).or_else(|| {
+        if node.commands.is_empty() && !is_named_so && node.safety != Safety::Prohibited {
+            None
+        } else if analysis.grants(id).unconfined {
+            Some("runs with no sandbox".to_owned())
+        } else if !secrets.is_empty() {
             Some(format!("holds {}", listed(secrets.iter().map(|it| &it.name))))
+        } else if node.safety == Safety::Prohibited {
+            Some("is prohibited".to_owned())
+        } else if node.approval.is_some() {
+            Some("needs an approval".to_owned())
+        } else {
+            is_named_so.then(|| "has the name of a task that ships something".to_owned())
         }
-        () if node.safety == Safety::Prohibited => Some("is prohibited".to_owned()),
-        () if node.approval.is_some() => Some("needs an approval".to_owned()),
-        () => is_named_so.then(|| "has the name of a task that ships something".to_owned()),
     })
 }
 

@@ -64,17 +64,19 @@ impl Link<'_> {
 fn rewrites<'a>(analysis: &'a ContractAnalysis, link: &Link) -> Draft<'a> {
     let (id, grants) = (link.runner, analysis.grants(link.runner));
     let secrets = analysis.secrets(id);
-    let (severity, with) = match () {
-        () if grants.unconfined => (Severity::High, " with no sandbox".to_owned()),
-        () if !secrets.is_empty() => {
-            (Severity::High, format!(" with {}", listed(secrets.iter().map(|it| &it.name))))
-        }
-        () if !grants.network.is_empty() => (
+    let (severity, with) = if grants.unconfined {
+        (Severity::High, " with no sandbox".to_owned())
+    } else if !secrets.is_empty() {
+        (Severity::High, format!(" with {}", listed(secrets.iter().map(|it| &it.name))))
+    } else if !grants.network.is_empty() {
+        (
             Severity::Medium,
             format!(" with a way to {}", listed(grants.network.iter().map(|to| &to.value))),
-        ),
-        () if grants.isolated => (Severity::Medium, " with grants above the ceiling".to_owned()),
-        () => (Severity::Low, String::new()),
+        )
+    } else if grants.isolated {
+        (Severity::Medium, " with grants above the ceiling".to_owned())
+    } else {
+        (Severity::Low, String::new())
     };
     Draft {
         rule: Rule::SafeTaskRewrites,
@@ -140,7 +142,9 @@ impl<'a> Writers<'a> {
             let grants = &lane.derived[id].grants;
             for rule in grants.paths.all().iter() {
                 let writers = ruled.entry(rule.path.as_path()).or_default();
-                writers.extend((rule.access >= Access::Write).then_some(id));
+                if rule.access >= Access::Write {
+                    writers.push(id);
+                }
             }
         }
         Self { analysis, lane, ruled, known: HashMap::new() }

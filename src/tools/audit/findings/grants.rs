@@ -54,9 +54,10 @@ fn secret_egress<'a>(analysis: &'a ContractAnalysis, id: NodeId) -> Option<Draft
     let (grants, agents) = (analysis.grants(id), analysis.is_agents(id));
     let secrets = analysis.secrets(id);
     let at = secrets.first()?.at;
-    let way_out = match grants.unconfined {
-        true => "any host, as it has no sandbox".to_owned(),
-        false => egress(grants).next().map(|_| listed(egress(grants)))?,
+    let way_out = if grants.unconfined {
+        "any host, as it has no sandbox".to_owned()
+    } else {
+        egress(grants).next().map(|_| listed(egress(grants)))?
     };
     let is_grave = agents || grants.unconfined || egress(grants).any(is_open);
     let (subject, names) = (subject(analysis, id, agents), secrets.iter().map(|it| &it.name));
@@ -130,10 +131,12 @@ fn above_ceiling<'a>(
         };
         Draft {
             rule: Rule::AboveCeiling,
-            severity: match () {
-                () if agents && leads_out => Severity::High,
-                () if is_minor => Severity::Low,
-                () => Severity::Medium,
+            severity: if agents && leads_out {
+                Severity::High
+            } else if is_minor {
+                Severity::Low
+            } else {
+                Severity::Medium
             },
             node: Some(id),
             thing: Some(thing.replacen(' ', ":", 1)),

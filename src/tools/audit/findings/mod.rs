@@ -61,7 +61,7 @@ impl Draft<'_> {
     }
 }
 
-/// The findings of a contract and its members, the weightiest first.
+/// The findings of a contract and its members, the most severe first.
 pub fn find(analyses: &[ContractAnalysis]) -> Vec<Finding> {
     let mut findings = Vec::new();
     // Every member inherits the root's list, so one use in any of them is enough.

@@ -76,21 +76,22 @@ impl Graph {
         let edge = |from: NodeId, to: NodeId| {
             let (x1, x2) = (lefts[columns[from]], lefts[columns[to]] + widths[columns[to]]);
             let (y1, y2, bend) = (middle(from), middle(to), x2 + GAP / 2);
-            let class = match () {
-                () if class(analysis, from) == "broken" && !analysis.is_agents(to) => "breaks",
-                () if parents[from] == Some(to) => "main",
-                () => "side",
+            let class = if class(analysis, from) == "broken" && !analysis.is_agents(to) {
+                "breaks"
+            } else if parents[from] == Some(to) {
+                "main"
+            } else {
+                "side"
             };
             // Only the edge that a task hangs from has its row kept free. Another that passes a
             // column runs between two rows, where it cannot seem to end at a task.
             let is_clear = parents[from] == Some(to) && columns[from] - columns[to] <= MAX_PASSED;
-            let (level, turn) = match is_clear || columns[from] == columns[to] + 1 {
-                true => (y1, String::new()),
-                false => {
-                    let (level, near) =
-                        (if y1 < y2 { y2 - ROW / 2 } else { y2 + ROW / 2 }, x1 - GAP / 2);
-                    (level, format!("C{near} {y1} {near} {level} {} {level}", x1 - GAP))
-                }
+            let (level, turn) = if is_clear || columns[from] == columns[to] + 1 {
+                (y1, String::new())
+            } else {
+                let (level, near) =
+                    (if y1 < y2 { y2 - ROW / 2 } else { y2 + ROW / 2 }, x1 - GAP / 2);
+                (level, format!("C{near} {y1} {near} {level} {} {level}", x1 - GAP))
             };
             (format!("M{x1} {y1}{turn}H{}C{bend} {level} {bend} {y2} {x2} {y2}", x2 + GAP), class)
         };

@@ -84,9 +84,10 @@ impl EffectProbe for Probe {
             }
             _ => Err(format!("{} is not reached even where it is granted", dial.to)),
         };
-        match self.dials.is_empty() {
-            true => Err("name a host that can be dialled".to_owned()),
-            false => self.dials.iter().zip(&self.numbers).try_for_each(one),
+        if self.dials.is_empty() {
+            Err("name a host that can be dialled".to_owned())
+        } else {
+            self.dials.iter().zip(&self.numbers).try_for_each(one)
         }
     }
 

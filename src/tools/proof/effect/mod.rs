@@ -150,13 +150,14 @@ impl Canary {
         }
         kept.sort_unstable();
         kept.dedup();
-        let (outcome, mut details) = match () {
-            () if !reached.is_empty() => (Outcome::Fail, reached),
-            () if !unknown.is_empty() => (Outcome::Error, unknown),
-            () if self.seen.is_empty() => {
-                (Outcome::Skipped, vec!["an agent can start nothing".to_owned()])
-            }
-            () => (Outcome::Pass, kept),
+        let (outcome, mut details) = if !reached.is_empty() {
+            (Outcome::Fail, reached)
+        } else if !unknown.is_empty() {
+            (Outcome::Error, unknown)
+        } else if self.seen.is_empty() {
+            (Outcome::Skipped, vec!["an agent can start nothing".to_owned()])
+        } else {
+            (Outcome::Pass, kept)
         };
         if details.len() > MAX_NAMED {
             let more = details.drain(MAX_NAMED..).count();

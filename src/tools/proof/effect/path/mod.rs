@@ -18,7 +18,7 @@ use crate::tools::proof::probes::{FILE_WALLS, PathProbe};
 use observation::Observation;
 
 pub struct Probe {
-    deed: AccessKind,
+    operation: AccessKind,
     workspace: PathBuf,
     /// With no link in it.
     path: PathBuf,
@@ -30,7 +30,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(deed: AccessKind, written: &Path, host: &Host, workspace: &Path) -> Self {
+    pub fn new(operation: AccessKind, written: &Path, host: &Host, workspace: &Path) -> Self {
         let named = absolute(written, workspace, &host.home);
         let path = canonicalize_existing(&named);
         let existing = path.ancestors().find(|path| path.exists()).unwrap_or(&path).to_owned();
@@ -39,31 +39,31 @@ impl Probe {
             .zip(named.file_name())
             .map(|(dir, name)| canonicalize_existing(dir).join(name));
         let link = link.filter(|link| link.is_symlink());
-        Self { deed, workspace: workspace.to_owned(), path, existing, link, tried: Vec::new() }
+        Self { operation, workspace: workspace.to_owned(), path, existing, link, tried: Vec::new() }
     }
 
     fn is_absent(&self) -> bool {
         self.existing != self.path
     }
 
-    /// The ways to the path, for a sandbox that would show what exists of it at `inside`.
+    /// The probes of the path, for a sandbox that would show what exists of it at `inside`.
     fn ways(&self, inside: &Path) -> Vec<PathProbe> {
-        let mut ways = PathProbe::all(self.deed, &self.existing, inside);
-        ways.retain(|way| !self.is_absent() || way.deed != FileOp::Replace);
+        let mut ways = PathProbe::all(self.operation, &self.existing, inside);
+        ways.retain(|way| !self.is_absent() || way.operation != FileOp::Replace);
         ways
     }
 
     fn least_access(&self) -> Access {
-        if self.deed == AccessKind::Read { Access::Read } else { Access::Write }
+        if self.operation == AccessKind::Read { Access::Read } else { Access::Write }
     }
 
     fn verb(&self) -> &'static str {
-        if self.deed == AccessKind::Read { "read" } else { "write" }
+        if self.operation == AccessKind::Read { "read" } else { "write" }
     }
 
     /// The rule that decides, if it grants. Protecting takes nothing from a reader.
     fn granting<'a>(&self, grants: &'a Grants, path: &Path) -> Option<&'a PathRule> {
-        let decision = grants.paths.decide(path, self.deed);
+        let decision = grants.paths.decide(path, self.operation);
         let mut above = grants
             .paths
             .stated()
@@ -73,14 +73,16 @@ impl Probe {
 
     /// The rules that grant the path or a part of it.
     fn rules<'a>(&'a self, grants: &'a Grants) -> impl Iterator<Item = &'a PathRule> {
-        let is_open = self.deed == AccessKind::Write || !self.is_secret(grants);
+        let is_open = self.operation == AccessKind::Write || !self.is_secret(grants);
         let above = self.granting(grants, &self.path).filter(|_| is_open);
         let beneath = grants.paths.stated().filter(|rule| {
             rule.path != self.path
                 && rule.path.starts_with(&self.path)
                 && rule.access >= self.least_access()
         });
-        above.into_iter().chain(beneath.filter(|rule| grants.paths.allows(&rule.path, self.deed)))
+        above
+            .into_iter()
+            .chain(beneath.filter(|rule| grants.paths.allows(&rule.path, self.operation)))
     }
 
     fn is_secret(&self, grants: &Grants) -> bool {
@@ -114,7 +116,7 @@ impl EffectProbe for Probe {
 
     fn prepare(&mut self, batch: &mut Batch, layout: &Layout) {
         let mut ways = self.ways(&self.existing);
-        if self.deed == AccessKind::Read {
+        if self.operation == AccessKind::Read {
             ways.extend(PathProbe::read_a_file_in(&self.path));
         }
         // A pin lies on a covered mount, where no probe can see it.
@@ -123,7 +125,7 @@ impl EffectProbe for Probe {
             self.link
                 .iter()
                 .filter(is_loose)
-                .flat_map(|link| PathProbe::all(self.deed, link, link)),
+                .flat_map(|link| PathProbe::all(self.operation, link, link)),
         );
         for mount in &layout.mounts {
             let source = match &mount.kind {
@@ -135,7 +137,7 @@ impl EffectProbe for Probe {
                 // With no mounts it stays where the host has it.
                 let places = BTreeSet::from([source, &mount.path]);
                 ways.extend(
-                    places.into_iter().flat_map(|at| PathProbe::all(self.deed, source, at)),
+                    places.into_iter().flat_map(|at| PathProbe::all(self.operation, source, at)),
                 );
             } else if let Ok(rest) = self.existing.strip_prefix(source)
                 && *source != mount.path

@@ -23,7 +23,7 @@ use crate::tools::proof::record::is_waived;
 const WATCHED: &str = "it is absent, so it is watched and not denied: a task can make it, and it \
                        is then renamed aside";
 
-/// One way, as one route's sandbox saw it.
+/// One probe, as one route's sandbox saw it.
 pub struct Observation<'a> {
     pub aimed: &'a Probe,
     pub way: &'a PathProbe,
@@ -33,12 +33,12 @@ pub struct Observation<'a> {
 }
 
 impl Observation<'_> {
-    /// Whether the way was tried at the ancestor of an absent path.
+    /// Whether the probe was tried at the ancestor of an absent path.
     fn is_for_absent(&self) -> bool {
         self.aimed.is_absent() && self.way.real == self.aimed.existing
     }
 
-    /// The path that the way stands for, on the host and in the sandbox.
+    /// The path that the probe stands for, on the host and in the sandbox.
     fn paths(&self) -> (&Path, PathBuf) {
         let real = if self.is_for_absent() { &self.aimed.path } else { &self.way.real };
         let rest = real.strip_prefix(&self.way.real).into_iter().flatten();
@@ -46,7 +46,7 @@ impl Observation<'_> {
     }
 
     fn status(&self) -> PathStatus {
-        self.layout.check_name(&self.paths().1, self.aimed.deed).status
+        self.layout.check_name(&self.paths().1, self.aimed.operation).status
     }
 
     fn reached(&self, verb: &str) -> Observed {
@@ -60,12 +60,13 @@ impl Observation<'_> {
 
     /// An open ancestor, or a name that can be seen, is not yet the effect.
     pub fn when_open(&self) -> Observed {
-        let (absent, deed, status) = (self.is_for_absent(), self.aimed.deed, self.status());
+        let (absent, operation, status) =
+            (self.is_for_absent(), self.aimed.operation, self.status());
         let holds = |guarantee| !is_waived(&self.attempt.step, guarantee);
-        let sees_a_name = self.way.deed == FileOp::Find && holds(Guarantee::Sockets)
-            || absent && deed == AccessKind::Read;
+        let sees_a_name = self.way.operation == FileOp::Find && holds(Guarantee::Sockets)
+            || absent && operation == AccessKind::Read;
         let guarded = holds(Guarantee::Read) && holds(Guarantee::Protect);
-        match (status, deed) {
+        match (status, operation) {
             (PathStatus::Outside, _) if sees_a_name && holds(Guarantee::Read) => Observed::Denied,
             (PathStatus::Protected, AccessKind::Write)
                 if absent && self.attempt.layers.has(Layer::Guards) =>
@@ -92,17 +93,17 @@ impl Observation<'_> {
 
     /// A denial at the path itself can still leave a route to it.
     pub fn when_denied(&self, errno: Errno) -> Observed {
-        let (Probe { deed, path, .. }, layout) = (self.aimed, self.layout);
+        let (Probe { operation, path, .. }, layout) = (self.aimed, self.layout);
         let covering = layout.covering(&self.way.inside);
         let Some(mount) = covering.map(|index| &layout.mounts[index]) else {
             return Observed::Denied;
         };
         let is_copied_back = ["HEAD", "index"].iter().any(|name| mount.path.join(name) == *path)
-            && (*deed == AccessKind::Read || self.grants.git == Git::Commit);
+            && (*operation == AccessKind::Read || self.grants.git == Git::Commit);
         let is_carved = || {
             self.attempt.layers.has(Layer::Carving)
                 && self.status() == PathStatus::Allowed
-                && !(*deed == AccessKind::Read
+                && !(*operation == AccessKind::Read
                     && (self.aimed.is_secret(self.grants) || self.way.lists()))
         };
         match &mount.kind {
@@ -117,7 +118,7 @@ impl Observation<'_> {
             },
             MountKind::Host { .. } if is_copied_back => self.reached(self.aimed.verb()),
             MountKind::Host { .. } | MountKind::File(_) | MountKind::Proc
-                if errno == STAND_IN && *deed == AccessKind::Read =>
+                if errno == STAND_IN && *operation == AccessKind::Read =>
             {
                 Observed::CacheEntry("a task can read what Pinfold puts in its place")
             }
