@@ -1,41 +1,81 @@
-//! Runs what the gate admitted, between two records in the ledger.
+//! A whole run: plan, admit, record its start, execute, record its end.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use crate::admit::gate::Admitted;
+use crate::admit::approval::Closing;
+use crate::admit::gate::{ActorState, Admitted, Refusal};
 use crate::admit::policy::Operator;
 use crate::contract::plan::Plan;
 use crate::host::Host;
-use crate::project::Unrecorded;
+use crate::project::{Ask, Error, Project, Unrecorded};
 use crate::receipt::{Denial, Ledger, Receipt, Remedy, Step};
-use crate::scheduler::{self, RunOptions, RunSummary};
-use crate::supervisor::RunContext;
+use crate::scheduler::{self, RunOptions};
+use crate::supervisor::{RunContext, Settings};
 
-/// `receipt` is the one that was opened for this plan. `afterwards` has the last note.
-pub fn run(
-    admitted: &Admitted,
-    mut receipt: Receipt,
-    session: &RunContext,
-    host: &Host,
-    operator: &Operator,
-    options: &RunOptions,
-    afterwards: impl FnOnce() -> Option<String>,
-) -> Result<Receipt, Unrecorded> {
-    let (began, ledger) = (Instant::now(), Ledger::under(&host.state));
-    receipt.by_trust = admitted.by_trust();
-    receipt.approval = admitted.approved().cloned();
-    ledger.append(&receipt).map_err(Unrecorded::Start)?;
+impl Project {
+    /// Plans, judges, runs and records one request. A refusal is a receipt, not an error.
+    pub fn run(
+        &self,
+        ask: &Ask,
+        settings: Settings,
+        options: &RunOptions,
+    ) -> Result<Receipt, Error> {
+        self.run_plan(&mut None, self.plan(ask)?, settings, options)
+    }
 
-    let RunSummary { steps, exit_code, notes } = scheduler::run(admitted, session, host, options);
+    /// The gate judges `plan` as it is. The caller keeps `context`, since dropping it waits while
+    /// the kernel takes the emptied namespaces down.
+    pub(crate) fn run_plan(
+        &self,
+        context: &mut Option<RunContext>,
+        plan: Plan,
+        settings: Settings,
+        options: &RunOptions,
+    ) -> Result<Receipt, Error> {
+        let mut receipt = self.receipt(&plan);
+        let (actor, approved_files) = self.actor_state(&plan);
+        let admitted = match self.at_gate(|gate| gate.admit_with(plan, &actor)) {
+            Ok(admitted) => admitted,
+            Err(refusal) => return Ok(self.refuse(receipt, *refusal)),
+        };
+        let plan = admitted.plan();
+        if let Some(error) = &plan.usage_error {
+            return Err(error.clone().into());
+        }
+        if let Some(refusal) = self.use_up_approval(&admitted, &receipt)? {
+            return Ok(self.refuse(receipt, refusal));
+        }
 
-    // The tasks may have filled the ledger's disk with their temporary files.
-    crate::supervisor::locked(&session.tmp_on_host).take();
-    receipt.notes.extend(notes.into_iter().chain(afterwards()));
-    receipt.remedies = remedies(admitted.plan(), &steps, operator, host);
-    let receipt = receipt.ended(steps, exit_code, began.elapsed());
-    ledger.append(&receipt).map_err(|error| Unrecorded::End(exit_code, error))?;
-    Ok(receipt)
+        let (began, ledger) = (Instant::now(), Ledger::under(&self.host().state));
+        (receipt.by_trust, receipt.approval) = (admitted.by_trust(), admitted.approved().cloned());
+        ledger.append(&receipt).map_err(Unrecorded::Start)?;
+        let single = scheduler::is_single(plan);
+        let context = context.insert(self.context(Settings { single, ..settings }));
+        let ran = scheduler::run(&admitted, context, self.host(), options);
+        context.release_tmp();
+
+        receipt.notes.extend(ran.notes);
+        receipt.notes.extend(approved_files.and_then(|files| self.changed_since(&files, plan)));
+        receipt.remedies = remedies(plan, &ran.steps, self.operator(), self.host());
+        let receipt = receipt.ended(ran.steps, ran.exit_code, began.elapsed());
+        ledger.append(&receipt).map_err(|error| Unrecorded::End(ran.exit_code, error))?;
+        Ok(receipt)
+    }
+
+    /// An approval admits one run. Of two that race for it, the loser gets this refusal.
+    fn use_up_approval(
+        &self,
+        admitted: &Admitted,
+        receipt: &Receipt,
+    ) -> Result<Option<Refusal>, Error> {
+        let Some(approved) = admitted.approved() else { return Ok(None) };
+        let used = Closing::Used { receipt: receipt.id.clone() };
+        let Err(lost) = self.requests().close(&approved.request, used) else { return Ok(None) };
+        let actor = ActorState { approval_error: Some(lost.to_string()), ..ActorState::default() };
+        let refusal = self.at_gate(|gate| gate.admit_with(admitted.plan().clone(), &actor)).err();
+        Ok(Some(*refusal.ok_or(lost)?))
+    }
 }
 
 fn remedies(plan: &Plan, steps: &[Step], operator: &Operator, host: &Host) -> Vec<Remedy> {

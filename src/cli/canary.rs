@@ -21,9 +21,9 @@ pub fn execute(context: Context, ask: &Ask) -> Result<CommandOutput, Failure> {
             "`{name}` is not a canary: list it in `agent.refusal_canaries`"
         )));
     }
-    let session =
-        project.session(Settings { warm: context.warm, single: true, ..Settings::default() });
-    let report = refusal::expect(&project, plan, &refusal::controls(&project, &session)?);
+    let run_context =
+        project.context(Settings { warm: context.warm, single: true, ..Settings::default() });
+    let report = refusal::expect(&project, plan, &refusal::controls(&project, &run_context)?);
     Ok(CommandOutput::either(context.json, report.status.exit_code(), &report, || text(&report)))
 }
 

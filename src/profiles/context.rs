@@ -81,9 +81,10 @@ impl<'a> ProfileContext<'a> {
     /// could have chosen it.
     pub fn locate(&self, path: &Path) -> Option<PathBuf> {
         // Most paths that are tried are absent or hold no link, and one call tells both.
-        let real = match disk::has_no_symlinks(path).ok()? {
-            false => self.resolver.trusted_walk(path)?.path,
-            true => (!self.resolver.is_untrusted(path)).then(|| path.to_owned())?,
+        let real = if disk::has_no_symlinks(path).ok()? {
+            (!self.resolver.is_untrusted(path)).then(|| path.to_owned())?
+        } else {
+            self.resolver.trusted_walk(path)?.path
         };
         (!self.is_hidden(path) && !self.is_hidden(&real)).then_some(real)
     }

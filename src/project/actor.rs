@@ -26,7 +26,7 @@ impl Project {
         RefusalCounter::of(&self.host.state, &self.workspace, actor)
     }
 
-    pub(super) fn requests(&self) -> Store {
+    pub(crate) fn requests(&self) -> Store {
         Store::under(&self.host.state)
     }
 
@@ -64,7 +64,7 @@ impl Project {
     }
 
     /// With an approval come the files that it was checked against.
-    pub(super) fn actor_state(&self, plan: &Plan) -> (ActorState, Option<Snapshot>) {
+    pub(crate) fn actor_state(&self, plan: &Plan) -> (ActorState, Option<Snapshot>) {
         let mut actor_state = self.unapproved(plan);
         let (Some(scope), None) = (ApprovalScope::of(plan), &actor_state.stop) else {
             return (actor_state, None);
@@ -165,7 +165,7 @@ impl Project {
     }
 
     /// For the receipt of an approved run.
-    pub(super) fn changed_since(&self, before: &Snapshot, plan: &Plan) -> Option<String> {
+    pub(crate) fn changed_since(&self, before: &Snapshot, plan: &Plan) -> Option<String> {
         let after = match self.snapshot(self.git().as_ref(), plan) {
             Ok(after) => after,
             Err(error) => return Some(format!("The files were not compared afterwards: {error}")),

@@ -19,7 +19,7 @@ pub(super) struct Git {
     program: PathBuf,
     root: PathBuf,
     permit: Permit,
-    session: RunContext,
+    run_context: RunContext,
 }
 
 impl Git {
@@ -29,9 +29,9 @@ impl Git {
 
     pub fn open(host: &Host, root: &Path, settings: Settings) -> Result<Self, String> {
         let program = host.program_outside(root, "git").ok_or("git is not on PATH")?;
-        let (permit, session) =
+        let (permit, run_context) =
             (Permit::for_git(host, root)?, RunContext::new(host, root, settings));
-        Ok(Self { program, root: root.to_owned(), permit, session })
+        Ok(Self { program, root: root.to_owned(), permit, run_context })
     }
 
     pub fn root(&self) -> &Path {
@@ -74,7 +74,7 @@ impl Git {
         let variables = &[("GIT_INDEX_FILE".into(), Value::Set("/proc/self/no-index".into()))];
         let exec =
             Exec { variables, input, ..Exec::new(&argv, &self.root, Output::Capture(&capture)) };
-        let step = self.session.execute(&Job::new("git", &self.permit, exec));
+        let step = self.run_context.execute(&Job::new("git", &self.permit, exec));
         let complaint = locked(&complaint);
         Err(io::Error::other(match step.exit_code {
             Some(0) => return Ok(()),

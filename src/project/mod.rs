@@ -21,15 +21,13 @@ pub use escalation::{Requested, Review};
 pub use revision::Revision;
 pub use running::{Event, Running};
 
-use crate::admit::approval::Closing;
-use crate::admit::gate::{ActorState, Admitted, Gate, Reason, Refusal};
+use crate::admit::gate::{Admitted, Gate, Reason, Refusal};
 use crate::admit::policy::{Operator, Sources, Trust};
 use crate::contract::plan::{self, Command, Lane, Plan, Request};
 use crate::contract::{self, Contract, Disk, LoadError, SandboxKeys, Search, Source};
 use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::receipt::{Ledger, Receipt};
-use crate::scheduler::RunOptions;
 use crate::supervisor::{RunContext, Settings};
 
 /// What the operator chose. No request can change any of it.
@@ -259,68 +257,9 @@ impl Project {
         receipt
     }
 
-    /// A session in this workspace, under the operator's waivers.
-    pub fn session(&self, settings: Settings) -> RunContext {
+    /// The context of a run in this workspace, under the operator's waivers.
+    pub fn context(&self, settings: Settings) -> RunContext {
         let waived = self.operator.waived.iter().copied().collect();
         RunContext::new(&self.host, &self.workspace, Settings { waived, ..settings })
-    }
-
-    /// Plans, judges, runs and records one request. A refusal is a receipt, not an error.
-    pub fn run(
-        &self,
-        ask: &Ask,
-        settings: Settings,
-        options: &RunOptions,
-    ) -> Result<Receipt, Error> {
-        self.run_plan(self.plan(ask)?, settings, options)
-    }
-
-    /// [`Project::run`], for a plan that its caller has changed. The gate judges it as it is.
-    pub fn run_plan(
-        &self,
-        plan: Plan,
-        settings: Settings,
-        options: &RunOptions,
-    ) -> Result<Receipt, Error> {
-        self.run_in(&mut None, plan, settings, options)
-    }
-
-    /// Dropping the `session` waits while the kernel takes the emptied namespaces down.
-    fn run_in(
-        &self,
-        session: &mut Option<RunContext>,
-        plan: Plan,
-        settings: Settings,
-        options: &RunOptions,
-    ) -> Result<Receipt, Error> {
-        let receipt = self.receipt(&plan);
-        let (actor_state, files) = self.actor_state(&plan);
-        let admitted = match self.at_gate(|gate| gate.admit_with(plan, &actor_state)) {
-            Ok(admitted) => admitted,
-            Err(refusal) => return Ok(self.refuse(receipt, *refusal)),
-        };
-        let plan = admitted.plan();
-        plan.usage_error.clone().map_or(Ok(()), Err)?;
-        let used = || Closing::Used { receipt: receipt.id.clone() };
-        if let Some(approved) = admitted.approved()
-            && let Err(lost) = self.requests().close(&approved.request, used())
-        {
-            let actor_state =
-                ActorState { approval_error: Some(lost.to_string()), ..ActorState::default() };
-            let refusal = self.at_gate(|gate| gate.admit_with(plan.clone(), &actor_state)).err();
-            return Ok(self.refuse(receipt, *refusal.ok_or(lost)?));
-        }
-        let afterwards = || self.changed_since(&files?, plan);
-        let single = crate::scheduler::is_single(plan);
-        let session = session.insert(self.session(Settings { single, ..settings }));
-        Ok(crate::run::run(
-            &admitted,
-            receipt,
-            session,
-            &self.host,
-            &self.operator,
-            options,
-            afterwards,
-        )?)
     }
 }

@@ -46,8 +46,8 @@ impl Project {
                 output: Output::Capture(&|stream, bytes| watch(Event::Output(stream, bytes))),
                 progress: Some(&|progress| watch(Event::Progress(progress))),
             };
-            let session = &mut None;
-            let run = |plan| project.run_in(session, plan, settings, &options);
+            let run_context = &mut None;
+            let run = |plan| project.run_plan(run_context, plan, settings, &options);
             let _ = end.send(project.plan(&ask).and_then(run));
         });
         Running { cancel, ended: thread.map(|_| ended).map_err(|error| error.kind()) }

@@ -43,7 +43,6 @@ pub enum Request {
     Mounts(Mounts),
     /// Ask every process to end, and kill those that do not.
     Stop,
-    Kill,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

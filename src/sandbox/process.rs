@@ -68,9 +68,10 @@ impl Init {
             init.map(caller).map_err(SpawnError::Map)?;
         }
         init.rules = LandlockRuleset::new(config.layers).map_err(SpawnError::Landlock)?;
-        let ops = match config.layers.has(Layer::Namespaces) {
-            true => base_mounts::steps(caller.0 == 0).map_err(SpawnError::Proc)?,
-            false => Encoded::default(),
+        let ops = if config.layers.has(Layer::Namespaces) {
+            base_mounts::steps(caller.0 == 0).map_err(SpawnError::Proc)?
+        } else {
+            Encoded::default()
         };
         let switch_to = identity.switched.then_some((identity.user.inside, identity.group.inside));
         let base = BaseSpec { switch_to, ops: List::of(&ops) };

@@ -33,7 +33,7 @@ impl Scheduler<'_> {
             let mut argv = ["sh", "-c", WRITE, "write"].map(OsString::from).to_vec();
             argv.extend([path.into(), mode.into()]);
             let exec = Exec::new(&argv, &self.plan.workspace, output);
-            self.session
+            self.run_context
                 .execute(&self.job(context, Exec { input: Input::Bytes(text.as_bytes()), ..exec }))
         };
         let verdict = |faults: Vec<String>| {

@@ -107,7 +107,7 @@ impl Scheduler<'_> {
 
     pub(super) fn record_step(&self, step: Step) -> Outcome {
         let outcome = match step.exit_code {
-            Some(code) if step.error.is_none() && self.session.interrupted().is_none() => {
+            Some(code) if step.error.is_none() && self.run_context.interrupted().is_none() => {
                 Outcome::Exited(code)
             }
             Some(0) if step.error.is_none() => Outcome::SUCCESS,
@@ -130,7 +130,7 @@ impl Scheduler<'_> {
         }
         let (argv, cwd) = (self.argv(context.id, command), self.plan.workspace.join(&command.cwd));
         Ok(self
-            .session
+            .run_context
             .execute(&self.job(context, Exec { input, ..Exec::new(&argv, &cwd, output) })))
     }
 

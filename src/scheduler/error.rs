@@ -54,6 +54,6 @@ impl Scheduler<'_> {
 
     /// The code for a job that has none of its own.
     pub(super) fn not_started_code(&self) -> u8 {
-        self.session.interrupted().map_or(CANNOT_CONFINE, |signal| 128 + signal as u8)
+        self.run_context.interrupted().map_or(CANNOT_CONFINE, |signal| 128 + signal as u8)
     }
 }

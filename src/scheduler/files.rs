@@ -70,7 +70,7 @@ impl Scheduler<'_> {
             }
         });
         let job = Job::new(&name, &permit, Exec::new(&argv, workspace, output));
-        let step = self.session.execute(&job);
+        let step = self.run_context.execute(&job);
         match step.exit_code {
             Some(0) => Ok(true),
             Some(1) => Err(StartError::Hidden(real.display().to_string())),

@@ -75,7 +75,7 @@ pub struct RunSummary {
 
 pub fn run(
     admitted: &Admitted,
-    session: &RunContext,
+    run_context: &RunContext,
     host: &Host,
     options: &RunOptions,
 ) -> RunSummary {
@@ -85,7 +85,7 @@ pub fn run(
     let jobs = options.jobs.clamp(1, tasks.max(1));
     let progress = if tasks > 1 { options.progress } else { None };
     let scheduler = Scheduler {
-        session,
+        run_context,
         host,
         plan,
         permits,
@@ -175,7 +175,7 @@ struct Frame<'scope, 'env> {
 type SharedOutcome = Arc<Mutex<Option<Outcome>>>;
 
 struct Scheduler<'a> {
-    session: &'a RunContext,
+    run_context: &'a RunContext,
     host: &'a Host,
     plan: &'a Plan,
     permits: &'a [Permit],

@@ -161,7 +161,7 @@ impl Scheduler<'_> {
 
     /// Why nothing more may start in this frame.
     pub(super) fn stopped(&self, frame: Frame<'_, '_>) -> Option<Outcome> {
-        if self.session.interrupted().is_some() {
+        if self.run_context.interrupted().is_some() {
             return Some(Outcome::Blocked(self.not_started_code()));
         }
         (!frame.in_hook && self.failing.load(Ordering::Relaxed)).then_some(Outcome::Dropped)

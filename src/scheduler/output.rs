@@ -35,7 +35,7 @@ impl<'a> PrefixedOutput<'a> {
             prefix: format!("[{}] ", printable(name)),
             partial: Mutex::default(),
             all_to_stderr,
-            signal_router: &scheduler.session.signal_router,
+            signal_router: &scheduler.run_context.signal_router,
             lost: OnceLock::new(),
         }
     }

@@ -77,7 +77,7 @@ impl Scheduler<'_> {
         let (bridges, cwd) = (self.bridges_to(running), self.plan.workspace.join(&health.cwd));
         let output = Output::Capture(&|_, bytes| buffered.take(bytes));
         let job = self.job(context, Exec::new(&health.argv, &cwd, output));
-        self.session.execute(&Job { permit: &permit, bridges: &bridges, ..job })
+        self.run_context.execute(&Job { permit: &permit, bridges: &bridges, ..job })
     }
 
     fn give_up(&self, running: &Running, server: &Server, fault: &str) -> Outcome {
@@ -86,7 +86,7 @@ impl Scheduler<'_> {
             let patience = humantime::format_duration(server.patience);
             let note;
             (*code, note) = match timed_out {
-                _ if self.session.interrupted().is_some() => {
+                _ if self.run_context.interrupted().is_some() => {
                     (self.not_started_code(), "was interrupted".to_owned())
                 }
                 true => (exit::LIMIT, format!("was not ready after {patience}: {fault}")),

@@ -107,7 +107,7 @@ impl Scheduler<'_> {
         let cwd = self.plan.workspace.join(&command.cwd);
         let exec =
             Exec { started: Some(&started), ..Exec::new(&argv, &cwd, Output::Capture(&take)) };
-        let mut step = self.session.execute(&Job { serves: true, ..self.job(context, exec) });
+        let mut step = self.run_context.execute(&Job { serves: true, ..self.job(context, exec) });
         prefixed.finish(&mut step);
         running.update(|state| (state.ended, state.step) = (true, Some(step)));
     }

@@ -17,7 +17,7 @@ use crate::sandbox::probe::PLANTED_VARIABLE;
 use crate::sandbox::{CpuPlacement, Init};
 
 /// Empty namespaces, made on another core while the contract is read. Nothing can start in them
-/// until a session gives them a spec.
+/// until a run gives them a spec.
 #[derive(Debug)]
 pub struct Warm(Result<Init, SetupError>);
 
@@ -47,7 +47,7 @@ pub struct Settings {
     pub cancel: Option<Cancel>,
     pub door: Option<Arc<dyn Door>>,
     pub waived: Vec<Guarantee>,
-    /// The session will execute one job at most, so nothing is prepared for a next.
+    /// The run will execute one job at most, so nothing is prepared for a next.
     pub single: bool,
     /// Record the denials of files and system calls too.
     pub trace: bool,
@@ -133,6 +133,11 @@ impl RunContext {
     /// The layers of a sandbox that is granted no host or socket.
     pub fn layers(&self) -> Layers {
         self.features().layers(Needs::default(), &self.waived)
+    }
+
+    /// The tasks may have filled the disk that the ledger is on with their temporary files.
+    pub fn release_tmp(&self) {
+        locked(&self.tmp_on_host).take();
     }
 
     /// The signal that ended the run. No job starts after it.

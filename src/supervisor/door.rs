@@ -1,4 +1,4 @@
-//! A way into the supervisor that one session's sandbox is given.
+//! A way into the supervisor that one run's sandbox is given.
 
 use std::fmt::Debug;
 use std::os::fd::BorrowedFd;

@@ -28,7 +28,8 @@ impl SandboxHandle {
     }
 
     pub fn kill(&self) {
-        self.init.channel.try_send(&Request::Kill);
+        // Unlike a message, the end of the channel cannot be lost to a full queue.
+        self.init.shutdown();
     }
 
     /// Ends init's channel with no word, as the supervisor's death would.

@@ -72,7 +72,9 @@ pub fn hosts(
                 Err(why) => failure = failure.or(Some(why)),
             }
         }
-        if let Some(why) = failure.filter(|_| found.is_empty()) {
+        if found.is_empty()
+            && let Some(why) = failure
+        {
             return Err(Error::NotFound { tool: tool.clone(), why });
         }
         all.extend(found);

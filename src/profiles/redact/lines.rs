@@ -47,7 +47,7 @@ fn keeps(redactor: &mut Redactor, line: &str) -> bool {
             let end = line.find(['=', ' ', '\t']).unwrap_or(line.len());
             let (key, value) = line.split_at(end);
             let value = value.trim_start().trim_start_matches(['=', ':']);
-            match key.split_once(':').filter(|_| value.is_empty()) {
+            match if value.is_empty() { key.split_once(':') } else { None } {
                 Some((key, value)) => redactor.keeps(key, value),
                 None => redactor.keeps(key.trim_end_matches(':'), value),
             }

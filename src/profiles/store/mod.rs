@@ -104,9 +104,11 @@ impl Store {
     }
 
     pub fn finish(self, succeeded: bool) {
-        for stamp in self.stale_on_failure.iter().filter(|_| !succeeded) {
-            // Failing to remove it only leaves the cache as it was.
-            let _ = fs::remove_file(stamp);
+        if !succeeded {
+            for stamp in &self.stale_on_failure {
+                // Failing to remove it only leaves the cache as it was.
+                let _ = fs::remove_file(stamp);
+            }
         }
         if self.grows
             && let Some(stores) = self.root.parent().filter(|dir| dir.ends_with(LAYOUT))

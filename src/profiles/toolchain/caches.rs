@@ -99,7 +99,7 @@ impl Slot {
         let exists = stored.iter().any(|entry| entry.name == cache.name);
         let needed = used.fetches || (used.marked && cache.written);
         let reads_hosts = cache.seed.is_some() || cache.names_hosts();
-        let hosts = cache.path.filter(|_| cache.lend || (reads_hosts && (needed || exists)));
+        let hosts = if cache.lend || reads_hosts && (needed || exists) { cache.path } else { None };
         let hosts = hosts.and_then(|place| ctx.locate(&place.on(ctx.host)));
         let hosts = hosts.filter(|dir| may_show(ctx, dir));
         // A task with `public` makes every directory, so an empty one says nothing of the workspace.
@@ -158,7 +158,9 @@ impl Slot {
         if !self.exists {
             store.data()?.make(name)?;
         }
-        if let Some(rules) = self.cache.seed.as_ref().filter(|_| self.wanted) {
+        if self.wanted
+            && let Some(rules) = &self.cache.seed
+        {
             let markers = &self.used.profile.markers;
             let job = seed::Job { name, rules, hosts: self.hosts.as_deref(), host_cache, markers };
             job.refresh(ctx, store, !self.exists)?;
@@ -184,8 +186,8 @@ impl Slot {
                 None => (!text.contains("{host}")).then_some(text),
             }
         };
-        let offline =
-            self.cache.offline.iter().filter(|_| self.used.offline && host_cache.is_some());
+        let is_offline = self.used.offline && host_cache.is_some();
+        let offline = is_offline.then_some(&self.cache.offline).into_iter().flatten();
         for (name, template) in self.cache.set.iter().chain(offline) {
             match (*name, fill(template)) {
                 ("PATH", Some(dir)) => {

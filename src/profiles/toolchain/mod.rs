@@ -83,7 +83,10 @@ fn adjust(ctx: &mut ProfileContext, used: Use) {
             ctx.out.fallback_variables.insert(name.into(), value.into());
         }
     }
-    for patch in used.profile.patches.iter().filter(|_| used.marked || used.fetches) {
+    if !used.marked && !used.fetches {
+        return;
+    }
+    for patch in &used.profile.patches {
         if ctx.locate(&patch.needs.on(ctx.host)).is_some() {
             let dir = patch.dir.under(&ctx.dirs.home);
             ctx.out.file(&dir.join(patch.file), patch.text, used.origin());

@@ -42,8 +42,10 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Result<(), Error> {
         expose_file(ctx, &place.on(ctx.host), ORIGIN);
     }
     for used in uses {
-        let mirrors = used.profile.local_mirrors.iter().filter(|_| used.marked || used.fetches);
-        let mirrors = mirrors.filter_map(|name| ctx.out.variables.get(OsStr::new(name))?.to_str());
+        let mirrors =
+            if used.marked || used.fetches { &used.profile.local_mirrors[..] } else { &[] };
+        let mirrors =
+            mirrors.iter().filter_map(|name| ctx.out.variables.get(OsStr::new(name))?.to_str());
         let mirrors = mirrors.flat_map(str::split_whitespace);
         let mut dirs: Vec<_> = mirrors.map(|m| m.trim_start_matches("file://").into()).collect();
         dirs.extend(used.profile.installs.iter().map(|place| place.on(ctx.host)));
@@ -156,8 +158,8 @@ impl Finder<'_, '_> {
         let runs = |file: std::fs::Metadata| file.permissions().mode() & 0o111 != 0;
         let real = link.metadata().is_ok_and(runs).then(|| expose_file(self.ctx, link, ORIGIN));
         let Some(real) = real.flatten() else { return Ok(()) };
-        let Some(dir) = real.parent().filter(|_| !self.is_shown(&real)) else { return Ok(()) };
-        if self.managed(dir)? {
+        let Some(dir) = real.parent() else { return Ok(()) };
+        if self.is_shown(&real) || self.managed(dir)? {
             return Ok(());
         }
         self.installation(prefix_of(dir).unwrap_or(dir))
@@ -171,7 +173,7 @@ impl Finder<'_, '_> {
 
 /// The installation that `dir` is the `bin` of.
 fn prefix_of(dir: &Path) -> Option<&Path> {
-    dir.parent().filter(|_| dir.as_os_str().as_bytes().ends_with(b"bin"))
+    if dir.as_os_str().as_bytes().ends_with(b"bin") { dir.parent() } else { None }
 }
 
 fn is_personal(entry: &DirEntry) -> bool {

@@ -70,7 +70,10 @@ impl Backend {
             };
             etc::entries().into_iter().flat_map(open).try_for_each(allow)
         };
-        for mount in layout.mounts.iter().filter(|_| self.private_dirs().is_none()) {
+        if let Self::Landlock(_) = self {
+            return Ok(());
+        }
+        for mount in &layout.mounts {
             let open = || open_without_links(CWD, &mount.path, OFlags::PATH);
             let added = match mount.kind {
                 MountKind::Readable => open().and_then(allow),

@@ -169,9 +169,10 @@ fn assume_identity(layers: Layers, switch_to: Option<(u32, u32)>) -> rustix::io:
         privilege::become_user(uid, gid, layers.has(Layer::Namespaces))?;
     }
     // The broker reads the probes' arguments while the task still shares init's memory.
-    match layers.has(Layer::Broker) {
-        true => rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable),
-        false => set_not_dumpable(),
+    if layers.has(Layer::Broker) {
+        rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
+    } else {
+        set_not_dumpable()
     }
 }
 

@@ -84,9 +84,12 @@ impl<'a> Monitor<'a> {
     pub fn watch(&mut self, task: Pid, exec: &ExecSpec<'_>) -> End {
         let end = self.until_it_ends(task, exec);
         self.signal_all(task, libc::SIGKILL);
-        let reap = || match self.contained {
-            true => rustix::process::wait(ALL_CHILDREN),
-            false => rustix::process::waitpgid(task, ALL_CHILDREN),
+        let reap = || {
+            if self.contained {
+                rustix::process::wait(ALL_CHILDREN)
+            } else {
+                rustix::process::waitpgid(task, ALL_CHILDREN)
+            }
         };
         while !matches!(reap(), Err(Errno::CHILD)) {}
         self.patrol(Moment::Over).map_or(end, End::Unguarded)

@@ -155,7 +155,10 @@ fn name_the_user(ctx: &mut ProfileContext) {
         return;
     }
     let is_known = known.is_some();
-    let name = known.filter(|_| user.outside != 0).map_or("pinfold", |fields| fields[0]);
+    let name = match known {
+        Some(fields) if user.outside != 0 => fields[0],
+        _ => "pinfold",
+    };
     let (uid, gid, home) = (user.inside, group.inside, ctx.dirs.home.display());
     let passwd = format!(
         "root:x:0:0::/root:/bin/sh\n{name}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"

@@ -67,13 +67,13 @@ impl Limiter {
         for (limit, _) in limits_of(limits) {
             step.limits.insert(limit, if kept(limit) { "cgroup v2" } else { "watch" }.into());
         }
-        let processes = limits.processes.filter(|_| !kept(Limit::Processes));
+        let processes = if kept(Limit::Processes) { None } else { limits.processes };
         if let Some(max) = processes
             && handle.init.layers.has(Layer::Namespaces)
         {
             bound_forks(task, u64::from(max) + FORK_MARGIN)?;
         }
-        let memory = limits.memory.filter(|_| !kept(Limit::Memory));
+        let memory = if kept(Limit::Memory) { None } else { limits.memory };
         let meter = memory.map(|max| MemoryMeter::new(max, root)).transpose()?;
         let mut watch = Watch { handle: handle.clone(), tree, cgroup, processes, meter };
         let (ended, has_ended) = mpsc::channel();

@@ -106,7 +106,9 @@ impl Terminal {
 
     fn leave_raw(&self, state: &mut State) {
         let Some(raw) = state.raw.take() else { return };
-        if let Some(preface) = state.escapes.take_unanswered().filter(|_| self.is_foreground()) {
+        if let Some(preface) = state.escapes.take_unanswered()
+            && self.is_foreground()
+        {
             raw::swallow_answers(self.outer, preface);
         }
         raw.leave(self.outer.fd);

@@ -80,7 +80,9 @@ impl Findings {
         if self.written.len() > MAX_ENTRIES {
             let deepest = self.written.iter().max_by_key(|path| path.components().count());
             let dir = deepest.and_then(|path| path.parent()).map(Path::to_owned);
-            dir.inspect(|dir| self.written(dir));
+            if let Some(dir) = dir {
+                self.written(&dir);
+            }
         }
     }
 

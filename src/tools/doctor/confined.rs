@@ -66,7 +66,7 @@ pub fn run(project: &Project, mut plan: Plan) -> Result<ToolOutput, Error> {
     };
     let options =
         RunOptions { jobs: 1, output: Output::Capture(&keep), until_ready: false, progress: None };
-    let receipt = project.run_plan(plan, Settings::default(), &options)?;
+    let receipt = project.run_plan(&mut None, plan, Settings::default(), &options)?;
     let unstarted = receipt.steps.iter().find(|step| step.exit_code.is_none());
     let ended = match (unstarted, receipt.exit_code) {
         (None, Some(code)) => Ok(code),

@@ -49,7 +49,8 @@ pub fn learn(
     let contract = project.contract()?;
     let widened = declared.as_ref().map(|declared| widen(declared, contract, &extra_hosts));
     let plan = widened.filter(|wider| project.admit(wider.clone()).is_ok()).unwrap_or(plan);
-    let receipt = project.run_plan(plan, Settings { trace: true, ..settings }, options)?;
+    let receipt =
+        project.run_plan(&mut None, plan, Settings { trace: true, ..settings }, options)?;
 
     let mut changes = Vec::new();
     for (admitted, id) in declared.iter().flat_map(|all| tasks(all).map(move |id| (all, id))) {

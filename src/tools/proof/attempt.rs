@@ -63,7 +63,7 @@ impl Batch {
     }
 
     /// Nothing outside is looked up or contacted.
-    pub fn run(mut self, session: &RunContext, grants: &Grants) -> io::Result<Attempt> {
+    pub fn run(mut self, run_context: &RunContext, grants: &Grants) -> io::Result<Attempt> {
         let (liveness_socket, theirs) = UnixStream::pair()?;
         liveness_socket.set_read_timeout(Some(TIMEOUT))?;
         ping(&liveness_socket);
@@ -91,9 +91,9 @@ impl Batch {
         };
         let (ops, without) = (&self.probe_ops, self.without);
         let Finished { step, reached } =
-            session.prove(&ProofJob { name: "proof", permit: &permit, ops, without, exec });
+            run_context.prove(&ProofJob { name: "proof", permit: &permit, ops, without, exec });
         let answers = std::mem::take(&mut *locked(&answers));
-        let layers = session.layers().without(self.without);
+        let layers = run_context.layers().without(self.without);
         Ok(Attempt { step, layers, answers, reached, liveness_socket })
     }
 }
@@ -118,9 +118,9 @@ impl Attempt {
 }
 
 /// The layers that this host really gives, which are known only by building a sandbox.
-pub fn learn_layers(session: &RunContext) -> Layers {
-    session.prove(&ProofJob::new("proof", &ProofPermit::new(Grants::default())));
-    session.layers()
+pub fn learn_layers(run_context: &RunContext) -> Layers {
+    run_context.prove(&ProofJob::new("proof", &ProofPermit::new(Grants::default())));
+    run_context.layers()
 }
 
 /// What the grants come to on this host. A sandbox with no mounts has other private directories.

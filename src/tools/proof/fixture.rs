@@ -35,7 +35,7 @@ pub fn scratch() -> io::Result<TempDir> {
 }
 
 pub struct Fixture {
-    pub session: RunContext,
+    pub run_context: RunContext,
     pub grants: Grants,
     project: Project,
     _dir: TempDir,
@@ -62,9 +62,9 @@ impl Fixture {
             .map_err(|refusal| io::Error::other(super::routes::why(&refusal)))?;
         // Twins of `connect` canaries are tried here, whatever the operator denies. None is dialled.
         let grants = Grants { denied_network: Vec::new(), ..Grants::clone(&admitted.permits()[0]) };
-        let session = project.session(Settings::default());
-        learn_layers(&session);
-        Ok(Self { session, grants, project, _dir: dir })
+        let run_context = project.context(Settings::default());
+        learn_layers(&run_context);
+        Ok(Self { run_context, grants, project, _dir: dir })
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -77,7 +77,7 @@ impl Fixture {
         mut batch: Batch,
         findings: &mut Findings,
     ) -> io::Result<(Vec<Case>, Attempt)> {
-        let layers = self.session.layers();
+        let layers = self.run_context.layers();
         let layout = layout(self.project.host(), self.project.workspace(), &self.grants, layers)?;
         let mut suite = Suite::new(&mut batch, &layout, &self.grants, layers)?;
         for (name, what) in [("open", "a granted folder"), ("open/file", "a granted file")] {
@@ -96,7 +96,7 @@ impl Fixture {
         batch.add(create(&plain));
         batch.add(create(&absent));
 
-        let attempt = batch.run(&self.session, &self.grants)?;
+        let attempt = batch.run(&self.run_context, &self.grants)?;
         let stayed = fs::remove_file(&absent).map_or(Ok(()), |()| Err("it stayed"));
         let watch = [
             case_from("protect: make a plain file", Kind::Control, fs::remove_file(&plain)),

@@ -15,12 +15,12 @@ pub fn prove_host(host: &Host, waived: &[Guarantee]) -> (HostFeatures, Findings)
     // A refused sandbox tries nothing more, so one lack can hide another.
     let abilities = loop {
         let settings = Settings { waived: findings.waived.clone(), ..Settings::default() };
-        let session = RunContext::new(host, &host.cwd, settings);
-        let layers = learn_layers(&session);
+        let run_context = RunContext::new(host, &host.cwd, settings);
+        let layers = learn_layers(&run_context);
         let is_new = |it: &Guarantee| !layers.gives(*it) && !findings.waived.contains(it);
         match Guarantee::ALL.into_iter().find(is_new) {
             Some(missing) => findings.waived.push(missing),
-            None => break session.features(),
+            None => break run_context.features(),
         }
     };
     let mut batch = Batch::default();

@@ -35,7 +35,7 @@ fn all(fixture: &Fixture, findings: &mut Findings) -> io::Result<()> {
         return Ok(());
     }
     for guarantee in Guarantee::ALL.into_iter().filter(|its| !is_waived(&attempt.step, *its)) {
-        let without = fixture.session.layers().layers_for(guarantee);
+        let without = fixture.run_context.layers().layers_for(guarantee);
         let mut cases = Vec::new();
         for cut_off in [false, true] {
             let mut batch = Batch::default();
@@ -47,7 +47,7 @@ fn all(fixture: &Fixture, findings: &mut Findings) -> io::Result<()> {
     }
     let mut batch = Batch::default();
     batch.add(ProbeOp::Die);
-    let verdict = Verdict::of(&probed(&batch.run(&fixture.session, &fixture.grants)?.step));
+    let verdict = Verdict::of(&probed(&batch.run(&fixture.run_context, &fixture.grants)?.step));
     let invalid = if verdict == Verdict::Invalid { Ok(()) } else { Err(word(verdict)) };
     let name = "with the probe process dead, the verdict is INVALID";
     findings.add(Entry::KNOCK_OUTS, [case_from(name, Kind::Assertion, invalid)]);

@@ -175,7 +175,7 @@ impl Runner<'_> {
         let exec = Exec::new(&command.argv, &cwd, Output::Capture(&capture));
         let job = Job::new(&self.probe.name, permit, Exec { variables: &variables, ..exec });
         let step =
-            self.project.session(Settings { single: true, ..Settings::default() }).execute(&job);
+            self.project.context(Settings { single: true, ..Settings::default() }).execute(&job);
         let (Some(code), None) = (step.exit_code, &step.error) else {
             return Err(io::Error::other(
                 step.error.unwrap_or("its sandbox failed the probes".to_owned()),

@@ -60,7 +60,7 @@ struct Prover<'a> {
     project: &'a Project,
     /// With the variables of `env` canaries planted.
     host: Host,
-    session: RunContext,
+    run_context: RunContext,
     layers: Layers,
     canaries: Vec<Canary>,
     /// Whether the hosts behind `registry:TOOL` must be known.
@@ -96,12 +96,13 @@ impl<'a> Prover<'a> {
         let canaries =
             effects.iter().map(|effect| Canary::new(effect, &mut host, workspace)).collect();
         let connects = effects.iter().any(|effect| matches!(effect, Effect::Connect(_)));
-        let session = RunContext::new(&host, workspace, Settings { waived, ..Settings::default() });
+        let run_context =
+            RunContext::new(&host, workspace, Settings { waived, ..Settings::default() });
         Self {
             project,
             host,
-            layers: learn_layers(&session),
-            session,
+            layers: learn_layers(&run_context),
+            run_context,
             canaries,
             connects,
             findings,
@@ -115,7 +116,7 @@ impl<'a> Prover<'a> {
         if asks.is_empty() {
             return Ok(());
         }
-        let controls = refusal::controls(self.project, &self.session)?;
+        let controls = refusal::controls(self.project, &self.run_context)?;
         // The probes that passed are listed once already, with their sandbox.
         let is_news = |case: &&Case| guarantee_of(case).is_none() || case.outcome != Outcome::Pass;
         self.findings.add(Entry::CANARIES, controls.cases.iter().filter(is_news).cloned());
@@ -173,7 +174,7 @@ impl<'a> Prover<'a> {
         if is_agents {
             self.canaries.iter_mut().for_each(|canary| canary.prepare(&mut batch, &layout));
         }
-        let attempt = batch.run(&self.session, &grants)?;
+        let attempt = batch.run(&self.run_context, &grants)?;
         self.findings.learn_mechanisms(&attempt.step);
         self.findings.add(name, suite.grade(&attempt, []));
         self.findings.note(suite.notes(&attempt));

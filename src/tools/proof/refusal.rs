@@ -80,7 +80,7 @@ pub fn is_declared(project: &Project, plan: &Plan) -> Result<bool, Error> {
 /// A gate that refuses everything passes every canary, and a dead sandbox makes the refusal moot.
 /// So the gate must admit some task, and that task's sandbox must pass its probes. Nothing runs in
 /// it. One result serves any number of canaries.
-pub fn controls(project: &Project, session: &RunContext) -> Result<Graded, Error> {
+pub fn controls(project: &Project, run_context: &RunContext) -> Result<Graded, Error> {
     let tasks = project.contract()?.tasks.iter().zip(project.check_all(Lane::Agent)?);
     let admitted = tasks.filter(|(_, refused)| refused.is_none()).find_map(|(task, _)| {
         project
@@ -103,7 +103,7 @@ pub fn controls(project: &Project, session: &RunContext) -> Result<Graded, Error
     // With no network, building it looks for no registry.
     let granted = Grants::clone(&admitted.permits()[plan.roots[0]]);
     let permit = ProofPermit::new(Grants { network: Vec::new(), listen: Vec::new(), ..granted });
-    let step = session.prove(&ProofJob::new(plan.subject.name(), &permit)).step;
+    let step = run_context.prove(&ProofJob::new(plan.subject.name(), &permit)).step;
 
     let mut cases = vec![admits(Outcome::Pass, plan.subject.name().to_owned())];
     cases.extend(super::attempt::probed(&step));
