@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use pinfold::sandbox::seccomp::{Call, FILTER, SETGID_WORKSPACE_FILTER};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
@@ -17,6 +16,13 @@ use tree::{AND, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, Instruction, LOAD, RETURN};
 mod policy;
 #[path = "../build/seccomp/tree.rs"]
 mod tree;
+
+const CALLS: &str = include_str!(concat!(env!("OUT_DIR"), "/task.calls"));
+
+/// The number and name of each call of this architecture, and why a task is refused it.
+pub fn calls() -> impl Iterator<Item = [&'static str; 3]> {
+    CALLS.lines().map(|line| Vec::from_iter(line.split('\t')).try_into().unwrap())
+}
 
 fn dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("bpf")
@@ -156,19 +162,25 @@ fn foreign_abis_kill_and_a_cancelled_call_does_not() {
 
 #[test]
 fn the_binary_holds_these_filters_and_their_reasons() {
+    let binary = fs::read(crate::harness::binary()).unwrap();
     each_filter(|name, _, architecture, program| {
-        let held = match name {
-            "task" => FILTER,
-            "setgid-workspace" => SETGID_WORKSPACE_FILTER,
+        let held: &[libc::sock_filter] = match name {
+            "task" => &include!(concat!(env!("OUT_DIR"), "/task.bpf.rs")),
+            "setgid-workspace" => &include!(concat!(env!("OUT_DIR"), "/setgid-workspace.bpf.rs")),
             _ => return,
         };
         let same =
             held.iter().map(|each| (each.code, each.jt, each.jf, each.k)).eq(program.to_vec());
         assert_eq!(same, architecture.name == std::env::consts::ARCH);
+        let bytes = held.iter().flat_map(|it| {
+            [&it.code.to_ne_bytes()[..], &[it.jt, it.jf], &it.k.to_ne_bytes()].concat()
+        });
+        assert!(memchr::memmem::find(&binary, &Vec::from_iter(bytes)).is_some(), "{name}");
     });
-    let call = |number: i64| Call::numbered(number as u32).unwrap();
-    assert_eq!((call(libc::SYS_read).name, call(libc::SYS_read).refusal), ("read", None));
-    assert!(call(libc::SYS_keyctl).refusal.unwrap().contains("keyrings"));
+    assert!(memchr::memmem::find(&binary, CALLS.as_bytes()).is_some());
+    let call = |number: i64| calls().find(|[it, ..]| *it == number.to_string()).unwrap();
+    assert_eq!(call(libc::SYS_read)[1..], ["read", ""]);
+    assert!(call(libc::SYS_keyctl)[2].contains("keyrings"));
 }
 
 fn disassemble(program: &[Instruction], architecture: &Architecture) -> String {

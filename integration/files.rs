@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use crate::harness::{Fixture, ORDINARY_ID, Run, User, binary, each_user, is_root};
+use crate::harness::{Fixture, ORDINARY_ID, Run, User, binary, each_backend, each_user, is_root};
 
 #[test]
 fn reading_needs_a_grant() {
-    each_user(|site| {
+    each_backend(|site| {
         for secret in [site.outside.join("secret"), site.home.join(".ssh/id")] {
             site.file(&secret, "hunter2");
             let path = secret.to_str().unwrap();

@@ -29,10 +29,20 @@ pub fn is_root() -> bool {
 /// Runs `test` on a fresh site as root and as an ordinary user, or as the caller when that is not
 /// root. CI must cover both.
 pub fn each_user(test: impl Fn(&Fixture)) {
+    as_each_user(true, test);
+}
+
+/// Runs `test` for each user with namespaces, and again as on a host that gives none.
+pub fn each_backend(test: impl Fn(&Fixture) + Sync) {
+    as_each_user(true, &test);
+    crate::filter::without_namespaces(|| as_each_user(false, &test));
+}
+
+fn as_each_user(namespaces: bool, test: impl Fn(&Fixture)) {
     assert!(is_root() || std::env::var_os("CI").is_none(), "CI runs the tests as root");
     for user in [User::Root, User::Ordinary].into_iter().skip(usize::from(!is_root())) {
-        eprintln!("as {user:?}");
-        test(&Fixture::of(user));
+        eprintln!("as {user:?}{}", if namespaces { "" } else { ", without namespaces" });
+        test(&Fixture { namespaces, ..Fixture::of(user) });
     }
 }
 
@@ -69,6 +79,8 @@ pub fn heed_signals() {
 /// A home, a workspace and a directory outside both, all owned by one user.
 pub struct Fixture {
     pub user: User,
+    /// False only where [`each_backend`] has taken them away.
+    pub namespaces: bool,
     pub home: PathBuf,
     pub workspace: PathBuf,
     pub outside: PathBuf,
@@ -92,7 +104,7 @@ impl Fixture {
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         let [home, workspace, outside] =
             ["home", "work", "outside"].map(|name| root.path().join(name));
-        let site = Self { user, home, workspace, outside, root };
+        let site = Self { user, namespaces: true, home, workspace, outside, root };
         site.own(site.root.path());
         site.dir(&site.home).dir(&site.workspace).dir(&site.outside);
         site

@@ -4,7 +4,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use crate::harness::{Fixture, Run, binary, each_user};
+use crate::harness::{Fixture, Run, binary, each_backend, each_user};
 
 fn python(code: &str) -> String {
     format!("python3 -c \"from socket import *; import os, sys; {code}\"")
@@ -17,6 +17,18 @@ fn walled(site: &Fixture, script: &str, arrived: impl Fn() -> bool) {
     assert!(ran.code < 77 && !arrived(), "{ran:?}");
     site.unconfined(script).succeeded();
     assert!(arrived());
+}
+
+#[test]
+fn each_backend_gives_every_guarantee_by_its_own_means() {
+    each_backend(|site| {
+        let step =
+            site.run(&["exec", "--json", "--", "true"]).succeeded().json()["steps"][0].take();
+        assert_eq!(step["probes"]["verdict"], "PASS");
+        let guarantees = step["guarantees"].as_object().unwrap();
+        assert!(guarantees.len() == 10 && guarantees.values().all(|means| means != "waived"));
+        assert_eq!(guarantees["cleanup"] == "own PID 1", site.namespaces);
+    });
 }
 
 #[test]

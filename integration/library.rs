@@ -2,13 +2,15 @@
 //! that process's signals and children.
 
 #[allow(dead_code, reason = "the other tests use the rest")]
+mod filter;
+#[allow(dead_code, reason = "the other tests use the rest")]
 mod harness;
 
 use std::fs;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use harness::{Fixture, each_user};
+use harness::{Fixture, Run, each_user};
 use pinfold::{Ask, Event, Lane, Output, Project, Request, RunOptions, Settings, Status};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -124,8 +126,9 @@ fn runs_share_a_busy_process_and_leave_it_as_it_was() {
         runtime.block_on(under_load(Arc::clone(&project)));
         runtime.block_on(blocks_a_worker(project, "both", Status::Succeeded));
         assert!(!site.has("released"));
-        let ledger = pinfold::receipt::Ledger::under(&site.host().state);
-        assert!(ledger.verify().unwrap().damage.is_none());
+        // The ledger is this process's, whoever owns the site.
+        let mut verify = std::process::Command::new(harness::binary());
+        verify.args(["receipts", "verify"]).env_clear().env("HOME", &site.home).ran().succeeded();
     });
     assert_eq!(of_threads("children").concat().trim(), "");
     assert_eq!((signal_state(), descriptors()), before);

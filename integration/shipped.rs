@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use pinfold::{Error, Project, Selection};
 use serde_json::{Value, json};
+
+use crate::harness::Fixture;
 
 const SCHEMA: &str = include_str!("../packaging/pinfold.schema.json");
 
@@ -34,13 +37,16 @@ fn words_of_the_reader() -> BTreeSet<String> {
     source.split('"').filter(is_word).map(str::to_owned).collect()
 }
 
-fn faults(contract: &Value) -> Vec<String> {
-    let read = pinfold::contract::parse(Path::new("/work"), &contract.to_string());
-    read.err().into_iter().flat_map(|faults| faults.errors).map(|fault| fault.message).collect()
+fn faults(site: &Fixture, contract: &Value) -> Vec<String> {
+    match Project::open(site.contract(&contract.to_string()).host(), Selection::default()) {
+        Err(Error::Invalid(faults)) => faults.errors.into_iter().map(|it| it.message).collect(),
+        opened => opened.map(|_| Vec::new()).unwrap(),
+    }
 }
 
 /// Walks the schema, and compares each closed map and list of words with what the reader takes.
 struct Comparison {
+    site: Fixture,
     schema: Value,
     words: BTreeSet<String>,
     seen: BTreeSet<String>,
@@ -88,7 +94,7 @@ impl Comparison {
             let (contract, quoted) = (using(word), format!("`{word}`"));
             let is_unknown =
                 |fault: &String| fault.starts_with("unknown ") && fault.ends_with(&quoted);
-            match (listed.contains(word), faults(&contract).iter().any(is_unknown)) {
+            match (listed.contains(word), faults(&self.site, &contract).iter().any(is_unknown)) {
                 (true, true) => self.differences.push(format!("only the schema has {contract}")),
                 (false, false) => self.differences.push(format!("only the reader has {contract}")),
                 _ => {}
@@ -101,8 +107,13 @@ impl Comparison {
 fn the_schema_has_the_keys_and_words_of_the_contract_reader() {
     let schema: Value = serde_json::from_str(SCHEMA).unwrap();
     let (words, seen) = (words_of_the_reader(), BTreeSet::new());
-    let mut comparison =
-        Comparison { schema: schema.clone(), words, seen, differences: Vec::new() };
+    let mut comparison = Comparison {
+        site: Fixture::new(),
+        schema: schema.clone(),
+        words,
+        seen,
+        differences: Vec::new(),
+    };
     comparison.walk(&schema, &|mut contract| {
         // Without it, the file is not taken for a contract.
         contract.as_object_mut().unwrap().entry("tasks").or_insert(json!({}));

@@ -2,13 +2,11 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use pinfold::sandbox::seccomp::Call;
-
 use crate::harness::{Fixture, each_user};
 
 /// Python that has `call(NAME, *arguments)`, which gives the name of the errno or `ok`.
 fn program(site: &Fixture, body: &str) -> &'static str {
-    let numbers = Call::all().map(|call| format!("'{}': {},", call.name, call.number));
+    let numbers = crate::bpf::calls().map(|[number, name, _]| format!("'{name}': {number},"));
     let prelude = "import ctypes, errno, os, socket
 libc = ctypes.CDLL(None, use_errno=True)
 def call(name, *arguments):

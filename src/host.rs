@@ -27,7 +27,7 @@ pub struct Host {
 
 impl Host {
     /// The directory of the machine-wide operator policy.
-    pub const SYSTEM_CONFIG: &str = "/etc/pinfold";
+    pub(crate) const SYSTEM_CONFIG: &str = "/etc/pinfold";
 
     /// Reads the facts from this process. Directories come back with their links resolved.
     pub fn current() -> io::Result<Self> {
@@ -50,12 +50,12 @@ impl Host {
     }
 
     /// The variables that choose the state, cache and policy directories, with values that choose these.
-    pub fn bases(&self) -> [(&'static str, PathBuf); 3] {
+    pub(crate) fn bases(&self) -> [(&'static str, PathBuf); 3] {
         bases(&self.variables, &self.home)
     }
 
     /// A program on `PATH`. One inside `root` would be a task's own, and could answer anything.
-    pub fn program_outside(&self, root: &Path, name: &str) -> Option<PathBuf> {
+    pub(crate) fn program_outside(&self, root: &Path, name: &str) -> Option<PathBuf> {
         let dirs = std::env::split_paths(self.variable("PATH")?);
         let is_outside = |program: &PathBuf| {
             !program.ancestors().any(|path| canonicalize_existing(path).starts_with(root))
@@ -65,7 +65,7 @@ impl Host {
     }
 
     /// The value of a variable that is set and not empty.
-    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+    pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         let value = self.variables.get(OsStr::new(name))?;
         (!value.is_empty()).then_some(value.as_os_str())
     }

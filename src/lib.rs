@@ -32,46 +32,47 @@
 //! The program that calls them is the operator: the [`Selection`], the [`Lane`] and the flags of an
 //! [`Ask::Command`] count as its consent. Never fill them from an agent's words.
 //!
-//! # The stages
+//! # Growth
 //!
-//! Data flows through the stages in this order, and a stage imports only those before it:
-//! [`contract`], [`plan`], [`policy`], [`gate`], [`sandbox`], [`receipt`].
+//! Later versions may add variants and fields. Build a [`Host`], [`Selection`], [`Request`],
+//! [`Settings`], [`RunOptions`] or [`contract::SandboxKeys`] with `..` and its default, as above.
 
 #[macro_use]
 mod builtin;
 
-pub mod address;
-pub mod admit;
-pub mod agent;
+mod address;
+mod admit;
+mod agent;
 pub mod cli;
 pub mod contract;
 mod digest;
 mod disk;
-pub mod egress;
+mod egress;
 pub mod exit;
 #[cfg(test)]
 mod fuzz;
 mod glob;
 pub mod guarantee;
-pub mod host;
+mod host;
 mod identity;
 mod paths;
-pub mod profiles;
-pub mod project;
+mod profiles;
+mod project;
 pub mod receipt;
-pub mod registries;
-pub mod report;
+mod registries;
+mod report;
 mod resolve;
 mod run;
-pub mod sandbox;
+mod sandbox;
 mod scheduler;
-pub mod supervisor;
+mod supervisor;
 mod sys;
-pub mod tools;
-pub mod variables;
+mod tools;
+mod variables;
 pub mod verdict;
 
-pub use contract::plan::{Lane, Request};
+pub use admit::gate::{Admitted, Approved, Boundary, Reason, Refusal, State, Violation};
+pub use contract::plan::{Lane, Plan, Request, Subject, UsageError};
 pub use host::Host;
 pub use project::{Ask, Error, Event, Project, Running, Selection};
 pub use receipt::{Receipt, Status};

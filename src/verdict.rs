@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// One thing that was tried.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Case {
     pub name: Cow<'static, str>,
     pub kind: Kind,
@@ -17,6 +18,7 @@ pub struct Case {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Kind {
     /// An act that must succeed, which shows that the apparatus works.
     Control,
@@ -26,6 +28,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Outcome {
     Pass,
     Fail,
@@ -35,6 +38,7 @@ pub enum Outcome {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
 pub enum Verdict {
     Pass,
     Fail,
@@ -51,7 +55,7 @@ impl Verdict {
     }
 
     /// A denial counts only beside a control that succeeded, so INVALID is judged first.
-    pub fn of(cases: &[Case]) -> Self {
+    pub(crate) fn of(cases: &[Case]) -> Self {
         let has = |kind| cases.iter().any(|case| case.kind == kind);
         let proves_nothing = |case: &Case| match case.kind {
             Kind::Control => case.outcome != Outcome::Pass,
@@ -69,6 +73,7 @@ impl Verdict {
 
 /// Cases with their verdict.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Graded {
     pub verdict: Verdict,
     pub cases: Vec<Case>,

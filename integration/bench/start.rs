@@ -4,6 +4,8 @@ use std::fmt::Write;
 use std::fs;
 use std::process::Command;
 
+use pinfold::{Ask, Lane, Project, Request, RunOptions, Selection, Settings};
+
 use crate::harness::{Fixture, eventually};
 use crate::measure::Target::AtMost;
 use crate::measure::{Table, bubblewrap, installed, medians, peak_memory, site};
@@ -149,9 +151,12 @@ pub fn at_scale(table: &mut Table) {
     );
 }
 
+/// With refusals, since they start no sandbox.
 fn fill_ledger(site: &Fixture, receipts: usize) {
-    let receipt = site.run(&["run", "noop", "--agent", "--json"]).succeeded().json();
-    let receipt: pinfold::receipt::Receipt = serde_json::from_value(receipt).unwrap();
-    let ledger = pinfold::receipt::Ledger::under(&site.home.join(".local/state/pinfold"));
-    (0..receipts).for_each(|_| ledger.append(&receipt).unwrap());
+    let project = Project::open(site.host(), Selection::default()).unwrap();
+    let ask = Ask::Task("risky".into(), Request::new(Lane::Agent));
+    for _ in 0..receipts {
+        let receipt = project.run(&ask, Settings::default(), &RunOptions::default()).unwrap();
+        assert!(receipt.refusal.is_some() && receipt.notes.is_empty());
+    }
 }

@@ -12,12 +12,12 @@ use serde_json::json;
 use super::exec::GrantFlags;
 use super::launch::take_signals;
 use super::{CommandOutput, Context, Failure, inside};
+use crate::agent::scenario::{self, Player};
 use crate::contract::{Limits, parse_duration, yaml};
 use crate::host::canonicalize_existing;
 use crate::project;
 use crate::report::{Text, word};
 use crate::supervisor::Settings;
-use crate::tools::scenario::{self, Player};
 
 #[derive(Args)]
 pub struct Scenario {

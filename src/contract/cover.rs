@@ -19,7 +19,7 @@ fn includes(wide: &Target, narrow: &Target) -> bool {
 impl Destination {
     /// Whether consent to this is consent to all of `grant`. `public` with no port consents to
     /// every port.
-    pub fn covers(&self, grant: &Self) -> bool {
+    pub(crate) fn covers(&self, grant: &Self) -> bool {
         let any_port = |to: &Self| to.target == Target::Public && to.port.is_none();
         let has_ports =
             !any_port(grant) && grant.ports().iter().all(|port| self.ports().contains(port));
@@ -27,7 +27,7 @@ impl Destination {
     }
 
     /// Whether denying this leaves nothing of `grant`. A denial with no port is of every port.
-    pub fn rules_out(&self, grant: &Self) -> bool {
+    pub(crate) fn rules_out(&self, grant: &Self) -> bool {
         includes(&self.target, &grant.target)
             && self.port.is_none_or(|port| grant.ports() == [port])
     }

@@ -14,7 +14,7 @@ impl HostName {
     }
 
     /// Whether this is `parent` with at least one more whole label in front.
-    pub fn is_beneath(&self, parent: &Self) -> bool {
+    pub(crate) fn is_beneath(&self, parent: &Self) -> bool {
         let front = self.0.strip_suffix(parent.as_str());
         front.is_some_and(|front| front.ends_with('.'))
     }
@@ -49,6 +49,7 @@ impl fmt::Display for HostName {
 
 /// Whom a [`Destination`] names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Target {
     Name(HostName),
     /// `*.NAME`: every name beneath it, but not the name itself.
@@ -71,10 +72,10 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub const DEFAULT_PORTS: [u16; 2] = [80, 443];
+    pub(crate) const DEFAULT_PORTS: [u16; 2] = [80, 443];
 
     /// The way that a contract would list one host and port.
-    pub fn shortest(mut self) -> Self {
+    pub(crate) fn shortest(mut self) -> Self {
         match self.target {
             Target::Address(address) if address.is_loopback() => self.target = Target::Localhost,
             Target::Name(_) => {
@@ -85,7 +86,7 @@ impl Destination {
         self
     }
 
-    pub fn ports(&self) -> &[u16] {
+    pub(crate) fn ports(&self) -> &[u16] {
         match &self.port {
             Some(port) => std::slice::from_ref(port),
             None => &Self::DEFAULT_PORTS,

@@ -10,6 +10,7 @@ use super::Location;
 
 /// One fault. Every text in it is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Diagnostic {
     /// Line 0 stands for the file as a whole.
     #[serde(flatten)]
@@ -21,7 +22,7 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    pub fn new(at: &Location, message: &str, fix: &str) -> Self {
+    pub(crate) fn new(at: &Location, message: &str, fix: &str) -> Self {
         Self {
             at: Location { file: printable(&at.file).into(), ..at.clone() },
             message: printable(message).into_owned(),
@@ -31,7 +32,7 @@ impl Diagnostic {
     }
 
     /// A fault of a whole file.
-    pub fn of_file(file: &str, message: &str, fix: &str) -> Self {
+    pub(crate) fn of_file(file: &str, message: &str, fix: &str) -> Self {
         Self::new(&Location { file: file.into(), line: 0, column: 0 }, message, fix)
     }
 
@@ -71,6 +72,7 @@ impl fmt::Display for Diagnostic {
 
 /// Every fault that was found, in the order of the files' lines.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Diagnostics {
     pub errors: Vec<Diagnostic>,
     /// How many more there were than [`Diagnostics::MAX_LISTED`].
@@ -78,10 +80,10 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
-    pub const MAX_LISTED: usize = 100;
+    pub(crate) const MAX_LISTED: usize = 100;
 
     /// Adds a fault, which is worded only if there is room for it.
-    pub fn add(&mut self, diagnostic: impl FnOnce() -> Diagnostic) {
+    pub(crate) fn add(&mut self, diagnostic: impl FnOnce() -> Diagnostic) {
         if self.errors.len() < Self::MAX_LISTED {
             self.errors.push(diagnostic())
         } else {
@@ -90,7 +92,7 @@ impl Diagnostics {
     }
 
     /// Adds those of `other` that are not here yet.
-    pub fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         self.omitted += other.omitted;
         for error in other.errors {
             if !self.errors.contains(&error) {

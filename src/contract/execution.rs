@@ -11,6 +11,7 @@ const MAX_LINEAGE: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Backend {
     Native,
     Container,
@@ -18,7 +19,7 @@ pub enum Backend {
 }
 
 impl Backend {
-    pub const ALL: [Self; 3] = [Self::Native, Self::Container, Self::Remote];
+    pub(crate) const ALL: [Self; 3] = [Self::Native, Self::Container, Self::Remote];
 
     pub fn name(self) -> &'static str {
         match self {

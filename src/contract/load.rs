@@ -30,6 +30,7 @@ pub struct Search<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum LoadError {
     #[error("no pinfold.yaml or ota.yaml in {} or above it: `pinfold init` writes one", printable(&.0.to_string_lossy()))]
     NotFound(PathBuf),

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 /// A place in a contract or policy file. Lines and columns count from 1.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Location {
     /// The file as messages name it: relative to the workspace when it is inside.
     pub file: Arc<str>,
@@ -32,7 +33,7 @@ pub struct Located<T> {
 
 impl<T> Located<T> {
     /// Another value at the same place.
-    pub fn with<U>(&self, value: U) -> Located<U> {
+    pub(crate) fn with<U>(&self, value: U) -> Located<U> {
         Located { value, at: self.at.clone() }
     }
 }

@@ -32,6 +32,7 @@ pub struct SandboxKeys {
 /// What a task may do to the repository.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Git {
     #[default]
     Read,
@@ -77,7 +78,7 @@ impl SandboxKeys {
     }
 
     /// This block laid over `base`, key by key and limit by limit.
-    pub fn over(&self, base: &Self) -> Self {
+    pub(crate) fn over(&self, base: &Self) -> Self {
         fn pick<T: Clone>(own: &Option<T>, base: &Option<T>) -> Option<T> {
             own.as_ref().or(base.as_ref()).cloned()
         }
@@ -121,11 +122,11 @@ impl Limits {
     }
 
     /// Whether memory or processes are limited.
-    pub fn bounds_resources(self) -> bool {
+    pub(crate) fn bounds_resources(self) -> bool {
         self.memory.is_some() || self.processes.is_some()
     }
 
-    pub fn over(self, base: Self) -> Self {
+    pub(crate) fn over(self, base: Self) -> Self {
         Self {
             timeout: self.timeout.or(base.timeout),
             memory: self.memory.or(base.memory),

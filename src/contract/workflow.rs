@@ -8,7 +8,6 @@ use super::{Body, Boundary, Location, Readiness, Ref, Unsupported, action};
 pub struct Workflow {
     pub name: String,
     pub at: Option<Location>,
-    pub description: Option<String>,
     pub prepare: Option<Ref>,
     /// `prepare.action`.
     pub action: Option<Body>,
@@ -28,13 +27,13 @@ pub struct Workflow {
 impl Workflow {
     pub(super) fn read(name: String, item: Item, scope: &Scope) -> Self {
         item.fields(|keys| {
-            keys.accept(&["intent", "notes", "exposes", "proof"]);
+            keys.accept(&["description", "intent", "notes", "exposes", "proof"]);
             let task = |keys: &Fields| scope.tasks.find(keys.get("task").required());
             let phase = |key| keys.get(key).optional_fields(task).flatten();
             let mut workflow = Self {
                 name,
                 at: Some(item.key_at().clone()),
-                description: keys.get("description").string(),
+
                 setup: phase("setup"),
                 run: phase("run"),
                 attach: phase("attach"),

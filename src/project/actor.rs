@@ -31,7 +31,7 @@ impl Project {
     }
 
     /// Lets `actor` ask again. False when it had no refusals to forget.
-    pub fn resume(&self, actor: &str) -> Result<bool, Error> {
+    pub(crate) fn resume(&self, actor: &str) -> Result<bool, Error> {
         Ok(self.counter(actor).clear()?)
     }
 

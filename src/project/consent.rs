@@ -19,7 +19,7 @@ pub struct Consent {
 
 impl Project {
     /// All that may be waiting for trust: the refused tasks, the workflows and the agent's shell.
-    pub fn subjects(&self) -> Result<Vec<Subject>, Error> {
+    pub(crate) fn subjects(&self) -> Result<Vec<Subject>, Error> {
         let contract = self.contract()?;
         let is_alone = self.contracts.len() == 1;
         let tasks = contract.tasks.iter().zip(self.check_all(Lane::Human)?);
@@ -44,7 +44,7 @@ impl Project {
     }
 
     /// `None` when `subject` asks for nothing that needs trust.
-    pub fn consent(&self, subject: &Subject) -> Result<Option<Consent>, Error> {
+    pub(crate) fn consent(&self, subject: &Subject) -> Result<Option<Consent>, Error> {
         let members = self.contracts.iter().map(|contract| contract.member.clone()).collect();
         let mut record = Trusted {
             subject: subject.clone(),
@@ -122,7 +122,7 @@ impl Project {
     }
 
     /// Stores `records` in place of any earlier consent to the same subjects.
-    pub fn grant_trust(&self, records: Vec<Trusted>) -> Result<(), Error> {
+    pub(crate) fn grant_trust(&self, records: Vec<Trusted>) -> Result<(), Error> {
         Ok(self.trust.store(&self.host, &self.workspace, records)?)
     }
 }

@@ -15,6 +15,7 @@ pub enum Unrecorded {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
     Contract(LoadError),

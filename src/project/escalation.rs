@@ -36,7 +36,12 @@ pub struct Review {
 
 impl Project {
     /// Asks for an approval of `ask`, a task on the agent lane. Asking twice files it once.
-    pub fn request(&self, ask: &Ask, reason: &str, duration: Duration) -> Result<Requested, Error> {
+    pub(crate) fn request(
+        &self,
+        ask: &Ask,
+        reason: &str,
+        duration: Duration,
+    ) -> Result<Requested, Error> {
         let plan = self.plan(ask)?;
         let (receipt, actor_state) = (self.receipt(&plan), self.unapproved(&plan));
         let Err(refusal) = self.at_gate(|gate| gate.admit_with(plan.clone(), &actor_state)) else {
@@ -89,7 +94,7 @@ impl Project {
     }
 
     /// What is shown comes from the contract and the files as they are now, not from the record.
-    pub fn review(&self, Filed { status, record, .. }: Filed) -> Result<Review, Error> {
+    pub(crate) fn review(&self, Filed { status, record, .. }: Filed) -> Result<Review, Error> {
         let id = record.id.clone();
         if status != Status::PendingApproval {
             return Err(approval::Error::Settled { id, status }.into());
@@ -119,7 +124,11 @@ impl Project {
     }
 
     /// Signs for exactly what was reviewed. Returns the request, and the signer's names.
-    pub fn approve(&self, review: Review, key: &Path) -> Result<(Filed, Vec<String>), Error> {
+    pub(crate) fn approve(
+        &self,
+        review: Review,
+        key: &Path,
+    ) -> Result<(Filed, Vec<String>), Error> {
         let (keygen, store) = (self.keygen(&review.scope)?, self.requests());
         let statement = Statement::new(review.record, review.files.digest());
         let signers = store.approve(&statement, |draft| {

@@ -15,9 +15,9 @@ mod running;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use consent::{Consent, SHELL};
+pub use consent::SHELL;
 pub use error::{Error, Unrecorded};
-pub use escalation::{Requested, Review};
+pub use escalation::Requested;
 pub use revision::Revision;
 pub use running::{Event, Running};
 
@@ -47,7 +47,7 @@ pub struct Selection {
 
 impl Selection {
     /// Whoever was named, else the user.
-    pub fn actor(&self, host: &Host) -> String {
+    pub(crate) fn actor(&self, host: &Host) -> String {
         let user = || host.variable("USER").map(|name| name.to_string_lossy().into_owned());
         self.actor.clone().or_else(user).unwrap_or_else(|| format!("uid {}", host.uid))
     }
@@ -66,6 +66,7 @@ impl Selection {
 
 /// A request.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Ask {
     Task(String, Request),
     /// The named workflow, or the default one.
@@ -139,11 +140,11 @@ impl Project {
     }
 
     /// For an agent's calls, which can carry no flags that select a project.
-    pub fn fixed(self) -> Self {
+    pub(crate) fn fixed(self) -> Self {
         Self { fixed: true, ..self }
     }
 
-    pub fn host(&self) -> &Host {
+    pub(crate) fn host(&self) -> &Host {
         &self.host
     }
 
@@ -151,27 +152,27 @@ impl Project {
         &self.workspace
     }
 
-    pub fn operator(&self) -> &Operator {
+    pub(crate) fn operator(&self) -> &Operator {
         &self.operator
     }
 
     /// The contract, or the first member's.
-    pub fn contract(&self) -> Result<&Contract, Error> {
+    pub(crate) fn contract(&self) -> Result<&Contract, Error> {
         self.contracts.first().ok_or_else(|| LoadError::NotFound(self.workspace.clone()).into())
     }
 
     /// The contract of every member of the monorepo, from the same source as its own.
-    pub fn members(&self) -> Result<Vec<Contract>, Error> {
+    pub(crate) fn members(&self) -> Result<Vec<Contract>, Error> {
         Ok(contract::load_members(self.source(), self.contract()?)?)
     }
 
     /// Where the contract's files came from.
-    pub fn source(&self) -> &dyn Source {
+    pub(crate) fn source(&self) -> &dyn Source {
         self.revision.as_ref().map_or(&Disk as &dyn Source, |revision| revision)
     }
 
     /// The flags that select this project again, for commands that are shown to people.
-    pub fn flags(&self) -> Vec<String> {
+    pub(crate) fn flags(&self) -> Vec<String> {
         if self.fixed { Vec::new() } else { self.selection.flags() }
     }
 
@@ -224,19 +225,19 @@ impl Project {
     }
 
     /// [`Project::admit`], for this actor as it stands now. No approval is used up.
-    pub fn admit_actor(&self, plan: Plan) -> Result<Admitted, Box<Refusal>> {
+    pub(crate) fn admit_actor(&self, plan: Plan) -> Result<Admitted, Box<Refusal>> {
         let (actor_state, _) = self.actor_state(&plan);
         self.at_gate(|gate| gate.admit_with(plan, &actor_state))
     }
 
     /// For each task of the contract, in its order, why the gate would refuse it.
-    pub fn check_all(&self, lane: Lane) -> Result<Vec<Option<Reason>>, Error> {
+    pub(crate) fn check_all(&self, lane: Lane) -> Result<Vec<Option<Reason>>, Error> {
         let plan = plan::every_task(self.contract()?, lane);
         Ok(self.at_gate(|gate| gate.check_all(&plan)))
     }
 
     /// A receipt for `plan` that nothing has been written in yet.
-    pub fn receipt(&self, plan: &Plan) -> Receipt {
+    pub(crate) fn receipt(&self, plan: &Plan) -> Receipt {
         Receipt::open(plan, &self.actor(), self.revision.as_ref().map(Revision::commit))
     }
 
@@ -245,7 +246,7 @@ impl Project {
     }
 
     /// Records a refusal. It stands even when the ledger cannot take it, and then says so.
-    pub fn refuse(&self, receipt: Receipt, refusal: Refusal) -> Receipt {
+    pub(crate) fn refuse(&self, receipt: Receipt, refusal: Refusal) -> Receipt {
         let mut receipt =
             Receipt { notes: self.operator.notes.clone(), ..receipt.refused(refusal) };
         let counted = self.count(&receipt);
@@ -258,7 +259,7 @@ impl Project {
     }
 
     /// The context of a run in this workspace, under the operator's waivers.
-    pub fn context(&self, settings: Settings) -> RunContext {
+    pub(crate) fn context(&self, settings: Settings) -> RunContext {
         let waived = self.operator.waived.iter().copied().collect();
         RunContext::new(&self.host, &self.workspace, Settings { waived, ..settings })
     }

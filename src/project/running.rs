@@ -14,6 +14,7 @@ use crate::supervisor::{Cancel, Settings};
 
 /// Something that happened during a run. Output is whatever bytes the task chose.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Event<'a> {
     Output(Stream, &'a [u8]),
     /// Only for a plan of several tasks.

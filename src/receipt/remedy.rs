@@ -16,6 +16,7 @@ use crate::host::Host;
 const COMMITTED: [&str; 6] = ["index", "objects", "refs", "logs", "HEAD", "COMMIT_EDITMSG"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Remedy {
     pub task: String,
     /// Whole values for keys of the task's `sandbox` block, since a task's key replaces the
@@ -28,7 +29,7 @@ pub struct Remedy {
 }
 
 impl Remedy {
-    pub fn new(
+    pub(crate) fn new(
         plan: &Plan,
         node: &Node,
         denials: &[&Denial],
@@ -67,7 +68,7 @@ impl Remedy {
     }
 
     /// What `key` holds now.
-    pub fn stated(node: &Node, key: &str) -> Vec<String> {
+    pub(crate) fn stated(node: &Node, key: &str) -> Vec<String> {
         let paths = |list: &[Located<PathBuf>]| {
             list.iter().map(|path| path.value.display().to_string()).collect()
         };
@@ -82,7 +83,7 @@ impl Remedy {
     }
 
     /// The value of one key of `sandbox`, as a contract writes it.
-    pub fn as_yaml(key: &str, list: &[String]) -> String {
+    pub(crate) fn as_yaml(key: &str, list: &[String]) -> String {
         let quoted = list.iter().map(|entry| serde_json::Value::from(entry.as_str()).to_string());
         match key {
             "git" => list.concat(),

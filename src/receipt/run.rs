@@ -12,6 +12,7 @@ use crate::exit;
 use crate::verdict::Verdict;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Receipt {
     pub id: String,
     pub ok: bool,
@@ -59,6 +60,7 @@ pub struct Receipt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Status {
     Succeeded,
     Failed,
@@ -75,7 +77,7 @@ pub enum Status {
 
 impl Receipt {
     /// The receipt of a request that has neither run nor been refused yet.
-    pub fn open(plan: &Plan, actor: &str, revision: Option<&str>) -> Self {
+    pub(crate) fn open(plan: &Plan, actor: &str, revision: Option<&str>) -> Self {
         Self {
             id: crate::digest::random_hex::<8>(),
             ok: false,
@@ -103,13 +105,13 @@ impl Receipt {
         }
     }
 
-    pub fn refused(self, refusal: Refusal) -> Self {
+    pub(crate) fn refused(self, refusal: Refusal) -> Self {
         let (status, exit_code) = (Status::Blocked, Some(exit::REFUSED));
         Self { status, exit_code, execution_started: false, refusal: Some(refusal), ..self }
     }
 
     /// Closes the receipt of a run. A sandbox that did not hold outranks whatever the tasks did.
-    pub fn ended(self, steps: Vec<Step>, exit_code: u8, elapsed: Duration) -> Self {
+    pub(crate) fn ended(self, steps: Vec<Step>, exit_code: u8, elapsed: Duration) -> Self {
         let any = |verdict| {
             steps
                 .iter()
@@ -139,7 +141,7 @@ impl Receipt {
     }
 
     /// For a listing, where the probes' cases would be most of the size.
-    pub fn without_cases(mut self) -> Self {
+    pub(crate) fn without_cases(mut self) -> Self {
         self.steps
             .iter_mut()
             .flat_map(|step| &mut step.probes)

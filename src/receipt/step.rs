@@ -9,6 +9,7 @@ use crate::guarantee::Guarantee;
 use crate::verdict::Graded;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Step {
     pub task: String,
     /// As a shell reports it, 124 when a limit was hit, and at least 1 when output was lost.
@@ -47,7 +48,7 @@ pub struct Step {
 
 impl Step {
     /// A task whose output is relayed may never see the error, so the step fails in its place.
-    pub fn lose_output(&mut self, why: impl std::fmt::Display) {
+    pub(crate) fn lose_output(&mut self, why: impl std::fmt::Display) {
         self.warnings.push(format!("some of the task's output was lost: {why}"));
         self.exit_code = self.exit_code.map(|code| code.max(1));
     }
@@ -55,6 +56,7 @@ impl Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Limit {
     Timeout,
     Memory,
@@ -63,6 +65,7 @@ pub enum Limit {
 
 /// Something that the sandbox is known to have refused.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Denial {
     pub kind: DenialKind,
     /// A path, `NAME`, `NAME:PORT`, `IP:PORT` or the name of a system call. The task chose it.
@@ -81,7 +84,7 @@ pub struct Denial {
 }
 
 impl Denial {
-    pub fn new(kind: DenialKind, target: String, reason: Option<String>) -> Self {
+    pub(crate) fn new(kind: DenialKind, target: String, reason: Option<String>) -> Self {
         Self { kind, target, reason, operation: None, program: None, incidental: false }
     }
 }
@@ -89,6 +92,7 @@ impl Denial {
 /// What a task tried to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Operation {
     /// See whether it exists.
     Look,
@@ -103,13 +107,14 @@ pub enum Operation {
 
 impl Operation {
     /// Whether it takes the right to write the directory above the path.
-    pub fn changes_dir(self) -> bool {
+    pub(crate) fn changes_dir(self) -> bool {
         matches!(self, Self::Create | Self::Remove | Self::Replace)
     }
 }
 
 /// What a traced task made use of.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Trace {
     /// The granted paths, sockets and devices at or beneath which it used something. Absolute.
     pub paths: Vec<String>,
@@ -123,6 +128,7 @@ pub struct Trace {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum DenialKind {
     Read,
     Write,
@@ -131,6 +137,7 @@ pub enum DenialKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Reverted {
     pub path: String,
     /// Where it is now. Nothing was deleted.

@@ -46,8 +46,16 @@ pub struct RunOptions<'a> {
     pub progress: Option<&'a (dyn Fn(Progress<'_>) + Sync)>,
 }
 
+impl Default for RunOptions<'_> {
+    /// One task at a time, on the program's own streams.
+    fn default() -> Self {
+        Self { jobs: 1, output: Output::Inherit, until_ready: false, progress: None }
+    }
+}
+
 /// Something that happened during a run. Names come from the contract, and are not yet printable.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Progress<'a> {
     /// The `number`th to start, `of` about so many: a task may be skipped, or run again.
     Started {

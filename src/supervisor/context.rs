@@ -145,11 +145,6 @@ impl RunContext {
         self.signal_router.interrupted()
     }
 
-    /// Ends the run from another thread, as SIGTERM would, and kills what does not end.
-    pub fn cancel(&self) {
-        self.signal_router.cancel();
-    }
-
     pub(super) fn init(&self, config: LayerConfig) -> Result<Arc<Init>, SetupError> {
         let identity = match config.claimed == Layers::NONE {
             true => Identity::of_caller(&self.host),

@@ -6,4 +6,3 @@ pub mod doctor;
 pub mod init;
 pub mod learn;
 pub mod proof;
-pub mod scenario;

@@ -26,6 +26,7 @@ pub struct Stop {
 
 /// An approval whose signature, time and files hold.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Approved {
     pub request: String,
     /// The signer's name in each group of approvers.

@@ -35,7 +35,7 @@ impl Admitted {
     }
 
     /// In the order of the plan's nodes.
-    pub fn permits(&self) -> &[Permit] {
+    pub(crate) fn permits(&self) -> &[Permit] {
         &self.permits
     }
 
@@ -45,7 +45,7 @@ impl Admitted {
     }
 
     /// The approval without which it would have been refused.
-    pub fn approved(&self) -> Option<&Approved> {
+    pub(crate) fn approved(&self) -> Option<&Approved> {
         self.approved.as_ref()
     }
 }

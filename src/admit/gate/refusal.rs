@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Refusal {
     pub reason_family: Reason,
     pub boundary_family: Boundary,
@@ -28,6 +29,7 @@ pub struct Refusal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Violation {
     /// The subject of `why`, unless that is a whole sentence.
     pub task: Option<String>,
@@ -39,6 +41,7 @@ pub struct Violation {
 /// In the order that they are judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Reason {
     TooManyRefusals,
     Prohibited,
@@ -51,6 +54,7 @@ pub enum Reason {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Boundary {
     AgentSafetyBoundary,
     OperatorPolicy,
@@ -74,6 +78,7 @@ impl Reason {
 /// Where a refusal leaves whoever asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum State {
     /// Whatever the actor asks is refused, until the operator resumes it.
     Stopped,

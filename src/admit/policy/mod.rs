@@ -13,12 +13,12 @@ mod tree;
 mod trust;
 
 pub use capability::Capability;
-pub use derive::{Denied, Derived, Violations, derive, objections};
+pub use derive::{Denied, Derived, derive, objections};
 pub use grants::{Granted, Grants};
 pub use operator::Operator;
 pub use operator_file::Sources;
 pub use origin::{BuiltIn, Origin};
 pub use paths::absolute;
 pub use protected::{Protection, Protections, is_env_secret, output_dirs};
-pub use tree::{Access, AccessKind, Decision, PathRule, PathRules, PathStatus, Priority};
+pub use tree::{Access, AccessKind, PathRule, PathRules, PathStatus, Priority};
 pub use trust::{Trust, TrustError, Trusted};

@@ -10,7 +10,7 @@ mod turn;
 
 use std::sync::Arc;
 
-pub use client::{Unreachable, call, has_channel, is_inside};
+pub use client::{call, has_channel, is_inside};
 pub use connection::Connection;
 pub use profile::Profile;
 use server::ShellServer;

@@ -10,9 +10,6 @@ pub struct Listing<'a> {
     /// The key of its body, or `aggregate`.
     pub kind: &'static str,
     pub body: Option<&'a Body>,
-    pub backend: Backend,
-    /// Whether it runs natively, by default or with `--mode native`.
-    pub offers_native: bool,
     pub depends_on: Vec<&'a str>,
     pub inputs: Vec<&'a Input>,
     pub safe_for_agent: bool,
@@ -29,8 +26,7 @@ pub fn listing(contract: &Contract) -> Vec<Listing<'_>> {
             task: chosen.task,
             kind: chosen.body().map_or(bodiless, |body| body.kind),
             body: chosen.body(),
-            backend: chosen.backend,
-            offers_native: chosen.backend == Backend::Native || chosen.offers_native(),
+
             depends_on: chosen.depends_on().iter().map(name).collect(),
             inputs: chosen.inputs(),
             safe_for_agent: chosen.safety() == Safety::Declared,

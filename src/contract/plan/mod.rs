@@ -24,12 +24,13 @@ pub use node::{Edge, EdgeKind, Environment, Node, NodeKind, Server, TargetAddres
 pub use request::{Request, UsageError, parse_inputs};
 pub use workflow::{each_precondition, workflow};
 
-pub use crate::contract::{Command, Safety};
+pub(crate) use crate::contract::{Command, Safety};
 use crate::contract::{Contract, FILE_NAMES, Located, SandboxKeys};
 
 /// Who is asking. Both lanes are confined; the agent lane adds the agent-safety boundary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Lane {
     Human,
     Agent,
@@ -38,6 +39,7 @@ pub enum Lane {
 /// What was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(tag = "kind", content = "name", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Subject {
     Task(String),
     Workflow(String),
@@ -63,32 +65,32 @@ pub struct Plan {
     pub workspace: PathBuf,
     /// Every file that the contract was read from, or that a member's could be, relative to the
     /// workspace.
-    pub contract_files: Vec<PathBuf>,
+    pub(crate) contract_files: Vec<PathBuf>,
     /// `sha256:` over the files that were read, or `None` when there is no contract.
-    pub contract_hash: Option<String>,
+    pub(crate) contract_hash: Option<String>,
     /// `agent.protected_paths`.
-    pub agent_protected: Vec<Located<PathBuf>>,
+    pub(crate) agent_protected: Vec<Located<PathBuf>>,
     /// `agent.writable_paths`.
-    pub agent_writable: Option<Vec<Located<PathBuf>>>,
+    pub(crate) agent_writable: Option<Vec<Located<PathBuf>>>,
     /// The contract's own block, which every node has already inherited.
-    pub sandbox: SandboxKeys,
+    pub(crate) sandbox: SandboxKeys,
     /// Each node once, and only those that the roots reach.
-    pub nodes: Vec<Node>,
+    pub(crate) nodes: Vec<Node>,
     /// Run in order; the first failure stops the rest.
-    pub roots: Vec<NodeId>,
+    pub(crate) roots: Vec<NodeId>,
     /// The last root is a workflow's `attach` task, which is judged but not run.
-    pub attaches: bool,
+    pub(crate) attaches: bool,
     /// The inputs that the caller gave the requested task, by name.
-    pub inputs: Vec<(String, String)>,
+    pub(crate) inputs: Vec<(String, String)>,
     /// What the caller put after `--`, for the requested task's last command.
-    pub arguments: Vec<OsString>,
+    pub(crate) arguments: Vec<OsString>,
     /// Why this cannot run as asked. It waits for the gate, whose refusal matters more.
-    pub usage_error: Option<UsageError>,
+    pub(crate) usage_error: Option<UsageError>,
 }
 
 impl Plan {
     /// A plan with no nodes yet.
-    pub fn new(subject: Subject, lane: Lane, workspace: PathBuf) -> Self {
+    pub(crate) fn new(subject: Subject, lane: Lane, workspace: PathBuf) -> Self {
         Self {
             subject,
             lane,
@@ -122,7 +124,7 @@ impl Plan {
     }
 
     /// Adds the same request's plan for another member, so that all are judged before any runs.
-    pub fn append(&mut self, mut other: Self) {
+    pub(crate) fn append(&mut self, mut other: Self) {
         use sha2::{Digest, Sha256};
         if self.attaches {
             other.roots.truncate(other.roots.len() - usize::from(other.attaches));
@@ -149,7 +151,7 @@ impl Plan {
     }
 
     /// Whether the caller's inputs and arguments are for this node.
-    pub fn is_requested(&self, id: NodeId) -> bool {
+    pub(crate) fn is_requested(&self, id: NodeId) -> bool {
         matches!(self.subject, Subject::Task(_)) && self.roots.contains(&id)
     }
 }

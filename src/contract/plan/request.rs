@@ -24,6 +24,7 @@ impl Request {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum UsageError {
     #[error("unknown {what} `{}`: {}", printable(.name), printable(.fix))]
     Unknown { what: &'static str, name: String, fix: String },

@@ -1,13 +1,5 @@
 //! The one YAML reader, for contracts and operator policies: a tree that knows its lines, and typed
 //! access that notes every fault and carries on.
-//!
-//! ```
-//! let yaml = b"port: 80\nnames: [a, b]\n";
-//! let read = pinfold::contract::yaml::read("example.yaml", yaml, |top| {
-//!     top.fields(|keys| (keys.get("port").number::<u16>(), keys.get("names").strings()))
-//! });
-//! assert_eq!(read.unwrap().0, Some(80));
-//! ```
 
 mod item;
 mod tree;

@@ -19,7 +19,7 @@ mod unused;
 
 pub use findings::Severity;
 pub use page::page;
-pub use review::{Review, review};
+pub use review::review;
 pub use sarif::sarif;
 
 /// The version of every JSON document that is written here.

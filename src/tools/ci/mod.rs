@@ -7,7 +7,7 @@ mod projection;
 use std::path::PathBuf;
 
 pub use managed::Managed;
-pub use projection::{CanaryCheck, Check, Options, Projection};
+pub use projection::{Check, Options, Projection};
 
 use crate::admit::gate::Refusal;
 use crate::{exit, project};

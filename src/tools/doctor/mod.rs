@@ -13,7 +13,7 @@ use std::fmt::Display;
 use serde::Serialize;
 
 pub use host::{Given, HostReport};
-pub use tasks::{BlockedTasks, obstructed};
+pub use tasks::obstructed;
 
 use crate::contract::LoadError;
 use crate::exit;

@@ -21,4 +21,4 @@ pub use junit::junit;
 pub use knock_out::knock_out;
 pub use matrix::matrix;
 pub use prove::prove;
-pub use record::{Entry, Findings, Proof, Sandbox, User};
+pub use record::{Entry, Findings, Proof};

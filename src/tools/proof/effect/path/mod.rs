@@ -74,7 +74,7 @@ impl Probe {
     /// The rules that grant the path or a part of it.
     fn rules<'a>(&'a self, grants: &'a Grants) -> impl Iterator<Item = &'a PathRule> {
         let is_open = self.operation == AccessKind::Write || !self.is_secret(grants);
-        let above = self.granting(grants, &self.path).filter(|_| is_open);
+        let above = if is_open { self.granting(grants, &self.path) } else { None };
         let beneath = grants.paths.stated().filter(|rule| {
             rule.path != self.path
                 && rule.path.starts_with(&self.path)
