@@ -14,6 +14,16 @@ pub fn matches_any(patterns: &[impl AsRef<str>], name: &[u8]) -> bool {
     })
 }
 
+/// Whether `name` matches `pattern`.
+pub fn matches(pattern: impl AsRef<[u8]>, name: impl AsRef<[u8]>) -> bool {
+    gix_glob::wildmatch(pattern.as_ref().into(), name.as_ref().into(), Mode::empty())
+}
+
+/// As [`matches`], with no regard to the case of ASCII letters.
+pub fn matches_any_case(pattern: &[u8], name: &[u8]) -> bool {
+    gix_glob::wildmatch(pattern.into(), name.into(), Mode::IGNORE_CASE)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

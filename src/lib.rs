@@ -56,6 +56,7 @@ pub mod guarantee;
 mod host;
 mod identity;
 mod paths;
+mod pattern;
 mod profiles;
 mod project;
 pub mod receipt;

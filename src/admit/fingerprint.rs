@@ -50,6 +50,7 @@ macro_rules! structs {
 }
 
 structs! {
+    // Trust binds the two lists as path rules, and an approval by the contract's hash.
     Node {
         "name": name, "kind": kind, "member": member, "safety": safety, "instead": instead,
         "approval": approval, "commands": commands, "pass_args": pass_args,
@@ -57,7 +58,7 @@ structs! {
         "effects": effects, "environment": environment, "inputs": inputs, "targets": targets,
         "pins": pins, "artifacts": artifacts, "server": server, "advisory": advisory,
         "unsupported": unsupported
-    } unbound { at };
+    } unbound { at, also_protect, also_hide };
     // `off` is `null` either way. Trust hashes it apart, and no approval admits it.
     SandboxKeys {
         "off": off, "read": read, "write": write, "protect": protect, "hide": hide,

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::gate::Gate;
-use super::policy::{Access, BuiltIn, Granted, Grants, Origin, PathRule, Priority};
+use super::policy::{
+    Access, BuiltIn, Granted, Grants, NameRules, Origin, PathRule, PathRules, Priority,
+};
 use super::policy::{Operator, Trust};
 use crate::contract::plan::{self, Command, Lane};
 use crate::contract::{Destination, Git, Limits, SandboxKeys, Target};
@@ -87,6 +89,8 @@ impl Permit {
     ) -> Self {
         let origin = Origin::BuiltIn(BuiltIn::RegistryProbe);
         let public = Destination { target: Target::Public, port: None };
+        let (mut names, patterns) = (NameRules::default(), task.paths.names().patterns().iter());
+        names.add(patterns.filter(|it| it.rule.priority == Priority::Operator).cloned());
         let denials = task.paths.all().iter().filter(|rule| rule.priority == Priority::Operator);
         let hidden =
             PathRule::new(workspace.into(), Access::Hide, Priority::Operator, origin.clone());
@@ -96,7 +100,7 @@ impl Permit {
             any_address: mirrors.into_iter().chain([public]).collect(),
             denied_network: task.denied_network.clone(),
             denied_env: task.denied_env.clone(),
-            paths: denials.cloned().chain([hidden]).collect(),
+            paths: PathRules::new(denials.cloned().chain([hidden]), names),
             limits: Limits { timeout: Some(Duration::from_secs(120)), ..Limits::default() },
             ..Grants::default()
         })

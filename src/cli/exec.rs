@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::launch::Launch;
 use super::{CommandOutput, Context, Failure};
@@ -31,10 +32,10 @@ pub struct Exec {
 #[derive(Args)]
 pub struct GrantFlags {
     /// Let it read and execute this too
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", value_parser = PathBufValueParser::new().try_map(granted))]
     pub read: Vec<PathBuf>,
     /// Let it write here. A path inside the workspace makes the rest of the workspace read-only
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", value_parser = PathBufValueParser::new().try_map(granted))]
     write: Vec<PathBuf>,
     /// Let it connect here: NAME, NAME:PORT, *.NAME, IP:PORT, localhost:PORT, registry:TOOL or public
     #[arg(long, value_name = "HOST")]
@@ -88,6 +89,14 @@ impl Exec {
             Ask::Command { argv: self.command, lane: self.launch.lane(), flags: Box::new(flags) };
         self.launch.execute(context, &ask, 1, false)
     }
+}
+
+/// A shell leaves a pattern that matches nothing as it is.
+fn granted(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if !path.exists() {
+        crate::pattern::check_grant(&path)?;
+    }
+    Ok(path)
 }
 
 /// A flag that was never given is an absent key, not an empty list.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use super::source::covers;
 use super::source::{Contents, identity, inside};
 use super::yaml::{Node, Reader};
 use super::{Contract, Diagnostic, Diagnostics, Located, Source, printable, schema, suggestion};
@@ -213,9 +214,8 @@ impl<'s> Files<'s> {
             Err(error) => return refuse(&error.to_string(), fix),
         };
         // A message quotes the line at fault, so a file of secrets must never be parsed.
-        let hidden = top.peek("sandbox").peek("hide").list(|item| inside(&item.path()?.value));
-        if !is_yaml(&contents.path) || hidden.iter().any(|hidden| contents.path.starts_with(hidden))
-        {
+        let hidden = top.peek("sandbox").peek("hide").list(|item| item.path());
+        if !is_yaml(&contents.path) || hidden.iter().any(|it| covers(&it.value, &contents.path)) {
             return refuse("it is hidden, or not YAML", fix);
         }
         Some((base, contents))

@@ -123,11 +123,17 @@ impl<'a> Scope<'a> {
         list.list(|item| self.path(item))
     }
 
-    /// Paths to protect or hide. Those that a member inherits hold at the root as well.
+    /// A path to grant.
+    pub fn granted(&self, item: Item) -> Option<Located<PathBuf>> {
+        item.parsed_by(|text| crate::pattern::check_grant(text.as_ref()))?;
+        self.path(item)
+    }
+
+    /// Paths and patterns to protect or hide. Those that a member inherits hold at the root as well.
     pub fn guarded(&self, list: Item) -> Vec<Located<PathBuf>> {
-        let mut paths = self.paths(list);
+        let mut paths = list.restrictions(self.member);
         if !Path::new(&*list.at().file).starts_with(self.member) {
-            paths.extend(list.list(Item::path));
+            paths.extend(list.restrictions(Path::new("")));
         }
         paths
     }

@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
+use crate::pattern::{self, Pattern};
+
 use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
 use rustix::path::Arg;
@@ -77,6 +79,17 @@ pub fn inside(path: &Path) -> Option<PathBuf> {
         }
     }
     Some(plain)
+}
+
+/// Whether an entry, which may be a pattern, covers `path`. Both are as written.
+pub fn covers(entry: &Path, path: &Path) -> bool {
+    let (base, pattern) = Pattern::parse(entry).ok().flatten().unzip();
+    let Some((base, path)) = inside(base.unwrap_or(entry)).zip(inside(path)) else {
+        return entry == path;
+    };
+    path.strip_prefix(base).map(pattern::names).is_ok_and(|names| {
+        pattern.is_none_or(|it| (1..=names.len()).any(|depth| it.matches(&names[..depth])))
+    })
 }
 
 /// `sha256:` and a digest in hexadecimal.

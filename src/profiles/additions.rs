@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::toolchain::CachePlan;
-use crate::admit::policy::{Access, Origin, PathRule, Priority};
+use super::toolchain::{CachePlan, Cleaner};
+use crate::admit::policy::{Access, NameRules, Origin, PathRule, Priority};
 use crate::host::Env;
 
 /// What a task may do with a path that it can see.
@@ -80,6 +80,15 @@ impl Mount {
 pub struct Additions {
     /// Their links are not resolved yet.
     pub rules: Vec<PathRule>,
+    /// The grants' rules by name, as the disk qualifies them. Each match that exists is in `rules`.
+    pub names: NameRules,
+    /// The workspace's settings files that the task gets without credentials, whether or not they
+    /// have any now. No path holds a symlink.
+    pub cleaned: Vec<(PathBuf, Cleaner)>,
+    /// The directories that hold a secret or are likely to get one, sorted. The workspace is one.
+    pub at_risk: Vec<PathBuf>,
+    /// Caches that a variable puts in the workspace.
+    pub(super) caches_inside: Vec<PathBuf>,
     /// Put in place of what the host has.
     pub mounts: Vec<Mount>,
     pub variables: Env,

@@ -45,7 +45,7 @@ impl<'a> ProfileContext<'a> {
             identity,
             dirs,
             resolver: Resolver::new(workspace, written),
-            scan: WorkspaceScan::of(workspace)?,
+            scan: WorkspaceScan::of(host, workspace, &grants.paths)?,
             bounds: toolchain::Bounds::on(host),
             has_caches: true,
             dry: false,

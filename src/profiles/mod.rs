@@ -9,11 +9,14 @@ mod dirs;
 pub mod environment;
 mod error;
 mod git;
+mod named;
+mod obeyed;
 pub(crate) mod redact;
 mod scan;
 mod secrets;
 pub mod store;
 pub(crate) mod toolchain;
+mod walk;
 
 use std::ffi::OsString;
 
@@ -21,6 +24,7 @@ pub use additions::{Additions, Mount, MountKind, Right};
 pub use context::ProfileContext;
 pub use dirs::TaskDirs;
 pub use error::Error;
+pub use toolchain::{Cleaned, Cleaner};
 
 use crate::contract::Git;
 use store::Store;
@@ -63,7 +67,11 @@ impl ProfileContext<'_> {
         environment::add(self);
         toolchain::add(self)?;
         let repository = git::Repository::around(self)?;
-        secrets::hide(self, repository.as_ref());
+        let shown = secrets::shown(self, repository.as_ref());
+        named::add(self, shown)?;
+        if !self.dry {
+            self.scan.memory.get_mut().save();
+        }
         let git = git::add(self, repository.as_ref())?;
         let reads_git = repository.is_some() && self.grants.git == Git::Read;
         Ok(PostRun { store: None, git, reads_git })

@@ -135,7 +135,8 @@ pub(super) fn listed(grants: &Grants, workspace: &Path) -> BTreeMap<&'static str
         ("env", all(&grants.env, Clone::clone)),
         ("git", Vec::from_iter((grants.git == Git::Commit).then(|| word(grants.git)))),
     ]);
-    let rules = grants.paths.all().iter();
+    let patterns = grants.paths.names().patterns().iter().map(|pattern| &pattern.rule);
+    let rules = grants.paths.all().iter().chain(patterns);
     for rule in rules.filter(|rule| rule.origin != Origin::BuiltIn(BuiltIn::Protected)) {
         let key = match rule.access {
             Access::Hide => "hide",

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::snapshot::Entry;
 use super::{Blob, Error, Snapshot};
-use crate::admit::policy::is_env_secret;
+use crate::admit::policy::is_secret;
 
 /// Past either, a change is named and its content is not shown.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -51,9 +51,8 @@ pub fn changes(
             continue;
         }
         let size = old.and_then(|old| old.size).unwrap_or(0) + new.map_or(0, |new| new.size);
-        let is_shown = size <= MAX_FILE_BYTES.min(budget)
-            && !is_submodule(path)
-            && !is_env_secret(path.as_os_str());
+        let is_shown =
+            size <= MAX_FILE_BYTES.min(budget) && !is_submodule(path) && !is_secret(path);
         budget -= if is_shown { size } else { 0 };
         differing.push((path, old, new, is_shown));
     }

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use super::paths::{RuleBuilder, RuleCache, absolute};
 use super::{
-    Access, Capability, Granted, Grants, Operator, Origin, PathRule, Priority, Protections,
+    Access, Capability, Granted, Grants, Operator, Origin, PathRule, PathRules, Priority,
+    Protections,
 };
 use crate::contract::plan::{Node, NodeKind, Plan};
 use crate::contract::{Located, Location, Target};
 use crate::host::Host;
+use crate::paths::Within;
 
 /// One node's grants, with what stands in their way.
 #[derive(Clone, Debug)]
@@ -43,7 +45,10 @@ pub fn derive(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Derived> {
 /// What [`derive`] would hold against each node, without the cost of settling its paths.
 pub fn objections(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Violations> {
     let context = Context { plan, operator, host, protections: Protections::of(plan) };
-    plan.nodes.iter().map(|node| context.derive(node, |_| Vec::new()).objections).collect()
+    plan.nodes
+        .iter()
+        .map(|node| context.derive(node, |_| PathRules::default()).objections)
+        .collect()
 }
 
 struct Context<'a> {
@@ -57,7 +62,7 @@ impl<'a> Context<'a> {
     fn derive(
         &'a self,
         node: &'a Node,
-        resolve_rules: impl FnOnce(RuleBuilder<'a>) -> Vec<PathRule>,
+        resolve_rules: impl FnOnce(RuleBuilder<'a>) -> PathRules,
     ) -> Derived {
         let builder = RuleBuilder::gather(self.plan, node, self.host, &self.protections);
         let mut asked: Vec<_> =
@@ -69,7 +74,6 @@ impl<'a> Context<'a> {
                 rule.priority = Priority::Consent;
             }
         });
-        grants.paths.extend(self.protections.hidden_by(&grants));
         asked.extend(other_capabilities(&grants));
         if let Some(off) = &node.sandbox.off {
             // Nothing else means anything beside it.
@@ -114,7 +118,8 @@ impl<'a> Context<'a> {
         Granted { value, origin: rule.origin.clone() }
     }
 
-    fn grants(&self, node: &Node, paths: Vec<PathRule>) -> Grants {
+    fn grants(&self, node: &Node, mut paths: PathRules) -> Grants {
+        self.add_denials(&mut paths);
         let (keys, deny) = (&node.sandbox, &self.operator.deny);
         let resolve = |path: &PathBuf| absolute(path, &self.plan.workspace, &self.host.home);
         let network = granted(node, &keys.network, Clone::clone);
@@ -128,7 +133,7 @@ impl<'a> Context<'a> {
         Grants {
             unconfined: keys.off.is_some(),
             isolated: false,
-            paths: paths.into_iter().chain(self.denied_paths()).collect(),
+            paths,
             any_address: Vec::new(),
             private_network: self.operator.named_hosts(node).chain(typed_names).cloned().collect(),
             network,
@@ -143,6 +148,21 @@ impl<'a> Context<'a> {
             git: keys.git.as_ref().map(|git| git.value).unwrap_or_default(),
             limits: keys.limits.as_ref().map(|limits| limits.value).unwrap_or_default(),
         }
+    }
+
+    fn add_denials(&self, paths: &mut PathRules) {
+        let workspace = &self.plan.workspace;
+        let granted = paths.all().iter().filter(|rule| rule.access.grants());
+        let trees = granted.map(|rule| &rule.path).filter(|path| !path.is_within(workspace));
+        let mut patterns = self.operator.deny.patterns.clone();
+        // The operator's `*.pem` holds in every tree that the task is granted.
+        for pattern in &self.operator.deny.patterns {
+            if pattern.is_bare() {
+                patterns.extend(trees.clone().map(|tree| pattern.rebased(tree)));
+            }
+        }
+        paths.names_mut().add(patterns);
+        paths.extend(self.denied_paths());
     }
 
     fn denied_paths(&self) -> Vec<PathRule> {

@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::protected::is_root_secret;
-use super::{AccessKind, Origin, PathRules, PathStatus};
+use super::{AccessKind, Origin, PathRules};
 use crate::contract::{Destination, Git, Limits};
 use crate::paths::Within;
 
@@ -41,17 +40,8 @@ pub struct Grants {
 }
 
 impl Grants {
-    /// Whether a grant names exactly `path`, which lifts the hiding of a `.env` file. A rule that
-    /// only protects it does not.
-    pub fn unhides(&self, path: &Path) -> bool {
-        self.paths.at(path).iter().any(|rule| rule.access.grants())
-    }
-
     /// Whether a task may read `path` of the workspace, if git does not track it.
     pub fn lets_read(&self, workspace: &Path, path: &Path) -> bool {
-        let is_secret = is_root_secret(workspace, path) && !self.unhides(path);
-        let status = self.paths.decide(path, AccessKind::Read).status;
-        path.is_within(workspace)
-            && (self.unconfined || status == PathStatus::Allowed && !is_secret)
+        path.is_within(workspace) && (self.unconfined || self.paths.allows(path, AccessKind::Read))
     }
 }

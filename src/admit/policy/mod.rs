@@ -1,8 +1,10 @@
 //! What each node of a plan may do, and what the operator consents to.
 
+pub(crate) mod builtin_names;
 mod capability;
 mod derive;
 mod grants;
+mod names;
 mod operator;
 mod operator_file;
 mod org;
@@ -12,13 +14,15 @@ mod protected;
 mod tree;
 mod trust;
 
+pub use builtin_names::output_dirs;
 pub use capability::Capability;
 pub use derive::{Denied, Derived, derive, objections};
 pub use grants::{Granted, Grants};
+pub use names::{NameRules, PatternRule};
 pub use operator::Operator;
 pub use operator_file::Sources;
 pub use origin::{BuiltIn, Origin};
 pub use paths::absolute;
-pub use protected::{Protection, Protections, is_env_secret, output_dirs};
+pub use protected::{Protection, Protections, is_secret};
 pub use tree::{Access, AccessKind, PathRule, PathRules, PathStatus, Priority};
 pub use trust::{Trust, TrustError, Trusted};

@@ -7,12 +7,13 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::org::OrgPolicy;
-use super::{Capability, Denied, Protection};
+use super::{Access, Capability, Denied, Origin, PatternRule, Protection};
 use crate::contract::plan::{Node, NodeKind};
 use crate::contract::{Destination, Located, Location, Target};
 use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::paths::Within;
+use crate::pattern;
 
 /// Everything that the operator has said about one workspace. Paths are absolute.
 #[derive(Clone, Debug, Default)]
@@ -63,6 +64,8 @@ pub(super) struct Deny {
     pub tasks: Vec<Located<String>>,
     pub read: Vec<Located<PathBuf>>,
     pub write: Vec<Located<PathBuf>>,
+    /// The entries of `read` and `write` that have wildcards.
+    pub patterns: Vec<PatternRule>,
     pub network: Vec<Located<Destination>>,
     pub env: Vec<Located<String>>,
 }
@@ -156,7 +159,12 @@ impl Operator {
             }
             _ => false,
         };
-        let by = self.deny.rules_out(capability).cloned().or(is_pinfolds_own.then_some(None))?;
+        let by = self
+            .deny
+            .rules_out(capability)
+            .cloned()
+            .or_else(|| self.deny.pattern_against(capability))
+            .or(is_pinfolds_own.then_some(None))?;
         Some(Denied { what: capability.to_string(), by })
     }
 
@@ -170,6 +178,23 @@ impl Operator {
 }
 
 impl Deny {
+    fn pattern_against(&self, capability: &Capability) -> Option<Option<Location>> {
+        // A granted file has no tree for `*.pem` to start in, so its own name is tried.
+        let covers = |it: &PatternRule, path: &Path| {
+            let in_base = path.file_name().map(|name| it.base.join(name));
+            it.covers(path)
+                || it.is_bare() && in_base.is_some_and(|named| it.matches(&pattern::names(&named)))
+        };
+        let found = self.patterns.iter().find(|it| match capability {
+            Capability::Read { path, .. } => it.rule.access == Access::Hide && covers(it, path),
+            Capability::Write { path, .. }
+            | Capability::Socket(path)
+            | Capability::Device(path) => covers(it, path),
+            other => *other == Capability::Unconfined,
+        })?;
+        Some(if let Origin::Line(at) = &found.rule.origin { Some(at.clone()) } else { None })
+    }
+
     fn rules_out(&self, capability: &Capability) -> Option<&Option<Location>> {
         fn find<T>(list: &[Located<T>], test: impl Fn(&T) -> bool) -> Option<&Option<Location>> {
             list.iter().find(|entry| test(&entry.value)).map(|entry| &entry.at)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::operator::{Allowance, Ceiling, Consent};
 use super::org::OrgPolicy;
-use super::{Operator, absolute};
+use super::{Access, Operator, PathRule, PatternRule, absolute};
 use crate::contract::yaml::{self, Fields, Item};
 use crate::contract::{Diagnostic, Diagnostics, Located, Source, destination, variable_name};
 use crate::guarantee::Guarantee;
@@ -143,6 +143,24 @@ fn read_yaml<T>(
     })
 }
 
+/// The paths of a list that the operator denies, made absolute, and its patterns.
+pub(super) fn denials(
+    list: Item,
+    access: Access,
+    workspace: &Path,
+    home: &Path,
+) -> (Vec<Located<PathBuf>>, Vec<PatternRule>) {
+    let (mut paths, mut patterns) = (Vec::new(), Vec::new());
+    for entry in list.restrictions(Path::new("")) {
+        let rules = PatternRule::of(&PathRule::denial(access, &entry), workspace, home);
+        if rules.is_empty() {
+            paths.push(entry.with(absolute(&entry.value, workspace, home)));
+        }
+        patterns.extend(rules);
+    }
+    (paths, patterns)
+}
+
 struct PolicyFile<'a> {
     operator: &'a mut Operator,
     sources: &'a Sources<'a>,
@@ -196,7 +214,7 @@ impl PolicyFile<'_> {
     fn path(&self, item: Item) -> Option<Located<PathBuf>> {
         let written =
             item.parsed_by(|text| match text.contains(['*', '?']) || text.is_empty() {
-                true => Err("name one file or folder; patterns are not matched"),
+                true => Err("name one file or folder; only `deny` takes wildcards"),
                 false => Ok(PathBuf::from(text)),
             })?;
         Some(written.with(absolute(
@@ -207,8 +225,12 @@ impl PolicyFile<'_> {
     }
 
     fn read_denials(&mut self, keys: &Fields) {
+        let (workspace, home) = (self.sources.workspace, &self.sources.host.home);
+        let mut patterns = Vec::new();
         // A grant may name the path by either spelling.
-        let paths = |key| {
+        let mut paths = |key, access| {
+            let (literal, wild) = denials(keys.get(key), access, workspace, home);
+            patterns.extend(wild);
             let both = |path: Located<PathBuf>| {
                 [
                     Some(path.with(canonicalize_existing(&path.value)))
@@ -216,15 +238,11 @@ impl PolicyFile<'_> {
                     Some(path),
                 ]
             };
-            keys.get(key)
-                .list(|item| self.path(item))
-                .into_iter()
-                .flat_map(both)
-                .flatten()
-                .collect::<Vec<_>>()
+            literal.into_iter().flat_map(both).flatten().collect::<Vec<_>>()
         };
-        let (read, write) = (paths("read"), paths("write"));
+        let (read, write) = (paths("read", Access::Hide), paths("write", Access::Protect));
         let deny = &mut self.operator.deny;
+        deny.patterns.extend(patterns);
         deny.read.extend(read);
         deny.write.extend(write);
         deny.tasks.extend(keys.get("tasks").list(|item| Some(item.locate(item.string()?))));

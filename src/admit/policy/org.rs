@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::protected::is_root_secret;
-use super::{Access, Denied, Granted, Grants, Origin, PathRule, Priority, absolute};
+use super::operator_file::denials;
+use super::{
+    Access, AccessKind, Denied, Granted, Grants, Origin, PathRule, PatternRule, Priority, absolute,
+};
 use crate::contract::plan::{Lane, Node, Plan, Safety, Subject};
 use crate::contract::yaml::{Fields, Item};
 use crate::contract::{Destination, Located, Location, Target};
@@ -23,6 +25,7 @@ pub(super) struct OrgPolicy {
     /// Tasks and workflows whose replay inputs must be pinned.
     pinned: Vec<Located<Subject>>,
     protected: Vec<Located<PathBuf>>,
+    patterns: Vec<PatternRule>,
     /// With a read-only root, all that can be written.
     writable: Option<Located<Vec<PathBuf>>>,
     /// With `network.default: deny`, all that can be reached.
@@ -63,8 +66,8 @@ impl OrgPolicy {
                 keys.get("replay_inputs")
                     .fields(|keys| keys.get("identity").fields(|keys| pack.read_pinned(keys)));
                 keys.get("sandbox").fields(|keys| {
-                    let resolve = |path: &Path| absolute(path, workspace, home);
-                    keys.get("filesystem").fields(|keys| pack.read_filesystem(keys, &resolve));
+                    keys.get("filesystem")
+                        .fields(|keys| pack.read_filesystem(keys, workspace, home));
                     keys.get("network").fields(|keys| pack.read_network(keys));
                 });
             });
@@ -106,9 +109,12 @@ impl OrgPolicy {
         self.pinned = tasks.chain(workflows).collect();
     }
 
-    fn read_filesystem(&mut self, keys: &Fields, resolve: &dyn Fn(&Path) -> PathBuf) {
-        let path = |item: Item| item.path().map(|path| item.locate(resolve(&path.value)));
-        self.protected = keys.get("protected_paths").list(path);
+    fn read_filesystem(&mut self, keys: &Fields, workspace: &Path, home: &Path) {
+        let path = |item: Item| {
+            item.path().map(|path| item.locate(absolute(&path.value, workspace, home)))
+        };
+        (self.protected, self.patterns) =
+            denials(keys.get("protected_paths"), Access::Protect, workspace, home);
         let (mode, listed) = (keys.get("repo_root_mode"), keys.get("writable_paths"));
         let read_only = mode.choice(&[("read_only", true), ("writable", false)]);
         let writable = listed.list(|item| path(item).map(|path| path.value));
@@ -180,6 +186,7 @@ impl OrgPolicy {
         grants
             .paths
             .extend(self.protected.iter().map(|entry| PathRule::denial(Access::Protect, entry)));
+        grants.paths.names_mut().add(self.patterns.iter().cloned());
         denied
     }
 
@@ -253,9 +260,11 @@ fn narrow_writes(grants: &mut Grants, workspace: &Path, writable: &[PathBuf], or
             .nearest(path)
             .is_some_and(|rule| rule.access >= Access::Write && rule.path != **path)
     };
-    // Naming a `.env` file would lift its hiding, and a pack can only take away.
-    let kept =
-        writable.iter().filter(inherits_write).filter(|path| !is_root_secret(workspace, path));
+    // Naming a path would lift a rule that matches its name, and a pack can only take away.
+    let kept = writable
+        .iter()
+        .filter(inherits_write)
+        .filter(|path| grants.paths.allows(path, AccessKind::Write));
     let rule =
         |path| PathRule::new(path, Access::WriteIfExists, Priority::Contract, origin.clone());
     let kept: Vec<_> = BTreeSet::from_iter(kept.cloned()).into_iter().map(rule).collect();

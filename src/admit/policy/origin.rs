@@ -20,6 +20,8 @@ pub enum BuiltIn {
     Workspace,
     Protected,
     Secrets,
+    /// A script that protected settings have the host run.
+    Obeyed,
     Outputs,
     /// Follows from another key of the task.
     Implied,
@@ -71,6 +73,7 @@ impl fmt::Display for BuiltIn {
             Self::Workspace => "workspace",
             Self::Protected => "protected",
             Self::Secrets => "secrets",
+            Self::Obeyed => "run by the host's settings",
             Self::Outputs => "outputs",
             Self::Implied => "implied by the task",
             Self::OperatorPolicy => "operator policy",

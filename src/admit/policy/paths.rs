@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::BuiltIn;
-use super::protected::{Protections, is_root_secret, output_dirs};
-use super::{Access, Origin, PathRule, Priority};
+use super::{
+    Access, NameRules, Origin, PathRule, PathRules, PatternRule, Priority, Protections, output_dirs,
+};
 use crate::contract::plan::{Lane, Node, NodeKind, Plan};
 use crate::contract::{Located, SandboxKeys};
 use crate::host::Host;
@@ -42,7 +43,7 @@ enum Rank {
 
 /// The rules of one plan's nodes that name no path, as most do, by their right to the workspace.
 #[derive(Default)]
-pub(super) struct RuleCache(BTreeMap<Access, Vec<PathRule>>);
+pub(super) struct RuleCache(BTreeMap<Access, PathRules>);
 
 /// The entries for one node's paths.
 pub(super) struct RuleBuilder<'a> {
@@ -51,6 +52,7 @@ pub(super) struct RuleBuilder<'a> {
     host: &'a Host,
     protections: &'a Protections<'a>,
     rules: Vec<(Rank, PathRule)>,
+    patterns: Vec<PatternRule>,
 }
 
 impl<'a> RuleBuilder<'a> {
@@ -60,11 +62,17 @@ impl<'a> RuleBuilder<'a> {
         host: &'a Host,
         protections: &'a Protections<'a>,
     ) -> Self {
-        let mut this = Self { plan, node, host, protections, rules: Vec::new() };
+        let mut this =
+            Self { plan, node, host, protections, rules: Vec::new(), patterns: Vec::new() };
         this.key(Access::Read, |keys| &keys.read);
         this.key(Access::Write, |keys| &keys.write);
         this.key(Access::Protect, |keys| &keys.protect);
         this.key(Access::Hide, |keys| &keys.hide);
+        for (list, access) in
+            [(&node.also_protect, Access::Protect), (&node.also_hide, Access::Hide)]
+        {
+            list.iter().for_each(|entry| this.entry(Rank::Inherited, entry, access));
+        }
         for entry in &node.writes {
             this.entry(Rank::Task, entry, Access::WriteIfExists);
         }
@@ -83,6 +91,7 @@ impl<'a> RuleBuilder<'a> {
     /// Whether a `hide` covers `path`, even if a more specific rule lifts it.
     pub fn hides(&self, path: &Path) -> bool {
         self.rules.iter().any(|(_, rule)| rule.access == Access::Hide && path.is_within(&rule.path))
+            || self.patterns.iter().any(|it| it.rule.access == Access::Hide && it.covers(path))
     }
 
     fn push(&mut self, rank: Rank, path: PathBuf, access: Access, origin: Origin) {
@@ -94,7 +103,26 @@ impl<'a> RuleBuilder<'a> {
     }
 
     fn entry(&mut self, rank: Rank, entry: &Located<PathBuf>, access: Access) {
-        self.push(rank, self.resolve(entry), access, Origin::of_key(self.node, &entry.at));
+        let patterns = self.patterns_of(rank, entry, access);
+        if patterns.is_empty() {
+            self.push(rank, self.resolve(entry), access, Origin::of_key(self.node, &entry.at));
+        }
+        self.patterns.extend(patterns);
+    }
+
+    fn patterns_of(
+        &self,
+        rank: Rank,
+        entry: &Located<PathBuf>,
+        access: Access,
+    ) -> Vec<PatternRule> {
+        if access.grants() {
+            return Vec::new();
+        }
+        let priority = if rank >= Rank::Shell { Priority::Consent } else { Priority::Contract };
+        let origin = Origin::of_key(self.node, &entry.at);
+        let written = PathRule::new(entry.value.clone(), access, priority, origin);
+        PatternRule::of(&written, &self.plan.workspace, &self.host.home)
     }
 
     fn key(&mut self, access: Access, key: fn(&SandboxKeys) -> &Option<Vec<Located<PathBuf>>>) {
@@ -116,9 +144,9 @@ impl<'a> RuleBuilder<'a> {
     }
 
     fn built_in(&mut self) {
-        for protection in &self.protections.read_only {
+        for file in &self.protections.contract_files {
             let origin = Origin::BuiltIn(BuiltIn::Protected);
-            self.push(Rank::BuiltIn, protection.path.clone(), Access::Protect, origin);
+            self.push(Rank::BuiltIn, file.clone(), Access::Protect, origin);
         }
         if self.host.cache.is_within(&self.plan.workspace) {
             self.push(
@@ -134,11 +162,19 @@ impl<'a> RuleBuilder<'a> {
         let is_output = |path: &Path| {
             path.file_name().is_some_and(|name| output_dirs().iter().any(|output| name == *output))
         };
+        let is_shell = self.node.kind == NodeKind::Command;
+        let rank = if is_shell { Rank::Shell } else { Rank::Inherited };
         for entry in &self.plan.agent_protected {
-            match self.node.kind {
-                NodeKind::Command => self.entry(Rank::Shell, entry, Access::Protect),
-                _ if is_output(&entry.value) => {}
-                _ => self.entry(Rank::Inherited, entry, Access::Protect),
+            let patterns = self.patterns_of(rank, entry, Access::Protect);
+            if patterns.is_empty() && (is_shell || !is_output(&entry.value)) {
+                self.entry(rank, entry, Access::Protect);
+            }
+            for mut pattern in patterns {
+                // `*.lock` is there to stop edits by hand, and not the locks that a build takes.
+                pattern.spares_outputs = pattern.floats();
+                if is_shell || pattern.base == self.plan.workspace || !is_output(&pattern.base) {
+                    self.patterns.push(pattern);
+                }
             }
         }
     }
@@ -192,21 +228,30 @@ impl<'a> RuleBuilder<'a> {
         self.push(Rank::Default, workspace.clone(), access, Origin::BuiltIn(BuiltIn::Workspace));
     }
 
-    /// One rule for each path, sorted.
-    pub fn resolve_rules(mut self, earlier: &mut RuleCache) -> Vec<PathRule> {
+    /// One rule for each path, and those that match by name.
+    pub fn resolve_rules(mut self, earlier: &mut RuleCache) -> PathRules {
         self.workspace();
-        let is_plain = self.rules.len() == 1 && self.node.kind != NodeKind::Command;
+        let is_plain = self.rules.len() == 1
+            && self.patterns.is_empty()
+            && self.node.kind != NodeKind::Command;
         match is_plain.then(|| self.rules[0].1.access) {
             Some(access) => earlier.0.entry(access).or_insert_with(|| self.merge()).clone(),
             None => self.merge(),
         }
     }
 
-    fn merge(mut self) -> Vec<PathRule> {
+    fn merge(mut self) -> PathRules {
         self.built_in();
         if self.plan.lane == Lane::Agent {
             self.agent_protected();
         }
+        // What the agent's shell gets unasked does not name a path in order to lift a pattern.
+        self.rules.retain(|(rank, rule)| {
+            let is_unasked = rule.access == Access::WriteIfExists && *rank <= Rank::Inherited;
+            !is_unasked || !self.patterns.iter().any(|pattern| pattern.covers(&rule.path))
+        });
+        let mut names = self.protections.names.clone();
+        names.add(self.patterns);
         // Within a rank, a restriction is applied after a grant and so beats it.
         self.rules.sort_by_key(|(rank, rule)| {
             let order =
@@ -215,7 +260,7 @@ impl<'a> RuleBuilder<'a> {
         });
         let mut by_path = BTreeMap::<Key, (Access, Origin)>::new();
         for (_, PathRule { path, access, origin, .. }) in self.rules {
-            let secret = is_root_secret(&self.plan.workspace, &path);
+            let secret = access == Access::Protect && names.cover(&path, Access::Hide);
             let path = Key(path);
             let earlier = by_path.get(&path).map(|(access, _)| *access);
             match (earlier, access) {
@@ -231,7 +276,7 @@ impl<'a> RuleBuilder<'a> {
                 _ => drop(by_path.insert(path, (access, origin))),
             }
         }
-        against_wider_rules(by_path, &self.plan.workspace)
+        PathRules::new(against_wider_rules(by_path, &names, &self.plan.workspace), names)
     }
 }
 
@@ -239,6 +284,7 @@ impl<'a> RuleBuilder<'a> {
 /// writable tree.
 fn against_wider_rules(
     by_path: BTreeMap<Key, (Access, Origin)>,
+    names: &NameRules,
     workspace: &Path,
 ) -> Vec<PathRule> {
     let mut rules: Vec<PathRule> = Vec::with_capacity(by_path.len());
@@ -247,9 +293,19 @@ fn against_wider_rules(
         while enclosing.pop_if(|index| !path.is_within(&rules[*index].path)).is_some() {}
         let wider = enclosing.last().map(|index| rules[*index].access);
         let inside = path.is_within(workspace) && path != workspace;
+        // The names that match between the wider rule and this one.
+        let top = enclosing.last().map_or(0, |index| rules[*index].path.as_os_str().len());
+        let mut named = if access.grants() { names.covering(&path) } else { Vec::new() };
+        named.retain(|(at, _)| at.as_os_str().len() > top);
+        let lifts = named.iter().any(|(_, it)| access.writes() || it.rule.access == Access::Hide);
         let access = match (wider, access) {
             (Some(Access::Hide), Access::Protect) => continue,
-            _ if is_root_secret(workspace, &path) => access,
+            _ if lifts => access,
+            (Some(Access::Write | Access::WriteIfExists), Access::Read)
+                if named.iter().any(|(at, _)| *at != path) =>
+            {
+                continue;
+            }
             (Some(Access::Write | Access::WriteIfExists), Access::Read) => Access::Protect,
             (Some(Access::Write | Access::WriteIfExists), Access::WriteIfExists)
             | (Some(Access::Read | Access::Protect), Access::Read)

@@ -2,11 +2,16 @@
 //! looks at the disk.
 
 use std::cmp::Ordering;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Origin;
+use super::builtin_names::{self, BuiltinName};
+use super::names::{Match, is_excepted};
+use super::{NameRules, Origin};
 use crate::contract::Located;
 use crate::paths::{Within, order};
+use crate::pattern;
 
 /// What a rule says of a path and of everything beneath it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,11 +76,18 @@ pub struct Decision<'a> {
     pub status: PathStatus,
     /// The rule that decides. Its origin is the line to change.
     pub by: Option<&'a PathRule>,
+    /// The entry of `policies/protected.yaml` that the rule stands for.
+    pub builtin: Option<&'static BuiltinName>,
+    /// How many directories above the path it holds. Granting that one lifts a restriction.
+    pub levels_up: usize,
 }
 
-/// Sorted by path, with the restrictions of a path before its grants.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PathRules(Vec<PathRule>);
+pub struct PathRules {
+    /// Sorted by path, with the restrictions of a path before its grants.
+    rules: Vec<PathRule>,
+    names: NameRules,
+}
 
 impl Access {
     pub fn grants(self) -> bool {
@@ -109,39 +121,43 @@ impl Decision<'_> {
 }
 
 impl PathRules {
+    pub fn new(rules: impl IntoIterator<Item = PathRule>, names: NameRules) -> Self {
+        Self { names, ..rules.into_iter().collect() }
+    }
+
     /// What the rules let a task do with `path`, which holds no symlink. The nearest rule wins,
     /// unless it is a grant beneath a restriction of higher priority.
     pub fn decide(&self, path: &Path, kind: AccessKind) -> Decision<'_> {
         use PathStatus::{Allowed, Hidden, Outside, Protected, ReadOnly};
         // The state is the answer for writing, from which that for reading follows.
-        let mut decision = Decision { status: Outside, by: None };
+        let mut decision = Decision { status: Outside, by: None, builtin: None, levels_up: 0 };
         let (mut hiding, mut protecting) = (None, None);
-        for rule in self.above(path) {
+        self.each_above(path, |Match { rule, builtin }, levels_up| {
             let priority = Some(rule.priority);
             let status = match (rule.access, decision.status) {
                 (Access::Hide, now) => {
                     let is_stronger = priority > hiding;
                     hiding = hiding.max(priority);
                     if now == Hidden && !is_stronger {
-                        continue;
+                        return;
                     }
                     Hidden
                 }
                 (Access::Protect, now) => {
                     protecting = protecting.max(priority);
                     if now != Allowed {
-                        continue;
+                        return;
                     }
                     Protected
                 }
-                _ if priority < hiding => continue,
+                _ if priority < hiding => return,
                 (access, _) if access.writes() && priority >= protecting => Allowed,
                 (_, Outside | Hidden) => ReadOnly,
                 (_, Allowed) if rule.priority > Priority::Profile => Protected,
-                _ => continue,
+                _ => return,
             };
-            decision = Decision { status, by: Some(rule) };
-        }
+            decision = Decision { status, by: Some(rule), builtin, levels_up };
+        });
         if kind == AccessKind::Read && matches!(decision.status, Protected | ReadOnly) {
             decision.status = Allowed;
         }
@@ -156,10 +172,63 @@ impl PathRules {
         self.decide(path, AccessKind::Read).status == PathStatus::Hidden
     }
 
-    /// The rules at `path` and above it, the widest first.
-    fn above<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a PathRule> + use<'a> {
-        let ancestors: Vec<_> = path.ancestors().map(|ancestor| self.at(ancestor)).collect();
-        ancestors.into_iter().rev().flatten()
+    /// Whether the directory `path` may be made. An empty `.claude` may be, for its `worktrees`.
+    pub fn allows_new_dir(&self, path: &Path) -> bool {
+        let inner = path.file_name().and_then(|name| builtin_names::ordinary_in(name.as_bytes()));
+        self.allows(path, AccessKind::Write)
+            || inner.is_some_and(|name| self.allows(&path.join(name), AccessKind::Write))
+    }
+
+    /// Whether a restriction spells `path` on the way to what it covers, as `.github` is. A symlink
+    /// there, made or removed, would change what the restricted name leads to.
+    pub fn leads_to_restricted(&self, path: &Path) -> bool {
+        self.beneath(path).iter().any(|rule| !rule.access.grants())
+            || self.names.pass_through(&pattern::names(path))
+    }
+
+    /// Whether anything beneath the directory `dir` could be decided otherwise than `dir` is. If so
+    /// for either name of a rename, each entry beneath must be asked about, under both its names.
+    pub fn varies_beneath(&self, dir: &Path) -> bool {
+        self.beneath(dir).len() > self.at(dir).len() || self.names.reach_into(&pattern::names(dir))
+    }
+
+    /// Shows the rules that hold at `path` and above it, the widest first, each with its height.
+    fn each_above<'a>(&'a self, path: &Path, mut each: impl FnMut(Match<'a>, usize)) {
+        let (bytes, names) = (path.as_os_str().as_bytes(), pattern::names(path));
+        let mut rest = &self.rules[..];
+        for depth in 0..=names.len() {
+            let mut show = |found: Match<'a>| {
+                if !is_excepted(found.rule, &names, depth) {
+                    each(found, names.len() - depth);
+                }
+            };
+            self.names.matching(&names[..depth], &mut show);
+            if rest.is_empty() {
+                continue;
+            }
+            let end = names[..depth].last().map_or(bytes.len().min(1), |name| {
+                name.as_ptr_range().end.addr() - bytes.as_ptr().addr()
+            });
+            let above = Path::new(OsStr::from_bytes(&bytes[..end]));
+            rest = &rest[rest.partition_point(|rule| order(&rule.path, above).is_lt())..];
+            while let Some((rule, later)) = rest.split_first() {
+                if order(&rule.path, above).is_ne() {
+                    rest = if rule.path.is_within(above) { rest } else { &[] };
+                    break;
+                }
+                show(Match { rule, builtin: None });
+                rest = later;
+            }
+        }
+    }
+
+    /// The rules that match by name. No other method lists them.
+    pub fn names(&self) -> &NameRules {
+        &self.names
+    }
+
+    pub(crate) fn names_mut(&mut self) -> &mut NameRules {
+        &mut self.names
     }
 
     /// The rules that name exactly `path`.
@@ -175,16 +244,16 @@ impl PathRules {
     }
 
     fn from(&self, path: &Path) -> &[PathRule] {
-        &self.0[self.0.partition_point(|rule| order(&rule.path, path).is_lt())..]
+        &self.rules[self.rules.partition_point(|rule| order(&rule.path, path).is_lt())..]
     }
 
     pub fn all(&self) -> &[PathRule] {
-        &self.0
+        &self.rules
     }
 
     /// All but the operator's denials. Before the disk is looked at, there is one for each path.
     pub fn stated(&self) -> impl DoubleEndedIterator<Item = &PathRule> + Clone {
-        self.0.iter().filter(|rule| rule.priority < Priority::Operator)
+        self.rules.iter().filter(|rule| rule.priority < Priority::Operator)
     }
 
     /// The nearest of [`PathRules::stated`] at or above `path`, to see what names it.
@@ -195,16 +264,16 @@ impl PathRules {
 
     /// Changes rules in place. Their paths and whether they grant must stay as they are.
     pub fn update(&mut self, change: impl FnMut(&mut PathRule)) {
-        self.0.iter_mut().for_each(change);
+        self.rules.iter_mut().for_each(change);
     }
 }
 
 impl Extend<PathRule> for PathRules {
     fn extend<I: IntoIterator<Item = PathRule>>(&mut self, rules: I) {
-        let before = self.0.len();
-        self.0.extend(rules);
-        if self.0.len() > before {
-            self.0.sort_by(PathRule::compare);
+        let before = self.rules.len();
+        self.rules.extend(rules);
+        if self.rules.len() > before {
+            self.rules.sort_by(PathRule::compare);
         }
     }
 }
@@ -223,6 +292,7 @@ mod tests {
     use super::PathStatus::*;
     use super::Priority::*;
     use super::*;
+    use crate::admit::policy::PatternRule;
 
     fn status(rules: &[(&str, Access, Priority)], path: &str) -> PathStatus {
         let rule = |&(path, access, priority): &(&str, _, _)| {
@@ -259,5 +329,88 @@ mod tests {
         assert_eq!(status(&[("/w", Write, Contract), ("/w/a", Read, Profile)], "/w/a"), Allowed);
         assert_eq!(status(&[("/w", Write, Contract), ("/w/a", Read, Contract)], "/w/a"), Protected);
         assert_eq!(status(&[("/w", Protect, Contract)], "/w/a"), Outside);
+    }
+
+    /// A writable `/w` with the built-in names, `patterns`, and `rules` from the workspace.
+    fn tree(patterns: &[(&str, Access, Priority)], rules: &[(&str, Access)]) -> PathRules {
+        let (workspace, mut names) = (Path::new("/w"), NameRules::builtin("/w".as_ref()));
+        for &(entry, access, priority) in patterns {
+            let written = PathRule::new(entry.into(), access, priority, Origin::Flag);
+            names.add(PatternRule::of(&written, workspace, "/h".as_ref()));
+        }
+        let rules = rules.iter().map(|(path, access)| (workspace.join(path), *access));
+        let rules = rules.chain([(workspace.into(), Write)]);
+        PathRules::new(
+            rules.map(|(at, access)| PathRule::new(at, access, Contract, Origin::Flag)),
+            names,
+        )
+    }
+
+    #[track_caller]
+    fn decides(tree: &PathRules, status: PathStatus, paths: &str) {
+        for path in paths.split_whitespace() {
+            let decision = tree.decide(&Path::new("/w").join(path), AccessKind::Write);
+            assert_eq!(decision.status, status, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_name_holds_at_any_depth_until_a_grant_names_it() {
+        let patterns = [
+            ("*.pem", Hide, Contract),
+            ("db/**", Protect, Contract),
+            ("*.key", Hide, Operator),
+            ("*.lock", Protect, Contract),
+        ];
+        let grants = [
+            ("a", Write),
+            ("a/ca.pem", Read),
+            ("db/new", Write),
+            ("a/.zed", Write),
+            ("a/x.key", Write),
+        ];
+        let tree = tree(&patterns, &grants);
+        decides(&tree, Hidden, "x.pem a/b/x.pem/y dist/x.pem a/x.key a/.env a/.zed/.env .envrc");
+        decides(&tree, ReadOnly, "a/ca.pem");
+        decides(
+            &tree,
+            Protected,
+            "db/1 db/dist/1 a/.claude/skills/dist/x .claude/worktrees/1/.claude/x .claude/WORKTREES/x",
+        );
+        decides(
+            &tree,
+            Allowed,
+            "db db/new/1 a/db/1 a/.zed/x dist/.env .claude/worktrees/1/x .ota/cache/x a/.git/index.lock",
+        );
+        let decision = tree.decide("/w/a/.vscode/b/c".as_ref(), AccessKind::Write);
+        assert_eq!((decision.builtin.unwrap().written, decision.levels_up), (".vscode", 2));
+        assert!(
+            tree.allows_new_dir("/w/.claude".as_ref()) && !tree.allows_new_dir("/w/.zed".as_ref())
+        );
+        for (path, leads) in [(".github", true), ("db", true), ("a/.config", true), ("src", false)]
+        {
+            assert_eq!(tree.leads_to_restricted(&Path::new("/w").join(path)), leads, "{path}");
+        }
+    }
+
+    #[test]
+    fn nothing_differs_beneath_a_directory_that_is_said_not_to_vary() {
+        let names = ["a", "dist", ".env", ".claude", "worktrees", ".git", "x.pem"];
+        let (mut random, mut uniform) = (fastrand::Rng::with_seed(2), 0);
+        for _ in 0..crate::fuzz::rounds(20_000) {
+            let pattern =
+                random.choice(["dist/a/*.pem", "**/a/*.pem", "*/dist/?", "a/**"]).unwrap();
+            let mut path = || -> PathBuf {
+                (0..random.usize(1..4)).map(|_| names[random.usize(..names.len())]).collect()
+            };
+            let (ruled, dir, rest) = (path(), Path::new("/w").join(path()), path());
+            let tree = tree(&[(pattern, Hide, Contract)], &[(ruled.to_str().unwrap(), Protect)]);
+            let status = |path: &Path| tree.decide(path, AccessKind::Write).status;
+            if !tree.varies_beneath(&dir) {
+                assert_eq!(status(&dir.join(&rest)), status(&dir), "{pattern} {dir:?} {rest:?}");
+                uniform += 1;
+            }
+        }
+        assert!(uniform > 1000);
     }
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, BuiltIn, Derived, Origin};
+use super::{Access, BuiltIn, Derived, Origin, PathRule, Priority};
 use crate::admit::fingerprint::{Bytes, hash};
-use crate::contract::plan::{Plan, Subject};
+use crate::contract::plan::{Node, Plan, Subject};
 use crate::digest::sha256;
 use crate::host::{Host, make_private};
 
@@ -43,6 +43,9 @@ fn key(subject: &Subject) -> (u8, &str) {
     }
 }
 
+/// Added to the code of a pattern.
+const PATTERN: u8 = 16;
+
 /// Stored fingerprints depend on these numbers.
 fn stored_code(access: Access) -> u8 {
     match access {
@@ -68,6 +71,23 @@ impl Trust {
     /// A hash of all that decides what a plan runs and what it is granted. Comments, line numbers
     /// and tasks outside the closure are not part of it, nor is anything that the caller typed.
     pub fn fingerprint(plan: &Plan, derived: &[Derived]) -> String {
+        Self::hash_without(plan, derived, |_, _| false)
+    }
+
+    /// The hash of a record from before a task's `protect` and `hide` added to the top-level ones.
+    /// That consent was to more than the task gets now.
+    fn older_fingerprint(plan: &Plan, derived: &[Derived]) -> String {
+        Self::hash_without(plan, derived, |node, rule| {
+            let mut added = node.also_protect.iter().chain(&node.also_hide);
+            added.any(|entry| rule.origin == Origin::of_key(node, &entry.at))
+        })
+    }
+
+    fn hash_without(
+        plan: &Plan,
+        derived: &[Derived],
+        skips: fn(&Node, &PathRule) -> bool,
+    ) -> String {
         let asked = derived.iter().flat_map(|node| &node.objections.needs_trust);
         let asked: Vec<_> = asked.map(|ask| ask.value.to_string()).collect();
         let workspace = Bytes(plan.workspace.as_os_str());
@@ -75,16 +95,27 @@ impl Trust {
             // The operator types the command and its flags, so the contract alone is bound.
             return hash(&[&workspace, &plan.contract_hash, &asked]);
         }
-        let paths = derived.iter().flat_map(|node| node.grants.paths.stated());
-        let paths = paths.filter(|rule| rule.origin != Origin::BuiltIn(BuiltIn::Protected));
-        let paths: Vec<_> = paths.map(|rule| (&rule.path, stored_code(rule.access))).collect();
+        let mut paths = Vec::new();
+        for (node, derived) in plan.nodes.iter().zip(derived) {
+            let is_bound = |rule: &PathRule| {
+                rule.priority < Priority::Operator
+                    && rule.origin != Origin::BuiltIn(BuiltIn::Protected)
+                    && !skips(node, rule)
+            };
+            let rules = &derived.grants.paths;
+            let stated = rules.all().iter().filter(|rule| is_bound(rule));
+            paths.extend(stated.map(|rule| (&rule.path, stored_code(rule.access))));
+            let patterns =
+                rules.names().patterns().iter().map(|it| &it.rule).filter(|it| is_bound(it));
+            paths.extend(patterns.map(|rule| (&rule.path, PATTERN + stored_code(rule.access))));
+        }
         let unconfined: Vec<_> = derived.iter().map(|node| node.grants.unconfined).collect();
         hash(&[&workspace, &asked, &paths, &unconfined, &plan.subject, &plan.roots, &plan.nodes])
     }
 
     pub fn admits(&self, plan: &Plan, derived: &[Derived]) -> bool {
-        let fingerprint = Self::fingerprint(plan, derived);
-        self.of(&plan.subject).iter().any(|trusted| trusted.fingerprints.contains(&fingerprint))
+        let has = |hash| self.of(&plan.subject).iter().any(|it| it.fingerprints.contains(&hash));
+        has(Self::fingerprint(plan, derived)) || has(Self::older_fingerprint(plan, derived))
     }
 
     /// The consent that was given to `subject`, even if it no longer fits.

@@ -1,11 +1,11 @@
 //! Folds Ota's keys into a node's `sandbox` block.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::Node;
 use crate::contract::{
     Body, Boundary, Contract, Destination, FileBoundary, Located, NetworkBoundary, SandboxKeys,
-    Target, inside,
+    Target, source::covers,
 };
 
 /// The contract's block, with `env.vars` as its `env`.
@@ -111,10 +111,6 @@ impl Node {
 
 fn public<T>(line: &Located<T>) -> Located<Destination> {
     line.with(Destination { target: Target::Public, port: None })
-}
-
-fn covers(wide: &Path, path: &Path) -> bool {
-    inside(wide).zip(inside(path)).map_or(wide == path, |(wide, path)| path.starts_with(wide))
 }
 
 /// The entries of each list that the other covers.

@@ -34,6 +34,9 @@ pub struct Node {
     /// The contract's block with the task's own laid over it, key by key. Ota's `effects.network`,
     /// `env.vars`, `runtime_boundary` and known installs are already folded in.
     pub sandbox: SandboxKeys,
+    /// The contract's `protect` and `hide`, where `sandbox` has the task's own in their place.
+    pub also_protect: Vec<Located<PathBuf>>,
+    pub also_hide: Vec<Located<PathBuf>>,
     /// `effects.writes`: lifts protection without narrowing, and is not made in advance.
     pub writes: Vec<Located<PathBuf>>,
     /// As declared, for policies that judge declarations.

@@ -27,7 +27,13 @@ impl<'a> Builder<'a> {
         {
             unsupported.push(off.with("`sandbox: off` outside a task".to_owned()));
         }
+        let also = |key: fn(&SandboxKeys) -> &Option<Vec<_>>| match own.map(key) {
+            Some(Some(_)) => key(&self.inherited).clone().unwrap_or_default(),
+            _ => Vec::new(),
+        };
         Node {
+            also_protect: also(|keys| &keys.protect),
+            also_hide: also(|keys| &keys.hide),
             name: name.to_owned(),
             kind,
             at: Some(at.clone()),

@@ -3,13 +3,14 @@
 
 use std::cell::Cell;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use super::Reader;
 use super::tree::{Entry, Node, Value};
 use crate::contract::{Diagnostic, Located, Location, suggestion};
+use crate::pattern::{self, MAX_PATTERNS, Pattern};
 
 /// A value, or the place where one could have stood. A key with nothing after it is an absent
 /// scalar, an empty list or an empty map.
@@ -181,6 +182,24 @@ impl<'a> Item<'a> {
             "" => Err("name a path; `.` is the workspace"),
             _ => Ok(text.into()),
         })
+    }
+
+    /// A list of paths and patterns, with the relative ones moved into `dir`.
+    pub fn restrictions(self, dir: &Path) -> Vec<Located<PathBuf>> {
+        let entries = self.list(|item| {
+            let written = item.path()?.value;
+            let is_moved = !dir.as_os_str().is_empty() && !written.starts_with("~");
+            let moved = if is_moved { pattern::beneath(dir, &written) } else { written.clone() };
+            item.parsed_by(|_| Pattern::parse(&written).and(Pattern::parse(&moved)).map(drop))?;
+            Some(item.locate(moved))
+        });
+        if entries.iter().filter(|entry| pattern::has_wildcards(&entry.value)).count()
+            > MAX_PATTERNS
+        {
+            let message = format!("`{}` has more than {MAX_PATTERNS} patterns", self.key);
+            self.error(&message, "list fewer");
+        }
+        entries
     }
 
     pub fn duration(self) -> Option<Duration> {

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use super::index::Index;
 use super::{Mirror, RULES};
-use crate::admit::policy::is_env_secret;
+use crate::admit::policy::is_secret;
 use crate::disk::{self, Dir};
 
 const MAX_LIST: u64 = 64 << 20;
@@ -156,7 +156,7 @@ impl Mirror {
     fn is_secret(&self, path: &[u8]) -> bool {
         let last = || path.rsplit(|byte| *byte == b'/').next().unwrap_or(path);
         let name = path.strip_prefix(self.prefix.as_slice()).unwrap_or_else(last);
-        !name.contains(&b'/') && is_env_secret(OsStr::from_bytes(name))
+        is_secret(OsStr::from_bytes(name).as_ref())
     }
 
     /// Writes a file of the real git directory as git does: through its lock file.

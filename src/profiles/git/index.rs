@@ -38,7 +38,7 @@ pub struct Index {
 pub struct Entry<'a> {
     pub path: &'a [u8],
     mode: u32,
-    id: &'a [u8],
+    pub id: &'a [u8],
     flags: u16,
     flags_at: usize,
 }

@@ -105,16 +105,6 @@ impl Repository {
     pub fn index(&self) -> io::Result<Index> {
         Index::read(&self.private.join("index"), self.hash())
     }
-
-    /// Takes out of `names`, which are at the root of the workspace, those that git tracks.
-    pub fn drop_tracked(&self, names: &mut Vec<&OsStr>) {
-        let Ok(index) = self.index() else { return };
-        index.visit(|entry| {
-            if let Some(name) = entry.path.strip_prefix(self.prefix.as_slice()) {
-                names.retain(|other| other.as_bytes() != name);
-            }
-        });
-    }
 }
 
 /// The path that `file` holds after `label`, resolved from `base`.

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 pub(super) use bounds::{Bounds, expose_certificates};
 pub use caches::CachePlan;
 use profile::{Place, Profile, TOOLCHAINS};
+pub use settings::{Cleaned, Cleaner};
 
 use super::context::ProfileContext;
 use crate::admit::policy::BuiltIn;
@@ -95,6 +96,12 @@ fn adjust(ctx: &mut ProfileContext, used: Use) {
     }
 }
 
+/// The names by which a toolchain is known to be in use.
+pub(super) fn telling_names() -> impl Iterator<Item = &'static str> {
+    let markers = TOOLCHAINS.profiles.iter().flat_map(|profile| &profile.markers);
+    markers.chain(TOOLCHAINS.made_first.values().flatten()).copied()
+}
+
 /// The user's and the machine's settings files for a registry's clients, whether or not they exist.
 pub fn settings_files(host: &Host, client: &str) -> Vec<PathBuf> {
     let profiles = TOOLCHAINS.profiles.iter().filter(|p| p.registries.contains(&client));
@@ -122,6 +129,7 @@ impl ProfileContext<'_> {
         let moved = place.moved_by(self.host);
         if let Some((name, value)) = moved.filter(|(_, at)| at.starts_with(self.workspace)) {
             self.out.set(name, value);
+            self.out.caches_inside.push(place.on(self.host));
             return None;
         }
         Some(place.under(&self.dirs.home)).filter(|path| !self.is_granted(path))

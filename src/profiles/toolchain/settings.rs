@@ -1,13 +1,15 @@
 //! Brings tools' settings files in without their credentials.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::bounds::is_system;
-use super::profile::{Place, Settings};
+use super::profile::{Place, Settings, TOOLCHAINS};
 use super::{Use, expose_certificates};
-use crate::admit::policy::Origin;
+use crate::admit::policy::{BuiltIn, Origin};
 use crate::disk;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::redact::{Owner, Redactor};
@@ -16,7 +18,9 @@ use crate::profiles::redact::{Owner, Redactor};
 pub type Added = BTreeMap<Place, String>;
 
 pub fn add(ctx: &mut ProfileContext, uses: &[Use], added: &Added) {
-    let workspace = ctx.workspace;
+    for found in ctx.scan.found.clone() {
+        cover_in_workspace(ctx, &ctx.workspace.join(found.path));
+    }
     for used in uses {
         for file in &used.profile.settings {
             copy_to_home(ctx, file, added.get(&file.path), used.origin());
@@ -30,23 +34,6 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use], added: &Added) {
                 clean.cover(ctx, used.origin());
             }
         }
-        for file in &used.profile.workspace_settings {
-            if !ctx.scan.has(file.path.0) {
-                continue;
-            }
-            // The task reads through a link, so what it leads to is what must be clean.
-            let path = workspace.join(file.path.0);
-            let real = path.canonicalize().ok().filter(|real| real.starts_with(workspace));
-            if let Some(real) = real.filter(|real| real.is_file() && !ctx.is_granted(&path)) {
-                let text = disk::read_text(&real);
-                let clean = Clean::of(real, text, file, Owner::Project);
-                // With the link gone, the next run would not know the file for what it is.
-                if clean.path != path && (clean.changed || clean.text.is_err()) {
-                    ctx.out.protect(&path, used.origin());
-                }
-                clean.cover(ctx, used.origin());
-            }
-        }
         // Where a variable moves them, they may be in a directory that every task reads.
         for place in used.profile.private.iter().filter(|p| p.moved_by(ctx.host).is_some()) {
             let path = place.on(ctx.host);
@@ -55,6 +42,79 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use], added: &Added) {
             }
         }
     }
+}
+
+/// Takes the credentials out of one kind of settings file that a project may have, at any depth.
+#[derive(Clone, Copy)]
+pub struct Cleaner {
+    file: &'static Settings,
+    toolchain: &'static str,
+}
+
+/// What a task gets of a settings file.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Cleaned {
+    /// The file itself, which holds no credential.
+    Same,
+    Copy(String),
+    /// Nothing, for this reason.
+    Hidden(String),
+}
+
+impl Cleaner {
+    pub fn for_name(name: &[u8]) -> Option<Self> {
+        TOOLCHAINS.profiles.iter().find_map(|profile| {
+            let file = profile.workspace_settings.iter().find(|it| it.path.0.as_bytes() == name)?;
+            Some(Self { file, toolchain: profile.name })
+        })
+    }
+
+    /// `path` holds no symlink.
+    pub fn clean(self, path: &Path) -> Cleaned {
+        let clean = Clean::of(path.into(), disk::read_text(path), self.file, Owner::Project);
+        match clean.text {
+            Ok(text) if clean.changed => Cleaned::Copy(text),
+            Ok(_) => Cleaned::Same,
+            Err(why) => Cleaned::Hidden(why),
+        }
+    }
+}
+
+impl fmt::Debug for Cleaner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.file.path.0)
+    }
+}
+
+fn cover_in_workspace(ctx: &mut ProfileContext, path: &Path) {
+    let name = path.file_name().unwrap_or_default();
+    let Some(cleaner) = Cleaner::for_name(name.as_bytes()) else { return };
+    // The task reads through a link, so what it leads to is what must be clean.
+    let Ok(real) = path.canonicalize() else { return };
+    if !real.starts_with(ctx.workspace)
+        || !real.is_file()
+        || ctx.is_granted(path)
+        || ctx.is_hidden(&real)
+    {
+        return;
+    }
+    let origin = Origin::BuiltIn(BuiltIn::Toolchain(cleaner.toolchain));
+    ctx.out.at_risk.extend(real.parent().map(Path::to_owned));
+    ctx.out.cleaned.push((real.clone(), cleaner));
+    match cleaner.clean(&real) {
+        Cleaned::Same => return,
+        Cleaned::Copy(text) => ctx.out.file(&real, text, origin.clone()),
+        Cleaned::Hidden(why) => {
+            ctx.out.notes.push(left_out(&real, &why));
+            ctx.out.hide(&real, origin.clone());
+        }
+    }
+    // Under another name, or with its link gone, the next run would not know it for what it is.
+    ctx.out.protect(path, origin);
+}
+
+fn left_out(path: &Path, why: &str) -> String {
+    format!("{} was left out, as it may hold credentials: {why}", path.display())
 }
 
 /// Covers a settings file of an installation, which is readable where it is.
@@ -115,8 +175,7 @@ impl Clean {
             expose_certificates(ctx, &ctx.user_path(named));
         }
         if let Err(why) = &self.text {
-            let path = self.path.display();
-            ctx.out.notes.push(format!("{path} was left out, as it may hold credentials: {why}"));
+            ctx.out.notes.push(left_out(&self.path, why));
         }
     }
 

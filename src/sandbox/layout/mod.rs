@@ -73,7 +73,7 @@ impl Layout {
         let own = [std::mem::take(&mut ctx.out.mounts), of_profiles].concat();
         let home_links = system::home_links(&ctx, &resolved, &own);
         let Resolved { rules, links, nodes, pins } = resolved;
-        let mut rules = PathRules::from_iter(rules);
+        let mut rules = PathRules::new(rules, std::mem::take(&mut ctx.out.names));
 
         let mut slots = BTreeMap::<Key, Slot>::new();
         let is_shown = |mount: &Mount| {
@@ -166,7 +166,9 @@ impl Layout {
                 }
                 Some((own.kind, own.origin))
             }
-            (None, Some(rule)) if right == Right::Write || found()?.exists() => {
+            (None, Some(rule))
+                if right == Right::Write && rule.access == Access::Write || found()?.exists() =>
+            {
                 if !found()?.exists() {
                     self.missing.push(path.clone());
                 }

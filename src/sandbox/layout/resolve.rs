@@ -90,8 +90,17 @@ impl Resolved {
         if walk.found == Found::Closed {
             return Err(Error::at(&rule.path)(ErrorKind::PermissionDenied.into()));
         }
-        if walk.found.exists() || rule.access == Access::Write {
-            self.rules.push(PathRule { path: walk.path, ..rule.clone() });
+        let mut rule = PathRule { path: walk.path, ..rule.clone() };
+        let named = ctx.grants.paths.names().covering(&rule.path);
+        let names_a_secret =
+            named.iter().any(|(at, it)| *at == rule.path && it.rule.access == Access::Hide);
+        // An absent path can be made, so its grant must still lift the rule that matches its name.
+        if walk.found.exists() || rule.access == Access::Write || !named.is_empty() {
+            if !walk.found.exists() && names_a_secret && rule.access == Access::Write {
+                // A missing `.env` is not to be made as a directory.
+                rule.access = Access::WriteIfExists;
+            }
+            self.rules.push(rule);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::patterns::PATTERNS;
-use crate::admit::policy::{Access, Grants, Origin, is_env_secret};
+use crate::admit::policy::{Access, Grants, Origin, is_secret};
 use crate::admit::policy::{AccessKind, PathStatus};
 use crate::contract::plan::Node;
 use crate::contract::{Destination, Limits, Location, Target};
@@ -63,7 +63,7 @@ pub fn secrets<'a>(
         marked.contains(name) || !is_harmless(name) && PATTERNS.is_secret_variable(name)
     });
     let holds_credentials = |path: &Path| match path.strip_prefix(workspace) {
-        Ok(inside) => is_env_secret(inside.as_os_str()),
+        Ok(inside) => is_secret(inside),
         Err(_) => PATTERNS.secret_files.iter().map(|file| home.join(file)).any(|file| {
             path.is_within(&file)
                 || file.is_within(path) && reach(grants, workspace, &file) >= EffectiveAccess::Read

@@ -153,7 +153,9 @@ fn capability(analysis: &ContractAnalysis, capability: &Capability) -> (String, 
     match capability {
         Capability::Read { path, .. } => (format!("read {}", analysis.shown(path)), false),
         Capability::Write { path, lifts } => {
-            let is_secret = path.file_name().is_some_and(crate::admit::policy::is_env_secret);
+            let inside = path.strip_prefix(analysis.workspace());
+            let is_secret =
+                inside.is_ok_and(crate::admit::policy::is_secret) && !path.ends_with(".envrc");
             (
                 format!("write {}", analysis.shown(path)),
                 lifts.is_some() && !is_secret || is_obeyed(path),
