@@ -5,6 +5,7 @@
 
 pub mod backend;
 mod base_mounts;
+pub mod broker;
 pub mod channel;
 pub mod features;
 mod init;

@@ -1,0 +1,101 @@
+//! What the broker asks before and after each change. The supervisor answers.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+/// A name in a real directory of the host. `path` is absolute and holds no symlink, and `dir` is
+/// its parent, opened with `O_PATH`.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub path: &'a Path,
+    pub dir: BorrowedFd<'a>,
+    pub name: &'a OsStr,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Change<'a> {
+    /// The name is absent.
+    Create {
+        at: Entry<'a>,
+        kind: FileType,
+    },
+    /// An existing file is opened for writing, or truncated.
+    Write {
+        at: Entry<'a>,
+    },
+    /// Mode, owner, times or attributes.
+    Metadata {
+        at: Entry<'a>,
+    },
+    Remove {
+        at: Entry<'a>,
+        kind: FileType,
+    },
+    Rename {
+        from: Entry<'a>,
+        to: Entry<'a>,
+        kind: FileType,
+        exchange: bool,
+    },
+    /// `from` is `None` for an unnamed file, or one from a private cache.
+    Link {
+        from: Option<Entry<'a>>,
+        to: Entry<'a>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Allow,
+    Deny(Errno),
+    /// Report success and change nothing. An open gets an unnamed file.
+    Discard,
+    /// The guard has made the change itself.
+    Done,
+    /// Act on the same name in this private directory.
+    Redirect(Arc<OwnedFd>),
+}
+
+pub enum Readable {
+    Real,
+    Absent,
+    Copy(Vec<u8>),
+    Denied,
+}
+
+/// The thread whose call is waiting.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    /// As the supervisor numbers it.
+    pub thread: u32,
+}
+
+impl Caller {
+    /// The file name of the program that it runs. It costs a system call, and the task chooses it.
+    pub fn program(&self) -> Option<String> {
+        let program = fs::read_link(format!("/proc/{}/exe", self.thread)).ok()?;
+        Some(program.file_name()?.to_string_lossy().into_owned())
+    }
+}
+
+pub trait Guard: Send {
+    /// Just before the call.
+    fn check(&mut self, change: &Change, caller: &Caller) -> Verdict;
+    /// Just after a call that `check` did not deny, and before the task resumes.
+    fn done(&mut self, change: &Change, succeeded: bool);
+    /// Has no effects. It answers `access(W_OK)`.
+    fn may_write(&self, path: &Path) -> bool;
+    /// Only when the broker serves reads.
+    fn read(&mut self, path: &Path) -> Readable;
+    /// Polled beside the listener.
+    fn events(&self) -> Option<BorrowedFd<'_>>;
+    fn on_event(&mut self);
+    /// A change was refused because an approved run holds the workspace still.
+    fn held(&mut self, _change: &Change, _caller: &Caller) {}
+}
