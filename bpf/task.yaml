@@ -207,9 +207,12 @@ rules:
 
   # Calls that are refused. They would be without these rules, which give the reason or a better errno.
 
-  - calls: [clone3, openat2]
+  - calls: [clone3]
     then: ENOSYS
-    reason: a filter cannot read flags that lie in memory; callers fall back to clone and openat
+    reason: a filter cannot read flags that lie in memory; callers fall back to clone
+  - calls: [openat2]
+    then: notify # which is ENOSYS unless a later filter has a listener
+    reason: a filter cannot read flags that lie in memory, so only the broker can make this call
   - calls: [io_uring_setup, io_uring_enter, io_uring_register]
     then: ENOSYS
     reason: operations on a ring would not pass this filter

@@ -17,8 +17,10 @@ pub static FILTER: &Filter = compiled!("task");
 /// [`FILTER`], except that `chmod` may keep a setgid bit, as work in a setgid directory needs.
 pub static SETGID_WORKSPACE_FILTER: &Filter = compiled!("setgid-workspace");
 
-/// Hands the metadata calls to its listener.
-pub static BROKERED_METADATA: &Filter = compiled!("brokered-metadata");
+/// Hands calls to the broker. It is installed last, so that its listener gets `openat2`.
+pub fn of_broker(serves_reads: bool) -> &'static Filter {
+    if serves_reads { compiled!("broker-reads") } else { compiled!("broker") }
+}
 
 /// The filters that are stacked on [`FILTER`] to stand in for namespaces.
 pub fn supplements(layers: Layers, shown_root: bool) -> impl Iterator<Item = &'static Filter> {
@@ -27,6 +29,7 @@ pub fn supplements(layers: Layers, shown_root: bool) -> impl Iterator<Item = &'s
         (layers.has(Layer::SharedHost), compiled!("shared-host")),
         (layers.has(Layer::NoInternet), compiled!("no-internet")),
         (layers.has(Layer::NoUnixSockets), compiled!("no-unix-sockets")),
+        (layers.has(Layer::Seccomp) && !layers.has(Layer::Broker), compiled!("no-broker")),
         (layers.has(Layer::NoMetadata), compiled!("no-metadata")),
         (layers.has(Layer::SharedHost) && !sees_truncate, compiled!("no-truncate")),
         (layers.has(Layer::Seccomp) && shown_root, compiled!("shown-root")),

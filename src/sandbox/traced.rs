@@ -1,5 +1,5 @@
-//! The filter of a traced task: its own filter, made to report what it refuses, each call that
-//! names a path, and the setting of a SIGCHLD handler.
+//! The filter of a traced task: its own filter, made to report what it refuses and each call that
+//! names a path, behind the broker's.
 //!
 //! The listener asks the task's own filter what to answer, from the call's registers alone. What it
 //! reads through a pointer only explains, and without a listener every reported call fails.
@@ -10,11 +10,12 @@ use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_L
 use libc::{SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, sock_filter};
 
 use super::channel::{Channel, Event};
-use super::seccomp::{BROKERED_METADATA, Filter};
+use super::seccomp::Filter;
 use crate::sys::seccomp::install_listening;
 
 const LOAD: u32 = BPF_LD | BPF_ABS;
 const AND: u32 = BPF_ALU | BPF_AND;
+const JUMP: u32 = BPF_JMP | libc::BPF_JA;
 const IF_EQUAL: u32 = BPF_JMP | BPF_JEQ;
 const IF_AT_LEAST: u32 = BPF_JMP | BPF_JGE;
 const IF_ANY_BIT: u32 = BPF_JMP | BPF_JSET;
@@ -25,9 +26,9 @@ const ARCHITECTURE: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
 const NATIVE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
-/// Every program tries these and falls back. A reported call can fail with EINTR, and they would not
+/// Every program tries this and falls back. A reported call can fail with EINTR, and they would not
 /// fall back from that.
-const UNREPORTED: [i64; 2] = [libc::SYS_clone3, libc::SYS_openat2];
+const UNREPORTED: i64 = libc::SYS_clone3;
 
 /// What a call does with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,58 +119,35 @@ const fn instruction(code: u32, k: u32, jt: usize, jf: usize) -> sock_filter {
     sock_filter { code: code as u16, jt: jt as u8, jf: jf as u8, k }
 }
 
-/// Installs the traced form of `own`, and sends its listener to the supervisor.
-/// With `brokered`, it also stands in for the broker's filter.
-pub fn install(own: &Filter, brokered: bool, channel: &Channel) -> rustix::io::Result<()> {
+/// Installs the traced form of `own` and the broker's filter as one, and sends its listener to the
+/// supervisor.
+pub fn install(own: &Filter, broker: &Filter, channel: &Channel) -> rustix::io::Result<()> {
     let mut room = ROOM;
-    let listener = install_listening(derive(own, brokered, &mut room))?;
+    let listener = install_listening(derive(own, broker, &mut room))?;
     channel.send(&Event::Listener, &[listener.as_fd()])
 }
 
-fn derive<'a>(own: &Filter, brokered: bool, room: &'a mut Room) -> &'a Filter {
+fn derive<'a>(own: &Filter, broker: &Filter, room: &'a mut Room) -> &'a Filter {
     let answer = |value| instruction(BPF_RET, value, 0, 0);
-    let refuse = |errno: i32| answer(SECCOMP_RET_ERRNO | errno as u32);
     let on = |call: i64, then| [instruction(IF_EQUAL, call as u32, 0, 1), then];
-    // The kernel refuses a second listener only while the first is open. One made after the
-    // supervisor's death could let refused calls run.
-    let no_listener = [
-        instruction(IF_EQUAL, libc::SYS_seccomp as u32, 0, 3),
-        instruction(LOAD, ARGUMENTS + 8, 0, 0),
-        instruction(IF_ANY_BIT, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, 0, 1),
-        refuse(libc::EBUSY),
-    ];
-    let child_handler = [
-        instruction(IF_EQUAL, libc::SYS_rt_sigaction as u32, 0, 4),
-        instruction(LOAD, ARGUMENTS, 0, 0),
-        instruction(IF_EQUAL, libc::SIGCHLD as u32, 0, 1),
-        answer(SECCOMP_RET_USER_NOTIF),
-        instruction(LOAD, NUMBER, 0, 0),
-    ];
-    let of_broker = (0..if brokered { 1024 } else { 0 })
-        .map(|call| (call, ask(BROKERED_METADATA, call, [0; 6])))
-        .filter(|(_, value)| *value != libc::SECCOMP_RET_ALLOW);
-    let to_own = 1
-        + 2 * (of_broker.clone().count() + PATHS.len() + UNREPORTED.len())
-        + child_handler.len()
-        + no_listener.len();
-    let native = [
-        instruction(LOAD, ARCHITECTURE, 0, 0),
-        instruction(IF_EQUAL, NATIVE, 0, to_own),
-        instruction(LOAD, NUMBER, 0, 0),
-    ];
+    // What the broker's filter allows goes on to the rest, with the call's number loaded.
+    let going_on = |(index, each): (usize, &sock_filter)| match (u32::from(each.code), each.k) {
+        (BPF_RET, libc::SECCOMP_RET_ALLOW) => {
+            instruction(JUMP, (broker.len() - index - 1) as u32, 0, 0)
+        }
+        _ => *each,
+    };
     let reporting = |each: &sock_filter| match (u32::from(each.code), each.k) {
         (BPF_RET, value) if refusal(value).is_some() => answer(SECCOMP_RET_USER_NOTIF),
         _ => *each,
     };
-    let program = (native.into_iter())
-        .chain(of_broker.flat_map(|(call, value)| on(call, answer(value))))
+    let program = (broker.iter().enumerate().map(going_on))
+        .chain([instruction(LOAD, NUMBER, 0, 0)])
         .chain(PATHS.iter().flat_map(|(call, ..)| on(*call, answer(SECCOMP_RET_USER_NOTIF))))
-        .chain(UNREPORTED.into_iter().flat_map(|call| on(call, refuse(libc::ENOSYS))))
-        .chain(child_handler)
-        .chain(no_listener)
+        .chain(on(UNREPORTED, answer(SECCOMP_RET_ERRNO | libc::ENOSYS as u32)))
         .chain(own.iter().map(reporting));
-    program.enumerate().for_each(|(index, each)| room[index] = each);
-    &room[..2 + to_own + own.len()]
+    let length = program.enumerate().map(|(index, each)| room[index] = each).count();
+    &room[..length]
 }
 
 /// The errno in a filter's answer.
@@ -189,6 +167,7 @@ pub fn ask(filter: &Filter, call: i64, arguments: [u64; 6]) -> u32 {
             (LOAD, ARCHITECTURE) => held = NATIVE,
             (LOAD, _) => held = (arguments[(k - ARGUMENTS) as usize / 8] >> (k % 8 * 8)) as u32,
             (AND, _) => held &= k,
+            (JUMP, _) => next += k as usize,
             (IF_EQUAL, _) => next += jump(held == k),
             (IF_AT_LEAST, _) => next += jump(held >= k),
             (IF_ANY_BIT, _) => next += jump(held & k != 0),
@@ -202,21 +181,18 @@ pub fn ask(filter: &Filter, call: i64, arguments: [u64; 6]) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sandbox::seccomp::FILTER;
+    use crate::sandbox::seccomp::{FILTER, of_broker};
 
     #[test]
     fn tracing_allows_nothing_more_and_reports_only_paths_and_refusals() {
         let (mut room, mut random) = (ROOM, fastrand::Rng::with_seed(1));
-        let traced = derive(FILTER, false, &mut room);
+        let traced = derive(FILTER, of_broker(true), &mut room);
         for call in (0..1024).chain(0x4000_0000..0x4000_0400).cycle().take(100_000) {
             let arguments = [(); 6].map(|()| random.u64(..) >> random.u8(..64));
-            let own = ask(FILTER, call, arguments);
+            let [own, of_broker] = [FILTER, of_broker(true)].map(|it| ask(it, call, arguments));
             let wanted = match call {
-                libc::SYS_seccomp if arguments[1] & 8 != 0 => SECCOMP_RET_ERRNO | 16,
-                libc::SYS_rt_sigaction if arguments[0] as i32 == libc::SIGCHLD => {
-                    SECCOMP_RET_USER_NOTIF
-                }
-                _ if UNREPORTED.contains(&call) => own,
+                _ if of_broker != libc::SECCOMP_RET_ALLOW => of_broker,
+                UNREPORTED => own,
                 _ if refusal(own).is_some() => SECCOMP_RET_USER_NOTIF,
                 _ if PATHS.iter().any(|path| path.0 == call) => SECCOMP_RET_USER_NOTIF,
                 _ => own,

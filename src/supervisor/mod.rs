@@ -1,6 +1,5 @@
 //! Takes what the gate admitted, and forks, waits and records.
 
-mod broker;
 mod build;
 mod cancel;
 mod context;

@@ -60,3 +60,13 @@ pub fn landlock_enforce(ruleset: BorrowedFd<'_>) -> Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
         .map(drop)
 }
+
+/// The hard `RLIMIT_LOCKS` of a thread's process.
+pub fn hard_lock_limit(thread: u32) -> Result<u64> {
+    let mut limits = [0u64; 2];
+    // SAFETY: with no new limit, the kernel only writes the two words of the old one.
+    checked(unsafe {
+        libc::syscall(libc::SYS_prlimit64, thread, libc::RLIMIT_LOCKS, 0usize, limits.as_mut_ptr())
+    })?;
+    Ok(limits[1])
+}

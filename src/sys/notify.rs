@@ -3,7 +3,6 @@
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, Result};
 
 use super::checked;
@@ -38,38 +37,21 @@ impl Listener {
         Self(fd)
     }
 
-    /// Waits for the next call. `None` means that no process has the filter any more.
-    pub fn next(&self) -> Option<Notification> {
-        loop {
-            let mut ready = [PollFd::new(self, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| poll(&mut ready, None)).ok()?;
-            if !ready[0].revents().contains(PollFlags::IN) {
-                return None;
+    /// Takes a call, once `poll` has shown one. `None` when its caller was interrupted meanwhile.
+    pub fn receive(&self) -> Result<Option<Notification>> {
+        // SAFETY: the struct is plain numbers, and the kernel requires it zeroed.
+        let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: the request writes one `seccomp_notif`.
+        let received = unsafe {
+            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notification)
+        };
+        let libc::seccomp_notif { id, pid: thread, data, .. } = notification;
+        match checked(received.into()) {
+            Ok(_) => {
+                Ok(Some(Notification { id, thread, call: data.nr.into(), arguments: data.args }))
             }
-            // SAFETY: the struct is plain numbers, and the kernel requires it zeroed.
-            let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-            // SAFETY: the request writes one `seccomp_notif`.
-            let received = unsafe {
-                libc::ioctl(
-                    self.0.as_raw_fd(),
-                    libc::SECCOMP_IOCTL_NOTIF_RECV,
-                    &raw mut notification,
-                )
-            };
-            match checked(received.into()) {
-                Ok(_) => {
-                    let libc::seccomp_notif { id, pid: thread, data, .. } = notification;
-                    return Some(Notification {
-                        id,
-                        thread,
-                        call: data.nr.into(),
-                        arguments: data.args,
-                    });
-                }
-                // The caller was interrupted or killed in the meantime.
-                Err(Errno::NOENT | Errno::INTR) => {}
-                Err(_) => return None,
-            }
+            Err(Errno::NOENT | Errno::INTR) => Ok(None),
+            Err(errno) => Err(errno),
         }
     }
 
@@ -87,16 +69,50 @@ impl Listener {
 
     /// Ends the call with this result. The kernel does not run it.
     pub fn answer(&self, notification: &Notification, result: Result<()>) {
-        self.respond(notification, result.err().map_or(0, |errno| -errno.raw_os_error()), 0);
+        self.respond(notification, result.map(|()| 0), 0);
+    }
+
+    /// Ends the call with a new descriptor for `file`. With `let_go_first`, the caller resumes only
+    /// when this process has closed its own, which costs one more exchange.
+    pub fn answer_with_file(
+        &self,
+        notification: &Notification,
+        file: OwnedFd,
+        close_on_exec: bool,
+        let_go_first: bool,
+    ) {
+        let add = |flags| {
+            let request = libc::seccomp_notif_addfd {
+                id: notification.id,
+                flags,
+                srcfd: file.as_raw_fd() as u32,
+                newfd: 0,
+                newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+            };
+            // SAFETY: the request reads one `seccomp_notif_addfd`.
+            let added = unsafe {
+                libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
+            };
+            checked(added.into())
+        };
+        // Before Linux 5.14 there is no such flag.
+        if !let_go_first && add(libc::SECCOMP_ADDFD_FLAG_SEND as u32).is_ok() {
+            return;
+        }
+        let number = add(0);
+        drop(file);
+        self.respond(notification, number, 0);
     }
 
     /// Lets the kernel run the call. Its pointers may have changed, so this enforces nothing.
     pub fn resume(&self, notification: &Notification) {
-        self.respond(notification, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+        self.respond(notification, Ok(0), libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
     }
 
-    fn respond(&self, notification: &Notification, error: i32, flags: u32) {
-        let response = libc::seccomp_notif_resp { id: notification.id, val: 0, error, flags };
+    fn respond(&self, notification: &Notification, result: Result<i64>, flags: u32) {
+        let (val, error) =
+            result.map_or_else(|errno| (0, -errno.raw_os_error()), |value| (value, 0));
+        let response = libc::seccomp_notif_resp { id: notification.id, val, error, flags };
         // SAFETY: the request reads one `seccomp_notif_resp`. It fails only if the caller has gone.
         unsafe {
             libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response)
@@ -119,6 +135,7 @@ impl Notification {
             let length = (PAGE - at % PAGE).min(if start == 0 { FIRST_READ } else { PAGE });
             bytes.resize(start + length as usize, 0);
             self.read(at, &mut bytes[start..])?;
+            bytes.truncate(libc::PATH_MAX as usize);
             if let Ok(text) = std::ffi::CStr::from_bytes_until_nul(&bytes) {
                 return Ok(text.to_owned());
             }

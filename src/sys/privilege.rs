@@ -22,6 +22,14 @@ pub fn drop_capabilities() -> Result<()> {
     )
 }
 
+/// Keeps, if the thread has it, the one capability that reading a task's calls can take. It gives no
+/// right to any file.
+pub fn keep_only_ptrace() -> Result<()> {
+    let kept = thread::capabilities(None)?.permitted & CapabilitySet::SYS_PTRACE;
+    let inheritable = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })
+}
+
 /// The thread keeps the capabilities that it has, but no program can gain one. A thread that may
 /// not do this has none to lose, and no_new_privs does the same for it.
 pub fn empty_bounding_set() -> Result<()> {

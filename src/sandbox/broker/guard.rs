@@ -10,7 +10,7 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 /// A name in a real directory of the host. `path` is absolute and holds no symlink, and `dir` is
-/// its parent, opened with `O_PATH`.
+/// its parent, opened with `O_PATH`. For the top of a tree, `dir` is that directory and `name` is `.`.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
     pub path: &'a Path,
@@ -58,7 +58,7 @@ pub enum Verdict {
     Discard,
     /// The guard has made the change itself.
     Done,
-    /// Act on the same name in this private directory.
+    /// Act on the same name in this private directory. A rename finds both of its names there.
     Redirect(Arc<OwnedFd>),
 }
 
@@ -87,7 +87,8 @@ impl Caller {
 pub trait Guard: Send {
     /// Just before the call.
     fn check(&mut self, change: &Change, caller: &Caller) -> Verdict;
-    /// Just after a call that `check` did not deny, and before the task resumes.
+    /// Just after a call that `check` neither denied nor discarded, and before the task resumes.
+    /// After a `Write` or `Metadata` the name may hold a new inode: a private copy of a linked file.
     fn done(&mut self, change: &Change, succeeded: bool);
     /// Has no effects. It answers `access(W_OK)`.
     fn may_write(&self, path: &Path) -> bool;

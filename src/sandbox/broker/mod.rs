@@ -1,3 +1,204 @@
-//! Makes each change to the workspace on the task's behalf.
+//! Makes each change to the granted host trees on the task's behalf.
+//!
+//! The broker adds and the kernel denies. The task itself cannot change a tree, so a call that the
+//! broker lets through gains nothing from a race on its arguments. For a call that it serves, the
+//! broker copies the arguments, finds the file's one name with no link in it, asks its [`Guard`]
+//! about that name, and acts on that name with no link followed.
 
+mod call;
+mod domains;
 pub mod guard;
+mod links;
+mod lock;
+mod metadata;
+mod names;
+mod open;
+mod proc;
+mod regions;
+mod request;
+mod resolve;
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::fs::FileType;
+use rustix::io::{Errno, Result};
+use rustix::process::Pid;
+
+use crate::identity::Identity;
+use crate::sys::notify::{Listener, Notification, read_memory};
+use crate::sys::{privilege, signal};
+pub use guard::{Caller, Change, Entry, Guard, Readable, Verdict};
+pub use lock::Hold;
+
+/// How often an open of a FIFO looks for its reader.
+const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+
+/// Every path is absolute and holds no link.
+pub struct Config {
+    /// Directories and files of the host, which the task sees at the same paths.
+    pub trees: Vec<PathBuf>,
+    /// More trees: where the task sees a directory, and that directory on a writable mount.
+    pub opened_trees: Vec<(PathBuf, OwnedFd)>,
+    /// Where the task writes by itself.
+    pub private: Vec<PathBuf>,
+    /// Private places whose files may be linked into a tree: the task's path, and the host's.
+    pub link_sources: Vec<(PathBuf, PathBuf)>,
+    pub identity: Identity,
+    /// Without them the kernel never runs a metadata call, since Landlock does not see those.
+    pub read_only_mounts: bool,
+    pub serves_reads: bool,
+    /// The task's Landlock ruleset, under which the broker makes its `openat2` calls.
+    pub ruleset: Option<OwnedFd>,
+    /// Holds the lock that all of the user's brokers share.
+    pub state_dir: PathBuf,
+    /// The hold that this task's own run has taken.
+    pub hold: Option<Arc<Hold>>,
+}
+
+/// Sees each call first, and may refuse it.
+pub type Observer = Box<dyn FnMut(&Notification) -> Option<Errno> + Send>;
+
+pub struct Broker<G> {
+    state: State,
+    guard: G,
+}
+
+struct State {
+    regions: regions::Regions,
+    identity: Identity,
+    read_only_mounts: bool,
+    serves_reads: bool,
+    proc: proc::Proc,
+    lock: lock::Lock,
+    links: links::OwnLinks,
+    domains: domains::Domains,
+    /// Names that the task believes it made, which the guard discarded or redirected.
+    diverted: HashMap<PathBuf, FileType>,
+}
+
+/// A broker's thread.
+pub struct Running<G> {
+    stop: Arc<OwnedFd>,
+    thread: JoinHandle<(G, Result<()>)>,
+}
+
+/// Whether this host lets the supervisor read the arguments of a child's calls.
+pub fn can_read(child: Pid) -> bool {
+    static INHERITED: u8 = 1;
+    read_memory(child.as_raw_pid() as u32, (&raw const INHERITED) as u64, &mut [0]).is_ok()
+}
+
+impl<G: Guard + 'static> Broker<G> {
+    /// Opens the trees, with the caller's credentials.
+    pub fn new(mut config: Config, guard: G) -> io::Result<Self> {
+        let state = State {
+            regions: regions::Regions::open(&mut config)?,
+            identity: config.identity,
+            read_only_mounts: config.read_only_mounts,
+            serves_reads: config.serves_reads,
+            proc: proc::Proc::open()?,
+            lock: lock::Lock::open(&config.state_dir, config.hold)?,
+            links: links::OwnLinks::default(),
+            domains: domains::Domains::new(config.ruleset),
+            diverted: HashMap::new(),
+        };
+        Ok(Self { state, guard })
+    }
+
+    /// Serves the listener until the task's last process has gone. If the thread fails or panics,
+    /// it calls `stop_task`, and every call that it would have served fails.
+    pub fn start(
+        mut self,
+        listener: Listener,
+        observer: Option<Observer>,
+        stop_task: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Running<G>> {
+        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
+        let stopped = Arc::clone(&stop);
+        let thread = std::thread::Builder::new().name("broker".into()).spawn(move || {
+            let serve = std::panic::AssertUnwindSafe(|| self.serve(&listener, observer, &stopped));
+            let result = std::panic::catch_unwind(serve).unwrap_or(Err(Errno::NOTRECOVERABLE));
+            if result.is_err() {
+                stop_task();
+            }
+            (self.guard, result)
+        })?;
+        Ok(Running { stop, thread })
+    }
+
+    fn serve(
+        &mut self,
+        listener: &Listener,
+        mut observer: Option<Observer>,
+        stop: &OwnedFd,
+    ) -> Result<()> {
+        let Identity { user, group, switched } = self.state.identity;
+        if switched {
+            privilege::become_user(user.outside, group.outside, true)?;
+        }
+        privilege::keep_only_ptrace()?;
+        // A signal in the middle of handing over a descriptor would end the call with 0.
+        signal::Set::ALL.block()?;
+        let (mut received, mut postponed) = (VecDeque::new(), Vec::new());
+        loop {
+            let timeout = match (received.is_empty(), postponed.is_empty()) {
+                (false, _) => Some(Timespec::default()),
+                (true, false) => Some(RETRY),
+                (true, true) => None,
+            };
+            let [calls, stopped, events] = self.wait(listener, stop, timeout)?;
+            if !stopped.is_empty() || calls.contains(PollFlags::HUP) {
+                return Ok(());
+            }
+            if events.contains(PollFlags::IN) {
+                self.guard.on_event();
+            }
+            // A signal can interrupt a call until it is received, so receiving comes first.
+            if calls.contains(PollFlags::IN) {
+                let Some(notification) = listener.receive()? else { continue };
+                match observer.as_mut().and_then(|observe| observe(&notification)) {
+                    Some(errno) => listener.answer(&notification, Err(errno)),
+                    None => received.push_back(notification),
+                }
+                continue;
+            }
+            let retried = std::mem::take(&mut postponed);
+            for notification in received.pop_front().into_iter().chain(retried) {
+                if !request::answer(&mut self.state, &mut self.guard, listener, &notification) {
+                    postponed.push(notification);
+                }
+            }
+        }
+    }
+
+    fn wait(
+        &self,
+        listener: &Listener,
+        stop: &OwnedFd,
+        timeout: Option<Timespec>,
+    ) -> Result<[PollFlags; 3]> {
+        let events = self.guard.events();
+        let fds = [listener.as_fd(), stop.as_fd(), events.unwrap_or(stop.as_fd())];
+        let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let count = if events.is_some() { 3 } else { 2 };
+        rustix::io::retry_on_intr(|| poll(&mut fds[..count], timeout.as_ref()))?;
+        Ok(fds.map(|fd| fd.revents()))
+    }
+}
+
+impl<G> Running<G> {
+    /// Ends the thread. An error says why it had ended early.
+    pub fn stop(self) -> (G, io::Result<()>) {
+        // The counter is far from full, so this cannot fail.
+        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
+        let ended = self.thread.join();
+        let (guard, result) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        (guard, result.map_err(Into::into))
+    }
+}

@@ -148,17 +148,17 @@ impl Task<'_> {
         for filter in seccomp::supplements(layers, self.exec.shown_root) {
             seccomp::install(filter).at(Stage::Seccomp)?;
         }
-        if layers.has(Layer::Broker) && !self.exec.traced {
-            let listener = install_listening(seccomp::BROKERED_METADATA).at(Stage::Listener)?;
-            self.channel.send(&Event::Listener, &[listener.as_fd()]).at(Stage::Channel)?;
-        }
+        let of_broker = seccomp::of_broker(self.exec.serves_reads);
         if layers.has(Layer::Seccomp) {
             let filter = seccomp::of_task(self.exec.setgid_workspace);
             if self.exec.traced {
-                return traced::install(filter, layers.has(Layer::Broker), self.channel)
-                    .at(Stage::Trace);
+                return traced::install(filter, of_broker, self.channel).at(Stage::Trace);
             }
             seccomp::install(filter).at(Stage::Seccomp)?;
+        }
+        if layers.has(Layer::Broker) {
+            let listener = install_listening(of_broker).at(Stage::Listener)?;
+            self.channel.send(&Event::Listener, &[listener.as_fd()]).at(Stage::Channel)?;
         }
         Ok(())
     }

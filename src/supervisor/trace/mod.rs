@@ -5,49 +5,40 @@ mod examine;
 mod findings;
 mod noise;
 mod operands;
-mod restart;
 
-use std::io;
 use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
-use super::broker::Broker;
 use super::locked;
 use crate::receipt::Step;
+use crate::sandbox::broker::Observer;
 use crate::sandbox::seccomp::Filter;
 use crate::sandbox::traced;
-use crate::sys::notify::{Listener, Notification};
+use crate::sys::notify::Notification;
 pub use examine::Examiner;
 use findings::Findings;
 
-/// A thread that answers the task's calls. It ends by itself with the last of the task's processes.
 pub struct Tracer {
     /// `None` while the probes run, whose denials are not the task's.
     findings: Arc<Mutex<Option<Findings>>>,
 }
 
 impl Tracer {
-    /// `own` is the filter that the task would have had untraced.
-    pub fn start(
-        listener: Listener,
-        own: &'static Filter,
-        examiner: Examiner,
-        broker: Option<Broker>,
-    ) -> io::Result<Self> {
+    /// `own` is the filter that the task would have had untraced. The broker's thread runs the
+    /// observer, which refuses what that filter would have.
+    pub fn new(own: &'static Filter, examiner: Examiner) -> (Self, Observer) {
         let findings = Arc::<Mutex<Option<Findings>>>::default();
         let shared = Arc::clone(&findings);
-        std::thread::Builder::new().name("trace".into()).spawn(move || {
-            while let Some(notification) = listener.next() {
-                let answer = traced::ask(own, notification.call, notification.arguments);
-                if let Some(findings) = locked(&shared).as_mut() {
-                    examiner.examine(&notification, traced::refusal(answer), findings);
-                }
-                restart::after_children(&listener, &notification);
-                reply(&listener, &notification, answer, broker.as_ref());
+        let observer = move |notification: &Notification| {
+            let refusal =
+                traced::refusal(traced::ask(own, notification.call, notification.arguments));
+            if let Some(findings) = locked(&shared).as_mut() {
+                examiner.examine(notification, refusal, findings);
             }
-        })?;
-        Ok(Self { findings })
+            refusal.map(Errno::from_raw_os_error)
+        };
+        (Self { findings }, Box::new(observer))
     }
 
     /// The calls from here on are the task's own.
@@ -59,21 +50,6 @@ impl Tracer {
     pub fn finish(self, step: &mut Step) {
         if let Some(findings) = locked(&self.findings).take() {
             findings.record(step);
-        }
-    }
-}
-
-fn reply(listener: &Listener, notification: &Notification, answer: u32, broker: Option<&Broker>) {
-    match answer {
-        libc::SECCOMP_RET_ALLOW => {
-            match broker.and_then(|broker| broker.serve(listener, notification)) {
-                Some(result) => listener.answer(notification, result),
-                None => listener.resume(notification),
-            }
-        }
-        _ => {
-            let errno = traced::refusal(answer).unwrap_or(libc::ENOSYS);
-            listener.answer(notification, Err(Errno::from_raw_os_error(errno)));
         }
     }
 }

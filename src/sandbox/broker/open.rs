@@ -1,0 +1,245 @@
+//! Opens files for the task. It gets regular files and FIFOs of a tree, and never a directory.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::{Access, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Stat, openat};
+use rustix::io::{Errno, Result};
+
+use super::call::{Name, Open};
+use super::guard::{Change, Readable};
+use super::proc::path_to;
+use super::request::{ELSEWHERE, Reply, Request, Served, Stop};
+use super::resolve::{Ending, Found, Place, kind_of};
+
+/// The kernel turns this into a restart or EINTR, as the signal's handler asks.
+const RESTART_OR_INTERRUPT: Errno = Errno::from_raw_os_error(512);
+/// How often a file may appear between the look and the creation.
+const MAX_RACES: usize = 64;
+
+impl Open {
+    fn reply(self, file: OwnedFd, executable: bool) -> Reply {
+        Reply::File { file, close_on_exec: self.has(OFlags::CLOEXEC), executable }
+    }
+
+    /// Undoes the `O_NONBLOCK` that kept the broker from waiting.
+    fn reply_blocking(self, file: OwnedFd) -> Result<Reply> {
+        rustix::fs::fcntl_setfl(&file, self.flags)?;
+        Ok(self.reply(file, true))
+    }
+
+    fn reply_in_memory(self, content: &[u8]) -> Result<Reply> {
+        let mut file = File::from(rustix::fs::memfd_create(c"pinfold", MemfdFlags::CLOEXEC)?);
+        file.write_all(content).and_then(|()| file.rewind()).map_err(|_| Errno::NOMEM)?;
+        Ok(self.reply(file.into(), false))
+    }
+}
+
+fn is_executable(mode: Mode) -> bool {
+    mode.intersects(Mode::XUSR | Mode::XGRP | Mode::XOTH)
+}
+
+/// In a `/proc` that is mounted in a tree, the broker could open its own process's memory.
+fn is_in_proc(file: &OwnedFd, stat: &Stat) -> Result<bool> {
+    let has_no_device = rustix::fs::major(stat.st_dev) == 0;
+    Ok(has_no_device && rustix::fs::fstatfs(file)?.f_type == rustix::fs::PROC_SUPER_MAGIC)
+}
+
+impl Request<'_> {
+    pub fn open(&mut self, name: &Name, open: Open) -> Served<Reply> {
+        let is_openat2 = self.notification.call == libc::SYS_openat2;
+        let changes = open.writes() || open.has(OFlags::CREATE);
+        let reads = self.state.serves_reads && !open.has(OFlags::DIRECTORY);
+        let wanted = (changes || reads) && !open.has(OFlags::PATH);
+        if !is_openat2 && (!wanted || open.has(OFlags::CREATE | OFlags::DIRECTORY)) {
+            return Err(ELSEWHERE);
+        }
+        let mut races = 0;
+        let reply = loop {
+            let reply = match self.resolve(name) {
+                Ok(Found::Named(place)) => {
+                    let in_tree = wanted && place.region.is_tree();
+                    match if in_tree { self.open_in_tree(&place, open) } else { Err(ELSEWHERE) } {
+                        Err(Stop::Pass(_)) if is_openat2 => self.open_in_view(&place, open),
+                        reply => reply,
+                    }
+                }
+                Ok(Found::Unnamed(file, stat, path)) => self.open_unnamed(file, &stat, &path, open),
+                Err(stop) => Err(stop),
+            };
+            races += 1;
+            let lost = matches!(reply, Err(Stop::Fail(Errno::EXIST))) && !open.has(OFlags::EXCL);
+            if !lost || races == MAX_RACES {
+                break reply;
+            }
+        };
+        match reply {
+            // Callers of `openat2` then fall back to `openat`.
+            Err(Stop::Pass(Errno::PERM)) => Err(Stop::Pass(Errno::NOSYS)),
+            reply => reply,
+        }
+    }
+
+    fn open_in_tree(&mut self, place: &Place, open: Open) -> Served<Reply> {
+        let creates = open.has(OFlags::CREATE);
+        if creates && place.ending == Ending::Slash {
+            return Err(Errno::ISDIR.into());
+        }
+        let at = place.entry();
+        let change = if creates && place.stat.is_none() {
+            Change::Create { at, kind: FileType::RegularFile }
+        } else {
+            let needs_dir = open.has(OFlags::DIRECTORY) || place.ending == Ending::Slash;
+            match self.believed_kind(place)? {
+                _ if creates && open.has(OFlags::EXCL) => return Err(Errno::EXIST.into()),
+                FileType::Directory if open.has(OFlags::TMPFILE) => {
+                    return self.open_temporary(place, open);
+                }
+                kind if needs_dir && !kind.is_dir() => return Err(Errno::NOTDIR.into()),
+                FileType::RegularFile if open.writes() => Change::Write { at },
+                FileType::RegularFile if self.state.serves_reads => return self.read(place, open),
+                FileType::Fifo if open.writes() => return self.open_fifo(place, open),
+                FileType::Directory if creates || open.writes() => return Err(Errno::ISDIR.into()),
+                FileType::Socket => return Err(Errno::NXIO.into()),
+                _ => return Err(ELSEWHERE),
+            }
+        };
+        let opened = self.guarded(change, |this, dir| {
+            let place = place.redirected(dir)?;
+            if place.stat.is_none() && creates {
+                return this.create(&place.dir, place.name.as_ref(), open);
+            }
+            if open.has(OFlags::CREATE | OFlags::EXCL) {
+                return Err(Errno::EXIST);
+            }
+            let (file, stat) = this.pin_private(&place, true, !open.has(OFlags::TRUNC))?;
+            let file = this.reopen(file, &stat, open.flags)?;
+            Ok(open.reply(file, is_executable(Mode::from_raw_mode(stat.st_mode))))
+        })?;
+        Ok(opened.map_or_else(|| open.reply_in_memory(&[]), Ok)?)
+    }
+
+    /// `O_EXCL` follows no link, and opens nothing that appeared since the guard was asked.
+    fn create(&self, dir: &Arc<OwnedFd>, name: &Path, open: Open) -> Result<Reply> {
+        let masked = self.masked(dir, open.mode)?;
+        let exclusive = if open.has(OFlags::CREATE) { OFlags::EXCL } else { OFlags::empty() };
+        let (dir, name) = (Arc::clone(dir), name.to_owned());
+        let flags = open.flags | exclusive | OFlags::CLOEXEC;
+        let file = self.act(move || openat(dir, name, flags, masked.mode))?;
+        masked.correct(&file)?;
+        Ok(open.reply(file, is_executable(masked.mode)))
+    }
+
+    /// Opens a pinned regular file.
+    pub fn reopen(&self, file: OwnedFd, stat: &Stat, flags: OFlags) -> Result<OwnedFd> {
+        if !kind_of(stat).is_file() || is_in_proc(&file, stat)? {
+            return Err(Errno::ACCESS);
+        }
+        let flags = (flags - OFlags::NOFOLLOW - OFlags::CREATE - OFlags::EXCL) | OFlags::CLOEXEC;
+        self.act(move || rustix::fs::open(path_to(&file), flags, Mode::empty()))
+    }
+
+    fn open_temporary(&self, place: &Place, open: Open) -> Served<Reply> {
+        // The kernel shows such a file by a name that starts like this.
+        if !self.guard.may_write(&place.path.join("#")) {
+            return Err(ELSEWHERE);
+        }
+        Ok(self.create(&Arc::new(place.pin()?.0), Path::new("."), open)?)
+    }
+
+    fn open_unnamed(&self, file: OwnedFd, stat: &Stat, path: &Path, open: Open) -> Served<Reply> {
+        if !kind_of(stat).is_file() || !self.owns_unnamed(stat, path) {
+            return Err(ELSEWHERE);
+        }
+        Ok(open.reply(self.reopen(file, stat, open.flags - OFlags::PATH)?, true))
+    }
+
+    /// Writing to a FIFO changes no file, so the guard has nothing to record.
+    fn open_fifo(&self, place: &Place, open: Open) -> Served<Reply> {
+        let (fifo, stat) = place.pin()?;
+        if !kind_of(&stat).is_fifo() || !self.guard.may_write(&place.path) {
+            return Err(Errno::ACCESS.into());
+        }
+        let flags = (open.flags & OFlags::ACCMODE) | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        match self.act(move || rustix::fs::open(path_to(&fifo), flags, Mode::empty())) {
+            Err(Errno::NXIO) if open.has(OFlags::NONBLOCK) => Err(Errno::NXIO.into()),
+            Err(Errno::NXIO) if self.state.proc.is_signalled(self.thread())? => {
+                Err(RESTART_OR_INTERRUPT.into())
+            }
+            Err(Errno::NXIO) => Ok(Reply::Later),
+            file => Ok(open.reply_blocking(file?)?),
+        }
+    }
+
+    fn read(&mut self, place: &Place, open: Open) -> Served<Reply> {
+        match self.guard.read(&place.path) {
+            Readable::Real => {
+                let (file, stat) = place.pin()?;
+                Ok(open.reply(self.reopen(file, &stat, open.flags)?, false))
+            }
+            Readable::Copy(content) => Ok(open.reply_in_memory(&content)?),
+            Readable::Absent => Err(Errno::NOENT.into()),
+            Readable::Denied => Err(Errno::ACCESS.into()),
+        }
+    }
+
+    /// Stands in for the kernel's `openat2`: in the task's view, and under its Landlock rules.
+    fn open_in_view(&self, place: &Place, open: Open) -> Served<Reply> {
+        match place.kind() {
+            Some(FileType::Symlink) if !open.has(OFlags::PATH) => {}
+            None | Some(FileType::RegularFile | FileType::Directory) => {}
+            Some(_) => return Err(ELSEWHERE),
+        }
+        if self.domain()?.is_some() {
+            return Err(ELSEWHERE);
+        }
+        let mut path = Path::new(".").join(place.path.strip_prefix("/").unwrap_or(&place.path));
+        if place.ending == Ending::Slash {
+            path.push("");
+        }
+        // The kernel cannot hand over an `O_PATH` descriptor, so one for reading takes its place.
+        let mut flags = (open.flags - OFlags::PATH) | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let is_new = open.has(OFlags::CREATE) && place.stat.is_none();
+        flags.set(OFlags::EXCL, is_new || open.has(OFlags::EXCL));
+        let masked = if is_new || open.has(OFlags::TMPFILE) {
+            Some(self.masked(&place.dir, open.mode)?)
+        } else {
+            flags.set(OFlags::CREATE, open.has(OFlags::CREATE | OFlags::EXCL));
+            None
+        };
+        let (root, mode) = (Arc::clone(self.root()?), masked.map_or(Mode::empty(), |it| it.mode));
+        self.still_waits()?;
+        let (flags, resolve) = (flags | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+        let opened = self
+            .state
+            .domains
+            .as_task(move || rustix::fs::openat2(root, path, flags, mode, resolve));
+        let file = match opened {
+            Err(Errno::ACCESS) if open.has(OFlags::PATH) => return Err(ELSEWHERE),
+            file => file?,
+        };
+        let stat = rustix::fs::fstat(&file)?;
+        if !(kind_of(&stat).is_file() || kind_of(&stat).is_dir()) || is_in_proc(&file, &stat)? {
+            return Err(ELSEWHERE);
+        }
+        if let Some(masked) = masked {
+            masked.correct(&file)?;
+        }
+        Ok(open.reply_blocking(file)?)
+    }
+
+    /// The kernel would answer from its wall, or without namespaces from the mode alone.
+    pub fn access(&self, name: &Name, access: Access) -> Served<()> {
+        let place = self.resolve_entry(name)?;
+        if !place.region.is_tree() || place.stat.is_none() {
+            return Err(ELSEWHERE);
+        }
+        if !self.guard.may_write(&place.path) {
+            return Err(if self.state.read_only_mounts { ELSEWHERE } else { Errno::ACCESS.into() });
+        }
+        if self.existing_kind(&place)?.is_symlink() { Ok(()) } else { Ok(place.allows(access)?) }
+    }
+}

@@ -1,0 +1,116 @@
+//! What `/proc` says of the task's threads.
+//!
+//! A thread's number may pass to another process at any time. What is read here counts only once
+//! the listener has confirmed that the call still waits.
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use rustix::fs::{CWD, Mode, OFlags, openat, readlinkat};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+pub struct Proc {
+    dir: OwnedFd,
+    /// The `status` of the last thread that was asked about.
+    status: RefCell<Option<(u32, OwnedFd)>>,
+    own_umask: OnceCell<Result<Mode>>,
+}
+
+/// A path that leads to the very file that `file` is, and no further.
+pub fn path_to(file: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
+}
+
+/// The last name that the kernel knew `file` by.
+pub fn name_of(file: impl AsFd) -> Result<PathBuf> {
+    read_link(CWD, path_to(file))
+}
+
+pub fn read_link(dir: impl AsFd, name: impl rustix::path::Arg) -> Result<PathBuf> {
+    Ok(OsString::from_vec(readlinkat(dir, name, Vec::new())?.into_bytes()).into())
+}
+
+fn link(thread: u32, fd: i32) -> String {
+    if fd == libc::AT_FDCWD { format!("{thread}/cwd") } else { format!("{thread}/fd/{fd}") }
+}
+
+impl Proc {
+    pub fn open() -> Result<Self> {
+        let dir = rustix::fs::open(c"/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self { dir, status: RefCell::default(), own_umask: OnceCell::new() })
+    }
+
+    pub fn file(&self, thread: u32, name: &str, flags: OFlags) -> Result<OwnedFd> {
+        openat(&self.dir, format!("{thread}/{name}"), flags | OFlags::CLOEXEC, Mode::empty())
+    }
+
+    /// Where a descriptor or the working directory is, in the task's view.
+    pub fn path(&self, thread: u32, fd: i32) -> Result<PathBuf> {
+        match read_link(&self.dir, link(thread, fd)) {
+            Err(Errno::NOENT | Errno::ACCESS) => name_of(self.handle(thread, fd)?),
+            path => path,
+        }
+    }
+
+    /// The file behind a descriptor. A process that is not dumpable shows none in `/proc`.
+    pub fn handle(&self, thread: u32, fd: i32) -> Result<OwnedFd> {
+        match openat(&self.dir, link(thread, fd), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            Err(Errno::ACCESS) => self.duplicate(thread, fd),
+            file => file,
+        }
+    }
+
+    /// The descriptor itself. Docker's default profile refuses this.
+    pub fn duplicate(&self, thread: u32, fd: i32) -> Result<OwnedFd> {
+        pidfd_getfd(self.pidfd(thread)?, fd, PidfdGetfdFlags::empty())
+    }
+
+    pub fn pidfd(&self, thread: u32) -> Result<OwnedFd> {
+        let [process] = self.status(thread, [("\nTgid:\t", 10)])?;
+        pidfd_open(Pid::from_raw(process as i32).ok_or(Errno::SRCH)?, PidfdFlags::empty())
+    }
+
+    pub fn umask(&self, thread: u32) -> Result<Mode> {
+        self.status(thread, [("\nUmask:\t", 8)]).map(|[mask]| Mode::from_raw_mode(mask as u32))
+    }
+
+    pub fn own_umask(&self) -> Result<Mode> {
+        *self.own_umask.get_or_init(|| self.umask(std::process::id()))
+    }
+
+    /// Whether a signal waits that this thread, and no other, will take.
+    pub fn is_signalled(&self, thread: u32) -> Result<bool> {
+        let fields = [("\nSigPnd:\t", 16), ("\nShdPnd:\t", 16), ("\nSigBlk:\t", 16)];
+        let [own, shared, blocked] = self.status(thread, fields)?;
+        let [threads] = self.status(thread, [("\nThreads:\t", 10)])?;
+        Ok((if threads == 1 { own | shared } else { own }) & !blocked != 0)
+    }
+
+    /// Each field is a label and a radix. The kernel escapes a newline in the thread's name.
+    fn status<const N: usize>(&self, thread: u32, fields: [(&str, u32); N]) -> Result<[u64; N]> {
+        let (mut cached, mut text) = (self.status.borrow_mut(), [0; 4096]);
+        let known = cached.as_ref().filter(|(number, _)| *number == thread);
+        let length = match known.map(|(_, file)| rustix::io::pread(file, &mut text, 0)) {
+            Some(Ok(length)) => length,
+            _ => {
+                let file = self.file(thread, "status", OFlags::RDONLY)?;
+                rustix::io::pread(&cached.insert((thread, file)).1, &mut text, 0)?
+            }
+        };
+        let field = |(label, radix): (&str, u32)| {
+            let start = memchr::memmem::find(&text[..length], label.as_bytes())? + label.len();
+            let digits = text[start..length].split(|byte| *byte == b'\n').next()?;
+            u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok()
+        };
+        let mut values = [0; N];
+        for (value, wanted) in values.iter_mut().zip(fields) {
+            *value = field(wanted).ok_or(Errno::SRCH)?;
+        }
+        Ok(values)
+    }
+}

@@ -1,0 +1,99 @@
+//! Which part of the task's view a path lies in.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use rustix::fs::{CWD, OFlags};
+use rustix::io::Errno;
+
+use super::Config;
+use crate::disk::open_without_links;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The trees are numbered.
+    Tree(usize),
+    LinkSource,
+    Private,
+    Other,
+}
+
+pub struct Region {
+    pub top: PathBuf,
+    pub kind: Kind,
+    /// A directory of the host at or above `top`, and its path in the view.
+    pub base: Option<(Arc<OwnedFd>, PathBuf)>,
+}
+
+pub struct Regions {
+    regions: Vec<Region>,
+    /// The task's root, which none of its processes can change.
+    pub root: OnceLock<Arc<OwnedFd>>,
+}
+
+impl Kind {
+    pub fn is_tree(self) -> bool {
+        matches!(self, Self::Tree(_))
+    }
+}
+
+impl Regions {
+    pub fn open(config: &mut Config) -> io::Result<Self> {
+        let mut all = Self { regions: Vec::new(), root: OnceLock::new() };
+        let open = |path: &Path| open_without_links(CWD, path, OFlags::PATH | OFlags::DIRECTORY);
+        for top in config.private.drain(..) {
+            all.regions.push(Region { top, kind: Kind::Private, base: None });
+        }
+        for (top, source) in config.link_sources.drain(..) {
+            // Without its directory, links from it fail as they do between file systems.
+            let base = open(&source).ok().map(|dir| (Arc::new(dir), top.clone()));
+            let kind = if base.is_some() { Kind::LinkSource } else { Kind::Private };
+            all.regions.push(Region { top, kind, base });
+        }
+        config.trees.sort();
+        for top in config.trees.drain(..) {
+            // A descriptor would follow the inner tree when the task renames a directory above it.
+            if all.kind(&top).is_tree() {
+                continue;
+            }
+            let base = match (open(&top), top.parent()) {
+                (Err(Errno::NOTDIR), Some(parent)) => open(parent).map(|dir| (dir, parent)),
+                (dir, _) => dir.map(|dir| (dir, top.as_path())),
+            };
+            let (dir, path) = base.map_err(|errno| {
+                io::Error::new(errno.kind(), format!("cannot open {}: {errno}", top.display()))
+            })?;
+            all.add_tree(top.clone(), dir, path.to_owned());
+        }
+        for (top, dir) in config.opened_trees.drain(..) {
+            all.add_tree(top.clone(), dir, top);
+        }
+        Ok(all)
+    }
+
+    fn add_tree(&mut self, top: PathBuf, dir: OwnedFd, path: PathBuf) {
+        let kind = Kind::Tree(self.regions.len());
+        self.regions.push(Region { top, kind, base: Some((Arc::new(dir), path)) });
+    }
+
+    /// The innermost that holds `path`, which is spelt with no spare slash or dot.
+    pub fn find(&self, path: &Path) -> Option<&Region> {
+        let path = path.as_os_str().as_encoded_bytes();
+        let holds = |region: &&Region| {
+            let top = region.top.as_os_str().as_encoded_bytes();
+            path.strip_prefix(top)
+                .is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || top == b"/")
+        };
+        self.regions.iter().filter(holds).max_by_key(|region| region.top.as_os_str().len())
+    }
+
+    pub fn kind(&self, path: &Path) -> Kind {
+        self.find(path).map_or(Kind::Other, |region| region.kind)
+    }
+
+    pub fn trees(&self) -> impl Iterator<Item = &Path> {
+        self.regions.iter().filter(|region| region.kind.is_tree()).map(|tree| tree.top.as_path())
+    }
+}

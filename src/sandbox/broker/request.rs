@@ -1,0 +1,212 @@
+//! One waiting call, from its arguments to its answer.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{FileType, OFlags};
+use rustix::io::{Errno, Result};
+
+use super::State;
+use super::call::{self, Call, Node};
+use super::guard::{Caller, Change, Guard, Verdict};
+use super::lock::Scope;
+use super::regions::Kind;
+use super::resolve::Place;
+use crate::sys::notify::{Listener, Notification};
+
+/// More discarded names than any installer makes. Beyond it, new ones look absent.
+const MAX_DIVERTED: usize = 4096;
+
+pub struct Request<'a> {
+    pub state: &'a mut State,
+    pub guard: &'a mut dyn Guard,
+    listener: &'a Listener,
+    pub notification: &'a Notification,
+    /// What the call locks once it comes upon a tree.
+    pub scope: Scope,
+}
+
+pub enum Reply {
+    Success,
+    File {
+        file: OwnedFd,
+        close_on_exec: bool,
+        executable: bool,
+    },
+    /// The call would block, and is tried again.
+    Later,
+}
+
+/// Why a call was not made.
+#[derive(Clone, Copy)]
+pub enum Stop {
+    Fail(Errno),
+    /// It is not the broker's to make. The errno is for a call that the kernel may not run either.
+    Pass(Errno),
+}
+
+pub type Served<T> = std::result::Result<T, Stop>;
+
+/// The call is about nothing in a tree.
+pub const ELSEWHERE: Stop = Stop::Pass(Errno::PERM);
+
+impl From<Errno> for Stop {
+    fn from(errno: Errno) -> Self {
+        Self::Fail(errno)
+    }
+}
+
+impl Stop {
+    /// In a tree the kernel would answer with its wall. Elsewhere it knows best.
+    pub fn within(region: Kind, errno: Errno) -> Self {
+        if region.is_tree() { Self::Fail(errno) } else { Self::Pass(errno) }
+    }
+
+    pub fn errno(self) -> Errno {
+        let (Self::Fail(errno) | Self::Pass(errno)) = self;
+        errno
+    }
+}
+
+/// Returns false when the call must wait.
+pub fn answer(
+    state: &mut State,
+    guard: &mut dyn Guard,
+    listener: &Listener,
+    notification: &Notification,
+) -> bool {
+    let edit = call::decode_edit(notification);
+    // Another thread could change what these calls mean, and no wall would stop the result.
+    let must_answer =
+        notification.call == libc::SYS_openat2 || (edit.is_some() && !state.read_only_mounts);
+    let call = edit.unwrap_or_else(|| call::decode(notification)).map_err(Stop::Pass);
+    let mut request = Request { state, guard, listener, notification, scope: Scope::Nothing };
+    let reply = call.and_then(|call| request.serve(call));
+    request.state.lock.leave();
+    match reply {
+        Ok(Reply::Later) => return !listener.id_valid(notification),
+        Ok(Reply::Success) => listener.answer(notification, Ok(())),
+        // A file that the broker still has open for writing could not be run.
+        Ok(Reply::File { file, close_on_exec, executable }) => {
+            listener.answer_with_file(notification, file, close_on_exec, executable);
+        }
+        Err(Stop::Pass(_)) if !must_answer => listener.resume(notification),
+        Err(stop) => listener.answer(notification, Err(stop.errno())),
+    }
+    true
+}
+
+impl Request<'_> {
+    fn serve(&mut self, call: Call) -> Served<Reply> {
+        self.scope = match &call {
+            Call::Open(_, open) if open.writes() || open.has(OFlags::CREATE) => Scope::File,
+            Call::Edit(..) | Call::Remove { .. } => Scope::File,
+            Call::Rename(..) | Call::Make(_, Node::Socket(_)) => Scope::Rename,
+            Call::Make(..) | Call::Link(..) => Scope::NewName,
+            _ => Scope::Nothing,
+        };
+        match call {
+            Call::Open(name, open) => return self.open(&name, open),
+            Call::Make(name, node) => self.make(&name, node),
+            Call::Remove { name, dir } => self.remove(&name, dir),
+            Call::Rename(from, to, flags) => self.rename(&from, &to, flags),
+            Call::Link(from, to) => self.link(&from, &to),
+            Call::Edit(name, edit) => self.edit(&name, edit),
+            Call::Access(name, access) => self.access(&name, access),
+            Call::HandleChildren(action) => {
+                // The handler is set all the same if this fails.
+                let _ = self.restart_after_children(action);
+                Err(ELSEWHERE)
+            }
+            // Only a user namespace or a capability lets the broker read such a process's calls.
+            Call::StopDumps if self.state.read_only_mounts => Err(ELSEWHERE),
+            Call::StopDumps => Ok(()),
+            Call::AddRule { ruleset, access, beneath } => self.add_rule(ruleset, access, beneath),
+            Call::Restrict { ruleset } => self.restrict(ruleset),
+            // The kernel ignores this limit, and the broker marks processes with it.
+            Call::SetLockLimit { wants_old: false } => Ok(()),
+            Call::SetLockLimit { wants_old: true } => Err(Errno::PERM.into()),
+        }
+        .map(|()| Reply::Success)
+    }
+
+    pub fn thread(&self) -> u32 {
+        self.notification.thread
+    }
+
+    /// Confirms that all that was read by the thread's number was the caller's.
+    pub fn still_waits(&self) -> Result<()> {
+        if self.listener.id_valid(self.notification) { Ok(()) } else { Err(Errno::SRCH) }
+    }
+
+    /// What the task takes to be at a place.
+    pub fn believed_kind(&self, place: &Place) -> Result<FileType> {
+        place.kind().or_else(|| self.state.diverted.get(&place.path).copied()).ok_or(Errno::NOENT)
+    }
+
+    /// The one way to change a tree. `act` is given the directory of a redirection. `None` means
+    /// that the call succeeds without it.
+    pub fn guarded<T>(
+        &mut self,
+        change: Change<'_>,
+        act: impl FnOnce(&mut Self, Option<Arc<OwnedFd>>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let caller = Caller { thread: self.thread() };
+        let (from, to, kind) = match change {
+            Change::Create { at, kind } => (None, Some(at.path), Some(kind)),
+            Change::Write { at } | Change::Metadata { at } => (None, Some(at.path), None),
+            Change::Remove { at, kind } => (Some(at.path), None, Some(kind)),
+            Change::Rename { from, to, kind, .. } => (Some(from.path), Some(to.path), Some(kind)),
+            Change::Link { to, .. } => (None, Some(to.path), Some(FileType::RegularFile)),
+        };
+        if !matches!(change, Change::Metadata { .. }) {
+            self.domain()?;
+        }
+        self.still_waits()?;
+        for path in from.into_iter().chain(to) {
+            if self.state.lock.is_held(path, from.is_some())? {
+                self.guard.held(&change, &caller);
+                return Err(Errno::ROFS);
+            }
+        }
+        let verdict = self.guard.check(&change, &caller);
+        let result = match &verdict {
+            Verdict::Deny(errno) => return Err(*errno),
+            Verdict::Discard | Verdict::Done => Ok(None),
+            Verdict::Allow => act(self, None).map(Some),
+            Verdict::Redirect(dir) => act(self, Some(Arc::clone(dir))).map(Some),
+        };
+        if !matches!(verdict, Verdict::Discard) {
+            self.guard.done(&change, result.is_ok());
+        }
+        let diverted = &mut self.state.diverted;
+        if result.is_ok() && !matches!(verdict, Verdict::Allow) {
+            if let Some(from) = from {
+                diverted.remove(from);
+            }
+            if let (Some(to), Some(kind)) = (to, kind)
+                && !matches!(verdict, Verdict::Done)
+                && diverted.len() < MAX_DIVERTED
+            {
+                diverted.insert(to.to_owned(), kind);
+            }
+        }
+        result
+    }
+
+    /// Adds `SA_RESTART` to a new SIGCHLD handler. Until a call is received, a handler without it
+    /// makes the call fail with EINTR, which no program expects of `mkdir`. C libraries pass a copy
+    /// of the program's struct, so no other signal gets the flag.
+    fn restart_after_children(&self, action: u64) -> Result<()> {
+        let mut words = [[0; 8]; 2];
+        self.notification.read(action, words.as_flattened_mut())?;
+        let ([handler, flags], restart) = (words.map(u64::from_ne_bytes), libc::SA_RESTART as u64);
+        if handler > libc::SIG_IGN as u64 && flags & restart == 0 {
+            // This writes to read-only memory too, and never to a later owner of the number.
+            let memory = self.state.proc.file(self.thread(), "mem", OFlags::WRONLY)?;
+            self.still_waits()?;
+            rustix::io::pwrite(memory.as_fd(), &(flags | restart).to_ne_bytes(), action + 8)?;
+        }
+        Ok(())
+    }
+}
