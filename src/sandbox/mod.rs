@@ -16,6 +16,7 @@ pub mod probe;
 mod process;
 pub mod ruleset;
 pub mod seccomp;
+pub mod shadow;
 pub mod spec;
 pub mod traced;
 

@@ -173,7 +173,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for BorrowedCStr<'a> {
 }
 
 /// Values laid end to end, decoded one at a time.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct List<'a, T> {
     bytes: &'a [u8],

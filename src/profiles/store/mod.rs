@@ -3,7 +3,7 @@
 
 mod prune;
 
-pub(crate) use prune::remove as remove_tree;
+pub(crate) use prune::{daily as prune_daily, remove as remove_tree};
 
 use std::fs::{self, File};
 use std::io;
@@ -25,6 +25,8 @@ use crate::identity::Identity;
 
 /// Names the layout, so that another one starts afresh beside it.
 const LAYOUT: &str = "stores-1";
+/// Holds the skeletons of shadow directories, which are leased and pruned as stores are.
+pub(crate) const SHADOWS: &str = "shadows-1";
 /// Holds the workspace's path. Users of the store lock it shared, and its time is the last use.
 const LEASE: &str = "workspace";
 const SCRATCH: &str = "scratch-";
@@ -75,14 +77,8 @@ impl Store {
             }
             let lease = open_own(&path)?;
             lease.lock_shared()?;
-            let held = lease.metadata()?;
-            if !path.metadata().is_ok_and(|current| current.ino() == held.ino()) {
+            if !renew(&lease, &path, workspace)? {
                 continue;
-            }
-            if held.len() == 0 {
-                lease.write_all_at(workspace.as_os_str().as_bytes(), 0)?;
-            } else if age(&held) > DAY {
-                lease.set_modified(SystemTime::now())?;
             }
             let (grows, stale_on_failure) = (false, Vec::new());
             return Ok(Self { root, identity, lease, scratch, grows, stale_on_failure });
@@ -131,6 +127,31 @@ impl Drop for Store {
 
 pub(super) fn scratch_path(host: &Host) -> PathBuf {
     host.cache.join(LAYOUT).join(format!("{SCRATCH}{}", random_hex::<8>()))
+}
+
+/// Takes the only lease on the directory `root`, making it if need be. `None` when it is in use.
+pub(crate) fn try_lease(root: &Path, workspace: &Path) -> io::Result<Option<File>> {
+    let path = root.join(LEASE);
+    let lease = open_own(&path).or_else(|_| make_private(root).and_then(|()| open_own(&path)))?;
+    match lease.try_lock() {
+        Ok(()) => Ok(renew(&lease, &path, workspace)?.then_some(lease)),
+        Err(fs::TryLockError::WouldBlock) => Ok(None),
+        Err(fs::TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Records the use of a locked lease. Returns false when pruning took it away before the lock.
+fn renew(lease: &File, path: &Path, workspace: &Path) -> io::Result<bool> {
+    let held = lease.metadata()?;
+    if !path.metadata().is_ok_and(|current| current.ino() == held.ino()) {
+        return Ok(false);
+    }
+    if held.len() == 0 {
+        lease.write_all_at(workspace.as_os_str().as_bytes(), 0)?;
+    } else if age(&held) > DAY {
+        lease.set_modified(SystemTime::now())?;
+    }
+    Ok(true)
 }
 
 /// Opens one of the supervisor's own files in the cache directory, making it if it is missing.

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use super::{DAY, LAYOUT, LEASE, SCRATCH, age, open_own};
+use super::{DAY, LAYOUT, LEASE, SCRATCH, SHADOWS, age, open_own};
 use crate::digest::random_hex;
 use crate::disk;
 use crate::host::Host;
@@ -43,16 +43,22 @@ pub fn list(host: &Host) -> Vec<CacheEntry> {
 
 /// Removes what is stale or over the bound, and returns it. A store in use stays.
 pub fn prune(host: &Host) -> io::Result<Vec<CacheEntry>> {
+    remove_idle(excess(skeletons(host)))?;
     remove_idle(excess(list(host)))
 }
 
 /// Removes every store that is not in use, and returns them.
 pub fn clear(host: &Host) -> io::Result<Vec<CacheEntry>> {
+    remove_idle(skeletons(host))?;
     remove_idle(list(host))
 }
 
+fn skeletons(host: &Host) -> Vec<CacheEntry> {
+    [&host.cache, &host.state].iter().flat_map(|base| measure(&base.join(SHADOWS))).collect()
+}
+
 /// Measuring walks every store, so a run does it at most once a day.
-pub(super) fn daily(stores: &Path) {
+pub fn daily(stores: &Path) {
     let Ok(stamp) = open_own(&stores.with_extension("pruned")) else { return };
     let due = stamp.metadata().is_ok_and(|stamp| age(&stamp) > DAY);
     if due && stamp.set_modified(SystemTime::now()).is_ok() {

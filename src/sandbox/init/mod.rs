@@ -6,6 +6,7 @@ pub(super) mod files;
 pub(super) mod guard;
 mod monitor;
 pub(super) mod root;
+mod shadow;
 mod task;
 
 use std::os::fd::AsFd;

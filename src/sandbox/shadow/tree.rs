@@ -1,0 +1,402 @@
+//! One tree of shadows, and how it is brought in step with the host.
+//!
+//! An event only says where to look. What is shown always follows from the host's entry as it is
+//! now, so a lost or late event is made good by looking again.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::ops::Bound;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use rustix::fs::inotify::ReadFlags;
+use rustix::fs::{AtFlags, FileType, OFlags, Stat};
+use rustix::io::Errno;
+
+use super::hold::Holds;
+use super::protocol::{Bind, DirSpec, RETRIES, Request, STAGE_IN_VIEW};
+use super::skeleton::Skeleton;
+use super::{Link, MAX_ENTRIES, Shown};
+use crate::disk::{Dir, default_if_missing, open_without_links};
+use crate::identity::Identity;
+use crate::sandbox::compile::text;
+use crate::sandbox::programme::{BorrowedCStr, Encoded, List};
+
+/// Paths in this file start with this, for the top of the tree.
+pub const TOP: &str = ".";
+
+/// Where to look, and what was heard about each place.
+pub type Changes = BTreeMap<PathBuf, ReadFlags>;
+pub type Show = Box<dyn Fn(&Path, FileType) -> Shown + Send>;
+
+struct Node {
+    real: Stat,
+    shown: Shown,
+}
+
+/// Directories as init has them mounted.
+pub struct Mounted {
+    pub real: OwnedFd,
+    pub stage: OwnedFd,
+}
+
+pub struct Tree {
+    pub top: PathBuf,
+    pub skeleton: Skeleton,
+    pub mounted: Option<Mounted>,
+    pub holds: Holds,
+    pub watches: HashMap<i32, PathBuf>,
+    real: Dir,
+    show: Show,
+    /// Whom root lists directories for.
+    on_behalf_of: Option<Identity>,
+    nodes: BTreeMap<PathBuf, Node>,
+    /// The shadows that have had a hidden or cleaned entry.
+    with_secrets: HashSet<PathBuf>,
+    has_private_files: bool,
+}
+
+impl Tree {
+    pub fn new(
+        top: PathBuf,
+        real: Dir,
+        skeleton: Skeleton,
+        show: Show,
+        on_behalf_of: Option<Identity>,
+    ) -> Self {
+        Self {
+            top,
+            skeleton,
+            mounted: None,
+            holds: Holds::default(),
+            watches: HashMap::new(),
+            real,
+            show,
+            on_behalf_of,
+            nodes: BTreeMap::new(),
+            with_secrets: HashSet::new(),
+            has_private_files: false,
+        }
+    }
+
+    /// Reconciles the skeleton before the task starts, and returns what init is to mount.
+    pub fn build(&mut self) -> io::Result<Encoded> {
+        let (mut dirs, mut pending) = (Encoded::default(), vec![PathBuf::from(TOP)]);
+        self.insert(TOP.into(), Node { real: self.real.stat(TOP)?, shown: Shown::Shadow })?;
+        while let Some(dir) = pending.pop() {
+            let left = self.skeleton.view.child(&dir)?.entries()?;
+            let mut left: HashMap<_, _> = left.into_iter().map(|it| (it.name, it.kind)).collect();
+            let mut binds = Encoded::default();
+            for path in self.list(&dir, None)? {
+                let Some(node) = self.look(&path)? else { continue };
+                let name = path.file_name().unwrap_or_default();
+                self.skeleton.reuse(&path, left.remove(name), &node.real, &node.shown)?;
+                match node.shown {
+                    Shown::Real { writable } => binds.push(&Bind {
+                        name: BorrowedCStr(&text(name.as_ref())),
+                        kind: node.real.st_mode,
+                        inode: node.real.st_ino,
+                        writable,
+                    }),
+                    Shown::Shadow => pending.push(path.clone()),
+                    _ => self.skeleton.mirror(&path, &node.real)?,
+                }
+                self.insert(path, node)?;
+            }
+            left.keys().try_for_each(|name| self.skeleton.remove(&dir.join(name)))?;
+            self.skeleton.mirror(&dir, &self.nodes[&dir].real)?;
+            dirs.push(&DirSpec { path: BorrowedCStr(&text(&dir)), binds: List::of(&binds) });
+        }
+        Ok(dirs)
+    }
+
+    /// For when entries changed between the listing and init's mounts.
+    pub fn adopt_mounts(&mut self, view: &OwnedFd) {
+        self.nodes.retain(|path, node| {
+            let Shown::Real { .. } = node.shown else { return true };
+            let found = rustix::fs::statat(view, path, AtFlags::SYMLINK_NOFOLLOW);
+            // A directory is mounted as listed or not at all, and may be covered by another mount.
+            found
+                .inspect(|found| {
+                    if !is_dir(found) {
+                        node.real = *found
+                    }
+                })
+                .is_ok()
+        });
+    }
+
+    pub fn relative(&self, path: &Path) -> Option<PathBuf> {
+        Some(Path::new(TOP).join(path.strip_prefix(&self.top).ok()?))
+    }
+
+    pub fn is_shadow(&self, path: &Path) -> bool {
+        self.nodes.get(path).is_some_and(|node| node.shown == Shown::Shadow)
+    }
+
+    pub fn private_dir(&mut self, dir: &Path) -> io::Result<OwnedFd> {
+        self.has_private_files = true;
+        Ok(open_without_links(&self.skeleton.view, dir, OFlags::DIRECTORY)?)
+    }
+
+    pub fn update(&mut self, changes: Changes, link: &mut Link) -> io::Result<()> {
+        self.follow_renamed_dirs(&changes);
+        changes.iter().try_for_each(|(path, heard)| self.refresh(path, *heard, link))
+    }
+
+    /// A directory keeps its mount, so that a process in it still has a working directory.
+    fn follow_renamed_dirs(&mut self, changes: &Changes) {
+        let id_on_host =
+            |tree: &Self, path| tree.real.stat(path).ok().filter(is_dir).map(|it| id(&it));
+        let shown_id = |tree: &Self, path| {
+            tree.nodes.get(path).map(|it| &it.real).filter(|it| is_dir(it)).map(id)
+        };
+        let mut gone = HashMap::new();
+        for path in changes.keys() {
+            if let Some(old) = shown_id(self, path)
+                && id_on_host(self, path) != Some(old)
+            {
+                gone.insert(old, path);
+            }
+        }
+        for to in changes.keys() {
+            if !gone.is_empty()
+                && let Some(new) = id_on_host(self, to)
+                && let Some(from) = gone.remove(&new)
+                && shown_id(self, from) == Some(new)
+                && to.parent().is_some_and(|dir| self.is_shadow(dir))
+                // If it cannot be moved, it is mounted afresh.
+                && self.skeleton.rename(from, to).is_ok()
+            {
+                let (moved, displaced) = (self.take_subtree(from), self.take_subtree(to));
+                for (nodes, old, new) in [(moved, from, to), (displaced, to, from)] {
+                    let depth = old.iter().count();
+                    let rebase =
+                        |path: PathBuf| new.iter().chain(path.iter().skip(depth)).collect();
+                    self.nodes.extend(nodes.into_iter().map(|(path, node)| (rebase(path), node)));
+                }
+                gone.extend(shown_id(self, from).map(|displaced| (displaced, from)));
+            }
+        }
+    }
+
+    fn refresh(&mut self, path: &Path, heard: ReadFlags, link: &mut Link) -> io::Result<()> {
+        let dir = path.parent().unwrap_or(path);
+        let held_until = self.holds.take(path);
+        if path != TOP && !self.is_shadow(dir) {
+            return Ok(());
+        }
+        // If every try loses a race with a writer, that writer's next event brings another.
+        for _ in 0..RETRIES {
+            let Some(new) = self.look(path)? else { return self.hide(path) };
+            let is_mount = matches!(new.shown, Shown::Real { .. });
+            match self.nodes.get(path) {
+                Some(old)
+                    if old.shown == new.shown && (!is_mount || id(&old.real) == id(&new.real)) =>
+                {
+                    return self.keep(path, new, heard, link);
+                }
+                None if is_mount
+                    && FileType::from_raw_mode(new.real.st_mode).is_file()
+                    && self.with_secrets.contains(dir)
+                    && self.holds.hold(path, &self.on_host(path), heard, held_until) =>
+                {
+                    return Ok(());
+                }
+                _ => {}
+            }
+            let staged = self.skeleton.stage(&new.real, &new.shown)?;
+            match self.mount(path, &staged, &new, link) {
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => self.skeleton.discard(staged),
+                Err(Errno::ACCESS) => {
+                    self.skeleton.discard(staged);
+                    return self.hide(path);
+                }
+                mounted => {
+                    mounted?;
+                    self.skeleton.install(staged, path)?;
+                    self.take_subtree(path);
+                    self.insert(path.to_owned(), new)?;
+                    return self.rescan(path, ReadFlags::MOVED_TO, link);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The entry is still the one that is shown.
+    fn keep(
+        &mut self,
+        path: &Path,
+        new: Node,
+        heard: ReadFlags,
+        link: &mut Link,
+    ) -> io::Result<()> {
+        let ctime = |real: &Stat| (real.st_ctime, real.st_ctime_nsec);
+        let closed = heard.contains(ReadFlags::CLOSE_WRITE);
+        let changed = ctime(&self.nodes[path].real) != ctime(&new.real);
+        match new.shown {
+            Shown::Real { .. } if is_dir(&new.real) => {}
+            Shown::Real { .. } if changed || closed || heard.contains(ReadFlags::MODIFY) => {
+                self.skeleton.report_write(path, &new.real, closed)?;
+            }
+            Shown::Real { .. } => {}
+            _ if changed || heard.contains(ReadFlags::ATTRIB) => {
+                self.skeleton.mirror(path, &new.real)?
+            }
+            _ => {}
+        }
+        self.insert(path.to_owned(), new)?;
+        self.rescan(path, heard & ReadFlags::MOVED_TO, link)
+    }
+
+    /// Looks at everything in `dir`, if that is a shadow.
+    fn rescan(&mut self, dir: &Path, heard: ReadFlags, link: &mut Link) -> io::Result<()> {
+        if !self.is_shadow(dir) {
+            return Ok(());
+        }
+        let mut paths = self.list(dir, Some(link))?;
+        paths.extend(self.subtree(dir).filter(|path| path.parent() == Some(dir)).cloned());
+        self.update(paths.into_iter().map(|path| (path, heard)).collect(), link)
+    }
+
+    /// A private file has no node, and so stays.
+    fn hide(&mut self, path: &Path) -> io::Result<()> {
+        if self.take_subtree(path).is_empty() {
+            return Ok(());
+        }
+        super::hold::remember(self.on_host(path));
+        self.skeleton.retire(path)
+    }
+
+    /// Has init mount the very file that was judged.
+    fn mount(&self, path: &Path, staged: &Path, node: &Node, link: &Link) -> Result<(), Errno> {
+        let Shown::Real { writable } = node.shown else { return Ok(()) };
+        let mounted = self.mounted.as_ref().ok_or(Errno::BADF)?;
+        let source = open_without_links(&mounted.real, path, OFlags::PATH)?;
+        if id(&rustix::fs::fstat(&source)?) != id(&node.real) {
+            return Err(Errno::NOENT);
+        }
+        let point = open_without_links(&mounted.stage, staged, OFlags::PATH)?;
+        link.ask(Request::Mount { writable }, &[source.as_fd(), point.as_fd()])
+    }
+
+    /// `None` when the task is to see nothing at `path`.
+    fn look(&mut self, path: &Path) -> io::Result<Option<Node>> {
+        let Some(real) = default_if_missing(self.real.stat(path).map(Some))? else {
+            return Ok(
+                (path == TOP).then(|| Node { real: self.nodes[path].real, shown: Shown::Shadow })
+            );
+        };
+        let kind = FileType::from_raw_mode(real.st_mode);
+        let shown = match path.file_name() {
+            None => Shown::Shadow,
+            Some(name) if name.as_encoded_bytes() == STAGE_IN_VIEW.to_bytes() => return Ok(None),
+            Some(_) => (self.show)(&self.on_host(path), kind),
+        };
+        if let (Shown::Absent | Shown::Copy(_), Some(dir)) = (&shown, path.parent()) {
+            self.with_secrets.insert(dir.to_owned());
+        }
+        let fits = match shown {
+            Shown::Real { .. } => true,
+            Shown::Absent => false,
+            Shown::Copy(_) => kind.is_file(),
+            Shown::Shadow => kind.is_dir(),
+        };
+        Ok(fits.then_some(Node { real, shown }))
+    }
+
+    /// The watch comes first, so that no change falls between it and the listing.
+    fn list(&mut self, dir: &Path, link: Option<&mut Link>) -> io::Result<Vec<PathBuf>> {
+        let real = match self.real.child(dir) {
+            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => None,
+            opened => default_if_missing(opened.map(Some))?,
+        };
+        let Some(real) = real else { return Ok(Vec::new()) };
+        self.watches.extend(link.and_then(|link| link.watch(&real)).map(|it| (it, dir.to_owned())));
+        if let Some(task) = self.on_behalf_of
+            && !can_enter(task, &rustix::fs::fstat(&real)?)
+        {
+            return Ok(Vec::new());
+        }
+        let entries = default_if_missing(real.list(MAX_ENTRIES + 1))?;
+        if entries.len() > MAX_ENTRIES {
+            return Err(too_many());
+        }
+        Ok(entries.into_iter().map(|entry| dir.join(entry.name)).collect())
+    }
+
+    fn insert(&mut self, path: PathBuf, node: Node) -> io::Result<()> {
+        self.nodes.insert(path, node);
+        if self.nodes.len() > MAX_ENTRIES { Err(too_many()) } else { Ok(()) }
+    }
+
+    fn on_host(&self, path: &Path) -> PathBuf {
+        self.top.join(path.strip_prefix(TOP).unwrap_or(path))
+    }
+
+    fn subtree<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+        let from_top = self.nodes.range::<Path, _>((Bound::Included(top), Bound::Unbounded));
+        from_top.map(|(path, _)| path).take_while(move |path| path.starts_with(top))
+    }
+
+    fn take_subtree(&mut self, top: &Path) -> Vec<(PathBuf, Node)> {
+        let paths: Vec<_> = self.subtree(top).cloned().collect();
+        paths.iter().filter_map(|path| self.nodes.remove_entry(path)).collect()
+    }
+
+    /// Does what was waiting for its time, and returns when there is more.
+    pub fn do_due(&mut self, link: &mut Link) -> io::Result<Option<Instant>> {
+        let due = self.holds.due();
+        self.update(due.into_iter().map(|path| (path, ReadFlags::empty())).collect(), link)?;
+        Ok(self.skeleton.collect(Instant::now())?.into_iter().chain(self.holds.next()).min())
+    }
+
+    fn remove_private_files(&self) -> io::Result<()> {
+        for dir in self.nodes.keys().filter(|path| self.is_shadow(path)) {
+            for path in
+                self.skeleton.view.child(dir)?.entries()?.iter().map(|it| dir.join(&it.name))
+            {
+                if self.nodes.get(&path).is_none_or(|node| matches!(node.shown, Shown::Copy(_))) {
+                    self.skeleton.remove(&path)?;
+                }
+            }
+        }
+        self.skeleton.empty_stage()
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        if self.has_private_files {
+            // What stays is removed before the next task can see it.
+            let _ = self.remove_private_files();
+        }
+    }
+}
+
+fn id(real: &Stat) -> (u64, u64) {
+    (real.st_dev, real.st_ino)
+}
+
+fn is_dir(real: &Stat) -> bool {
+    FileType::from_raw_mode(real.st_mode).is_dir()
+}
+
+/// A skeleton is the task's own, so it must not show what the real directory's mode keeps from it.
+fn can_enter(task: Identity, dir: &Stat) -> bool {
+    let shift = match (dir.st_uid == task.user.outside, dir.st_gid == task.group.outside) {
+        (true, _) => 6,
+        (false, true) => 3,
+        (false, false) => 0,
+    };
+    dir.st_mode >> shift & 0o5 == 0o5
+}
+
+fn too_many() -> io::Error {
+    io::Error::other(format!(
+        "it and the folders that lead to its hidden files have more than {MAX_ENTRIES} entries; \
+         move most of them into a subfolder"
+    ))
+}
