@@ -38,6 +38,7 @@ mod prove;
 mod receipts;
 mod scenarios;
 mod servers;
+mod shadows;
 mod shipped;
 mod stand;
 mod states;
