@@ -284,3 +284,13 @@ fn too_many_entries_are_refused() {
     }
     site.confined("true").exits(125).says("more than 50000 entries").says("subfolder");
 }
+
+#[test]
+fn a_renamed_directory_keeps_its_secret_hidden() {
+    each_user(|site| {
+        site.file("pkg/.env", "KEY=FAKE\n").file("pkg/plain", "seen\n");
+        let task = "step; until_ test -e renamed/added; ls -A renamed; cat renamed/plain";
+        let changes = "mv pkg renamed; sed -i s/FAKE/FAKE2/ renamed/.env; touch renamed/added";
+        beside(site, task, &[changes]).succeeded().prints("added\nplain\nseen\n");
+    });
+}

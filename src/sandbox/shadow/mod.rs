@@ -5,23 +5,19 @@
 //! change on the host arrives late, and only after its name has been judged.
 
 mod hold;
+mod link;
 pub(super) mod protocol;
 mod skeleton;
 mod tree;
 
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, epoll};
-use rustix::fs::inotify::{self, ReadFlags, WatchFlags};
 use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use super::channel::Channel;
 use super::compile::{relative, text};
@@ -30,9 +26,10 @@ use super::view::Right;
 use crate::disk::{Dir, open_without_links};
 use crate::host::Host;
 use crate::identity::Identity;
-use protocol::{Notice, Request, Spec};
-use skeleton::{Skeleton, path_of};
-use tree::{Changes, Mounted, TOP, Tree};
+use link::Link;
+use protocol::{Notice, Spec};
+use skeleton::Skeleton;
+use tree::Tree;
 
 /// In one tree. Each is a mount, and the kernel allows a namespace 100,000.
 const MAX_ENTRIES: usize = 50_000;
@@ -42,6 +39,8 @@ const MAX_TREES: usize = 64;
 const FIRST_LOOK: Duration = Duration::from_millis(5);
 /// Between looks when inotify has no instance or watch left.
 const POLL: Duration = Duration::from_millis(50);
+/// Between looks for what inotify cannot report, such as another machine's change on NFS.
+const SLOW_POLL: Duration = Duration::from_secs(1);
 
 /// What a task sees of one entry of a shadow.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,35 +83,16 @@ pub struct Shadows {
     link: Link,
     /// Whether init answers requests yet.
     serving: bool,
-    /// An epoll descriptor for the timer and inotify.
-    events: OwnedFd,
-    timer: OwnedFd,
-    alarm: Option<Instant>,
-}
-
-/// The ways to init and to the host's events.
-struct Link {
-    /// Closed before the channel, whose end lets init close the last copy.
-    inotify: Option<OwnedFd>,
-    polling: bool,
-    channel: Channel,
+    next_look: Instant,
 }
 
 impl Shadows {
     /// Also returns init's end of the channel.
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (channel, Channel(for_init)) = Channel::pair()?;
-        let mut shadows = Self {
-            trees: Vec::new(),
-            link: Link { inotify: None, polling: false, channel },
-            serving: false,
-            events: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            timer: rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
-            alarm: None,
-        };
-        shadows.listen_to(&shadows.timer)?;
-        shadows.set_alarm(Some(Instant::now() + FIRST_LOOK))?;
-        Ok((shadows, for_init))
+        let (link, next_look) = (Link::new(channel)?, Instant::now() + FIRST_LOOK);
+        link.set_alarm(Some(next_look))?;
+        Ok((Self { trees: Vec::new(), link, serving: false, next_look }, for_init))
     }
 
     /// Makes `top` a shadow. `show` is asked about each entry of a shadow, by its absolute path,
@@ -159,7 +139,7 @@ impl Shadows {
 
     /// Readable when [`Self::on_event`] has work.
     pub fn events(&self) -> BorrowedFd<'_> {
-        self.events.as_fd()
+        self.link.epoll.as_fd()
     }
 
     /// After an error the view may be stale, and the task must be stopped.
@@ -179,158 +159,53 @@ impl Shadows {
 
     fn step(&mut self, woken: bool) -> Result<(), Error> {
         let mut index = 0;
-        match self.try_step(woken, &mut index) {
+        let stepped = match self.try_step(woken, &mut index) {
             // Init has gone, and the task with it.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                self.link.inotify = None;
                 self.serving = false;
-                self.set_alarm(None).map_err(io::Error::from)
+                self.link.stop_watching().and(self.link.set_alarm(None)).map_err(io::Error::from)
             }
             other => other,
-        }
-        .map_err(|source| Error {
-            top: self.trees.get(index).map(|tree| tree.top.clone()).unwrap_or_default(),
-            source,
-        })
+        };
+        let top = self.trees.get(index).or(self.trees.first()).map(|tree| &tree.top);
+        stepped.map_err(|source| Error { top: top.cloned().unwrap_or_default(), source })
     }
 
     /// `index` is left at the tree that an error is about.
     fn try_step(&mut self, woken: bool, index: &mut usize) -> io::Result<()> {
-        let was_serving = self.serving;
-        if !was_serving && !self.connect()? {
-            return Ok(self.set_alarm(Some(Instant::now() + FIRST_LOOK))?);
+        let is_first = !self.serving;
+        if is_first && !self.connect()? {
+            return Ok(self.link.set_alarm(Some(Instant::now() + FIRST_LOOK))?);
         }
-        let mut changes = self.read_events()?;
-        if !was_serving || self.link.polling {
-            changes.iter_mut().for_each(|changes| note(changes, TOP.into(), ReadFlags::empty()));
-        }
-        if !woken && changes.iter().all(Changes::is_empty) {
+        let complete = self.link.read_events(|watch, heard, name| {
+            self.trees.iter_mut().for_each(|tree| tree.hear(watch, heard, name));
+        })?;
+        let look_at_all = is_first || !complete || (woken && self.next_look <= Instant::now());
+        if !woken && !look_at_all && !self.trees.iter().any(Tree::has_heard) {
             return Ok(());
         }
         let mut alarms = Vec::new();
-        for (tree, changes) in self.trees.iter_mut().zip(changes) {
-            tree.update(changes, &mut self.link)?;
-            alarms.extend(tree.do_due(&mut self.link)?);
+        for tree in &mut self.trees {
+            alarms.extend(tree.catch_up(look_at_all, &mut self.link)?);
             *index += 1;
         }
-        if self.link.polling {
-            if let Some(inotify) = self.link.inotify.take() {
-                epoll::delete(&self.events, inotify)?;
-            }
-            alarms.push(Instant::now() + POLL);
+        if look_at_all {
+            self.next_look =
+                Instant::now() + if self.link.is_watching() { SLOW_POLL } else { POLL };
         }
-        Ok(self.set_alarm(alarms.into_iter().min())?)
+        Ok(self.link.set_alarm(alarms.into_iter().chain([self.next_look]).min())?)
     }
 
     /// Takes init's notices, and returns whether it is serving.
     fn connect(&mut self) -> io::Result<bool> {
-        let channel = &self.link.channel;
-        while !self.serving {
-            let mut ready = [PollFd::new(channel, PollFlags::IN)];
-            let poll = || rustix::event::poll(&mut ready, Some(&Timespec::default()));
-            if rustix::io::retry_on_intr(poll)? == 0 {
-                return Ok(false);
-            }
-            match channel.receive()? {
-                (Notice::Covered { index, as_listed }, mut passed) => {
-                    let tree = self.trees.get_mut(index).ok_or(Errno::BADMSG)?;
-                    let (real, view) = (passed.take_one()?, passed.take_one()?);
-                    tree.mounted = Some(Mounted { real, stage: passed.take_one()? });
-                    if !as_listed {
-                        tree.adopt_mounts(&view);
-                    }
-                }
-                (Notice::Serving, _) => self.serving = true,
-            }
-        }
-        match inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK) {
-            Ok(inotify) => {
-                self.link.ask(Request::HoldInotify, &[inotify.as_fd()])?;
-                self.listen_to(&inotify)?;
-                self.link.inotify = Some(inotify);
-            }
-            Err(_) => self.link.polling = true,
-        }
-        Ok(true)
-    }
-
-    /// For each tree, what has been queued so far.
-    fn read_events(&mut self) -> io::Result<Vec<Changes>> {
-        // A full queue of the default size. Beyond it, a busy writer would keep this loop going.
-        const MAX_EVENTS: usize = 16 << 10;
-        let mut changes = vec![Changes::new(); self.trees.len()];
-        let Some(inotify) = &self.link.inotify else { return Ok(changes) };
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut reader = inotify::Reader::new(inotify, &mut buffer);
-        for count in 0.. {
-            let cut_short = count > MAX_EVENTS && reader.is_buffer_empty();
-            let (watch, heard, name) = match cut_short {
-                true => (-1, ReadFlags::QUEUE_OVERFLOW, None),
-                false => match reader.next() {
-                    Err(Errno::AGAIN) => break,
-                    Err(errno) => return Err(errno.into()),
-                    Ok(event) => (event.wd(), event.events(), event.file_name().map(CString::from)),
-                },
-            };
-            for (tree, changes) in self.trees.iter_mut().zip(&mut changes) {
-                match (tree.watches.get(&watch), &name) {
-                    _ if heard.contains(ReadFlags::QUEUE_OVERFLOW) => {
-                        note(changes, TOP.into(), heard)
-                    }
-                    _ if heard.contains(ReadFlags::IGNORED) => drop(tree.watches.remove(&watch)),
-                    (Some(dir), Some(name)) => {
-                        note(changes, dir.join(OsStr::from_bytes(name.to_bytes())), heard);
-                    }
-                    (Some(dir), None) => note(changes, dir.clone(), heard),
-                    (None, _) => {}
-                }
-            }
-            if cut_short {
+        while let Some((notice, passed)) = self.link.next_notice()? {
+            let Notice::Covered { index, as_listed } = notice else {
+                self.serving = true;
+                self.link.start_watching()?;
                 break;
-            }
+            };
+            self.trees.get_mut(index).ok_or(Errno::BADMSG)?.adopt_mounts(passed, as_listed)?;
         }
-        Ok(changes)
-    }
-
-    fn listen_to(&self, fd: &OwnedFd) -> Result<(), Errno> {
-        epoll::add(&self.events, fd, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
-    }
-
-    /// Setting the timer also clears it.
-    fn set_alarm(&mut self, alarm: Option<Instant>) -> Result<(), Errno> {
-        let now = Instant::now();
-        if alarm != self.alarm || alarm.is_some_and(|at| at <= now) {
-            let left = alarm.map(|at| at.saturating_duration_since(now) + Duration::from_nanos(1));
-            let it_value =
-                Timespec::try_from(left.unwrap_or_default()).map_err(|_| Errno::INVAL)?;
-            let time = Itimerspec { it_interval: Timespec::default(), it_value };
-            rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &time)?;
-            self.alarm = alarm;
-        }
-        Ok(())
-    }
-}
-
-fn note(changes: &mut Changes, path: PathBuf, heard: ReadFlags) {
-    *changes.entry(path).or_insert(heard) |= heard;
-}
-
-impl Link {
-    fn ask(&self, request: Request, fds: &[BorrowedFd<'_>]) -> Result<(), Errno> {
-        match self.channel.send(&request, fds) {
-            Err(Errno::CONNRESET) => return Err(Errno::PIPE),
-            sent => sent?,
-        }
-        let (answer, _): (Result<(), i32>, _) = self.channel.receive()?;
-        answer.map_err(Errno::from_raw_os_error)
-    }
-
-    fn watch(&mut self, dir: &Dir) -> Option<i32> {
-        let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
-        let contents = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::CLOSE_WRITE;
-        let flags = names | contents | WatchFlags::EXCL_UNLINK;
-        let watch = inotify::add_watch(self.inotify.as_ref()?, path_of(dir), flags);
-        self.polling |= watch.is_err();
-        watch.ok()
+        Ok(self.serving)
     }
 }

@@ -4,6 +4,7 @@
 //! now, so a lost or late event is made good by looking again.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::io;
 use std::ops::Bound;
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,19 +16,21 @@ use rustix::fs::{AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::hold::Holds;
+use super::link::Link;
 use super::protocol::{Bind, DirSpec, RETRIES, Request, STAGE_IN_VIEW};
 use super::skeleton::Skeleton;
-use super::{Link, MAX_ENTRIES, Shown};
+use super::{MAX_ENTRIES, Shown};
 use crate::disk::{Dir, default_if_missing, open_without_links};
 use crate::identity::Identity;
+use crate::sandbox::channel::Descriptors;
 use crate::sandbox::compile::text;
 use crate::sandbox::programme::{BorrowedCStr, Encoded, List};
 
 /// Paths in this file start with this, for the top of the tree.
-pub const TOP: &str = ".";
+const TOP: &str = ".";
 
 /// Where to look, and what was heard about each place.
-pub type Changes = BTreeMap<PathBuf, ReadFlags>;
+type Changes = BTreeMap<PathBuf, ReadFlags>;
 pub type Show = Box<dyn Fn(&Path, FileType) -> Shown + Send>;
 
 struct Node {
@@ -36,17 +39,18 @@ struct Node {
 }
 
 /// Directories as init has them mounted.
-pub struct Mounted {
-    pub real: OwnedFd,
-    pub stage: OwnedFd,
+struct Mounted {
+    real: OwnedFd,
+    stage: OwnedFd,
 }
 
 pub struct Tree {
     pub top: PathBuf,
     pub skeleton: Skeleton,
-    pub mounted: Option<Mounted>,
-    pub holds: Holds,
-    pub watches: HashMap<i32, PathBuf>,
+    mounted: Option<Mounted>,
+    holds: Holds,
+    watches: HashMap<i32, PathBuf>,
+    heard: Changes,
     real: Dir,
     show: Show,
     /// Whom root lists directories for.
@@ -54,6 +58,8 @@ pub struct Tree {
     nodes: BTreeMap<PathBuf, Node>,
     /// The shadows that have had a hidden or cleaned entry.
     with_secrets: HashSet<PathBuf>,
+    /// A directory takes its secrets along when it is renamed, so it stays a shadow.
+    were_shadows: HashSet<(u64, u64)>,
     has_private_files: bool,
 }
 
@@ -71,6 +77,8 @@ impl Tree {
             mounted: None,
             holds: Holds::default(),
             watches: HashMap::new(),
+            heard: Changes::new(),
+            were_shadows: HashSet::new(),
             real,
             show,
             on_behalf_of,
@@ -111,20 +119,24 @@ impl Tree {
         Ok(dirs)
     }
 
-    /// For when entries changed between the listing and init's mounts.
-    pub fn adopt_mounts(&mut self, view: &OwnedFd) {
+    /// Unless `as_listed`, entries changed between the listing and init's mounts.
+    pub fn adopt_mounts(&mut self, mut passed: Descriptors, as_listed: bool) -> io::Result<()> {
+        let (real, view, stage) = (passed.take_one()?, passed.take_one()?, passed.take_one()?);
+        self.mounted = Some(Mounted { real, stage });
         self.nodes.retain(|path, node| {
-            let Shown::Real { .. } = node.shown else { return true };
-            let found = rustix::fs::statat(view, path, AtFlags::SYMLINK_NOFOLLOW);
-            // A directory is mounted as listed or not at all, and may be covered by another mount.
-            found
-                .inspect(|found| {
-                    if !is_dir(found) {
-                        node.real = *found
-                    }
-                })
-                .is_ok()
+            if as_listed || !matches!(node.shown, Shown::Real { .. }) {
+                return true;
+            }
+            let Ok(found) = rustix::fs::statat(&view, path, AtFlags::SYMLINK_NOFOLLOW) else {
+                return false;
+            };
+            // A directory is mounted as listed or not at all, and another mount may cover it.
+            if !is_dir(&found) {
+                node.real = found;
+            }
+            true
         });
+        Ok(())
     }
 
     pub fn relative(&self, path: &Path) -> Option<PathBuf> {
@@ -140,45 +152,77 @@ impl Tree {
         Ok(open_without_links(&self.skeleton.view, dir, OFlags::DIRECTORY)?)
     }
 
-    pub fn update(&mut self, changes: Changes, link: &mut Link) -> io::Result<()> {
-        self.follow_renamed_dirs(&changes);
+    pub fn hear(&mut self, watch: i32, heard: ReadFlags, name: &OsStr) {
+        if heard.contains(ReadFlags::IGNORED) {
+            self.watches.remove(&watch);
+        } else if let Some(dir) = self.watches.get(&watch) {
+            *self.heard.entry(dir.join(name).iter().collect()).or_insert(heard) |= heard;
+        }
+    }
+
+    pub fn has_heard(&self) -> bool {
+        !self.heard.is_empty()
+    }
+
+    /// Acts on what was heard and on what is due, and returns when more will be.
+    pub fn catch_up(&mut self, look_at_all: bool, link: &mut Link) -> io::Result<Option<Instant>> {
+        let heard = std::mem::take(&mut self.heard);
+        self.update(heard, link)?;
+        if look_at_all {
+            self.refresh(TOP.as_ref(), ReadFlags::empty(), link)?;
+        }
+        let due = self.holds.due();
+        self.update(due.into_iter().map(|path| (path, ReadFlags::empty())).collect(), link)?;
+        Ok(self.skeleton.collect(Instant::now())?.into_iter().chain(self.holds.next()).min())
+    }
+
+    fn update(&mut self, mut changes: Changes, link: &mut Link) -> io::Result<()> {
+        self.follow_renamed_dirs(&mut changes)?;
         changes.iter().try_for_each(|(path, heard)| self.refresh(path, *heard, link))
     }
 
     /// A directory keeps its mount, so that a process in it still has a working directory.
-    fn follow_renamed_dirs(&mut self, changes: &Changes) {
-        let id_on_host =
-            |tree: &Self, path| tree.real.stat(path).ok().filter(is_dir).map(|it| id(&it));
-        let shown_id = |tree: &Self, path| {
-            tree.nodes.get(path).map(|it| &it.real).filter(|it| is_dir(it)).map(id)
-        };
-        let mut gone = HashMap::new();
-        for path in changes.keys() {
-            if let Some(old) = shown_id(self, path)
-                && id_on_host(self, path) != Some(old)
-            {
-                gone.insert(old, path);
-            }
+    fn follow_renamed_dirs(&mut self, changes: &mut Changes) -> io::Result<()> {
+        let shown = changes.keys().filter_map(|path| Some((self.dir_shown(path)?, path.clone())));
+        let mut gone: HashMap<_, _> =
+            shown.filter(|(old, path)| self.dir_on_host(path) != Some(*old)).collect();
+        if gone.is_empty() {
+            return Ok(());
         }
-        for to in changes.keys() {
-            if !gone.is_empty()
-                && let Some(new) = id_on_host(self, to)
+        // The event for the new name may not have been read yet.
+        let mut candidates: Vec<_> = changes.keys().cloned().collect();
+        for dir in gone.values().filter_map(|path| path.parent()).collect::<HashSet<_>>() {
+            let siblings = self.list(dir, None)?;
+            candidates.extend(siblings.into_iter().filter(|path| !self.nodes.contains_key(path)));
+        }
+        for to in candidates {
+            if let Some(new) = self.dir_on_host(&to)
                 && let Some(from) = gone.remove(&new)
-                && shown_id(self, from) == Some(new)
+                && self.dir_shown(&from) == Some(new)
                 && to.parent().is_some_and(|dir| self.is_shadow(dir))
                 // If it cannot be moved, it is mounted afresh.
-                && self.skeleton.rename(from, to).is_ok()
+                && self.skeleton.rename(&from, &to).is_ok()
             {
-                let (moved, displaced) = (self.take_subtree(from), self.take_subtree(to));
-                for (nodes, old, new) in [(moved, from, to), (displaced, to, from)] {
+                let (moved, displaced) = (self.take_subtree(&from), self.take_subtree(&to));
+                for (nodes, old, new) in [(moved, &from, &to), (displaced, &to, &from)] {
                     let depth = old.iter().count();
                     let rebase =
                         |path: PathBuf| new.iter().chain(path.iter().skip(depth)).collect();
                     self.nodes.extend(nodes.into_iter().map(|(path, node)| (rebase(path), node)));
                 }
-                gone.extend(shown_id(self, from).map(|displaced| (displaced, from)));
+                gone.extend(self.dir_shown(&from).map(|displaced| (displaced, from)));
+                changes.entry(to).or_insert(ReadFlags::MOVED_TO);
             }
         }
+        Ok(())
+    }
+
+    fn dir_shown(&self, path: &Path) -> Option<(u64, u64)> {
+        self.nodes.get(path).map(|node| node.real).filter(is_dir).as_ref().map(id)
+    }
+
+    fn dir_on_host(&self, path: &Path) -> Option<(u64, u64)> {
+        self.real.stat(path).ok().filter(is_dir).as_ref().map(id)
     }
 
     fn refresh(&mut self, path: &Path, heard: ReadFlags, link: &mut Link) -> io::Result<()> {
@@ -290,11 +334,17 @@ impl Tree {
             );
         };
         let kind = FileType::from_raw_mode(real.st_mode);
-        let shown = match path.file_name() {
+        let mut shown = match path.file_name() {
             None => Shown::Shadow,
             Some(name) if name.as_encoded_bytes() == STAGE_IN_VIEW.to_bytes() => return Ok(None),
             Some(_) => (self.show)(&self.on_host(path), kind),
         };
+        if shown == Shown::Shadow {
+            self.were_shadows.insert(id(&real));
+        } else if shown != Shown::Absent && kind.is_dir() && self.were_shadows.contains(&id(&real))
+        {
+            shown = Shown::Shadow;
+        }
         if let (Shown::Absent | Shown::Copy(_), Some(dir)) = (&shown, path.parent()) {
             self.with_secrets.insert(dir.to_owned());
         }
@@ -314,7 +364,9 @@ impl Tree {
             opened => default_if_missing(opened.map(Some))?,
         };
         let Some(real) = real else { return Ok(Vec::new()) };
-        self.watches.extend(link.and_then(|link| link.watch(&real)).map(|it| (it, dir.to_owned())));
+        if let Some(link) = link {
+            self.watches.extend(link.watch(&real)?.map(|watch| (watch, dir.to_owned())));
+        }
         if let Some(task) = self.on_behalf_of
             && !can_enter(task, &rustix::fs::fstat(&real)?)
         {
@@ -344,13 +396,6 @@ impl Tree {
     fn take_subtree(&mut self, top: &Path) -> Vec<(PathBuf, Node)> {
         let paths: Vec<_> = self.subtree(top).cloned().collect();
         paths.iter().filter_map(|path| self.nodes.remove_entry(path)).collect()
-    }
-
-    /// Does what was waiting for its time, and returns when there is more.
-    pub fn do_due(&mut self, link: &mut Link) -> io::Result<Option<Instant>> {
-        let due = self.holds.due();
-        self.update(due.into_iter().map(|path| (path, ReadFlags::empty())).collect(), link)?;
-        Ok(self.skeleton.collect(Instant::now())?.into_iter().chain(self.holds.next()).min())
     }
 
     fn remove_private_files(&self) -> io::Result<()> {
