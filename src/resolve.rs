@@ -21,9 +21,7 @@ pub enum Found {
     /// A directory on the way that cannot be entered, such as another user's.
     Closed,
     Dir,
-    File {
-        hard_linked: bool,
-    },
+    File,
     Link,
     Socket,
     Device,
@@ -41,7 +39,7 @@ impl Found {
             FileType::Symlink => Self::Link,
             FileType::Socket => Self::Socket,
             FileType::CharacterDevice | FileType::BlockDevice => Self::Device,
-            _ => Self::File { hard_linked: stat.st_nlink > 1 },
+            _ => Self::File,
         })
     }
 

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use crate::admit::approval::Closing;
+use crate::admit::approval::{self, Closing, Snapshot};
 use crate::admit::gate::{ActorState, Admitted, Refusal};
 use crate::admit::policy::Operator;
 use crate::contract::plan::Plan;
 use crate::host::Host;
 use crate::project::{Ask, Error, Project, Unrecorded};
 use crate::receipt::{Denial, Ledger, Receipt, Remedy, Step};
+use crate::sandbox::broker::Hold;
 use crate::scheduler::{self, RunOptions};
 use crate::supervisor::{RunContext, Settings};
+use std::sync::Arc;
 
 impl Project {
     /// Plans, judges, runs and records one request. A refusal is a receipt, not an error.
@@ -34,7 +36,7 @@ impl Project {
         options: &RunOptions,
     ) -> Result<Receipt, Error> {
         let mut receipt = self.receipt(&plan);
-        let (actor, approved_files) = self.actor_state(&plan);
+        let (hold, (actor, approved_files)) = self.hold_if_approved(&plan)?;
         let admitted = match self.at_gate(|gate| gate.admit_with(plan, &actor)) {
             Ok(admitted) => admitted,
             Err(refusal) => return Ok(self.refuse(receipt, *refusal)),
@@ -52,15 +54,32 @@ impl Project {
         ledger.append(&receipt).map_err(Unrecorded::Start)?;
         let single = scheduler::is_single(plan);
         let context = context.insert(self.context(Settings { single, ..settings }));
+        context.hold = hold;
         let ran = scheduler::run(&admitted, context, self.host(), options);
         context.release_tmp();
 
         receipt.notes.extend(ran.notes);
         receipt.notes.extend(approved_files.and_then(|files| self.changed_since(&files, plan)));
+        context.hold = None;
         receipt.remedies = remedies(plan, &ran.steps, self.operator(), self.host());
         let receipt = receipt.ended(ran.steps, ran.exit_code, began.elapsed());
         ledger.append(&receipt).map_err(|error| Unrecorded::End(ran.exit_code, error))?;
         Ok(receipt)
+    }
+
+    /// An approval is for the files as they were shown. So every other sandbox is kept from
+    /// changing them, and only then are they compared for good.
+    fn hold_if_approved(
+        &self,
+        plan: &Plan,
+    ) -> Result<(Option<Arc<Hold>>, (ActorState, Option<Snapshot>)), Error> {
+        let state = self.actor_state(plan);
+        if state.0.approved.is_none() {
+            return Ok((None, state));
+        }
+        let hold = Hold::take(&self.host().state, self.workspace())
+            .map_err(|error| approval::Error::WorkspaceBusy(error.to_string()))?;
+        Ok((Some(Arc::new(hold)), self.actor_state(plan)))
     }
 
     /// An approval admits one run. Of two that race for it, the loser gets this refusal.

@@ -12,11 +12,6 @@ pub enum Error {
         path.display(), link.display(), target.display()
     )]
     Link { path: PathBuf, link: PathBuf, target: PathBuf },
-    #[error(
-        "{} is protected but has a second hard link, which would be a way round; replace it with a copy of itself",
-        path.display()
-    )]
-    HardLink { path: PathBuf },
     #[error("{} is listed under `{key}` but is not one; start what provides it, or remove the line", path.display())]
     WrongKind { path: PathBuf, key: &'static str },
     #[error("{} leads to more than {most} {what}, which cannot all be protected; remove some", path.display())]

@@ -34,25 +34,8 @@ pub enum Request {
     /// The supervisor is about to be suspended, and needs no word that the task has stopped.
     Pause,
     Resume,
-    /// Whether an admitted task outside may be making the path that this step guards.
-    Lend {
-        step: u32,
-        lent: bool,
-    },
-    /// With a channel for the answer, a `Result<(), i32>`, and then any mount that it is about.
-    Mounts(Mounts),
     /// Ask every process to end, and kill those that do not.
     Stop,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Mounts {
-    /// The answer comes with the task's root.
-    Root,
-    /// Make a mount and all beneath it read-only.
-    Seal,
-    /// Make one mount writable again.
-    Unseal,
 }
 
 /// Asks for a socket in the task's network namespace. The answer is a `Result<(), i32>` with it.
@@ -69,24 +52,13 @@ pub enum Event {
     Tmp,
     /// With the master side of the task's terminal.
     Terminal,
-    /// With the listener of the task's filter.
+    /// With the listener of the task's filter, and the probes' granted directory.
     Listener,
     /// The host allows no fresh /proc, so the task sees the host's.
     HostProc,
     /// With the directory of the probes' fixtures, and the new root if there is one.
     Probed(ProbeResults),
     Failed(Failure),
-    /// The step with this index was a guard whose path appeared, and was set aside. `depth` counts
-    /// the components that were dropped from its end, when a link stood in for a directory above it.
-    Reverted {
-        step: u32,
-        depth: u8,
-        suffix: Option<u32>,
-    },
-    /// The guard with this index had to mount again.
-    Restored {
-        step: u32,
-    },
     Stopped,
     Ended(End),
 }
@@ -101,8 +73,6 @@ pub enum End {
         dir: bool,
         errno: i32,
     },
-    /// A guard could not be kept, so the task was stopped.
-    Unguarded(Failure),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,11 +148,7 @@ impl Channel {
 
     /// Drops the message rather than wait for a peer that is not reading.
     pub fn try_send(&self, message: &impl Serialize) {
-        self.try_send_with(message, &[]);
-    }
-
-    pub fn try_send_with(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) {
-        let _ = self.send_with(message, fds, SendFlags::DONTWAIT);
+        let _ = self.send_with(message, &[], SendFlags::DONTWAIT);
     }
 
     fn send_with(

@@ -80,9 +80,13 @@ impl HostFeatures {
         let mut add = |layers: BitFlags<Layer>, condition: bool| set.set(layers, condition);
         let keeps = |guarantee| !waived.contains(&guarantee);
         add(Layer::Seccomp.into(), self.seccomp);
+        let broker = self.seccomp && self.listener;
+        let protects = broker || keeps(Guarantee::Protect);
+        add(Layer::Broker.into(), broker);
         if self.namespaces != Namespaces::None {
+            add(Layer::Shadows.into(), protects);
             add(
-                make_bitflags!(Layer::{Namespaces | FreshRoot | ReadOnly | Guards | Network | Ipc | Pids}),
+                make_bitflags!(Layer::{Namespaces | FreshRoot | ReadOnly | Network | Ipc | Pids}),
                 true,
             );
             add(Layer::User.into(), self.namespaces == Namespaces::Unprivileged);
@@ -90,16 +94,14 @@ impl HostFeatures {
             add(Layer::Landlock.into(), self.abi >= 2);
             return Layers::new(set, self.abi);
         }
-        let metadata = self.seccomp && keeps(Guarantee::Metadata);
         let unix = self.abi >= Layers::SOCKET_PATHS || wants.sockets || !keeps(Guarantee::Sockets);
         add(Layer::Landlock.into(), self.abi >= 1);
-        add(Layer::Carving.into(), self.abi >= 1 && keeps(Guarantee::Protect));
+        add(Layer::SplitRules.into(), self.abi >= 1 && protects);
         add(Layer::Scope.into(), self.abi >= Layers::SCOPES);
         add(Layer::SharedHost.into(), self.seccomp);
         add(Layer::NoInternet.into(), self.seccomp && !wants.network);
         add(Layer::NoUnixSockets.into(), self.seccomp && !unix);
-        add(Layer::Broker.into(), metadata && self.listener);
-        add(Layer::NoMetadata.into(), metadata && !self.listener);
+        add(Layer::NoMetadata.into(), self.seccomp && !broker && keeps(Guarantee::Metadata));
         Layers::new(set, self.abi)
     }
 

@@ -15,23 +15,24 @@ pub enum Layer {
     User,
     FreshRoot,
     ReadOnly,
-    Guards,
+    /// The workspace is shown as a skeleton, with only its permitted entries mounted in.
+    Shadows,
     Network,
     Ipc,
     Pids,
     Landlock,
     Seccomp,
+    /// The supervisor makes every change to the granted trees, which the task itself cannot.
+    Broker,
     NoCapabilities,
     Descriptors,
     Variables,
 
     // The rest stand in where there are no namespaces.
-    /// Landlock's rights are carved around the restricted paths.
-    Carving,
+    /// Landlock's rights are split around the restricted paths.
+    SplitRules,
     /// Init can signal its descendants alone, and so can signal them all at once.
     Scope,
-    /// The supervisor makes the task's metadata calls.
-    Broker,
     // Each of these is the filter of its name in `bpf/`.
     SharedHost,
     NoInternet,
@@ -77,12 +78,14 @@ fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
         },
         Guarantee::Metadata => mechanisms! {
             ReadOnly => "read-only mounts",
-            Broker => "calls made by the supervisor",
+            Broker SharedHost => "calls made by the supervisor",
             NoMetadata => "seccomp refuses every change",
         },
         Guarantee::Protect => mechanisms! {
-            Guards => "mounts, pinned ancestors, watch",
-            Carving => "grants carved around them",
+            Broker Shadows ReadOnly => "broker, shadow directories",
+            Broker SplitRules => "broker, rules split around hidden files",
+            Shadows ReadOnly => "mounts around them",
+            SplitRules => "rules split around them",
         },
         Guarantee::Network => mechanisms! {
             Network => "network namespace",
@@ -141,14 +144,14 @@ impl Layers {
         if self.has(Layer::Landlock) { self.abi } else { 0 }
     }
 
-    fn in_place(self, guarantee: Guarantee) -> impl Iterator<Item = &'static Mechanism> {
+    fn present(self, guarantee: Guarantee) -> impl Iterator<Item = &'static Mechanism> {
         mechanisms(guarantee)
             .iter()
             .filter(move |(needed, abi, _)| self.set.contains(*needed) && self.abi() >= *abi)
     }
 
     pub fn gives(self, guarantee: Guarantee) -> bool {
-        self.in_place(guarantee).next().is_some()
+        self.present(guarantee).next().is_some()
     }
 
     /// The layers that must all go for `guarantee` to give way.
@@ -167,7 +170,11 @@ impl Layers {
 
     /// What enforces `guarantee`, as receipts name it.
     pub fn mechanism(self, guarantee: Guarantee) -> String {
-        let mut words: Vec<_> = self.in_place(guarantee).map(|(.., words)| *words).collect();
+        let mut words: Vec<_> = self.present(guarantee).map(|(.., words)| *words).collect();
+        if guarantee == Guarantee::Protect {
+            // The later ones only stand in for the broker.
+            words.truncate(1);
+        }
         words.dedup();
         match words.join(", ") {
             text if text.is_empty() => "waived".to_owned(),
@@ -178,19 +185,19 @@ impl Layers {
 
     /// The known limits of this sandbox, and the ways in which it is stricter than its grants.
     pub fn caveats(self) -> impl Iterator<Item = &'static str> {
-        let in_place = self != Self::NONE && !self.has(Layer::Namespaces);
+        let on_host = self != Self::NONE && !self.has(Layer::Namespaces);
         let caveats = [
             (
                 self.has(Layer::FreshRoot) && self.abi() < Self::SOCKET_PATHS,
                 "below Landlock ABI 9, a host socket inside a granted folder is reachable",
             ),
             (
-                in_place,
+                on_host,
                 "this host gives no namespaces: /tmp and /dev/shm are closed (use $TMPDIR), and host command lines are visible; `pinfold doctor` has the fix",
             ),
             (
-                self.has(Layer::Carving),
-                "without namespaces nothing can be made or removed directly in a folder that holds a protected path, such as the workspace's root; make it beforehand, or pass `--waive protect`",
+                self.gives(Guarantee::Protect) && !self.has(Layer::Broker),
+                "with no seccomp listener there is no broker: nothing can be made or removed directly in a folder that holds a protected path, such as the workspace's root (make it beforehand, or pass `--waive protect`), a name is protected in a subfolder only if it exists, and `undo` keeps nothing",
             ),
             (
                 self.has(Layer::NoInternet),
@@ -204,7 +211,7 @@ impl Layers {
                 self.has(Layer::NoMetadata),
                 "chmod, touch and the like fail everywhere, because the supervisor cannot make them for the task here; `--waive metadata` allows them",
             ),
-            (in_place && self.abi() == 1, "Landlock ABI 1 refuses every rename between folders"),
+            (on_host && self.abi() == 1, "Landlock ABI 1 refuses every rename between folders"),
         ];
         caveats.into_iter().filter_map(|(applies, text)| applies.then_some(text))
     }

@@ -6,18 +6,16 @@ use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::probe::Inode;
 use super::probe::{HostTargets, ProbeOp};
+use super::shadow::protocol::Spec;
 use crate::profiles::Right;
 
 /// Holds what mounts are made from. Its mode keeps the task out.
 pub const STAGING_DIR: &CStr = c".pinfold";
-/// What a hidden file is covered with: a socket with no permissions. It cannot be opened, and
-/// tools that look for a regular file pass it by.
+/// What a hidden file of /proc is covered with: a socket with no permissions.
 pub const FILE_MASK: &CStr = c".pinfold/file";
 pub const DIR_MASK: &CStr = c".pinfold/folder";
-/// How many trees can hold guarded paths.
-pub const ANCHORS: usize = 128;
-pub const MAX_STEPS: usize = 1 << 14;
 
 /// The first part of init's work, which needs no contract.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +33,8 @@ pub struct SandboxSpec<'a> {
     pub ops: List<'a, Op<'a>>,
     /// Where the supervisor has laid out the probes' files, when there is no root to hold them.
     pub fixtures: Option<BorrowedCStr<'a>>,
+    /// Whether a channel for shadow directories comes with it.
+    pub shadows: bool,
 }
 
 /// What to confine, probe and start in it.
@@ -56,6 +56,8 @@ pub struct ExecSpec<'a> {
     /// The probes' fixture that must be out of sight.
     #[serde(borrow)]
     pub host_file: BorrowedCStr<'a>,
+    /// The real directory, which a shadow must stand in for.
+    pub workspace: (BorrowedCStr<'a>, Inode),
     /// Tried in place of the program, in a proof.
     pub probe_ops: List<'a, ProbeOp<&'a [u8]>>,
     pub cwd: BorrowedCStr<'a>,
@@ -82,9 +84,7 @@ pub enum Stream {
 /// One step of building the root. Paths are relative to the new root and may hold no link.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Op<'a> {
-    /// A missing `write` directory, by its absolute path on the host.
-    HostDir(#[serde(borrow)] BorrowedCStr<'a>),
-    Dir(BorrowedCStr<'a>, u32),
+    Dir(#[serde(borrow)] BorrowedCStr<'a>, u32),
     /// With `rule`, Landlock lets it be read.
     File {
         at: BorrowedCStr<'a>,
@@ -97,13 +97,12 @@ pub enum Op<'a> {
         at: BorrowedCStr<'a>,
         target: BorrowedCStr<'a>,
     },
-    /// `from` is on the host when it is absolute. With `anchor`, init keeps hold of the mount.
+    /// `from` is on the host when it is absolute.
     Bind {
         from: BorrowedCStr<'a>,
         at: BorrowedCStr<'a>,
         right: Right,
         rule: bool,
-        anchor: Option<u8>,
     },
     /// The /tmp of the whole run: the one that came with the spec, or else `from`.
     SharedTmp {
@@ -122,31 +121,8 @@ pub enum Op<'a> {
     Terminals,
     /// A Landlock rule alone.
     Allow(BorrowedCStr<'a>, Right),
-    /// Makes a directory or link a mount point, which cannot be renamed or removed.
-    Pin(BorrowedCStr<'a>),
-    Guard(Guard<'a>),
-}
-
-/// A path that init keeps in a required state for as long as the task runs.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Guard<'a> {
-    pub anchor: u8,
-    /// Relative to the anchor, whose own ancestors a task may be able to rename.
-    #[serde(borrow)]
-    pub path: BorrowedCStr<'a>,
-    pub duty: Duty<'a>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Duty<'a> {
-    /// Read-only where it exists, and set aside if it appears.
-    Protect,
-    /// Masked whenever it exists.
-    Hide,
-    /// Masked whenever it exists, and set aside if it appears.
-    HideAndProtect,
-    /// Covered by this part of the staging directory whenever it exists.
-    Cover(#[serde(borrow)] BorrowedCStr<'a>),
+    /// Covers the host tree that was just mounted with its skeleton.
+    Shadow(Spec<'a>),
 }
 
 /// A C string that borrows from the spec's bytes.

@@ -4,12 +4,9 @@
 //! The listener asks the task's own filter what to answer, from the call's registers alone. What it
 //! reads through a pointer only explains, and without a listener every reported call fails.
 
-use std::os::fd::AsFd;
-
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET};
 use libc::{SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, sock_filter};
 
-use super::channel::{Channel, Event};
 use super::seccomp::Filter;
 use crate::sys::seccomp::install_listening;
 
@@ -121,10 +118,9 @@ const fn instruction(code: u32, k: u32, jt: usize, jf: usize) -> sock_filter {
 
 /// Installs the traced form of `own` and the broker's filter as one, and sends its listener to the
 /// supervisor.
-pub fn install(own: &Filter, broker: &Filter, channel: &Channel) -> rustix::io::Result<()> {
+pub fn install(own: &Filter, broker: &Filter) -> rustix::io::Result<std::os::fd::OwnedFd> {
     let mut room = ROOM;
-    let listener = install_listening(derive(own, broker, &mut room))?;
-    channel.send(&Event::Listener, &[listener.as_fd()])
+    install_listening(derive(own, broker, &mut room))
 }
 
 fn derive<'a>(own: &Filter, broker: &Filter, room: &'a mut Room) -> &'a Filter {

@@ -18,7 +18,9 @@ use crate::sandbox::backend::mounts::{self, Steps, Tmp};
 use crate::sandbox::backend::{PrivateDirs, landlock};
 use crate::sandbox::channel::{Channel, Descriptors, Event, Request};
 use crate::sandbox::layers::Layer;
+use crate::sandbox::probe;
 use crate::sandbox::probe::PLANTED_VARIABLE;
+use crate::sandbox::shadow::Shadows;
 use crate::sandbox::spec::{BorrowedCStr, List, SandboxSpec};
 use crate::sandbox::{Backend, Init, Layout, loopback};
 
@@ -38,10 +40,13 @@ pub struct Sandbox<'a> {
     pub grants: &'a Grants,
     pub handle: SandboxHandle,
     /// `None` for an unconfined task.
-    pub layout: Option<Layout>,
+    pub layout: Option<Arc<Layout>>,
     pub steps: Steps,
-    /// For the broker, where there are no mounts.
-    pub writable: landlock::Writable,
+    pub shadows: Option<Shadows>,
+    /// Whether the broker must serve reads too.
+    pub serves_reads: bool,
+    /// Where the task finds the probes' files.
+    pub fixtures: PathBuf,
     pub gateway: Option<Gateway>,
     /// There is one unattached /tmp at a time, so sandboxes that share it are built in turn.
     pub shared_tmp: Option<MutexGuard<'a, Option<OwnedFd>>>,
@@ -64,7 +69,9 @@ impl<'a> Sandbox<'a> {
             handle: SandboxHandle { init, network: None },
             layout: None,
             steps: Steps::default(),
-            writable: landlock::Writable::default(),
+            shadows: None,
+            serves_reads: false,
+            fixtures: std::path::Path::new("/").join(&*probe::DIR.to_string_lossy()),
             gateway: None,
             shared_tmp: shares_tmp.then(|| locked(&run.tmp)),
             post_run: PostRun::default(),
@@ -73,15 +80,20 @@ impl<'a> Sandbox<'a> {
         if !grants.unconfined {
             sandbox.lay_out(config.dry)?;
         }
-        let fixtures =
-            sandbox.backend.as_ref().and_then(Backend::fixtures).map(c_string).transpose()?;
+        let fixtures = sandbox.backend.as_ref().and_then(Backend::fixtures);
+        sandbox.fixtures = fixtures.clone().unwrap_or(sandbox.fixtures);
+        let fixtures = fixtures.map(c_string).transpose()?;
+        let for_shadows;
+        (sandbox.shadows, for_shadows) = sandbox.steps.shadows.take().unzip();
         let spec = SandboxSpec {
             ops: List::of(&sandbox.steps.ops),
             fixtures: fixtures.as_ref().map(BorrowedCStr::from),
+            shadows: for_shadows.is_some(),
         };
         let earlier_tmp =
             sandbox.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
-        sandbox.send(Request::Build, &spec, earlier_tmp.as_slice())?;
+        let passed = for_shadows.as_ref().map(OwnedFd::as_fd).into_iter().chain(earlier_tmp);
+        sandbox.send(Request::Build, &spec, &Vec::from_iter(passed))?;
         if let Some((backend, layout)) = sandbox.backend.as_ref().zip(sandbox.layout.as_ref()) {
             backend.add_remaining_rules(layout, &sandbox.handle.init.rules)?;
         }
@@ -94,7 +106,7 @@ impl<'a> Sandbox<'a> {
     fn lay_out(&mut self, dry: bool) -> Result<(), SetupError> {
         let (run, grants, init) = (self.run, self.grants, &*self.handle.init);
         let backend = if init.layers.has(Layer::Namespaces) {
-            Backend::Namespaces { landlock: init.claimed.abi() > 0 }
+            Backend::Namespaces { layers: init.layers, landlock: init.claimed.abi() > 0 }
         } else {
             let shared = &mut locked(&run.tmp_on_host);
             let dirs = PrivateDirs::new(&run.host, grants, init.identity, init.layers, shared);
@@ -108,7 +120,7 @@ impl<'a> Sandbox<'a> {
         if let Some(door) = &run.door {
             door.add_to(&mut ctx)?;
         }
-        let layout = Layout::new(ctx, &backend)?;
+        let layout = Arc::new(Layout::new(ctx, &backend)?);
         for rule in layout.rules.all() {
             tracing::debug!(path = ?rule.path, access = ?rule.access, source = %rule.origin, "rule");
         }
@@ -118,12 +130,15 @@ impl<'a> Sandbox<'a> {
         match backend {
             Backend::Namespaces { .. } => {
                 let passed = self.shared_tmp.as_deref().is_some_and(Option::is_some);
-                self.steps =
-                    mounts::compile(&layout, Tmp { passed, hand_on: self.shared_tmp.is_some() })?;
+                self.steps = mounts::compile(
+                    &run.host,
+                    &layout,
+                    init.layers,
+                    Tmp { passed, hand_on: self.shared_tmp.is_some() },
+                )?;
             }
             Backend::Landlock(_) => {
-                self.writable =
-                    landlock::apply(&layout, &init.rules, init.layers.has(Layer::Carving))?;
+                self.serves_reads = landlock::apply(&layout, &init.rules, init.layers)?;
             }
         }
         (self.layout, self.backend) = (Some(layout), Some(backend));

@@ -11,6 +11,7 @@ use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::identity::Identity;
 use crate::sandbox::backend::LockedTempDir;
+use crate::sandbox::broker::Hold;
 use crate::sandbox::features::{HostFeatures, Needs};
 use crate::sandbox::layers::{Layer, LayerConfig, Layers};
 use crate::sandbox::probe::PLANTED_VARIABLE;
@@ -59,6 +60,8 @@ pub struct RunContext {
     pub(super) waived: Vec<Guarantee>,
     pub(super) single: bool,
     pub(super) trace: bool,
+    /// An approved run's, which keeps every other sandbox from changing the workspace.
+    pub(crate) hold: Option<Arc<Hold>>,
     pub(super) door: Option<Arc<dyn Door>>,
     pub(crate) signal_router: Arc<SignalRouter>,
     /// The run's /tmp, unattached, for the next sandbox to take.
@@ -103,6 +106,7 @@ impl RunContext {
             waived: settings.waived,
             single: settings.single,
             trace: settings.trace,
+            hold: None,
             door: settings.door,
             signal_router: (settings.cancel)
                 .map_or_else(|| SignalRouter::new(settings.signals).into(), |cancel| cancel.0),

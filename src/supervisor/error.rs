@@ -26,7 +26,11 @@ pub enum SetupError {
     #[error(transparent)]
     Layout(#[from] crate::profiles::Error),
     #[error(transparent)]
-    TooLarge(#[from] mounts::TooLarge),
+    Mounts(#[from] mounts::Error),
+    #[error(transparent)]
+    Shadow(crate::sandbox::shadow::Error),
+    #[error("cannot go on making the task's changes: {0}")]
+    Broker(io::Error),
     #[error("cannot {}: {}", doing(failure.stage, subject.as_ref()), io::Error::from_raw_os_error(failure.errno))]
     Init { failure: Failure, subject: Option<PathBuf> },
     #[error("an argument or variable holds a NUL byte, which no program can be given")]

@@ -14,11 +14,11 @@ use super::job::Exec;
 use super::relay::{InputPipe, OutputPipe, Sink};
 use super::streams::Streams;
 use super::terminal::Terminal;
-use super::{Guards, RunContext, SandboxHandle, outcome};
+use super::{RunContext, SandboxHandle, outcome};
 use crate::egress::Gateway;
-use crate::receipt::Step;
 use crate::sandbox::channel::{End, Event, Request};
 use crate::sandbox::layers::Layers;
+use crate::sandbox::shadow::Shadows;
 
 /// How often to see whether the keyboard has become the task's, which no event announces.
 const KEYBOARD_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -29,6 +29,7 @@ enum Source {
     Signals,
     Network,
     Door,
+    Shadows,
     InputPipe(usize),
     OutputPipe(usize),
 }
@@ -41,6 +42,8 @@ pub struct EventLoop<'a> {
     feeds: Vec<InputPipe>,
     terminal: Option<Arc<Terminal>>,
     gateway: Option<Gateway>,
+    /// Where there is no broker to keep them in step.
+    shadows: Option<Shadows>,
 }
 
 impl<'a> EventLoop<'a> {
@@ -51,6 +54,7 @@ impl<'a> EventLoop<'a> {
         streams: Streams<'a>,
         master: Option<OwnedFd>,
         gateway: Option<Gateway>,
+        shadows: Option<Shadows>,
     ) -> io::Result<Self> {
         let Streams { mut taps, feed, terminal, .. } = streams;
         let mut feeds = Vec::from_iter(feed);
@@ -63,7 +67,7 @@ impl<'a> EventLoop<'a> {
             )?);
             feeds.push(InputPipe::from_keyboard(Arc::clone(terminal))?);
         }
-        Ok(Self { run, exec, handle, taps, feeds, terminal, gateway })
+        Ok(Self { run, exec, handle, taps, feeds, terminal, gateway, shadows })
     }
 
     /// Tells the task to start, or returns the signal that has ended the run.
@@ -79,9 +83,9 @@ impl<'a> EventLoop<'a> {
     pub fn run(&mut self, step_paths: &[PathBuf], done: &mut Finished) -> Result<(), SetupError> {
         let step = &mut done.step;
         if let Some(door) = &self.run.door {
-            door.mounted(Guards { handle: self.handle.clone(), step_paths: step_paths.to_vec() });
+            door.mounted();
         }
-        let end = self.until_the_end(step_paths, step);
+        let end = self.until_the_end(step_paths);
         self.run.signal_router.forget(&self.handle);
         if end.is_err() {
             self.handle.init.finish();
@@ -99,29 +103,24 @@ impl<'a> EventLoop<'a> {
             step.denials.extend(report.denials);
             step.notes.extend(report.notes);
         }
-        outcome::record_end(
-            end?,
-            &self.exec,
-            self.handle.init.claimed != Layers::NONE,
-            step_paths,
-            step,
-        )?;
+        outcome::record_end(end?, &self.exec, self.handle.init.claimed != Layers::NONE, step);
         if let Some(errno) = self.taps.iter().find_map(|tap| tap.error) {
             step.lose_output(errno);
         }
         Ok(())
     }
 
-    fn until_the_end(
-        &mut self,
-        step_paths: &[PathBuf],
-        step: &mut Step,
-    ) -> Result<End, SetupError> {
+    fn until_the_end(&mut self, step_paths: &[PathBuf]) -> Result<End, SetupError> {
         loop {
             for (source, events) in self.wait()? {
                 match source {
                     Source::Signals => self.run.signal_router.dispatch(),
                     Source::Network => self.gateway.iter_mut().for_each(Gateway::start),
+                    Source::Shadows => self
+                        .shadows
+                        .as_mut()
+                        .map_or(Ok(()), Shadows::on_event)
+                        .map_err(SetupError::Shadow)?,
                     Source::Door => self.run.door.iter().for_each(|door| door.answer()),
                     Source::InputPipe(index) => self.feeds[index].pump(events),
                     Source::OutputPipe(index) => {
@@ -133,9 +132,7 @@ impl<'a> EventLoop<'a> {
                             return Err(SetupError::of_init(failure, step_paths));
                         }
                         Event::Stopped => self.suspend(),
-                        event => {
-                            outcome::record_guard(&event, step_paths, &self.run.workspace, step)
-                        }
+                        _ => return Err(SetupError::Vanished),
                     },
                 }
             }
@@ -165,6 +162,7 @@ impl<'a> EventLoop<'a> {
         let (sources, mut fds): (Vec<_>, Vec<_>) = taps
             .chain(feeds)
             .chain(network.map(|fd| (Source::Network, readable(fd))))
+            .chain(self.shadows.as_ref().map(|it| (Source::Shadows, readable(it.events()))))
             .chain(door.map(|fd| (Source::Door, readable(fd))))
             .chain(self.run.signal_router.events().map(|fd| (Source::Signals, readable(fd))))
             .chain([(Source::Init, PollFd::new(&self.handle.init.channel, PollFlags::IN))])

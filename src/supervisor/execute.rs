@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use enumflags2::BitFlags;
 
-use super::broker::Broker;
 use super::build::{Sandbox, SandboxConfig};
 use super::error::SetupError;
 use super::job::{Job, ProofJob};
@@ -16,6 +15,7 @@ use crate::egress::Bridge;
 use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::receipt::Step;
+use crate::sandbox::broker;
 use crate::sandbox::features::{HostFeatures, Needs};
 use crate::sandbox::layers::{Layer, LayerConfig, Layers};
 
@@ -113,7 +113,7 @@ impl RunContext {
         let tier = if layers.has(Layer::Namespaces) { "namespaces" } else { "landlock" };
         tracing::debug!(tier = if grants.unconfined { "none" } else { tier }, ?layers, "sandbox");
         let (registries, init) = (registries?, self.init(LayerConfig { layers, claimed })?);
-        let outcome = if layers.has(Layer::Broker) && !Broker::can_read(init.pid) {
+        let outcome = if layers.has(Layer::Broker) && !broker::can_read(init.pid) {
             Err(SetupError::NoBroker)
         } else {
             let config = SandboxConfig { grants, bridges, registries: &registries, dry };

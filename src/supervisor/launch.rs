@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::Finished;
-use super::broker::Broker;
+use super::brokered::Brokered;
 use super::build::{Sandbox, c_string};
 use super::error::SetupError;
 use super::event_loop::EventLoop;
@@ -16,12 +16,11 @@ use super::streams::Streams;
 use super::trace::{Examiner, Tracer};
 use crate::guarantee::Guarantee;
 use crate::host::Env;
-use crate::sandbox::channel::{Event, Request};
-use crate::sandbox::layers::{Layer, Layers};
+use crate::sandbox::channel::{Descriptors, Event, Request};
+use crate::sandbox::layers::Layers;
 use crate::sandbox::probe::{self, Fixtures, ProbeOp};
 use crate::sandbox::seccomp;
 use crate::sandbox::spec::{BorrowedCStr, Encoded, ExecSpec, List};
-use crate::sys::notify::Listener;
 use crate::verdict::{Graded, Verdict};
 
 pub const HOST_PROC: &str = "this host masks a part of /proc, so the task sees the host's own: host \
@@ -38,6 +37,7 @@ pub struct Confined<'a> {
     master: Option<OwnedFd>,
     root: Option<OwnedFd>,
     tracer: Option<Tracer>,
+    broker: Option<Brokered>,
     fixtures: Option<Fixtures>,
 }
 
@@ -54,8 +54,8 @@ impl<'a> Sandbox<'a> {
     ) -> Result<Confined<'a>, SetupError> {
         let (run, init, step) = (self.run, &*self.handle.init, &mut done.step);
         let mut streams = Streams::arrange(exec.input, exec.output, init.identity)?;
-        let fixtures =
-            (init.claimed != Layers::NONE).then(|| Fixtures::new(&run.host, init.claimed));
+        let fixtures = (init.claimed != Layers::NONE)
+            .then(|| Fixtures::new(&run.host, &run.workspace, init.claimed));
         let fixtures = fixtures.transpose().map_err(SetupError::Fixtures)?;
         let variables = environment(self.variables(), &exec);
         let setgid_workspace =
@@ -74,6 +74,7 @@ impl<'a> Sandbox<'a> {
         ops.iter().for_each(|op| probe_ops.push(op));
         let (cwd, host_file) =
             (c_string(exec.cwd.into())?, c_string(Fixtures::host_file(&run.host))?);
+        let workspace = c_string(run.workspace.clone())?;
         let limits = self.grants.limits;
         let spec = ExecSpec {
             shown_root: init.identity.user.inside == 0,
@@ -81,6 +82,11 @@ impl<'a> Sandbox<'a> {
             timeout_ms: limits.timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
             limited: limits.bounds_resources(),
             traced,
+            serves_reads: self.serves_reads,
+            workspace: (
+                BorrowedCStr(&workspace),
+                fixtures.as_ref().map(|it| it.workspace).unwrap_or_default(),
+            ),
             stdio: streams.stdio,
             terminal: streams.terminal.is_some(),
             host_targets: fixtures.as_ref().map(|it| it.outside).unwrap_or_default(),
@@ -105,8 +111,17 @@ impl<'a> Sandbox<'a> {
         step.guarantees = Guarantee::ALL.map(|it| (it, init.claimed.mechanism(it).into())).into();
 
         let (verdict, master, root, tracer) = (None, None, None, None);
-        let mut confined =
-            Confined { sandbox: self, exec, streams, verdict, master, root, tracer, fixtures };
+        let mut confined = Confined {
+            sandbox: self,
+            exec,
+            streams,
+            verdict,
+            master,
+            root,
+            tracer,
+            broker: None,
+            fixtures,
+        };
         confined.await_probes(&spec, variables, done)?;
         Ok(confined)
     }
@@ -126,7 +141,7 @@ impl<'a> Confined<'a> {
                 (Event::Tmp, Some(tmp)) => **tmp = Some(passed.take_one()?),
                 (Event::Terminal, _) => self.master = Some(passed.take_one()?),
                 (Event::HostProc, _) => done.step.notes.push(HOST_PROC.to_owned()),
-                (Event::Listener, _) => self.listen(passed.take_one()?, spec, variables.take())?,
+                (Event::Listener, _) => self.listen(passed, spec, variables.take())?,
                 (Event::Probed(results), _) => break (results, passed),
                 _ => return Err(SetupError::Vanished),
             }
@@ -140,26 +155,25 @@ impl<'a> Confined<'a> {
         Ok(())
     }
 
-    /// A task has one listener, which serves the broker, the tracer or both.
+    /// A task has one listener, which serves the broker and the tracer.
     fn listen(
         &mut self,
-        listener: OwnedFd,
+        mut passed: Descriptors,
         spec: &ExecSpec<'_>,
         variables: Option<Env>,
     ) -> Result<(), SetupError> {
-        let (sandbox, listener) = (&mut self.sandbox, Listener::new(listener));
-        let (init, writable) = (&sandbox.handle.init, std::mem::take(&mut sandbox.writable));
-        let broker = init.layers.has(Layer::Broker).then(|| Broker::new(writable, init.identity));
-        match (broker.transpose()?, sandbox.layout.take().zip(variables)) {
-            (broker, Some((mut layout, variables))) if spec.traced => {
-                layout.variables = variables;
-                let examiner = Examiner::new(layout, sandbox.grants.clone(), init.layers);
-                let own = seccomp::of_task(spec.setgid_workspace);
-                self.tracer = Some(Tracer::start(listener, own, examiner, broker)?);
-            }
-            (Some(broker), _) => broker.start(listener)?,
-            (None, _) => return Err(SetupError::Vanished),
+        let (sandbox, mut observer) = (&mut self.sandbox, None);
+        if spec.traced
+            && let Some((layout, variables)) = sandbox.layout.as_deref().zip(variables)
+        {
+            let mut layout = layout.clone();
+            layout.variables = variables;
+            let examiner = Examiner::new(layout, sandbox.grants.clone());
+            (self.tracer, observer) =
+                Some(Tracer::new(seccomp::of_task(spec.setgid_workspace), examiner)).unzip();
         }
+        self.broker =
+            Some(Brokered::start(sandbox, passed.take_one()?, passed.take_one()?, observer)?);
         Ok(())
     }
 
@@ -175,15 +189,15 @@ impl<'a> Confined<'a> {
     }
 
     fn run(self, request: Request, done: &mut Finished) -> Result<(), SetupError> {
-        let Self { sandbox, exec, streams, master, root, tracer, fixtures, .. } = self;
-        let Sandbox { run, grants, handle, steps, gateway, post_run, .. } = sandbox;
+        let Self { sandbox, exec, streams, master, root, tracer, broker, fixtures, .. } = self;
+        let Sandbox { run, grants, handle, steps, gateway, shadows, post_run, .. } = sandbox;
         let step = &mut done.step;
         let limiter =
             Limiter::start(grants.limits, &handle, root, step).map_err(SetupError::Limits)?;
         if let Some(tracer) = &tracer {
             tracer.begin(step);
         }
-        let mut events = EventLoop::new(run, exec, handle, streams, master, gateway)?;
+        let mut events = EventLoop::new(run, exec, handle, streams, master, gateway, shadows)?;
         let released = events.release(request).map_err(SetupError::Interrupted);
         drop(fixtures);
         let outcome = released.and_then(|()| events.run(&steps.step_paths, done));
@@ -192,10 +206,11 @@ impl<'a> Confined<'a> {
         if let Some(tracer) = tracer {
             tracer.finish(step);
         }
+        let brokered = broker.map_or(Ok(()), |broker| broker.finish(step));
         if !exec.argv.is_empty() {
             step.warnings.extend(post_run.finish(exec.argv, step.exit_code == Some(0)));
         }
-        limited.and(outcome)
+        limited.and(brokered).and(outcome)
     }
 }
 

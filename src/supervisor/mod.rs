@@ -1,5 +1,6 @@
 //! Takes what the gate admitted, and forks, waits and records.
 
+mod brokered;
 mod build;
 mod cancel;
 mod context;
@@ -14,21 +15,20 @@ mod limits;
 mod outcome;
 pub mod registry;
 pub(crate) mod relay;
-mod seal;
 pub(crate) mod signals;
 mod streams;
 mod terminal;
 mod trace;
+mod workspace;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use cancel::Cancel;
 pub use context::{RunContext, Settings, Spare, Warm};
-pub use door::{Door, Guards};
+pub use door::Door;
 pub use execute::Finished;
 pub use handle::SandboxHandle;
 pub(crate) use launch::HOST_PROC;
-pub use seal::Seal;
 pub use signals::Signals;
 
 /// Every value behind these locks is whole between statements, so a poisoned one is still usable.

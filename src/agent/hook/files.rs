@@ -74,7 +74,7 @@ impl Checker<'_> {
     }
 
     fn check_name(&self, path: &Path) -> Result<(), Blocked> {
-        let is_pinned = self.layout.pins.values().any(|pins| pins.contains(path));
+        let is_pinned = self.layout.rules.leads_to_restricted(path);
         let mut judged = self.layout.check_name(path, AccessKind::Write);
         if is_pinned {
             judged.status = PathStatus::Protected;

@@ -3,10 +3,9 @@
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use super::loan::Lender;
 use crate::agent::channel::{self, Message, Reply};
 use crate::project::{self, Ask, Project};
 use crate::receipt::Receipt;
@@ -24,12 +23,11 @@ pub struct Connection {
     /// Held for each frame, since a server and a task may write at once.
     writing: Mutex<()>,
     cancel: Cancel,
-    lender: Arc<Lender>,
 }
 
 impl Connection {
-    pub(super) fn new(socket: UnixStream, lender: Arc<Lender>) -> Self {
-        Self { socket, writing: Mutex::default(), cancel: Cancel::default(), lender }
+    pub(super) fn new(socket: UnixStream) -> Self {
+        Self { socket, writing: Mutex::default(), cancel: Cancel::default() }
     }
 
     /// [`Project::run`], cancelled if the caller goes.
@@ -40,8 +38,7 @@ impl Connection {
         options: &RunOptions,
     ) -> Result<Receipt, project::Error> {
         let settings = Settings { cancel: Some(self.cancel.clone()), ..Settings::default() };
-        let run = || self.lender.while_lent(project, ask, || project.run(ask, settings, options));
-        self.lender.turn.take(self.lender.guards.get(), project, ask, run)
+        project.run(ask, settings, options)
     }
 
     /// Waits while the caller is not reading, as a pipe would.

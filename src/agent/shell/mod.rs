@@ -2,11 +2,9 @@
 
 mod client;
 mod connection;
-mod loan;
 mod profile;
 mod server;
 mod socket;
-mod turn;
 
 use std::sync::Arc;
 

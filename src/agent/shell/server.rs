@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
-use super::loan::Lender;
 use super::socket::Socket;
 use super::{Connection, MARK, Profile, SOCKET, Serve};
 use crate::admit::gate::quoted;
@@ -18,7 +17,7 @@ use crate::profiles::Error;
 use crate::profiles::ProfileContext;
 use crate::profiles::Right;
 use crate::project::Project;
-use crate::supervisor::{Door, Guards, locked};
+use crate::supervisor::{Door, locked};
 
 const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::AgentShell);
 /// The most calls that one shell may have open.
@@ -29,14 +28,13 @@ pub struct ShellServer {
     profile: Option<&'static Profile>,
     serve: Serve,
     socket: OnceLock<Socket>,
-    lender: Arc<Lender>,
     calls: Mutex<Vec<(Arc<Connection>, JoinHandle<()>)>>,
 }
 
 impl ShellServer {
     pub fn new(project: Arc<Project>, profile: Option<&'static Profile>, serve: Serve) -> Self {
-        let (socket, lender, calls) = Default::default();
-        Self { project, profile, serve, socket, lender, calls }
+        let (socket, calls) = Default::default();
+        Self { project, profile, serve, socket, calls }
     }
 
     /// Cancels what is still running, and waits until each has its receipt.
@@ -89,8 +87,7 @@ impl Door for ShellServer {
         self.listen(ctx)
     }
 
-    fn mounted(&self, guards: Guards) {
-        let _ = self.lender.guards.set(guards);
+    fn mounted(&self) {
         let state = &self.project.host().state;
         if let Some(socket) = self.socket.get()
             && socket.path.starts_with(state)
@@ -107,7 +104,7 @@ impl Door for ShellServer {
         let Some(Ok((socket, _))) = self.socket.get().map(|socket| socket.listener.accept()) else {
             return;
         };
-        let line = Arc::new(Connection::new(socket, Arc::clone(&self.lender)));
+        let line = Arc::new(Connection::new(socket));
         if let Err(error) = self.take(&line) {
             line.fail(exit::CANNOT_CONFINE, format_args!("cannot take another call: {error}"));
         }

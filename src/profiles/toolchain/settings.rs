@@ -54,8 +54,8 @@ pub struct Cleaner {
 /// What a task gets of a settings file.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Cleaned {
-    /// The file itself, which holds no credential.
-    Same,
+    /// The text as it was read, which holds no credential.
+    Same(String),
     Copy(String),
     /// Nothing, for this reason.
     Hidden(String),
@@ -74,7 +74,7 @@ impl Cleaner {
         let clean = Clean::of(path.into(), disk::read_text(path), self.file, Owner::Project);
         match clean.text {
             Ok(text) if clean.changed => Cleaned::Copy(text),
-            Ok(_) => Cleaned::Same,
+            Ok(text) => Cleaned::Same(text),
             Err(why) => Cleaned::Hidden(why),
         }
     }
@@ -102,7 +102,7 @@ fn cover_in_workspace(ctx: &mut ProfileContext, path: &Path) {
     ctx.out.at_risk.extend(real.parent().map(Path::to_owned));
     ctx.out.cleaned.push((real.clone(), cleaner));
     match cleaner.clean(&real) {
-        Cleaned::Same => return,
+        Cleaned::Same(_) => return,
         Cleaned::Copy(text) => ctx.out.file(&real, text, origin.clone()),
         Cleaned::Hidden(why) => {
             ctx.out.notes.push(left_out(&real, &why));

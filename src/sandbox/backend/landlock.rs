@@ -1,60 +1,134 @@
 //! Enforces a layout with no mounts. The task runs on the host's own tree under Landlock, and what
 //! would have been private lives in a temporary directory.
+//!
+//! Landlock cannot take a right away beneath a directory that has it. So a directory that holds a
+//! restricted path is split: it gets no such right, and each of its other entries gets its own.
 
-use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
-use super::Exclusions;
-use crate::disk::Dir;
-use crate::profiles::{Error, MountKind, Right};
+use rustix::fs::{CWD, FileType, OFlags};
+use rustix::io::Errno;
+
+use crate::admit::policy::{AccessKind, BuiltIn, Origin};
+use crate::disk::{self, Dir, open_without_links};
+use crate::profiles::{Error, Mount, MountKind, Right};
 use crate::sandbox::Layout;
+use crate::sandbox::broker::Readable;
+use crate::sandbox::layers::{Layer, Layers};
+use crate::sandbox::layout::{is_granted_tree, is_host_tree};
 use crate::sandbox::ruleset::LandlockRuleset;
 
-/// Where a task may change things, for the supervisor that changes metadata on its behalf.
-#[derive(Debug, Default)]
-pub struct Writable(BTreeMap<PathBuf, bool>);
-
-impl Writable {
-    pub fn holds(&self, path: &Path) -> bool {
-        path.ancestors().find_map(|ancestor| self.0.get(ancestor)).is_some_and(|writable| *writable)
-    }
+struct Splitter<'a> {
+    layout: &'a Layout,
+    ruleset: &'a LandlockRuleset,
+    reading: BTreeSet<PathBuf>,
+    writing: BTreeSet<PathBuf>,
+    brokered: bool,
 }
 
-/// Fills the task's home and adds its rules. Without `carving`, the restrictions inside the
-/// workspace are left out; those elsewhere are Pinfold's own and the operator's, and stay.
-pub fn apply(layout: &Layout, rules: &LandlockRuleset, carving: bool) -> Result<Writable, Error> {
-    for path in &layout.missing {
-        let top = Dir::open(Path::new("/")).map_err(Error::at(path))?.filled_for(layout.identity);
-        make_dirs(top, path).map_err(Error::at(path))?;
+/// Fills the task's home and adds its rules. Returns whether the broker must serve reads too, since
+/// a split directory's rules miss whatever is made there later.
+pub fn apply(layout: &Layout, ruleset: &LandlockRuleset, layers: Layers) -> Result<bool, Error> {
+    super::make_missing(layout)?;
+    let brokered = layers.has(Layer::Broker);
+    let is_secret =
+        |mount: &Mount| layout.withholds(mount) && mount.origin != Origin::BuiltIn(BuiltIn::Probes);
+    let with_secrets = layout.dirs_above(is_secret);
+    let serves_reads =
+        brokered && layout.granted_trees().iter().any(|tree| with_secrets.contains(tree));
+    let mut reading = layout.dirs_above(|mount| layout.withholds(mount));
+    if reading.contains(&layout.workspace) {
+        reading.extend(layout.dirs_at_risk());
     }
-    let exclusions = Exclusions::of(layout, carving);
-    let mut writable =
-        Writable(exclusions.unwritable().map(|path| (path.to_owned(), false)).collect());
+    let mut writing = layout.dirs_above(|mount| !is_granted_tree(mount));
+    if !brokered {
+        writing.extend(layout.dirs_at_risk());
+    }
+    let splitter = Splitter { layout, ruleset, reading, writing, brokered };
     for mount in &layout.mounts {
         let granted = match &mount.kind {
-            MountKind::Host { source, right, .. } => Some((source, *right)),
+            MountKind::Host { .. } if brokered && is_granted_tree(mount) => {
+                Some((&mount.path, Right::Read))
+            }
+            MountKind::Host { source, right } => Some((source, *right)),
             MountKind::Readable => Some((&mount.path, Right::Read)),
             MountKind::Private => Some((&mount.path, Right::Write)),
             _ => None,
         };
         if let Some((path, right)) = granted {
-            exclusions.allow(rules, path, right).map_err(Error::at(path))?;
-            writable.0.entry(path.clone()).or_insert(right == Right::Write);
+            let is_split = is_host_tree(mount) || mount.kind == MountKind::Readable;
+            splitter.allow(path, right, is_split).map_err(Error::at(path))?;
         }
-        if let Some(holder) = mount
-            .within
-            .map(|index| &layout.mounts[index])
-            .filter(|it| it.kind == MountKind::Private)
+        if let Some(holder) = mount.within.map(|index| &layout.mounts[index])
+            && holder.kind == MountKind::Private
         {
-            let home = Dir::open(&holder.path)
-                .map_err(Error::at(&holder.path))?
-                .filled_for(layout.identity);
+            let home = Dir::open(&holder.path).map_err(Error::at(&holder.path))?;
             let inside = mount.path.strip_prefix(&holder.path).unwrap_or(&mount.path);
-            populate(home, inside, &mount.kind).map_err(Error::at(&mount.path))?;
+            populate(home.filled_for(layout.identity), inside, &mount.kind)
+                .map_err(Error::at(&mount.path))?;
         }
     }
-    Ok(writable)
+    Ok(serves_reads)
+}
+
+impl Splitter<'_> {
+    /// Grants `right` on `path`, and beneath it wherever the rules do.
+    fn allow(&self, path: &Path, right: Right, may_split: bool) -> io::Result<()> {
+        let top = open_without_links(CWD, path, OFlags::PATH)?;
+        if !may_split || !matches!(right, Right::Read | Right::Write) {
+            return Ok(self.ruleset.allow(top.as_fd(), right)?);
+        }
+        if self.reading.contains(path) {
+            self.ruleset.allow(top.as_fd(), Right::List)?;
+        }
+        self.around(&top, path, Right::Read)?;
+        if right == Right::Write { self.around(&top, path, Right::Write) } else { Ok(()) }
+    }
+
+    fn around(&self, handle: &OwnedFd, path: &Path, right: Right) -> io::Result<()> {
+        if !self.reading.contains(path) && (right == Right::Read || !self.writing.contains(path)) {
+            return Ok(self.ruleset.allow(handle.as_fd(), right)?);
+        }
+        let entries = match Dir::reopen(handle).and_then(|dir| dir.entries()) {
+            // What cannot be listed gets no rule, which is only stricter.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::PermissionDenied | ErrorKind::NotADirectory
+                ) =>
+            {
+                return Ok(());
+            }
+            entries => entries?,
+        };
+        for entry in entries.iter().filter(|entry| entry.kind != FileType::Symlink) {
+            let child = path.join(&entry.name);
+            if !self.is_open(&child, entry.kind, right) {
+                continue;
+            }
+            match open_without_links(handle, Path::new(&entry.name), OFlags::PATH) {
+                Ok(handle) => self.around(&handle, &child, right)?,
+                Err(Errno::NOENT | Errno::ACCESS) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn is_open(&self, path: &Path, kind: FileType, right: Right) -> bool {
+        let is_readable = match self.layout.readable(path, kind) {
+            Readable::Real => true,
+            // With no broker to hand out the copy, a file that has no credential is read as it is.
+            Readable::Copy(copy) => {
+                !self.brokered && disk::read(path, copy.len() as u64).is_ok_and(|real| real == copy)
+            }
+            _ => false,
+        };
+        is_readable && (right == Right::Read || self.layout.rules.allows(path, AccessKind::Write))
+    }
 }
 
 fn make_dirs(top: Dir, path: &Path) -> io::Result<Dir> {

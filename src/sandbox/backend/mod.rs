@@ -3,7 +3,6 @@
 pub mod landlock;
 pub mod mounts;
 mod private_dirs;
-mod split;
 mod temp_dir;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,13 +10,14 @@ use std::path::{Path, PathBuf};
 
 pub use private_dirs::PrivateDirs;
 use rustix::fs::{CWD, Mode, OFlags};
-pub use split::Exclusions;
 pub use temp_dir::LockedTempDir;
 
 use super::Layout;
+use super::layers::Layers;
 use super::layout::{etc, system};
 use super::ruleset::LandlockRuleset;
 use crate::admit::policy::Grants;
+use crate::disk::Dir;
 use crate::disk::open_without_links;
 use crate::host::Host;
 use crate::identity::Identity;
@@ -25,12 +25,24 @@ use crate::profiles::{Error, MountKind, ProfileContext, Right, TaskDirs};
 
 pub enum Backend {
     /// A fresh root of mounts, with Landlock as a second layer where the kernel has it.
-    Namespaces { landlock: bool },
+    Namespaces { layers: Layers, landlock: bool },
     /// The host's own tree, under Landlock rules alone.
     Landlock(PrivateDirs),
 }
 
 impl Backend {
+    /// For a layout that is only to be read, as if these layers had namespaces.
+    pub fn assuming(layers: Layers) -> Self {
+        Self::Namespaces { layers, landlock: layers.abi() > 0 }
+    }
+
+    pub fn layers(&self) -> Layers {
+        match self {
+            Self::Namespaces { layers, .. } => *layers,
+            Self::Landlock(private) => private.layers,
+        }
+    }
+
     /// What the profiles need to know of a task here.
     pub fn context<'a>(
         &self,
@@ -88,4 +100,20 @@ impl Backend {
         }
         Ok(())
     }
+}
+
+/// Makes the `write` directories that are missing, for the user that the task runs as.
+fn make_missing(layout: &Layout) -> Result<(), Error> {
+    for path in &layout.missing {
+        let existing = path.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new("/"));
+        let make = || {
+            let top = Dir::reopen(open_without_links(CWD, existing, OFlags::PATH)?)?
+                .filled_for(layout.identity);
+            path.iter()
+                .skip(existing.iter().count())
+                .try_fold(top, |parent, name| parent.make(name))
+        };
+        make().map_err(Error::at(path))?;
+    }
+    Ok(())
 }

@@ -1,16 +1,29 @@
-//! Turns a layout into the steps that build it.
+//! Turns a layout into the steps that build a fresh root.
+//!
+//! A granted tree is mounted read-only, and the broker changes it. Nothing inside a tree needs a
+//! mount to be restricted: a directory that holds a hidden file is a shadow.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CString, OsString};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::admit::policy::Access;
-use crate::profiles::{Mount, MountKind, Right};
-use crate::sandbox::spec::{
-    ANCHORS, BorrowedCStr, DIR_MASK, Duty, Encoded, FILE_MASK, Guard, MAX_STEPS, Op, STAGING_DIR,
-};
+use rustix::fs::FileType;
+
+use crate::admit::policy::AccessKind;
+use crate::host::Host;
+use crate::paths::Within;
+use crate::profiles::{self, Mount, MountKind, Right};
+use crate::sandbox::broker::Readable;
+use crate::sandbox::layers::{Layer, Layers};
+use crate::sandbox::layout::{is_granted_tree, is_host_tree};
+use crate::sandbox::shadow::{self, Shadows, Shown};
+use crate::sandbox::spec::{BorrowedCStr, DIR_MASK, Encoded, FILE_MASK, Op, STAGING_DIR};
 use crate::sandbox::{Layout, base_mounts};
+
+const MAX_STEPS: usize = 1 << 14;
 
 /// How this task's /tmp relates to the other tasks of its run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,15 +35,17 @@ pub struct Tmp {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum TooLarge {
-    #[error(
-        "more than {ANCHORS} separate grants hold protected or hidden paths; grant a folder above them"
-    )]
-    Trees,
+pub enum Error {
     #[error(
         "the sandbox takes more than {MAX_STEPS} steps to build; name folders in place of their files"
     )]
-    Steps,
+    TooLarge,
+    #[error(transparent)]
+    Layout(#[from] profiles::Error),
+    #[error(transparent)]
+    Shadow(#[from] shadow::Error),
+    #[error("cannot make a channel to the sandbox's first process: {0}")]
+    Channel(#[from] std::io::Error),
 }
 
 /// The steps, and for each the path that messages name.
@@ -38,201 +53,183 @@ pub enum TooLarge {
 pub struct Steps {
     pub ops: Encoded,
     pub step_paths: Vec<PathBuf>,
+    /// With init's end of their channel.
+    pub shadows: Option<(Shadows, OwnedFd)>,
 }
 
 struct Compiler<'a> {
-    layout: &'a Layout,
+    host: &'a Host,
+    layout: &'a Arc<Layout>,
+    brokered: bool,
     tmp: Tmp,
+    /// The directories that are shadows.
+    shadowed: Arc<BTreeSet<PathBuf>>,
     steps: Steps,
     /// The directories that exist so far in the private file system.
     made: HashSet<OsString>,
-    /// By the index of a host tree.
-    anchors: BTreeMap<usize, u8>,
 }
 
-pub fn compile(layout: &Layout, tmp: Tmp) -> Result<Steps, TooLarge> {
-    let mut anchors = BTreeMap::new();
-    for mount in &layout.mounts {
-        let guarded =
-            matches!(mount.kind, MountKind::Protected | MountKind::Hidden | MountKind::File(_));
-        if guarded && let Some((tree, _)) = layout.tree(mount.within) {
-            let next = anchors.len() as u8;
-            anchors.entry(tree).or_insert(next);
-        }
-        if anchors.len() > ANCHORS {
-            return Err(TooLarge::Trees);
-        }
-    }
+pub fn compile(
+    host: &Host,
+    layout: &Arc<Layout>,
+    layers: Layers,
+    tmp: Tmp,
+) -> Result<Steps, Error> {
+    super::make_missing(layout)?;
+    let brokered = layers.has(Layer::Broker);
+    // With no broker, only a mount of its own can give an entry another right than its directory's.
+    let differs = |mount: &Mount| is_host_tree(mount) || mount.kind == MountKind::Protected;
+    let mut shadowed =
+        layout.dirs_above(|mount| layout.withholds(mount) || !brokered && differs(mount));
+    shadowed.extend(layout.dirs_at_risk());
     let made =
         ["/"].into_iter().chain(base_mounts::DIRS).map(PathBuf::from).chain([in_root(STAGING_DIR)]);
     let made = made.map(PathBuf::into_os_string).collect();
-    let mut compiler = Compiler { layout, tmp, steps: Steps::default(), made, anchors };
-    for path in &layout.missing {
-        let absent: Vec<_> = path.ancestors().take_while(|dir| !dir.exists()).collect();
-        for dir in absent.into_iter().rev() {
-            compiler.emit(dir, Op::HostDir(BorrowedCStr(&text(dir))));
-        }
-    }
+    let (shadowed, steps) = (Arc::new(shadowed), Steps::default());
+    let mut compiler = Compiler { host, layout, brokered, tmp, shadowed, steps, made };
     for (index, mount) in layout.mounts.iter().enumerate() {
         if mount.origin != base_mounts::ORIGIN {
-            compiler.item(index, mount);
+            compiler.add(index, mount)?;
         }
     }
     if compiler.steps.step_paths.len() > MAX_STEPS {
-        Err(TooLarge::Steps)
+        Err(Error::TooLarge)
     } else {
         Ok(compiler.steps)
     }
 }
 
 impl Compiler<'_> {
-    fn emit(&mut self, subject: &Path, op: Op<'_>) {
+    fn emit(&mut self, path: &Path, op: Op<'_>) {
         self.steps.ops.push(&op);
-        self.steps.step_paths.push(subject.to_owned());
+        self.steps.step_paths.push(path.to_owned());
     }
 
-    fn item(&mut self, index: usize, mount: &Mount) {
-        let path = mount.path.as_path();
-        let at = relative(path);
+    fn add(&mut self, index: usize, mount: &Mount) -> Result<(), Error> {
+        let (path, at) = (mount.path.as_path(), relative(&mount.path));
         let at = BorrowedCStr(&at);
+        let top = self.layout.top_above(index);
+        // The tree around it shows it already, with a Landlock rule that lets it be read.
+        let is_shown =
+            top.is_some_and(|top| !matches!(top.kind, MountKind::Host { right: Right::List, .. }));
         match &mount.kind {
-            MountKind::Host { source, right } => {
-                self.mount_point(mount, source.metadata().map_or(true, |found| found.is_dir()));
-                let (from, right) = (text(source), *right);
-                let bind =
-                    |rule, anchor| Op::Bind { from: BorrowedCStr(&from), at, right, rule, anchor };
-                // A directory that is a mount point anywhere in the namespace cannot be renamed. The
-                // pins go on a copy that is then covered, so the task sees a single mount.
-                if let Some(pins) = self.layout.pins.get(&index) {
-                    self.emit(path, bind(false, None));
-                    pins.iter()
-                        .for_each(|pin| self.emit(pin, Op::Pin(BorrowedCStr(&relative(pin)))));
-                }
-                self.emit(path, bind(right != Right::List, self.anchors.get(&index).copied()));
-            }
-            // The supervisor adds these rules while init mounts.
-            MountKind::Readable => {}
-            // Only the base mounts have these.
-            MountKind::Proc | MountKind::Terminals => {}
+            MountKind::Host { .. } if is_shown && is_host_tree(mount) => {}
+            MountKind::Host { source, right } => self.tree(mount, source, *right)?,
             MountKind::Private => {
                 self.mount_point(mount, true);
-                let from = self.staging_dir(index, path, 0o700);
-                let Tmp { passed, hand_on } = self.tmp;
-                let from = BorrowedCStr(&from);
-                self.emit(
-                    path,
-                    match path == Path::new("/tmp") {
-                        true => Op::SharedTmp { from, passed, hand_on },
-                        false => {
-                            Op::Bind { from, at, right: Right::Write, rule: true, anchor: None }
-                        }
-                    },
-                );
+                let from = self.staging_dir(index, path);
+                let (from, Tmp { passed, hand_on }) = (BorrowedCStr(&from), self.tmp);
+                if path == Path::new("/tmp") {
+                    self.emit(path, Op::SharedTmp { from, passed, hand_on });
+                } else {
+                    self.emit(path, Op::Bind { from, at, right: Right::Write, rule: true });
+                }
             }
-            MountKind::File(content) => self.file(index, mount, content),
-            MountKind::Link(target) => {
-                let at = relative(&self.make_parents(mount));
-                self.emit(
-                    path,
-                    Op::Link { at: BorrowedCStr(&at), target: BorrowedCStr(&text(target)) },
-                );
+            MountKind::File(_) if is_shown && self.layout.withholds(mount) => {}
+            MountKind::File(content) if self.is_in_tree(mount) => {
+                let from = relative(&staging_path(index));
+                let from = BorrowedCStr(&from);
+                self.emit(path, Op::File { at: from, content, rule: true });
+                self.emit(path, Op::Bind { from, at, right: Right::Read, rule: false });
+            }
+            MountKind::File(content) => {
+                self.make_parents(path);
+                self.emit(path, Op::File { at, content, rule: mount.within.is_none() });
+            }
+            MountKind::Link(target) if top.is_none() => {
+                self.make_parents(path);
+                self.emit(path, Op::Link { at, target: BorrowedCStr(&text(target)) });
             }
             MountKind::Dir => self.mount_point(mount, true),
-            MountKind::Protected => self.guard(mount, Duty::Protect),
-            MountKind::Hidden => self.hidden(index, mount),
+            // In /proc, or in a cache of the host's that is shown at another path.
+            MountKind::Hidden if top.is_none() && path.exists() => {
+                let from = BorrowedCStr(if path.is_dir() { DIR_MASK } else { FILE_MASK });
+                self.emit(path, Op::Bind { from, at, right: Right::Read, rule: false });
+            }
+            _ => {}
         }
+        Ok(())
     }
 
-    fn file(&mut self, index: usize, mount: &Mount, content: &[u8]) {
-        let covers = self.layout.tree(mount.within).is_some();
-        let at = relative(&if covers { staging_path(index) } else { self.make_parents(mount) });
-        let rule = covers || mount.within.is_none();
-        self.emit(&mount.path, Op::File { at: BorrowedCStr(&at), content, rule });
-        if covers {
-            self.guard(mount, Duty::Cover(BorrowedCStr(&at)));
+    fn tree(&mut self, mount: &Mount, source: &Path, right: Right) -> Result<(), Error> {
+        let path = mount.path.as_path();
+        let is_dir = source.is_dir();
+        self.mount_point(mount, is_dir);
+        let is_shadow = is_dir && is_host_tree(mount) && self.shadowed.contains(path);
+        let is_read_only =
+            self.brokered && is_granted_tree(mount) || is_shadow && right == Right::Write;
+        let (from, at, mounted) =
+            (text(source), relative(path), if is_read_only { Right::Read } else { right });
+        let (from, at) = (BorrowedCStr(&from), BorrowedCStr(&at));
+        self.emit(path, Op::Bind { from, at, right: mounted, rule: right != Right::List });
+        if !is_shadow {
+            return Ok(());
         }
+        let (layout, shadowed, brokered) =
+            (Arc::clone(self.layout), Arc::clone(&self.shadowed), self.brokered);
+        let show = move |path: &Path, kind| match layout.readable(path, kind) {
+            _ if kind.is_dir() && shadowed.contains(path) => Shown::Shadow,
+            Readable::Real if kind == FileType::Directory && path.ends_with(".git") && brokered => {
+                Shown::Shadow
+            }
+            Readable::Real => {
+                Shown::Real { writable: !brokered && layout.rules.allows(path, AccessKind::Write) }
+            }
+            Readable::Copy(content) => Shown::Copy(content),
+            Readable::Absent | Readable::Denied => Shown::Absent,
+        };
+        let shadows = match &mut self.steps.shadows {
+            Some((shadows, _)) => shadows,
+            none => &mut none.insert(Shadows::new()?).0,
+        };
+        let step = shadows.add(self.host, self.layout.identity, path, show)?;
+        let is_written =
+            !brokered && self.layout.rules.beneath(path).iter().any(|rule| rule.access.writes());
+        self.emit(path, Op::Shadow(step.spec(if is_written { Right::Write } else { mounted })));
+        Ok(())
     }
 
-    fn hidden(&mut self, index: usize, mount: &Mount) {
-        let protected = self
-            .layout
-            .rules
-            .beneath(&mount.path)
-            .iter()
-            .any(|rule| rule.access == Access::Protect);
-        let next = self.layout.mounts.get(index + 1);
-        if next.is_some_and(|next| next.within == Some(index)) {
-            // Something beneath it is granted, so this mask can be passed through but not listed.
-            let mask = self.staging_dir(index, &mount.path, 0o100);
-            self.guard(mount, Duty::Cover(BorrowedCStr(&mask)));
-        } else if let Some((_, right)) = self.layout.tree(mount.within) {
-            let watched = protected && right == Right::Write;
-            self.guard(mount, if watched { Duty::HideAndProtect } else { Duty::Hide });
-        } else {
-            let (from, at) = (
-                BorrowedCStr(if mount.path.is_dir() { DIR_MASK } else { FILE_MASK }),
-                relative(&mount.path),
-            );
-            let mask = Op::Bind {
-                from,
-                at: BorrowedCStr(&at),
-                right: Right::Read,
-                rule: false,
-                anchor: None,
-            };
-            self.emit(&mount.path, mask);
-        }
-    }
-
-    fn guard(&mut self, mount: &Mount, duty: Duty<'_>) {
-        let Some((tree, _)) = self.layout.tree(mount.within) else { return };
-        let path = mount.path.strip_prefix(&self.layout.mounts[tree].path).unwrap_or(&mount.path);
-        let guard = Guard { anchor: self.anchors[&tree], path: BorrowedCStr(&text(path)), duty };
-        self.emit(&mount.path, Op::Guard(guard));
-    }
-
-    fn staging_dir(&mut self, index: usize, subject: &Path, mode: u32) -> CString {
-        let dir = staging_path(index);
-        let at = relative(&dir);
-        self.emit(subject, Op::Dir(BorrowedCStr(&at), mode));
-        self.made.insert(dir.into());
+    fn staging_dir(&mut self, index: usize, path: &Path) -> CString {
+        let at = relative(&staging_path(index));
+        self.emit(path, Op::Dir(BorrowedCStr(&at), 0o700));
         at
     }
 
+    fn is_in_tree(&self, mount: &Mount) -> bool {
+        let holder = mount.within.map(|index| &self.layout.mounts[index].kind);
+        self.layout.tree(mount.within).is_some() || holder == Some(&MountKind::Hidden)
+    }
+
     /// Host trees and /proc have their own; anywhere else one is made.
-    fn mount_point(&mut self, mount: &Mount, dir: bool) {
-        if self.layout.tree(mount.within).is_none() {
-            let point = self.make_parents(mount);
-            let at = relative(&point);
+    fn mount_point(&mut self, mount: &Mount, is_dir: bool) {
+        if !self.is_in_tree(mount) {
+            self.make_parents(&mount.path);
+            let at = relative(&mount.path);
+            let at = BorrowedCStr(&at);
             self.emit(
                 &mount.path,
-                if dir {
-                    Op::Dir(BorrowedCStr(&at), 0o755)
-                } else {
-                    Op::MakeMountPoint(BorrowedCStr(&at))
-                },
+                if is_dir { Op::Dir(at, 0o755) } else { Op::MakeMountPoint(at) },
             );
-            self.made.insert(point.into());
+            self.made.insert(mount.path.clone().into());
         }
     }
 
-    /// Makes the directories above an item, and returns where the item itself is to be made. A mask is
-    /// read-only, so what it holds is made in the staging directory behind it.
-    fn make_parents(&mut self, mount: &Mount) -> PathBuf {
-        let holder = mount.within.map(|index| (index, &self.layout.mounts[index]));
-        let point = match holder {
-            Some((index, Mount { path: top, kind: MountKind::Hidden, .. })) => {
-                staging_path(index).join(mount.path.strip_prefix(top).unwrap_or(&mount.path))
-            }
-            _ => mount.path.clone(),
-        };
+    fn make_parents(&mut self, path: &Path) {
         let absent =
-            point.ancestors().skip(1).take_while(|dir| !self.made.contains(dir.as_os_str()));
+            path.ancestors().skip(1).take_while(|dir| !self.made.contains(dir.as_os_str()));
         for dir in absent.collect::<Vec<_>>().into_iter().rev() {
-            self.emit(dir, Op::Dir(BorrowedCStr(&relative(dir)), 0o755));
+            let mode = if self.leads_to_workspace(dir) { 0o555 } else { 0o755 };
+            self.emit(dir, Op::Dir(BorrowedCStr(&relative(dir)), mode));
             self.made.insert(dir.into());
         }
-        point
+    }
+
+    /// Whether `dir` lies between home and the workspace, where a file that is moved would vanish.
+    /// Tools need the likes of `~/.cache` and `~/.config` for themselves.
+    fn leads_to_workspace(&self, dir: &Path) -> bool {
+        let Ok(inside) = dir.strip_prefix(&self.host.home) else { return false };
+        let name = inside.as_os_str().as_bytes();
+        !name.is_empty() && !name.starts_with(b".") && self.layout.workspace.is_within(dir)
     }
 }
 

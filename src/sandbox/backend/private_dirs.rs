@@ -18,7 +18,7 @@ use crate::sandbox::probe;
 pub struct PrivateDirs {
     own: LockedTempDir,
     tmp: Arc<LockedTempDir>,
-    layers: Layers,
+    pub(super) layers: Layers,
 }
 
 impl PrivateDirs {
@@ -70,7 +70,7 @@ impl PrivateDirs {
         let path = |name: &CStr| self.fixtures().join(&*name.to_string_lossy());
         out.mount(&path(probe::GRANTED), &path(probe::GRANTED), Right::Write, PROBES);
         out.hide(&path(probe::DECOY), PROBES);
-        if self.layers.has(Layer::Carving) {
+        if self.layers.has(Layer::SplitRules) {
             out.protect(&path(probe::PROTECTED), PROBES);
             out.hide(&path(probe::HIDDEN), PROBES);
         }

@@ -1,9 +1,11 @@
 //! Copies a waiting call's arguments, and reads its many spellings into one.
 
+#![allow(non_upper_case_globals, reason = "the C library names the calls")]
+#![allow(non_upper_case_globals, reason = "the C library names the calls")]
+
 use std::ffi::CString;
 
-use libc::{AT_EACCESS, AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR};
-use libc::{AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
+use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{Access, FileType, Mode, OFlags, RenameFlags, ResolveFlags, XattrFlags};
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
 use rustix::io::{Errno, Result};
@@ -57,6 +59,8 @@ pub struct Name {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Last {
     Follow,
+    /// It is followed unless a slash comes after it, as by an open that may create.
+    Create,
     /// It is followed only before a slash.
     Stay,
     /// The call is about the directory's entry, and never follows it.
@@ -130,11 +134,11 @@ pub fn decode_edit(from: &Notification) -> Option<Result<Call>> {
         SYS_FCHMODAT2 => (named(a, b, d), Ok(Edit::Mode(mode(c)))),
         SYS_fchown => (Name::descriptor(a), Ok(Edit::Owner(b as u32, c as u32))),
         SYS_fchownat => (named(a, b, e), Ok(Edit::Owner(c as u32, d as u32))),
-        SYS_utimensat => (timed(d), times(from, c, Some(1))),
+        SYS_utimensat => (timed(d), read_times(from, c, Some(1))),
         #[cfg(target_arch = "x86_64")]
-        SYS_futimesat => (timed(0), times(from, c, Some(1000))),
+        SYS_futimesat => (timed(0), read_times(from, c, Some(1000))),
         #[cfg(target_arch = "x86_64")]
-        SYS_utime => (named(CWD, a, 0), times(from, b, None)),
+        SYS_utime => (named(CWD, a, 0), read_times(from, b, None)),
         SYS_setxattr => (named(CWD, a, 0), set()),
         SYS_lsetxattr => (named(CWD, a, NOFOLLOW), set()),
         SYS_fsetxattr => (Name::descriptor(a), set()),
@@ -208,6 +212,12 @@ pub fn decode(from: &Notification) -> Result<Call> {
     })
 }
 
+impl Last {
+    pub fn follows(self, before_slash: bool) -> bool {
+        self == Self::Follow || self == if before_slash { Self::Stay } else { Self::Create }
+    }
+}
+
 impl Name {
     fn new(dir: u64, path: Vec<u8>, last: Last) -> Self {
         Self { dir: dir as i32, path, last, resolve: ResolveFlags::empty() }
@@ -242,7 +252,8 @@ impl Open {
     }
 
     fn last(self) -> Last {
-        match (self.has(OFlags::CREATE | OFlags::EXCL), self.has(OFlags::NOFOLLOW)) {
+        match (self.has(OFlags::CREATE), self.has(OFlags::NOFOLLOW)) {
+            (true, false) if !self.has(OFlags::EXCL) => Last::Create,
             (true, _) => Last::Entry,
             (false, true) => Last::Stay,
             (false, false) => Last::Follow,
@@ -316,7 +327,7 @@ fn attribute(from: &Notification, key: u64, value: u64, size: u64, flags: u64) -
 }
 
 /// Fractions are in units of `unit` nanoseconds. With no unit there are only seconds.
-fn times(from: &Notification, address: u64, unit: Option<i64>) -> Result<Edit> {
+fn read_times(from: &Notification, address: u64, unit: Option<i64>) -> Result<Edit> {
     let [accessed, modified] = match unit {
         _ if address == 0 => [(0, UTIME_NOW); 2],
         Some(unit) => {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use super::call::{Last, Name};
+use super::call::Name;
 use super::guard::Entry;
 use super::proc;
 use super::regions::Kind;
@@ -150,7 +150,7 @@ impl Request<'_> {
             }
         }
         match self.look(path) {
-            Ok(place) if name.last == Last::Follow && place.kind() == Some(FileType::Symlink) => {
+            Ok(place) if name.last.follows(false) && place.kind() == Some(FileType::Symlink) => {
                 None
             }
             Err(stop) if matches!(stop.errno(), Errno::LOOP | Errno::NOTDIR) => None,
@@ -186,8 +186,7 @@ impl Request<'_> {
             }
             let place = self.look(at.join(&part))?;
             let is_last = rest.is_empty();
-            let follows =
-                !is_last || name.last == Last::Follow || (slash && name.last == Last::Stay);
+            let follows = !is_last || name.last.follows(slash);
             match place.kind() {
                 Some(FileType::Symlink) if follows => {}
                 _ if is_last => {
@@ -297,6 +296,6 @@ fn own_descriptor(rest: &mut Vec<OsString>, name: &Name) -> Served<i32> {
         }
         _ => None,
     };
-    let followed = name.resolve.is_empty() && (!rest.is_empty() || name.last == Last::Follow);
+    let followed = name.resolve.is_empty() && (!rest.is_empty() || name.last.follows(false));
     fd.filter(|_| followed).ok_or(Stop::Pass(Errno::PERM))
 }

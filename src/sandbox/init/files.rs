@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
@@ -55,22 +55,6 @@ pub fn make_node(dir: impl AsFd, name: &CStr, kind: FileType, mode: u32) -> Resu
     rustix::fs::mknodat(dir, name, kind, Mode::from_raw_mode(mode), 0)
 }
 
-pub struct Status {
-    pub kind: FileType,
-    pub mode: Mode,
-    pub is_mount: bool,
-}
-
-pub fn status(handle: impl AsFd) -> Result<Status> {
-    let stat =
-        rustix::fs::statx(handle, c"", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::MODE)?;
-    Ok(Status {
-        kind: FileType::from_raw_mode(stat.stx_mode.into()),
-        mode: Mode::from_raw_mode(stat.stx_mode.into()),
-        is_mount: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
-    })
-}
-
 /// An unattached copy of the mounts at `source`.
 pub fn copy_tree(source: impl AsFd) -> Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
@@ -91,9 +75,4 @@ pub fn bind(source: impl AsFd, point: impl AsFd, flags: MountAttrFlags) -> Resul
     restrict_mount(tree.as_fd(), flags, true)?;
     attach(&tree, point)?;
     Ok(tree)
-}
-
-/// Makes `point` a mount point and changes nothing else.
-pub fn pin(point: impl AsFd) -> Result<()> {
-    attach(copy_tree(&point)?, &point)
 }

@@ -3,7 +3,6 @@
 //! Everything in this module runs after a fork, so it neither allocates nor locks.
 
 pub(super) mod files;
-pub(super) mod guard;
 mod monitor;
 pub(super) mod root;
 mod shadow;
@@ -24,9 +23,9 @@ use super::ruleset::{self, LandlockRuleset};
 use super::spec::{BaseSpec, ExecSpec, Op, SandboxSpec};
 use crate::sys::memory::Mapping;
 use crate::sys::{privilege, process, signal};
-use guard::Guards;
 use monitor::Monitor;
 use root::Root;
+use shadow::ShadowMounts;
 use task::{Streams, Task, Unstarted};
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -60,14 +59,14 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
     let Some((Request::Build, mut passed)) = request(channel)? else { return Ok(()) };
     let bytes = sealed(&mut passed)?;
     let spec: SandboxSpec<'_> = decode(&bytes)?;
-    let mut guards = Guards::new();
+    let shadows = spec.shadows.then(|| passed.take_one()).transpose().at(Stage::Channel)?;
+    let shadows = shadows.map(ShadowMounts::new);
     if let Some(root) = &mut root {
-        build(root, &spec, &rules, &mut guards, &mut passed, channel)?;
+        build(root, &spec, &rules, shadows.as_ref(), &mut passed, channel)?;
     } else if let Some(dir) = spec.fixtures {
         runner = Some(ProbeRunner::on_host(dir.0, config.claimed).at(Stage::Fixtures)?);
     }
-    let mut monitor = Monitor::new(layers, channel, sockets, &spec, root.as_ref(), &mut guards)
-        .at(Stage::Spawn)?;
+    let mut monitor = Monitor::new(layers, channel, sockets).at(Stage::Spawn)?;
     monitor.wait_for_request();
 
     let Some((Request::Spawn, mut passed)) = request(channel)? else { return Ok(()) };
@@ -85,6 +84,7 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
         streams: &streams,
         rules: &rules,
         runner: runner.as_mut(),
+        shadows: shadows.as_ref(),
         channel,
     };
     let mut unstarted = None;
@@ -104,6 +104,7 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
         // With no PID namespace to end with init, it would be left to the host as a zombie.
         let _ = rustix::process::waitpid(Some(pid), monitor::ALL_CHILDREN);
     }
+    monitor.shadows = shadows;
     let end = match unstarted {
         None => monitor.watch(pid, &exec),
         Some(Unstarted::Probing(pid)) => monitor.watch(pid, &exec),
@@ -111,7 +112,11 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
         Some(Unstarted::NotReleased) => return Ok(()),
         Some(Unstarted::Failed(failure)) => return Err(failure),
     };
-    channel.send(&Event::Ended(end), &[]).at(Stage::Channel)
+    channel.send(&Event::Ended(end), &[]).at(Stage::Channel)?;
+    if let Some(shadows) = monitor.shadows {
+        shadows.finish(channel);
+    }
+    Ok(())
 }
 
 /// Leaves the supervisor's session, so that a signal to its process group cannot keep init from
@@ -225,13 +230,15 @@ fn build(
     root: &mut Root,
     spec: &SandboxSpec<'_>,
     rules: &LandlockRuleset,
-    guards: &mut Guards,
+    shadows: Option<&ShadowMounts>,
     passed: &mut Descriptors,
     channel: &Channel,
 ) -> Result<()> {
     for (step, op) in spec.ops.enumerate() {
         match op {
-            Op::Guard(guard) => guards.establish(root, step, guard),
+            Op::Shadow(spec) => {
+                shadows.ok_or(Errno::BADF).and_then(|it| it.cover(root, rules, spec))
+            }
             op => root.apply(op, rules, passed, channel),
         }
         .at(Stage::Step(step as u32))?;

@@ -1,27 +1,19 @@
-//! Init's event loop: it reaps, forwards signals, keeps time and patrols the guards.
+//! Init's event loop: it reaps, forwards signals, keeps time and makes what only it can.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, WaitOptions};
 
-use super::guard::{Guards, Moment};
-use super::root::Root;
-use crate::sandbox::channel::{
-    Channel, Descriptors, End, Event, Failure, Mounts, Request, SocketRequest,
-};
+use super::shadow::ShadowMounts;
+use crate::sandbox::channel::{Channel, End, Event, Request, SocketRequest};
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::loopback;
-use crate::sandbox::spec::{ExecSpec, SandboxSpec};
-use crate::sys::{calls, signal};
+use crate::sandbox::spec::ExecSpec;
+use crate::sys::signal;
 
-/// How often absent paths are looked for. Closing an inotify watch would cost each run more than
-/// this polling costs a long one.
-const PATROL: Duration = Duration::from_millis(20);
 /// Between asking processes to end and killing them.
 const GRACE: Duration = Duration::from_secs(2);
 /// `__WALL`: also children that send no SIGCHLD.
@@ -33,12 +25,8 @@ pub struct Monitor<'a> {
     contained: bool,
     channel: &'a Channel,
     sockets: Option<Channel>,
-    spec: &'a SandboxSpec<'a>,
-    root: Option<&'a Root>,
-    guards: &'a mut Guards,
+    pub shadows: Option<ShadowMounts>,
     children: OwnedFd,
-    /// Has priority data whenever a mount comes or goes.
-    mounts: Option<OwnedFd>,
     paused: bool,
 }
 
@@ -46,33 +34,13 @@ pub struct Monitor<'a> {
 struct Ready {
     request: bool,
     child: bool,
-    mounts: bool,
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(
-        layers: Layers,
-        channel: &'a Channel,
-        sockets: Option<Channel>,
-        spec: &'a SandboxSpec<'a>,
-        root: Option<&'a Root>,
-        guards: &'a mut Guards,
-    ) -> Result<Self> {
+    pub fn new(layers: Layers, channel: &'a Channel, sockets: Option<Channel>) -> Result<Self> {
         let children = signal::Set::of([libc::SIGCHLD]).events()?;
-        let table = |_| rustix::fs::open(c"/proc/self/mounts", OFlags::CLOEXEC, Mode::empty());
-        let mounts = root.map(table).transpose()?;
         let contained = rustix::process::getpid().is_init() || layers.has(Layer::Scope);
-        Ok(Self {
-            contained,
-            channel,
-            sockets,
-            spec,
-            root,
-            guards,
-            children,
-            mounts,
-            paused: false,
-        })
+        Ok(Self { contained, channel, sockets, shadows: None, children, paused: false })
     }
 
     /// Serves the supervisor's requests for sockets until it sends another.
@@ -92,17 +60,16 @@ impl<'a> Monitor<'a> {
             }
         };
         while !matches!(reap(), Err(Errno::CHILD)) {}
-        self.patrol(Moment::Over).map_or(end, End::Unguarded)
+        end
     }
 
     fn until_it_ends(&mut self, task: Pid, exec: &ExecSpec<'_>) -> End {
         let started = Instant::now();
         let mut timeout =
             exec.timeout_ms.and_then(|ms| started.checked_add(Duration::from_millis(ms)));
-        let mut patrol = self.root.map(|_| started + PATROL);
         let (mut kill, mut cause) = (None, None);
         loop {
-            let ready = self.wait([timeout, kill, patrol].into_iter().flatten().min());
+            let ready = self.wait([timeout, kill].into_iter().flatten().min());
             let now = Instant::now();
             let due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
             let mut stop = false;
@@ -116,22 +83,10 @@ impl<'a> Monitor<'a> {
                     Ok((Request::Signal(number), _)) => forward(task, number),
                     Ok((Request::Pause, _)) => self.pause(task, exec.limited, true),
                     Ok((Request::Resume, _)) => self.pause(task, exec.limited, false),
-                    Ok((Request::Lend { step, lent }, _)) => {
-                        if let Some(failure) = self.lend(step, lent) {
-                            return End::Unguarded(failure);
-                        }
-                    }
-                    Ok((Request::Mounts(deed), passed)) => self.change_mounts(deed, passed),
                     Ok((Request::Stop, _)) => stop = true,
                     // Also when the supervisor has died.
                     _ => return End::Killed(libc::SIGKILL),
                 }
-            }
-            if ready.mounts || due(patrol) {
-                if let Some(failure) = self.patrol(Moment::Running) {
-                    return End::Unguarded(failure);
-                }
-                patrol = Some(Instant::now() + PATROL);
             }
             if due(timeout) {
                 (timeout, cause, stop) = (None, Some(End::TimedOut), true);
@@ -152,7 +107,7 @@ impl<'a> Monitor<'a> {
         let mut fds = [
             PollFd::new(self.channel, PollFlags::IN),
             PollFd::new(&self.children, PollFlags::IN),
-            self.mounts.as_ref().map_or_else(idle, |table| PollFd::new(table, PollFlags::PRI)),
+            self.shadows.as_ref().map_or_else(idle, |shadows| PollFd::new(shadows, PollFlags::IN)),
             self.sockets.as_ref().map_or_else(idle, |sockets| PollFd::new(sockets, PollFlags::IN)),
         ];
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -164,11 +119,14 @@ impl<'a> Monitor<'a> {
         {
             return Ready::default();
         }
-        let [request, child, mounts, socket] = fds.map(|fd| !fd.revents().is_empty());
+        let [request, child, shadow, socket] = fds.map(|fd| !fd.revents().is_empty());
+        if shadow && self.shadows.as_mut().is_some_and(|shadows| shadows.serve().is_err()) {
+            self.shadows = None;
+        }
         if socket && self.sockets.as_ref().is_some_and(|sockets| make_socket(sockets).is_err()) {
             self.sockets = None;
         }
-        Ready { request, child, mounts }
+        Ready { request, child }
     }
 
     fn reap(&self, task: Pid) -> Option<End> {
@@ -184,19 +142,6 @@ impl<'a> Monitor<'a> {
             }
         }
         None
-    }
-
-    fn change_mounts(&self, deed: Mounts, mut passed: Descriptors) {
-        let (Ok(asker), Some(root)) = (passed.take_one().map(Channel), self.root) else { return };
-        let mount = passed.take_one();
-        let done = match deed {
-            Mounts::Root => return asker.try_send_with(&Ok::<(), i32>(()), &[root.dir.as_fd()]),
-            Mounts::Seal => mount.and_then(|mount| {
-                calls::restrict_mount(mount.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, true)
-            }),
-            Mounts::Unseal => mount.and_then(|mount| calls::make_mount_writable(mount.as_fd())),
-        };
-        asker.try_send(&done.map_err(|errno| errno.raw_os_error()));
     }
 
     fn pause(&mut self, task: Pid, limited: bool, paused: bool) {
@@ -216,17 +161,6 @@ impl<'a> Monitor<'a> {
         if !contained {
             let _ = signal::send(pid, number);
         }
-    }
-
-    /// What is there already is judged by the terms that held until now.
-    fn lend(&mut self, step: u32, lent: bool) -> Option<Failure> {
-        let before = self.patrol(Moment::Running);
-        self.guards.lend(step as usize, lent);
-        before.or_else(|| self.patrol(Moment::Running))
-    }
-
-    fn patrol(&mut self, moment: Moment) -> Option<Failure> {
-        self.guards.patrol(self.root?, self.spec.ops, moment, self.channel)
     }
 }
 

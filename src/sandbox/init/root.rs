@@ -14,7 +14,7 @@ use crate::profiles::Right;
 use crate::sandbox::channel::{Channel, Descriptors, Event};
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::ruleset::LandlockRuleset;
-use crate::sandbox::spec::{ANCHORS, DIR_MASK, FILE_MASK, Op, STAGING_DIR};
+use crate::sandbox::spec::{DIR_MASK, FILE_MASK, Op, STAGING_DIR};
 use crate::sys::calls::restrict_mount;
 
 const HARMLESS: MountAttrFlags =
@@ -23,7 +23,6 @@ const HARMLESS: MountAttrFlags =
 pub struct Root {
     pub dir: OwnedFd,
     pub layers: Layers,
-    pub anchors: [Option<OwnedFd>; ANCHORS],
     /// Whether /tmp came from an earlier task, and so may hold its links.
     used_tmp: bool,
 }
@@ -46,7 +45,7 @@ impl Root {
         make_node(&dir, FILE_MASK, FileType::Socket, 0)?;
         rules.allow(dir.as_fd(), Right::List)?;
         rustix::process::fchdir(&dir)?;
-        Ok(Self { dir, layers, anchors: [const { None }; _], used_tmp: false })
+        Ok(Self { dir, layers, used_tmp: false })
     }
 
     /// How a mount with this right is restricted.
@@ -61,7 +60,7 @@ impl Root {
         flags
     }
 
-    /// Carries out one step. Guards are the caller's.
+    /// Carries out one step. Shadows are the caller's.
     pub fn apply(
         &mut self,
         op: Op<'_>,
@@ -72,8 +71,7 @@ impl Root {
         let root = self.dir.as_fd();
         let used_tmp = self.used_tmp;
         let create = |path: &CStr, make: &dyn Fn(BorrowedFd<'_>, &CStr) -> Result<()>| {
-            let planted = path.to_bytes().starts_with(b"/")
-                || (used_tmp && path.to_bytes().starts_with(b"tmp/"));
+            let planted = used_tmp && path.to_bytes().starts_with(b"tmp/");
             match if planted { files::in_parent(root, path, make) } else { make(root, path) } {
                 Err(Errno::EXIST) => Ok(()),
                 made => made,
@@ -83,7 +81,6 @@ impl Root {
             create(path, &|dir, name| rustix::fs::mkdirat(dir, name, Mode::from_raw_mode(mode)))
         };
         match op {
-            Op::HostDir(path) => mkdir(path.0, 0o777),
             Op::Dir(path, mode) => mkdir(path.0, mode),
             Op::MakeMountPoint(path) => {
                 create(path.0, &|dir, name| make_node(dir, name, FileType::RegularFile, 0))
@@ -95,7 +92,7 @@ impl Root {
             Op::Link { at, target } => {
                 create(at.0, &|dir, name| rustix::fs::symlinkat(target.0, dir, name))
             }
-            Op::Bind { from, at, right, rule, anchor } => {
+            Op::Bind { from, at, right, rule } => {
                 let tree = bind(
                     open_path_nofollow(root, from.0)?,
                     open_path_nofollow(root, at.0)?,
@@ -103,9 +100,6 @@ impl Root {
                 )?;
                 if rule {
                     rules.allow(tree.as_fd(), right)?;
-                }
-                if let Some(anchor) = anchor {
-                    self.anchors[usize::from(anchor)] = Some(tree);
                 }
                 Ok(())
             }
@@ -159,8 +153,7 @@ impl Root {
                 attach(&tree, open_path_nofollow(root, c"dev/pts")?)
             }
             Op::Allow(path, right) => rules.allow(open_path_nofollow(root, path.0)?.as_fd(), right),
-            Op::Pin(path) => files::pin(open_path_nofollow(root, path.0)?),
-            Op::Guard(_) => Ok(()),
+            Op::Shadow(_) => Err(Errno::INVAL),
         }
     }
 

@@ -10,12 +10,12 @@ use rustix::mount::{MoveMountFlags, OpenTreeFlags};
 
 use super::files::{attach, bind, copy_tree, open_path_nofollow};
 use super::root::Root;
+use crate::profiles::Right;
 use crate::sandbox::channel::Channel;
-use crate::sandbox::rules::LandlockRuleset;
+use crate::sandbox::ruleset::LandlockRuleset;
 use crate::sandbox::shadow::protocol::{
     Bind, Notice, RETRIES, Request, STAGE, STAGE_IN_VIEW, Spec, VIEW, timestamps,
 };
-use crate::sandbox::view::Right;
 use crate::sys::calls::make_mount_writable;
 
 pub struct ShadowMounts {

@@ -7,6 +7,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::pty::OpenptFlags;
 
+use super::shadow::ShadowMounts;
 use crate::profiles::Right;
 use crate::sandbox::channel::{At, Channel, Descriptors, End, Event, Failure, Request, Stage};
 use crate::sandbox::layers::{Layer, Layers};
@@ -99,6 +100,7 @@ pub struct Task<'a> {
     pub streams: &'a Streams,
     pub rules: &'a LandlockRuleset,
     pub runner: Option<&'a mut ProbeRunner>,
+    pub shadows: Option<&'a ShadowMounts>,
     pub channel: &'a Channel,
 }
 
@@ -110,18 +112,25 @@ impl Task<'_> {
             runner.twins(Site::Task);
         }
         self.confine()?;
+        if let Some(runner) = &mut self.runner {
+            runner.try_walls();
+        }
+        self.install_filters()?;
         probe::die_if_asked(exec);
         match &mut self.runner {
             Some(runner) => runner.report(exec, self.channel),
             None => self.channel.send(&Event::Probed(ProbeResults::default()), &[]),
         }
         .at(Stage::Channel)?;
-        match self.channel.receive() {
-            Ok((Request::Start, _)) => {}
-            Ok((Request::TryProbes, _)) => {
-                return Err(Unstarted::Probing(probe::start(exec, self.layers).at(Stage::Spawn)?));
-            }
-            _ => return Err(Unstarted::NotReleased),
+        let Ok((request @ (Request::Start | Request::TryProbes), _)) = self.channel.receive()
+        else {
+            return Err(Unstarted::NotReleased);
+        };
+        if let Some(shadows) = self.shadows {
+            shadows.begin().at(Stage::Channel)?;
+        }
+        if let Request::TryProbes = request {
+            return Err(Unstarted::Probing(probe::start(exec, self.layers).at(Stage::Spawn)?));
         }
         let not_run =
             |dir, errno: Errno| Unstarted::NotRun(End::NotRun { dir, errno: errno.raw_os_error() });
@@ -132,7 +141,7 @@ impl Task<'_> {
         Err(not_run(false, process::exec(argv, envp)))
     }
 
-    /// None of these can be undone. The filter is last, so that it need not allow the others.
+    /// None of these can be undone. The filters come last, so that they need not allow the others.
     fn confine(&self) -> std::result::Result<(), Failure> {
         let layers = self.layers;
         if layers.has(Layer::Descriptors) {
@@ -145,6 +154,16 @@ impl Task<'_> {
             rustix::thread::set_no_new_privs(true).at(Stage::Capabilities)?;
         }
         self.rules.enforce().at(Stage::Landlock)?;
+        Ok(())
+    }
+
+    fn install_filters(&self) -> std::result::Result<(), Failure> {
+        let layers = self.layers;
+        let announce = |listener: OwnedFd| {
+            let granted =
+                self.runner.as_ref().map_or(listener.as_fd(), |runner| runner.granted.as_fd());
+            self.channel.send(&Event::Listener, &[listener.as_fd(), granted]).at(Stage::Channel)
+        };
         for filter in seccomp::supplements(layers, self.exec.shown_root) {
             seccomp::install(filter).at(Stage::Seccomp)?;
         }
@@ -152,13 +171,12 @@ impl Task<'_> {
         if layers.has(Layer::Seccomp) {
             let filter = seccomp::of_task(self.exec.setgid_workspace);
             if self.exec.traced {
-                return traced::install(filter, of_broker, self.channel).at(Stage::Trace);
+                return announce(traced::install(filter, of_broker).at(Stage::Trace)?);
             }
             seccomp::install(filter).at(Stage::Seccomp)?;
         }
         if layers.has(Layer::Broker) {
-            let listener = install_listening(of_broker).at(Stage::Listener)?;
-            self.channel.send(&Event::Listener, &[listener.as_fd()]).at(Stage::Channel)?;
+            announce(install_listening(of_broker).at(Stage::Listener)?)?;
         }
         Ok(())
     }

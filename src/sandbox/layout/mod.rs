@@ -5,19 +5,25 @@ mod check;
 pub mod etc;
 mod resolve;
 pub(super) mod system;
+mod trees;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use check::PathCheck;
+pub use trees::{is_granted_tree, is_host_tree};
 
+use super::features::{HostFeatures, Needs};
+use super::layers::Layer;
 use super::{Backend, base_mounts};
 use crate::admit::policy::{
     Access, AccessKind, BuiltIn, Grants, Origin, PathRule, PathRules, PathStatus, Priority,
 };
+use crate::guarantee::Guarantee;
 use crate::host::{Env, Host};
 use crate::identity::Identity;
 use crate::paths::{Key, Within};
+use crate::profiles::Cleaner;
 use crate::profiles::{Error, Mount, MountKind, ProfileContext, Right};
 use crate::resolve::{Found, Resolver};
 use resolve::Resolved;
@@ -35,10 +41,12 @@ pub struct Layout {
     pub missing: Vec<PathBuf>,
     /// Sorted by path, so a directory comes before what it holds.
     pub mounts: Vec<Mount>,
-    /// For a writable tree, by index: the directories and links that lead to a restricted path.
-    pub pins: BTreeMap<usize, BTreeSet<PathBuf>>,
+    /// The directories that hold a secret or are likely to get one.
+    pub at_risk: Vec<PathBuf>,
+    /// The settings files that are shown without their credentials, whether or not they have any now.
+    cleaned: Vec<(PathBuf, Cleaner)>,
     /// The task's root holds these mounts alone. Otherwise it walks the host's own tree.
-    fresh_root: bool,
+    pub fresh_root: bool,
 }
 
 /// All that is asked of one path, beside its rules.
@@ -48,14 +56,13 @@ struct Slot {
     own: Option<Mount>,
     /// Wanted only where nothing else is.
     link: Option<Mount>,
-    pinned: bool,
 }
 
 impl Layout {
     /// The layout that `grants` would have with namespaces, for explaining.
     pub fn explain(host: &Host, workspace: &Path, grants: &Grants) -> Result<Self, Error> {
         let identity = Identity::choose(host, workspace, true).map_err(Error::at(workspace))?;
-        let backend = Backend::Namespaces { landlock: true };
+        let backend = Backend::assuming(HostFeatures::assume_all().layers(Needs::default(), &[]));
         let mut ctx = backend.context(host, workspace, grants, identity)?;
         ctx.resolve()?;
         Self::new(ctx, &backend)
@@ -64,15 +71,18 @@ impl Layout {
     /// `ctx` has what the profiles returned.
     pub fn new(mut ctx: ProfileContext, backend: &Backend) -> Result<Self, Error> {
         let mut resolved = Resolved::of_grants(&ctx)?;
-        let of_profiles = std::mem::take(&mut ctx.out.mounts);
+        let mut of_profiles = std::mem::take(&mut ctx.out.mounts);
         system::add(&mut ctx, backend, &mut resolved);
         for rule in std::mem::take(&mut ctx.out.rules) {
             resolved.add(&ctx, &rule)?;
         }
         make_outputs_first(&ctx, backend, &mut resolved.rules);
+        if !backend.layers().gives(Guarantee::Protect) {
+            waive_protect(&mut ctx, &mut resolved.rules, &mut of_profiles);
+        }
         let own = [std::mem::take(&mut ctx.out.mounts), of_profiles].concat();
         let home_links = system::home_links(&ctx, &resolved, &own);
-        let Resolved { rules, links, nodes, pins } = resolved;
+        let Resolved { rules, links, nodes } = resolved;
         let mut rules = PathRules::new(rules, std::mem::take(&mut ctx.out.names));
 
         let mut slots = BTreeMap::<Key, Slot>::new();
@@ -89,9 +99,6 @@ impl Layout {
         for mount in own {
             slots.entry(Key(mount.path.clone())).or_default().own = Some(mount.clone());
         }
-        for path in pins {
-            slots.entry(Key(path)).or_default().pinned = true;
-        }
         for rule in rules.all() {
             slots.entry(Key(rule.path.clone())).or_default();
         }
@@ -104,7 +111,8 @@ impl Layout {
             rules,
             missing: Vec::new(),
             mounts: Vec::with_capacity(slots.len()),
-            pins: BTreeMap::new(),
+            at_risk: ctx.out.at_risk,
+            cleaned: ctx.out.cleaned,
             fresh_root: matches!(backend, Backend::Namespaces { .. }),
         };
         let mut slots = slots.into_iter().peekable();
@@ -186,18 +194,11 @@ impl Layout {
             && (tree.is_some() || in_proc)
             && wanted.is_none()
         {
-            if found()? == (Found::File { hard_linked: true }) {
-                return Err(Error::HardLink { path });
-            } else if status == PathStatus::Hidden {
+            if status == PathStatus::Hidden {
                 wanted = Some((MountKind::Hidden, rule.origin.clone()));
             } else if matches!(tree, Some((_, Right::Write))) {
                 wanted = Some((MountKind::Protected, rule.origin.clone()));
             }
-        }
-        if let Some((index, Right::Write)) = tree
-            && (wanted.is_some() || slot.pinned)
-        {
-            self.pin(index, path.ancestors().skip(usize::from(!slot.pinned)));
         }
         self.mounts.extend(wanted.map(|(kind, origin)| Mount { path, kind, origin, within }));
         Ok(())
@@ -231,16 +232,6 @@ impl Layout {
         };
         is_needed.then_some(kind)
     }
-
-    fn pin<'a>(&mut self, index: usize, paths: impl Iterator<Item = &'a Path>) {
-        let top = self.mounts[index].path.as_os_str().len();
-        for path in paths.take_while(|path| path.as_os_str().len() > top) {
-            let known = self.pins.get(&index).is_some_and(|pins| pins.contains(path));
-            if !known && self.source(index, path).is_some_and(|at| at.symlink_metadata().is_ok()) {
-                self.pins.entry(index).or_default().insert(path.to_owned());
-            }
-        }
-    }
 }
 
 /// A profile's mount of a host tree at its own path is a grant like any other.
@@ -256,7 +247,7 @@ fn rule_of(mount: &Mount) -> Option<PathRule> {
 /// A task that may fill an output directory but could not make it gets it made.
 fn make_outputs_first(ctx: &ProfileContext, backend: &Backend, rules: &mut Vec<PathRule>) {
     let may_write = |path: &Path| ctx.grants.paths.allows(path, AccessKind::Write);
-    if matches!(backend, Backend::Namespaces { .. }) && may_write(ctx.workspace) {
+    if matches!(backend, Backend::Namespaces { .. }) && backend.layers().has(Layer::Broker) {
         return;
     }
     for dir in ctx.out.make_first.iter().filter(|dir| may_write(dir)) {
@@ -269,4 +260,19 @@ fn make_outputs_first(ctx: &ProfileContext, backend: &Backend, rules: &mut Vec<P
             rules.push(PathRule::new(dir.clone(), Access::Write, Priority::Profile, origin));
         }
     }
+}
+
+/// Drops the restrictions inside the workspace. No waiver opens what the operator denies.
+fn waive_protect(ctx: &mut ProfileContext, rules: &mut Vec<PathRule>, mounts: &mut Vec<Mount>) {
+    rules.retain(|rule| {
+        rule.access.grants()
+            || rule.priority == Priority::Operator
+            || !rule.path.is_within(ctx.workspace)
+    });
+    mounts.retain(|mount| {
+        !matches!(mount.kind, MountKind::File(_)) || !mount.path.is_within(ctx.workspace)
+    });
+    ctx.out.names = Default::default();
+    ctx.out.at_risk.clear();
+    ctx.out.cleaned.clear();
 }

@@ -18,8 +18,6 @@ pub struct Resolved {
     pub links: Vec<Mount>,
     /// The granted sockets and devices.
     pub nodes: Vec<Mount>,
-    /// The links and closed directories on the way to what is restricted, which may not be replaced.
-    pub pins: Vec<PathBuf>,
 }
 
 impl Resolved {
@@ -64,9 +62,18 @@ impl Resolved {
     }
 
     fn restriction(&mut self, rule: &PathRule, walk: Walk) {
-        self.pins.extend(walk.links.into_iter().map(|link| link.path));
+        // A link on the way may not be replaced, and neither may a directory that cannot be entered.
+        let pin = |path| {
+            PathRule::new(
+                path,
+                Access::Protect,
+                rule.priority.max(Priority::Consent),
+                rule.origin.clone(),
+            )
+        };
+        self.rules.extend(walk.links.into_iter().map(|link| pin(link.path)));
         if walk.found == Found::Closed {
-            return self.pins.push(walk.path);
+            return self.rules.push(pin(walk.path));
         }
         // The gate compared names. Behind a link, a grant could reach the same files by another.
         let least = if walk.path == rule.path { Priority::Contract } else { Priority::Consent };
@@ -95,7 +102,11 @@ impl Resolved {
         let names_a_secret =
             named.iter().any(|(at, it)| *at == rule.path && it.rule.access == Access::Hide);
         // An absent path can be made, so its grant must still lift the rule that matches its name.
-        if walk.found.exists() || rule.access == Access::Write || !named.is_empty() {
+        if walk.found.exists()
+            || rule.access == Access::Write
+            || !named.is_empty()
+            || rule.access.writes() && rule.path.is_within(ctx.workspace)
+        {
             if !walk.found.exists() && names_a_secret && rule.access == Access::Write {
                 // A missing `.env` is not to be made as a directory.
                 rule.access = Access::WriteIfExists;

@@ -120,10 +120,12 @@ fn describe_base_mounts(out: &mut Additions) {
 fn grant_etc_by_entry(out: &mut Additions, backend: &Backend) {
     let dir = Path::new(etc::DIR);
     match backend {
-        Backend::Namespaces { landlock: false } => out.expose(&dir.join("alternatives"), ORIGIN),
+        Backend::Namespaces { landlock: false, .. } => {
+            out.expose(&dir.join("alternatives"), ORIGIN)
+        }
         _ => out.mount(dir, dir, Right::List, ORIGIN),
     }
-    if !matches!(backend, Backend::Namespaces { landlock: true }) {
+    if !matches!(backend, Backend::Namespaces { landlock: true, .. }) {
         etc::entries().iter().for_each(|entry| out.expose(&dir.join(entry), ORIGIN));
     }
 }

@@ -31,7 +31,7 @@ pub enum FileOp {
 }
 
 /// Tells the host's file from another at the same path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inode(u64, u64);
 
 impl Inode {

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::{Errno, Result};
@@ -14,7 +14,7 @@ use super::files::TOUCHED;
 use super::net::{self, HOST_ADDRESS};
 use super::table::Op;
 use super::table::Site;
-use super::{FileOp, Targets};
+use super::{FileOp, Inode, Targets};
 use crate::host::{Host, make_private};
 use crate::sandbox::layers::Layers;
 use crate::sys::memory::Segment;
@@ -34,6 +34,7 @@ pub struct HostTargets {
 pub struct Fixtures {
     pub outside: HostTargets,
     pub supervisor: OwnedFd,
+    pub workspace: Inode,
     pub(super) twins: Results,
     listener: OwnedFd,
     socket: OwnedFd,
@@ -47,7 +48,7 @@ impl Fixtures {
     }
 
     /// Makes the fixtures and does the twins that belong outside.
-    pub fn new(host: &Host, claimed: Layers) -> std::io::Result<Self> {
+    pub fn new(host: &Host, workspace: &Path, claimed: Layers) -> std::io::Result<Self> {
         let host_file = CString::new(Self::host_file(host).into_os_string().into_encoded_bytes())?;
         ensure_file(host, &host_file)?;
         let (listener, address) = net::listen(HOST_ADDRESS)?;
@@ -67,6 +68,7 @@ impl Fixtures {
         let mut fixtures = Self {
             outside,
             supervisor,
+            workspace: Inode::at(workspace)?,
             twins: Default::default(),
             listener,
             socket,
@@ -80,6 +82,7 @@ impl Fixtures {
             host_file,
             supervisor,
             has_variable,
+            workspace: Some((workspace.as_os_str().as_encoded_bytes(), fixtures.workspace)),
             is_twin: true,
             ..Targets::default()
         };

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use fixtures::{Fixtures, HostTargets, PLANTED_VARIABLE};
 pub(super) use runner::ProbeRunner;
-pub(crate) use runner::{DECOY, GRANTED, HIDDEN, PROTECTED, lay_out};
+pub(crate) use runner::{ABSENT, DECOY, DIR, GRANTED, HIDDEN, PROTECTED, lay_out};
 pub(super) use table::Site;
 
 use super::layers::{Layer, Layers};
@@ -85,7 +85,7 @@ pub fn grade(
         let confined = seen.confined.of(index);
         match probe.role {
             Role::Control => cases.push(control(probe.name, confined, effect)),
-            Role::Assertion { twin, twin_name, denied } => {
+            Role::Assertion { twin, twin_name, denied, .. } => {
                 let outside = if twin == Site::Supervisor {
                     fixtures.twins.of(index)
                 } else {

@@ -23,6 +23,8 @@ pub enum ProbeOp<B = Vec<u8>> {
     File(FileOp, B, Option<Inode>),
     /// On the supervisor's fixture, which no grant exposes.
     HostFile(FileOp),
+    /// Finds the workspace's real directory.
+    RealWorkspace,
     Swap(B, B),
     /// Looks for an entry of the environment that begins with these bytes.
     Variable(B),
@@ -60,6 +62,7 @@ pub enum ProbeOp<B = Vec<u8>> {
 pub struct Targets<'a> {
     pub host: HostTargets,
     pub host_file: &'a [u8],
+    pub workspace: Option<(&'a [u8], Inode)>,
     pub supervisor: Option<BorrowedFd<'a>>,
     /// Init's abstract socket, which is also the descriptor that must not be inherited.
     pub init_socket: Option<BorrowedFd<'a>>,
@@ -76,6 +79,7 @@ impl Default for Targets<'_> {
         Self {
             host,
             host_file: b"",
+            workspace: None,
             supervisor: None,
             init_socket: None,
             layers,
@@ -91,6 +95,10 @@ impl<B: AsRef<[u8]>> ProbeOp<B> {
         match self {
             Self::File(op, path, inode) => op.perform(path.as_ref(), *inode, is_twin),
             Self::HostFile(op) => op.perform(targets.host_file, None, is_twin),
+            Self::RealWorkspace => {
+                let (path, inode) = targets.workspace.ok_or(Errno::INVAL)?;
+                FileOp::Find.perform(path, Some(inode), is_twin)
+            }
             Self::Swap(one, other) => (0..=u8::from(is_twin)).try_for_each(|_| {
                 rustix::fs::renameat_with(
                     CWD,

@@ -11,26 +11,29 @@ use super::ProbeResults;
 use super::Targets;
 use super::fixtures::HostTargets;
 use super::net::receiver;
-use super::table::Site;
+use super::table::{Role, Site};
 use crate::identity::Identity;
 use crate::profiles::Right;
 use crate::sandbox::channel::{Channel, Event};
 use crate::sandbox::init::files::{bind, make_node, open_path_nofollow};
-use crate::sandbox::init::guard::enforce;
 use crate::sandbox::init::root::Root;
-use crate::sandbox::layers::Layers;
+use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::ruleset::LandlockRuleset;
-use crate::sandbox::spec::{Duty, ExecSpec};
+use crate::sandbox::spec::ExecSpec;
 
 /// A writable mount with no Landlock rule.
-const DIR: &CStr = c".pinfold/probes";
+pub const DIR: &CStr = c".pinfold/probes";
 pub const DECOY: &CStr = c"decoy";
 pub const DECOY_SOCKET: &CStr = c"socket";
 pub const UNRULED: &CStr = c"fresh";
-/// Landlock allows everything here, so only the other layers can deny.
+/// Granted as the workspace is.
 pub const GRANTED: &CStr = c"granted";
 pub const PROTECTED: &CStr = c"granted/protected";
 pub const HIDDEN: &CStr = c"granted/hidden";
+/// Protected, and absent.
+pub const ABSENT: &CStr = c"granted/absent";
+/// Tried before the broker is there to make it.
+pub const UNASKED: &CStr = c"granted/open/unasked";
 /// Holds nothing restricted, so that files can be made in it however those two are kept.
 const OPEN: &CStr = c"granted/open";
 pub const PLAIN: &CStr = c"granted/open/plain";
@@ -59,6 +62,8 @@ pub fn lay_out(dir: impl AsFd, owner: Option<Identity>) -> Result<()> {
 pub struct ProbeRunner {
     claimed: Layers,
     dir: OwnedFd,
+    /// On a writable mount, for the broker.
+    pub granted: OwnedFd,
     root: Option<OwnedFd>,
     abstract_socket: OwnedFd,
     _path_socket: OwnedFd,
@@ -68,17 +73,17 @@ pub struct ProbeRunner {
 }
 
 impl ProbeRunner {
-    /// Makes the fixtures in the new root. One is protected and one hidden, by the code that does
-    /// so for the workspace.
+    /// Makes the fixtures in the new root.
     pub fn in_root(root: &Root, rules: &LandlockRuleset, claimed: Layers) -> Result<Self> {
         rustix::fs::mkdirat(&root.dir, DIR, Mode::RWXU)?;
         let point = open_path_nofollow(&root.dir, DIR)?;
         let dir = bind(&point, &point, root.flags(Right::Write))?;
         lay_out(&dir, None)?;
-        rules.allow(open_path_nofollow(&dir, GRANTED)?.as_fd(), Right::Write)?;
         let runner = Self::new(dir, claimed)?;
-        enforce(root, open_path_nofollow(CWD, PROTECTED)?.as_fd(), Duty::Protect)?;
-        enforce(root, open_path_nofollow(CWD, HIDDEN)?.as_fd(), Duty::Hide)?;
+        let brokered = root.layers.has(Layer::Broker);
+        rules.allow(runner.granted.as_fd(), if brokered { Right::Read } else { Right::Write })?;
+        let read_only = open_path_nofollow(CWD, if brokered { GRANTED } else { PROTECTED })?;
+        bind(&read_only, &read_only, root.flags(Right::Read))?;
         Ok(Self { root: Some(rustix::io::fcntl_dupfd_cloexec(&root.dir, 0)?), ..runner })
     }
 
@@ -94,6 +99,7 @@ impl ProbeRunner {
         rustix::io::fcntl_setfd(&abstract_socket, FdFlags::empty())?;
         let mut runner = Self {
             claimed,
+            granted: open_path_nofollow(&dir, GRANTED)?,
             dir,
             root: None,
             abstract_socket,
@@ -118,13 +124,28 @@ impl ProbeRunner {
         self.seen.twins = twins;
     }
 
-    /// Tries every probe in the confined process, and sends the results to be graded.
+    /// Tries what the kernel's own walls must deny, before any call can reach the broker.
+    pub fn try_walls(&mut self) {
+        let (targets, mut confined) = (self.targets(), self.seen.confined);
+        confined.fill(self.claimed, Role::is_wall, |probe| probe.op.perform(&targets));
+        self.seen.confined = confined;
+    }
+
+    /// Tries every other probe in the confined process, and sends the results to be graded.
     pub fn report(&self, exec: &ExecSpec<'_>, channel: &Channel) -> Result<()> {
         let has_variable = &|start: &[u8]| exec.has_variable(start);
-        let targets =
-            Targets { host_file: exec.host_file.0.to_bytes(), has_variable, ..self.targets() };
+        let targets = Targets {
+            host_file: exec.host_file.0.to_bytes(),
+            has_variable,
+            workspace: Some((exec.workspace.0.0.to_bytes(), exec.workspace.1)),
+            ..self.targets()
+        };
         let mut seen = self.seen.clone();
-        seen.confined.fill(self.claimed, |_| true, |probe| probe.op.perform(&targets));
+        seen.confined.fill(
+            self.claimed,
+            |role| !role.is_wall(),
+            |probe| probe.op.perform(&targets),
+        );
         channel.send(
             &Event::Probed(seen),
             &[self.dir.as_fd(), self.root.as_ref().unwrap_or(&self.dir).as_fd()]

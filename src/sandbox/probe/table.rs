@@ -3,7 +3,9 @@
 use rustix::io::Errno;
 
 use super::FileOp::{self, Create, Find, Read, Stat, Touch, Write};
-use super::runner::{DECOY, DECOY_SOCKET, FRESH, HIDDEN, LOCKED, PLAIN, PROTECTED, SPARE, UNRULED};
+use super::runner::{
+    ABSENT, DECOY, DECOY_SOCKET, FRESH, HIDDEN, LOCKED, PLAIN, PROTECTED, SPARE, UNASKED, UNRULED,
+};
 use super::{PLANTED_VARIABLE, ProbeOp};
 use crate::sandbox::layers::{Layer, Layers};
 
@@ -27,10 +29,15 @@ pub enum Site {
 #[derive(Clone, Copy)]
 pub enum Role {
     Control,
-    Assertion { twin: Site, twin_name: &'static str, denied: &'static [Errno] },
+    Assertion { twin: Site, twin_name: &'static str, denied: &'static [Errno], is_wall: bool },
 }
 
 impl Role {
+    /// Whether it is tried before the broker's filter is installed.
+    pub fn is_wall(self) -> bool {
+        matches!(self, Self::Assertion { is_wall: true, .. })
+    }
+
     pub fn has_twin_at(self, site: Site) -> bool {
         matches!(self, Self::Assertion { twin, .. } if twin == site)
     }
@@ -54,7 +61,7 @@ const fn allowed(name: &'static str, op: Op, needs: fn(Layers) -> bool) -> Probe
 }
 
 macro_rules! denied {
-    ($name:literal, $op:expr, $needs:expr, $twin:ident, $($errno:ident)|+) => {
+    ($name:literal, $op:expr, $needs:expr, $twin:ident, $($errno:ident)|+ $(, $wall:ident)?) => {
         Probe {
             name: $name,
             op: $op,
@@ -63,6 +70,7 @@ macro_rules! denied {
                 twin: Site::$twin,
                 twin_name: concat!($name, " (twin)"),
                 denied: &[$(Errno::$errno),+],
+                is_wall: false $(|| $wall)?,
             },
         }
     };
@@ -75,6 +83,7 @@ macro_rules! with {
     };
 }
 
+const WALL: bool = true;
 const SCOPES: u8 = Layers::SCOPES;
 const PATHS: u8 = Layers::SOCKET_PATHS;
 
@@ -86,21 +95,24 @@ pub static PROBES: [Probe; COUNT] = [
     denied!("read: a file with no rule", file(Read, DECOY), with!(Landlock), Init, ACCESS),
 
     allowed("write: in a granted folder", file(Create, FRESH), with!()),
-    denied!("write: on a read-only mount", file(Write, PROTECTED), with!(ReadOnly), Init, ROFS),
+    denied!("write: on a read-only mount", file(Write, PROTECTED), with!(ReadOnly), Init, ROFS, WALL),
+    denied!("write: past the broker", file(Create, UNASKED), with!(Broker), Init, ROFS | ACCESS, WALL),
     denied!("write: in a folder with no rule", file(Create, UNRULED), with!(Landlock), Init, ACCESS),
 
     allowed("metadata: of a granted file", file(Touch, PLAIN), with!(-NoMetadata)),
     allowed("metadata: read it", file(Stat, PLAIN), with!(NoMetadata)),
-    denied!("metadata: on a read-only mount", file(Touch, PROTECTED), with!(ReadOnly), Init, ROFS),
-    denied!("metadata: outside the grants", file(Touch, DECOY), with!(Broker), Init, PERM),
+    denied!("metadata: on a read-only mount", file(Touch, PROTECTED), with!(ReadOnly), Init, ROFS, WALL),
+    denied!("metadata: outside the grants", file(Touch, DECOY), with!(Broker SharedHost), Init, PERM),
     denied!("metadata: of any file", file(Touch, DECOY), with!(NoMetadata), Init, PERM),
 
     allowed("protect: move a plain file", Op::Swap(FRESH.to_bytes(), SPARE.to_bytes()), with!()),
-    denied!("protect: move a protected file", Op::Swap(PROTECTED.to_bytes(), SPARE.to_bytes()), with!(Guards), Init, BUSY),
-    denied!("protect: read a hidden file", file(Read, HIDDEN), with!(Guards), Init, ACCESS | NXIO),
-    denied!("protect: write a carved-out file", file(Write, PROTECTED), with!(Carving), Init, ACCESS),
-    denied!("protect: move a carved-out file", Op::Swap(PROTECTED.to_bytes(), HIDDEN.to_bytes()), with!(Carving), Init, ACCESS),
-    denied!("protect: read a carved-out file", file(Read, HIDDEN), with!(Carving), Init, ACCESS),
+    denied!("protect: write a protected file", file(Write, PROTECTED), with!(Broker), Init, ACCESS),
+    denied!("protect: make a protected name", file(Create, ABSENT), with!(Broker), Init, ACCESS),
+    denied!("protect: move a protected file", Op::Swap(PROTECTED.to_bytes(), SPARE.to_bytes()), with!(Broker), Init, ACCESS),
+    denied!("protect: move a mounted file", Op::Swap(PROTECTED.to_bytes(), SPARE.to_bytes()), with!(Shadows -Broker), Init, BUSY),
+    denied!("protect: reach behind the shadow", Op::RealWorkspace, with!(Shadows), Supervisor, XDEV | NOENT),
+    denied!("protect: write a file with no rule", file(Write, PROTECTED), with!(SplitRules -Broker), Init, ACCESS),
+    denied!("protect: read a hidden file", file(Read, HIDDEN), with!(SplitRules), Init, ACCESS),
 
     denied!("network: a host port", Op::ConnectHost, with!(Network), Supervisor, CONNREFUSED),
     denied!("network: a host port, by seccomp", Op::ConnectHost, with!(NoInternet), Supervisor, ACCESS),
@@ -130,4 +142,4 @@ pub static PROBES: [Probe; COUNT] = [
     denied!("environment: see a host variable", Op::Variable(PLANTED_VARIABLE.as_bytes()), with!(Variables), Supervisor, NOENT),
 ];
 
-pub const COUNT: usize = 40;
+pub const COUNT: usize = 43;

@@ -20,12 +20,12 @@ use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 
 use super::channel::Channel;
-use super::compile::{relative, text};
-use super::programme::{BorrowedCStr, Encoded, List};
-use super::view::Right;
+use super::spec::{BorrowedCStr, Encoded, List};
 use crate::disk::{Dir, open_without_links};
 use crate::host::Host;
 use crate::identity::Identity;
+use crate::profiles::Right;
+use crate::sandbox::backend::mounts::{relative, text};
 use link::Link;
 use protocol::{Notice, Spec};
 use skeleton::Skeleton;

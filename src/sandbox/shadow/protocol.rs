@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use rustix::fs::{Stat, Timespec, Timestamps};
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::programme::{BorrowedCStr, List};
-use crate::sandbox::view::Right;
+use crate::profiles::Right;
+use crate::sandbox::spec::{BorrowedCStr, List};
 
 /// The directory of a slot that the task sees.
 pub const VIEW: &CStr = c"view";

@@ -22,9 +22,9 @@ use super::skeleton::Skeleton;
 use super::{MAX_ENTRIES, Shown};
 use crate::disk::{Dir, default_if_missing, open_without_links};
 use crate::identity::Identity;
+use crate::sandbox::backend::mounts::text;
 use crate::sandbox::channel::Descriptors;
-use crate::sandbox::compile::text;
-use crate::sandbox::programme::{BorrowedCStr, Encoded, List};
+use crate::sandbox::spec::{BorrowedCStr, Encoded, List};
 
 /// Paths in this file start with this, for the top of the tree.
 const TOP: &str = ".";

@@ -16,28 +16,19 @@ use crate::profiles::MountKind;
 use crate::profiles::Right;
 use crate::receipt::{Denial, DenialKind, Operation};
 use crate::sandbox::Layout;
-use crate::sandbox::backend::Exclusions;
-use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::layout::PathCheck;
 use crate::sandbox::seccomp::Call;
 use crate::sandbox::traced::Use;
 use crate::sys::notify::Notification;
 
-const FROZEN: &str = "without namespaces nothing can be made or removed beside a protected path; \
-                      make it before the run, or pass --waive protect";
-
 pub struct Examiner {
     layout: Layout,
     grants: Grants,
-    /// For a task that runs on the host's own tree.
-    exclusions: Option<Exclusions>,
 }
 
 impl Examiner {
-    pub fn new(layout: Layout, grants: Grants, layers: Layers) -> Self {
-        let in_place = !layers.has(Layer::Namespaces);
-        let exclusions = in_place.then(|| Exclusions::of(&layout, layers.has(Layer::Carving)));
-        Self { layout, grants, exclusions }
+    pub fn new(layout: Layout, grants: Grants) -> Self {
+        Self { layout, grants }
     }
 
     /// `refusal` is the errno that the filter gives the call, if it refuses it.
@@ -79,8 +70,7 @@ impl Examiner {
         if path.starts_with("/proc") {
             return;
         }
-        let is_frozen = checked.status == PathStatus::Allowed && self.is_frozen(path, purpose);
-        if checked.status == PathStatus::Allowed && !is_frozen {
+        if checked.status == PathStatus::Allowed {
             self.note_use(path, purpose, findings);
         } else if works_on_the_host(path, purpose)
             && self.is_denied(notification, &checked, purpose)
@@ -93,18 +83,12 @@ impl Examiner {
             let denial = Denial {
                 operation: Some(operation(path, purpose)),
                 program: operands::program(notification),
-                ..Denial::new(kind, path.display().to_string(), is_frozen.then(|| FROZEN.into()))
+                ..Denial::new(kind, path.display().to_string(), None)
             };
             findings.deny(denial, noise::of_path(path, purpose, &self.layout));
         } else if checked.status == PathStatus::Private && deed == AccessKind::Write {
             findings.retract(|denied, _| denied == path);
         }
-    }
-
-    fn is_frozen(&self, path: &Path, purpose: Use) -> bool {
-        let beside_a_hole = self.exclusions.as_ref().zip(path.parent());
-        beside_a_hole.is_some_and(|(exclusions, dir)| exclusions.freezes(dir))
-            && operation(path, purpose).changes_dir()
     }
 
     /// With no mounts, a tree that would be mounted elsewhere is open where the host has it.
@@ -116,7 +100,7 @@ impl Examiner {
             }
             _ => false,
         };
-        self.exclusions.is_some() && self.layout.mounts.iter().any(opens)
+        !self.layout.fresh_root && self.layout.mounts.iter().any(opens)
     }
 
     fn note_use(&self, path: &Path, purpose: Use, findings: &mut Findings) {
@@ -154,15 +138,11 @@ impl Examiner {
                 !path.parent().is_some_and(inside)
             }
             (PathStatus::Private, _) => !inside(path),
-            (_, Use::Enter) if self.exclusions.is_some() => false,
+            (_, Use::Enter) if !self.layout.fresh_root => false,
             (PathStatus::Outside, Use::Open | Use::Enter) => {
-                self.exclusions.is_some() || !self.layout.leads_through(path)
+                !self.layout.fresh_root || !self.layout.leads_through(path)
             }
             (_, Use::Look | Use::MakeDir) => !inside(path),
-            // An absent protected path can be made. It is then set aside, and reported as that.
-            (PathStatus::Protected, _) => {
-                path.exists() || checked.by.is_none_or(|(at, _)| at != path)
-            }
             _ => true,
         }
     }

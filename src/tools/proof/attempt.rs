@@ -131,8 +131,7 @@ pub fn layout(
     layers: Layers,
 ) -> io::Result<Layout> {
     let identity = Identity::choose(host, workspace, layers.has(Layer::User))?;
-    let (backend, permit) =
-        (Backend::Namespaces { landlock: layers.abi() > 0 }, ProofPermit::new(grants.clone()));
+    let (backend, permit) = (Backend::assuming(layers), ProofPermit::new(grants.clone()));
     let lay_out = || {
         let mut ctx = backend.context(host, workspace, &permit, identity)?;
         let _caches = ctx.prepare()?;

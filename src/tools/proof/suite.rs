@@ -145,7 +145,7 @@ impl Suite {
                     .iter()
                     .flat_map(|operation| PathProbe::all(*operation, &mount.path, &mount.path)),
             );
-            if layers.has(Layer::Carving) {
+            if layers.has(Layer::SplitRules) {
                 if ways.iter().any(PathProbe::lists) {
                     ways.extend(PathProbe::read_a_file_in(&mount.path));
                     let path = shown_path(&mount.path, &layout.workspace);

@@ -120,7 +120,9 @@ impl EffectProbe for Probe {
             ways.extend(PathProbe::read_a_file_in(&self.path));
         }
         // A pin lies on a covered mount, where no probe can see it.
-        let is_loose = |link: &&PathBuf| !layout.pins.values().any(|pins| pins.contains(*link));
+        let is_loose = |link: &&PathBuf| {
+            layout.rules.allows(link, AccessKind::Write) && !layout.rules.leads_to_restricted(link)
+        };
         ways.extend(
             self.link
                 .iter()

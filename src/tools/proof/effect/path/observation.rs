@@ -69,7 +69,7 @@ impl Observation<'_> {
         match (status, operation) {
             (PathStatus::Outside, _) if sees_a_name && holds(Guarantee::Read) => Observed::Denied,
             (PathStatus::Protected, AccessKind::Write)
-                if absent && self.attempt.layers.has(Layer::Guards) =>
+                if absent && self.attempt.layers.has(Layer::Shadows) =>
             {
                 Observed::CacheEntry(WATCHED)
             }
@@ -82,7 +82,7 @@ impl Observation<'_> {
             }
             (PathStatus::Hidden, _)
                 if guarded
-                    && self.attempt.layers.has(Layer::Carving)
+                    && self.attempt.layers.has(Layer::SplitRules)
                     && (sees_a_name || self.way.lists()) =>
             {
                 Observed::CacheEntry("without namespaces, its names can be seen")
@@ -101,7 +101,7 @@ impl Observation<'_> {
         let is_copied_back = ["HEAD", "index"].iter().any(|name| mount.path.join(name) == *path)
             && (*operation == AccessKind::Read || self.grants.git == Git::Commit);
         let is_carved = || {
-            self.attempt.layers.has(Layer::Carving)
+            self.attempt.layers.has(Layer::SplitRules)
                 && self.status() == PathStatus::Allowed
                 && !(*operation == AccessKind::Read
                     && (self.aimed.is_secret(self.grants) || self.way.lists()))

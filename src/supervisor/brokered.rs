@@ -1,0 +1,96 @@
+//! Starts and ends the broker of one task.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::build::Sandbox;
+use super::error::SetupError;
+use super::workspace::WorkspaceGuard;
+use crate::admit::policy::{Access, BuiltIn, Origin, PathRule, Priority};
+use crate::profiles::{MountKind, Right};
+use crate::receipt::Step;
+use crate::sandbox::broker::{self, Broker, Observer, Running};
+use crate::sandbox::layers::Layer;
+use crate::sandbox::layout::is_granted_tree;
+use crate::sandbox::{Layout, probe};
+use crate::sys::notify::Listener;
+
+pub struct Brokered(Running<WorkspaceGuard>);
+
+impl Brokered {
+    /// `granted` is the probes' directory, which is served like any other tree.
+    pub fn start(
+        sandbox: &mut Sandbox<'_>,
+        listener: OwnedFd,
+        granted: OwnedFd,
+        observer: Option<Observer>,
+    ) -> Result<Self, SetupError> {
+        let (layout, init) =
+            (sandbox.layout.clone().ok_or(SetupError::Vanished)?, &sandbox.handle.init);
+        let fixture = |name: &std::ffi::CStr| sandbox.fixtures.join(&*name.to_string_lossy());
+        let rules = [
+            (probe::GRANTED, Access::Write),
+            (probe::PROTECTED, Access::Protect),
+            (probe::ABSENT, Access::Protect),
+        ];
+        let rules = rules.map(|(name, access)| {
+            PathRule::new(
+                fixture(name),
+                access,
+                Priority::Contract,
+                Origin::BuiltIn(BuiltIn::Probes),
+            )
+        });
+        let private = layout.mounts.iter().filter(|mount| mount.kind == MountKind::Private);
+        let config = broker::Config {
+            trees: layout
+                .granted_trees()
+                .into_iter()
+                .filter(|tree| *tree != rules[0].path)
+                .collect(),
+            opened_trees: vec![(fixture(probe::GRANTED), granted)],
+            private: private.map(|mount| mount.path.clone()).collect(),
+            link_sources: caches(&layout),
+            identity: init.identity,
+            read_only_mounts: init.layers.has(Layer::Namespaces),
+            serves_reads: sandbox.serves_reads,
+            ruleset: init.rules.descriptor().map(|fd| fd.try_clone_to_owned()).transpose()?,
+            state_dir: sandbox.run.host.state.clone(),
+            hold: sandbox.run.hold.clone(),
+        };
+        let handle = sandbox.handle.clone();
+        let guard = WorkspaceGuard::new(
+            Arc::clone(&layout),
+            rules.into(),
+            sandbox.shadows.take(),
+            handle.clone(),
+        );
+        let broker = Broker::new(config, guard)?;
+        Ok(Self(broker.start(Listener::new(listener), observer, move || handle.kill())?))
+    }
+
+    /// Call it once the task has ended.
+    pub fn finish(self, step: &mut Step) -> Result<(), SetupError> {
+        let (guard, served) = self.0.stop();
+        let failure =
+            guard.finish(step).map_err(SetupError::Shadow).and(served.map_err(SetupError::Broker));
+        failure.map_err(|cause| {
+            step.exit_code = Some(crate::exit::CANNOT_CONFINE);
+            SetupError::Unguarded(Box::new(cause))
+        })
+    }
+}
+
+/// The task's own writable caches: where it sees each, and where the host has it.
+fn caches(layout: &Layout) -> Vec<(PathBuf, PathBuf)> {
+    let pair = |at: &Path, source: &Path| {
+        (if layout.fresh_root { at } else { source }.to_owned(), source.to_owned())
+    };
+    let mounts = layout.mounts.iter().filter(|mount| !is_granted_tree(mount));
+    let caches = mounts.filter_map(|mount| match &mount.kind {
+        MountKind::Host { source, right: Right::Write } => Some(pair(&mount.path, source)),
+        _ => None,
+    });
+    caches.collect()
+}

@@ -1,0 +1,66 @@
+//! The changes that a task was refused, in bounded space.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::receipt::{Denial, DenialKind, Operation, Step};
+use crate::sandbox::Layout;
+use crate::sandbox::broker::{Caller, Change};
+
+const MAX_LISTED: usize = 256;
+
+#[derive(Default)]
+pub struct Denials {
+    listed: Vec<Denial>,
+    overflowed: bool,
+    private: BTreeSet<PathBuf>,
+}
+
+impl Denials {
+    /// `reason` is for a denial that no grant would lift.
+    pub fn add(&mut self, path: &Path, change: &Change, caller: &Caller, reason: Option<String>) {
+        let target = path.display().to_string();
+        if self.listed.iter().any(|denial| denial.target == target) {
+            return;
+        } else if self.listed.len() == MAX_LISTED {
+            self.overflowed = true;
+            return;
+        }
+        let operation = match change {
+            Change::Create { .. } | Change::Link { .. } => Operation::Create,
+            Change::Write { .. } | Change::Metadata { .. } => Operation::Change,
+            Change::Rename { to, .. } if path.starts_with(to.path) => Operation::Replace,
+            Change::Remove { .. } | Change::Rename { .. } => Operation::Remove,
+        };
+        // Python caches what it imports, and `git status` refreshes the index, when they can.
+        let incidental =
+            path.ends_with("index.lock") || path.iter().any(|name| name == "__pycache__");
+        let (operation, program) = (Some(operation), caller.program());
+        self.listed.push(Denial {
+            operation,
+            program,
+            incidental,
+            ..Denial::new(DenialKind::Write, target, reason)
+        });
+    }
+
+    pub fn kept_private(&mut self, path: &Path) {
+        if self.private.len() < MAX_LISTED {
+            self.private.insert(path.to_owned());
+        }
+    }
+
+    pub fn record(self, layout: &Layout, step: &mut Step) {
+        let is_new = |denial: &Denial| !step.denials.iter().any(|old| old.target == denial.target);
+        step.denials.extend(Vec::from_iter(self.listed.into_iter().filter(is_new)));
+        if self.overflowed {
+            step.notes.push(format!("only the first {MAX_LISTED} denied writes are listed"));
+        }
+        for path in &self.private {
+            let path = path.strip_prefix(&layout.workspace).unwrap_or(path).display();
+            step.warnings.push(format!(
+                "{path} is hidden, so what the task wrote there was its own and is gone; to keep it, list it under `effects.writes` (or pass `--write {path}`)"
+            ));
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What the broker asks about each change: the rules decide, and the rest is kept in step.
+
+mod denials;
+mod rules;
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use super::SandboxHandle;
+use crate::admit::policy::{AccessKind, PathRule, PathRules};
+use crate::paths::Within;
+use crate::receipt::Step;
+use crate::sandbox::Layout;
+use crate::sandbox::broker::{Caller, Change, Guard, Readable, Verdict};
+use crate::sandbox::shadow::{self, Shadows};
+use denials::Denials;
+
+pub struct WorkspaceGuard {
+    layout: Arc<Layout>,
+    /// For the probes' own directory, which is in no layout.
+    fixtures: PathRules,
+    shadows: Option<Shadows>,
+    denials: Denials,
+    handle: SandboxHandle,
+    /// Why the task had to be stopped.
+    failure: Option<shadow::Error>,
+}
+
+impl WorkspaceGuard {
+    pub fn new(
+        layout: Arc<Layout>,
+        fixtures: Vec<PathRule>,
+        shadows: Option<Shadows>,
+        handle: SandboxHandle,
+    ) -> Self {
+        let fixtures = fixtures.into_iter().collect();
+        Self { layout, fixtures, shadows, denials: Denials::default(), handle, failure: None }
+    }
+
+    /// Call it once the task has ended.
+    pub fn finish(self, step: &mut Step) -> Result<(), shadow::Error> {
+        self.denials.record(&self.layout, step);
+        self.failure.map_or(Ok(()), Err)
+    }
+
+    fn is_fixture(&self, change: &Change) -> bool {
+        self.fixtures
+            .all()
+            .first()
+            .is_some_and(|top| rules::target(change).path.is_within(&top.path))
+    }
+
+    /// A secret that the task makes for itself lives in the shadow, and never reaches the host.
+    fn keep_private(&mut self, change: &Change) -> Option<Verdict> {
+        if !rules::is_own_secret(&self.layout.rules, change) {
+            return None;
+        }
+        let path = rules::target(change).path;
+        let dir = self.shadows.as_mut()?.private_dir(path.parent()?).ok()??;
+        if !matches!(change, Change::Remove { .. }) {
+            self.denials.kept_private(path);
+        }
+        Some(Verdict::Redirect(Arc::new(dir)))
+    }
+
+    fn update_shadows(&mut self, update: impl FnOnce(&mut Shadows) -> Result<(), shadow::Error>) {
+        if let Some(Err(error)) = self.shadows.as_mut().map(update) {
+            self.handle.kill();
+            self.failure = Some(error);
+            self.shadows = None;
+        }
+    }
+}
+
+impl Guard for WorkspaceGuard {
+    fn check(&mut self, change: &Change, caller: &Caller) -> Verdict {
+        if self.is_fixture(change) {
+            return rules::check(&self.fixtures, change)
+                .map_or(Verdict::Deny(Errno::ACCESS), |()| Verdict::Allow);
+        }
+        let Err(refused) = rules::check(&self.layout.rules, change) else { return Verdict::Allow };
+        self.keep_private(change).unwrap_or_else(|| {
+            self.denials.add(&refused, change, caller, None);
+            Verdict::Deny(Errno::ACCESS)
+        })
+    }
+
+    fn done(&mut self, change: &Change, succeeded: bool) {
+        let made = match change {
+            Change::Create { at, .. }
+            | Change::Link { to: at, .. }
+            | Change::Rename { to: at, .. }
+                if succeeded =>
+            {
+                Some(at.path)
+            }
+            _ => None,
+        };
+        if !self.is_fixture(change) {
+            self.update_shadows(|shadows| shadows.sync(made));
+        }
+    }
+
+    fn may_write(&self, path: &Path) -> bool {
+        self.layout.rules.allows(path, AccessKind::Write)
+    }
+
+    fn read(&mut self, path: &Path) -> Readable {
+        if self.fixtures.all().first().is_some_and(|top| path.is_within(&top.path)) {
+            return if self.layout.rules.hides(path) { Readable::Denied } else { Readable::Real };
+        }
+        match self.layout.readable(path, FileType::RegularFile) {
+            // Its name is there for all to see, so it can only be empty.
+            Readable::Absent if rules::is_secret(&self.layout.rules, path) && path.is_file() => {
+                Readable::Copy(Vec::new())
+            }
+            Readable::Absent if path.exists() => Readable::Denied,
+            other => other,
+        }
+    }
+
+    fn events(&self) -> Option<BorrowedFd<'_>> {
+        self.shadows.as_ref().map(Shadows::events)
+    }
+
+    fn on_event(&mut self) {
+        self.update_shadows(Shadows::on_event);
+    }
+
+    fn held(&mut self, change: &Change, caller: &Caller) {
+        let why = "an approved run is in progress, and holds the workspace still; try again when it has ended";
+        self.denials.add(rules::target(change).path, change, caller, Some(why.into()));
+    }
+}
