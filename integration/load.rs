@@ -8,7 +8,7 @@ use crate::stand::{LoadRig, each_stand, each_tier};
 
 const AT_ONCE: usize = 64;
 
-fn count(quick: usize, full: usize) -> usize {
+pub fn count(quick: usize, full: usize) -> usize {
     if std::env::var_os("PINFOLD_SOAK").is_some_and(|form| form == "full") { full } else { quick }
 }
 

@@ -5,6 +5,7 @@ mod agent_work;
 mod approvals;
 mod audit;
 mod bpf;
+mod broker;
 mod canaries;
 mod ci;
 mod cleanup;

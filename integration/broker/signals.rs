@@ -1,0 +1,96 @@
+//! A child's exit interrupts no file call, and a signal that is meant to interrupt still does.
+
+use super::{each_tier, python};
+use crate::harness::Fixture;
+use crate::load::count;
+
+/// Each makes `$CALLS` calls beside exiting children, and fails at the first error.
+const PROGRAMS: [(&str, &str); 5] = [
+    (
+        "ruby ruby",
+        "trap('CHLD') {}
+         (ENV['CALLS'].to_i / 2).times { |n|
+           Process.detach(spawn('true')) if n % 20 == 0
+           Dir.mkdir('out/d'); Dir.rmdir('out/d') }",
+    ),
+    (
+        "python3 python",
+        "import os, signal
+signal.signal(signal.SIGCHLD, lambda *_: None)
+for n in range(int(os.environ['CALLS']) // 2):
+    if n % 20 == 0:
+        try: os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError: pass
+        os.posix_spawn('/bin/true', ['true'], {})
+    os.mkdir('out/d'); os.rmdir('out/d')",
+    ),
+    (
+        "perl perl",
+        "use POSIX; $SIG{CHLD} = sub { local $!; 1 while waitpid(-1, WNOHANG) > 0 };
+         for my $n (1 .. $ENV{CALLS} / 2) {
+           POSIX::_exit(0) if $n % 20 == 0 && !fork;
+           mkdir 'out/d' or die $!; rmdir 'out/d' or die $! }",
+    ),
+    (
+        "dash dash",
+        "n=0; while [ $((n += 2)) -le $CALLS ]; do
+           [ $((n % 40)) != 0 ] || { : & }
+           echo >out/f && [ -w out/f ] || exit 1
+         done",
+    ),
+    (
+        "make -s -j8 -f make",
+        "all: $(shell seq $$(($(CALLS) / 40)))\nmake: ;\n\
+         %: ; @true $(foreach n,$(shell seq 40),$(file >out/f,$(n)))",
+    ),
+];
+
+fn run_all(site: &Fixture, calls: usize) {
+    site.dir("out");
+    // They run at once, and so load the machine for each other.
+    let mut script = format!("export CALLS={calls}; ");
+    for (index, (command, text)) in PROGRAMS.iter().enumerate() {
+        let file = command.rsplit(' ').next().unwrap();
+        site.file(format!("{index}/{file}"), text).dir(format!("{index}/out"));
+        script += &format!("(cd {index} && {command} && echo done) & ");
+    }
+    site.confined(&(script + "wait")).succeeded().prints(&"done\n".repeat(PROGRAMS.len()));
+}
+
+#[test]
+fn exiting_children_interrupt_no_file_call() {
+    each_tier(|site, _| run_all(site, count(2000, 100_000)));
+}
+
+#[test]
+fn only_the_handler_for_children_restarts_calls() {
+    each_tier(|site, _| {
+        let code = "
+for number in signal.SIGCHLD, signal.SIGALRM, signal.SIGINT:
+    signal.signal(number, lambda *_: None)
+    action = ctypes.create_string_buffer(256)
+    libc.sigaction(number, None, action)
+    print(struct.unpack_from('i', action, 136)[0] & 0x10000000 != 0)";
+        python(site, &[], code).succeeded().prints("True\nFalse\nFalse\n");
+    });
+}
+
+#[test]
+fn a_writer_waits_for_a_fifo_without_holding_up_others_and_can_be_interrupted() {
+    each_tier(|site, _| {
+        let code = "
+os.mkfifo('fifo')
+assert fails(os.open, 'fifo', os.O_WRONLY | os.O_NONBLOCK) == 'ENXIO'
+def ring(*_): raise TimeoutError(errno.ETIME, '')
+signal.signal(signal.SIGALRM, ring)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+assert fails(put, 'fifo') == 'ETIME'
+writer = threading.Thread(target=put, args=['fifo', 'through'])
+writer.start()
+time.sleep(0.1)
+put('meanwhile')
+print(open('fifo').read())";
+        python(site, &[], code).succeeded().prints("through\n");
+        assert!(site.has("meanwhile"));
+    });
+}
