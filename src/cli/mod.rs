@@ -6,6 +6,7 @@ mod audit;
 mod bundle;
 mod cache;
 mod canary;
+mod changes;
 mod ci;
 mod diff;
 mod doctor;
@@ -29,6 +30,7 @@ mod run;
 mod scenario;
 mod tasks;
 mod trust;
+mod undo;
 mod up;
 mod validate;
 mod verdict;
@@ -65,6 +67,10 @@ enum Command {
     Up(up::Up),
     /// Run any command in the sandbox; no contract is needed
     Exec(exec::Exec),
+    /// List what a run made, changed and removed
+    Changes(changes::Changes),
+    /// Put back what a run changed
+    Undo(undo::Undo),
     /// Write a first contract from the project's files
     Init(init::Init),
     /// Run a task, confined and traced, and propose its least grants as a diff
@@ -236,6 +242,8 @@ fn dispatch(Cli { command, global }: Cli, warm: Option<Warm>) -> Result<CommandO
         Command::Run(run) => run.execute(context),
         Command::Up(up) => up.execute(context),
         Command::Exec(exec) => exec.execute(context),
+        Command::Changes(changes) => changes.execute(&context),
+        Command::Undo(undo) => undo.execute(&context),
         Command::Cache(cache) => cache.execute(&context),
         Command::Init(init) => init.execute(&context),
         Command::Learn(learn) => learn.execute(context),

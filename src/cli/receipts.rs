@@ -87,7 +87,7 @@ fn list(ledger: &Ledger, limit: usize, json: bool) -> Result<CommandOutput, Fail
     Ok(CommandOutput::either(json, 0, &document, || report::receipts(&document.receipts)))
 }
 
-fn find(ledger: &Ledger, id: &str) -> Result<Receipt, Failure> {
+pub fn find(ledger: &Ledger, id: &str) -> Result<Receipt, Failure> {
     let mut found = Vec::new();
     ledger.newest_first(|receipt| {
         let is_certain = id == "last" || receipt.id == id;

@@ -8,7 +8,7 @@ mod context;
 mod dirs;
 pub mod environment;
 mod error;
-mod git;
+pub(crate) mod git;
 mod named;
 mod obeyed;
 pub(crate) mod redact;

@@ -1,10 +1,13 @@
 //! What happened, as the supervisor saw it.
 
+mod journal;
 mod ledger;
 mod remedy;
 mod run;
 mod step;
 
+pub use journal::{Changed, Changes, How};
+pub(crate) use journal::{Journal, JournalError, Left, Saved, Store, Why};
 pub(crate) use ledger::{Bundle, BundleError, Damage, Ledger, LedgerError, Verified};
 pub use remedy::Remedy;
 pub use run::{Receipt, Status};

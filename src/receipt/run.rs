@@ -1,11 +1,12 @@
 //! The record of one request, whether it ran or was refused.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::{Remedy, Step};
+use super::{Changes, Remedy, Step};
 use crate::admit::gate::{Approved, Refusal};
 use crate::contract::plan::{Lane, Plan, Subject};
 use crate::exit;
@@ -55,6 +56,12 @@ pub struct Receipt {
     /// For each task that was denied something, what would grant it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<Remedy>,
+    /// What it did to the workspace, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
+    /// For `pinfold undo`, the id of the run that it undid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<String>,
     pub steps: Vec<Step>,
 }
 
@@ -79,20 +86,34 @@ impl Receipt {
     /// The receipt of a request that has neither run nor been refused yet.
     pub(crate) fn open(plan: &Plan, actor: &str, revision: Option<&str>) -> Self {
         Self {
+            contract_snapshot_hash: plan.contract_hash.clone(),
+            contract_revision: revision.map(str::to_owned),
+            ..Self::begin(plan.subject.clone(), plan.lane, &plan.workspace, actor)
+        }
+    }
+
+    /// The receipt of an undo of the run with this id, before it starts.
+    pub(crate) fn of_undo(run: &str, workspace: &Path, actor: &str) -> Self {
+        let subject = Subject::Command(format!("pinfold undo {run}"));
+        Self { undoes: Some(run.to_owned()), ..Self::begin(subject, Lane::Human, workspace, actor) }
+    }
+
+    fn begin(subject: Subject, lane: Lane, workspace: &Path, actor: &str) -> Self {
+        Self {
             id: crate::digest::random_hex::<8>(),
             ok: false,
             status: Status::Running,
-            subject: plan.subject.clone(),
-            lane: plan.lane,
+            subject,
+            lane,
             actor: actor.to_owned(),
-            workspace: plan.workspace.display().to_string(),
+            workspace: workspace.display().to_string(),
             started_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             duration_ms: 0.0,
             pid: std::process::id(),
             execution_started: true,
             exit_code: None,
-            contract_snapshot_hash: plan.contract_hash.clone(),
-            contract_revision: revision.map(str::to_owned),
+            contract_snapshot_hash: None,
+            contract_revision: None,
             by_trust: false,
             approval: None,
             request: None,
@@ -101,6 +122,8 @@ impl Receipt {
             failed_task: None,
             notes: Vec::new(),
             remedies: Vec::new(),
+            changes: None,
+            undoes: None,
             steps: Vec::new(),
         }
     }

@@ -1,6 +1,7 @@
 //! Words for people, and documents for programs. Nothing here decides or prints.
 
 mod approval;
+mod changes;
 mod consent;
 mod preview;
 mod receipts;
@@ -10,6 +11,7 @@ mod tasks;
 mod text;
 
 pub use approval::{filed, request, request_document, requests, uncommitted};
+pub use changes::{change_counts, changed_paths, left_alone};
 pub use consent::consent;
 pub use preview::{Preview, closure, shown_path, words};
 pub use receipts::{receipt, receipts, verified};

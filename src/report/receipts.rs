@@ -42,6 +42,7 @@ pub fn receipt(receipt: &Receipt) -> Text {
                 .as_ref()
                 .map(|it| format!("{}, by {}", it.request, it.signers.join(" and "))),
         ),
+        ("changes", receipt.changes.as_ref().map(super::change_counts)),
         ("filed", receipt.request.as_ref().map(|id| format!("request {id}"))),
     ];
     let mut text = Text::default();

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
+use super::changes::{change_counts, moved_out};
 use super::{Text, count, refusal, word};
 use crate::admit::gate::{command_line, quoted};
 use crate::contract::plan::Subject;
@@ -24,6 +25,7 @@ pub fn summary(receipt: &Receipt) -> Text {
     for step in &receipt.steps {
         events(&mut details, step, receipt);
     }
+    moved_out(&mut details, receipt);
     details.each("  ", &receipt.notes);
     for remedy in &receipt.remedies {
         grant(&mut details, remedy, &receipt.subject);
@@ -47,7 +49,9 @@ pub fn summary(receipt: &Receipt) -> Text {
         _ => {}
     }
     let mut text = Text::default();
-    text.line(format_args!("pinfold: {} (receipt {})", headline(receipt), receipt.id))
+    let changes = receipt.changes.as_ref().map(|it| format!("; changes: {}", change_counts(it)));
+    let changes = changes.unwrap_or_default();
+    text.line(format_args!("pinfold: {}{changes} (receipt {})", headline(receipt), receipt.id))
         .append(&details);
     text
 }
@@ -66,6 +70,9 @@ fn headline(receipt: &Receipt) -> String {
     let name = receipt.failed_task.as_deref().unwrap_or(receipt.subject.name());
     let took = duration(receipt.duration_ms);
     match (receipt.status, receipt.exit_code) {
+        (Status::Succeeded, _) if receipt.undoes.is_some() => {
+            format!("`{name}` succeeded in {took}")
+        }
         (Status::Succeeded, _) => format!("`{name}` succeeded in {took}{}", confinement(receipt)),
         (Status::Failed, Some(code)) => format!("`{name}` failed with exit {code} after {took}"),
         (Status::Unsound, _) => format!("`{name}` did not start: the sandbox let a probe through"),

@@ -5,6 +5,7 @@
 pub mod calls;
 pub mod descriptors;
 pub mod invalid_calls;
+pub mod lease;
 pub mod lock;
 pub mod memory;
 pub mod net;

@@ -83,7 +83,8 @@ fn is_same((old, new): (&Blob, &Entry)) -> bool {
     old.mode == new.mode && (old.id == new.sha1 || old.id == new.sha256)
 }
 
-fn unified(before: &[u8], after: &[u8], deadline: Instant) -> Option<String> {
+/// `None` if either is binary.
+pub fn unified(before: &[u8], after: &[u8], deadline: Instant) -> Option<String> {
     let text = |bytes: &[u8]| (!bytes.contains(&0)).then(|| String::from_utf8_lossy(bytes).into());
     let (before, after): (String, String) = (text(before)?, text(after)?);
     let lines = similar::TextDiff::configure().deadline(deadline).diff_lines(&before, &after);

@@ -12,7 +12,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use changes::{Change, changes};
+pub use changes::{Change, changes, unified};
 pub use record::{Closing, Filed, Record, Statement, Status};
 pub use refusal_counter::RefusalCounter;
 pub use signature::Keygen;

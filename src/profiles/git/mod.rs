@@ -18,6 +18,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+pub use index::{Hash, Index};
 pub use mirror::Mirror;
 pub use repository::Repository;
 
