@@ -9,7 +9,7 @@ use crate::admit::policy::Operator;
 use crate::contract::plan::Plan;
 use crate::host::Host;
 use crate::project::{Ask, Error, Project, Unrecorded};
-use crate::receipt::{Denial, Ledger, Receipt, Remedy, Step};
+use crate::receipt::{Denial, Journal, Ledger, Receipt, Remedy, Step};
 use crate::sandbox::broker::Hold;
 use crate::scheduler::{self, RunOptions};
 use crate::supervisor::{RunContext, Settings};
@@ -55,10 +55,14 @@ impl Project {
         let single = scheduler::is_single(plan);
         let context = context.insert(self.context(Settings { single, ..settings }));
         context.hold = hold;
+        let journal = Arc::new(Journal::new(&self.host().state, self.workspace(), &receipt.id));
+        context.journal = Some(Arc::clone(&journal));
         let ran = scheduler::run(&admitted, context, self.host(), options);
         context.release_tmp();
 
-        receipt.notes.extend(ran.notes);
+        let finished = journal.finish();
+        receipt.changes = finished.changes;
+        receipt.notes.extend(ran.notes.into_iter().chain(finished.warnings));
         receipt.notes.extend(approved_files.and_then(|files| self.changed_since(&files, plan)));
         context.hold = None;
         receipt.remedies = remedies(plan, &ran.steps, self.operator(), self.host());

@@ -36,6 +36,7 @@ pub struct PostRun {
     store: Option<Store>,
     git: Option<git::Mirror>,
     reads_git: bool,
+    pub repository: Option<git::Repository>,
 }
 
 impl ProfileContext<'_> {
@@ -74,7 +75,7 @@ impl ProfileContext<'_> {
         }
         let git = git::add(self, repository.as_ref())?;
         let reads_git = repository.is_some() && self.grants.git == Git::Read;
-        Ok(PostRun { store: None, git, reads_git })
+        Ok(PostRun { store: None, git, reads_git, repository })
     }
 }
 

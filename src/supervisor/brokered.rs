@@ -64,6 +64,7 @@ impl Brokered {
             Arc::clone(&layout),
             rules.into(),
             sandbox.shadows.take(),
+            sandbox.run.journal.clone(),
             handle.clone(),
         );
         let broker = Broker::new(config, guard)?;

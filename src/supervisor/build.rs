@@ -114,6 +114,9 @@ impl<'a> Sandbox<'a> {
         };
         let mut ctx = backend.context(&run.host, &run.workspace, grants, init.identity)?;
         self.post_run = ctx.prepare()?;
+        if let (Some(journal), Some(repository)) = (&run.journal, &self.post_run.repository) {
+            journal.set_repository(repository);
+        }
         if dry {
             ctx.out.make_first.clear();
         }

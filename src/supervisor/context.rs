@@ -10,6 +10,7 @@ use super::{Cancel, Door, locked};
 use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::identity::Identity;
+use crate::receipt::Journal;
 use crate::sandbox::backend::LockedTempDir;
 use crate::sandbox::broker::Hold;
 use crate::sandbox::features::{HostFeatures, Needs};
@@ -62,6 +63,8 @@ pub struct RunContext {
     pub(super) trace: bool,
     /// An approved run's, which keeps every other sandbox from changing the workspace.
     pub(crate) hold: Option<Arc<Hold>>,
+    /// Pinfold's own jobs have none.
+    pub(crate) journal: Option<Arc<Journal>>,
     pub(super) door: Option<Arc<dyn Door>>,
     pub(crate) signal_router: Arc<SignalRouter>,
     /// The run's /tmp, unattached, for the next sandbox to take.
@@ -107,6 +110,7 @@ impl RunContext {
             single: settings.single,
             trace: settings.trace,
             hold: None,
+            journal: None,
             door: settings.door,
             signal_router: (settings.cancel)
                 .map_or_else(|| SignalRouter::new(settings.signals).into(), |cancel| cancel.0),

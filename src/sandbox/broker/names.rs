@@ -121,6 +121,9 @@ impl Request<'_> {
         if !from.region.is_tree() && !to.region.is_tree() {
             return Err(ELSEWHERE);
         }
+        if from.region.is_tree() && !to.region.is_tree() {
+            self.guard.moving_out(&from.path);
+        }
         let kind = self.check_rename(&from, &to, flags)?;
         let exchange = flags == RenameFlags::EXCHANGE;
         if from.stat.is_some() && from.stat.as_ref().map(inode) == to.stat.as_ref().map(inode) {

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::SandboxHandle;
 use crate::admit::policy::{AccessKind, PathRule, PathRules};
 use crate::paths::Within;
-use crate::receipt::Step;
+use crate::receipt::{Journal, Step};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::{Caller, Change, Guard, Readable, Verdict};
 use crate::sandbox::shadow::{self, Shadows};
@@ -24,6 +24,7 @@ pub struct WorkspaceGuard {
     /// For the probes' own directory, which is in no layout.
     fixtures: PathRules,
     shadows: Option<Shadows>,
+    journal: Option<Arc<Journal>>,
     denials: Denials,
     handle: SandboxHandle,
     /// Why the task had to be stopped.
@@ -35,10 +36,19 @@ impl WorkspaceGuard {
         layout: Arc<Layout>,
         fixtures: Vec<PathRule>,
         shadows: Option<Shadows>,
+        journal: Option<Arc<Journal>>,
         handle: SandboxHandle,
     ) -> Self {
         let fixtures = fixtures.into_iter().collect();
-        Self { layout, fixtures, shadows, denials: Denials::default(), handle, failure: None }
+        Self {
+            layout,
+            fixtures,
+            shadows,
+            journal,
+            denials: Denials::default(),
+            handle,
+            failure: None,
+        }
     }
 
     /// Call it once the task has ended.
@@ -52,6 +62,13 @@ impl WorkspaceGuard {
             .all()
             .first()
             .is_some_and(|top| rules::target(change).path.is_within(&top.path))
+    }
+
+    fn allow(&self, change: &Change) -> Verdict {
+        if let Some(journal) = &self.journal {
+            journal.before(change);
+        }
+        Verdict::Allow
     }
 
     /// A secret that the task makes for itself lives in the shadow, and never reaches the host.
@@ -82,7 +99,9 @@ impl Guard for WorkspaceGuard {
             return rules::check(&self.fixtures, change)
                 .map_or(Verdict::Deny(Errno::ACCESS), |()| Verdict::Allow);
         }
-        let Err(refused) = rules::check(&self.layout.rules, change) else { return Verdict::Allow };
+        let Err(refused) = rules::check(&self.layout.rules, change) else {
+            return self.allow(change);
+        };
         self.keep_private(change).unwrap_or_else(|| {
             self.denials.add(&refused, change, caller, None);
             Verdict::Deny(Errno::ACCESS)
@@ -90,6 +109,9 @@ impl Guard for WorkspaceGuard {
     }
 
     fn done(&mut self, change: &Change, succeeded: bool) {
+        if let Some(journal) = &self.journal {
+            journal.after(change, succeeded);
+        }
         let made = match change {
             Change::Create { at, .. }
             | Change::Link { to: at, .. }
@@ -129,6 +151,12 @@ impl Guard for WorkspaceGuard {
 
     fn on_event(&mut self) {
         self.update_shadows(Shadows::on_event);
+    }
+
+    fn moving_out(&mut self, path: &Path) {
+        if let Some(journal) = &self.journal {
+            journal.moving_out(path);
+        }
     }
 
     fn held(&mut self, change: &Change, caller: &Caller) {
