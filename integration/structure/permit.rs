@@ -39,7 +39,7 @@ fn errors<'a>(copy: &Path, bodies: impl IntoIterator<Item = &'a str>) -> Vec<(u6
     fs::write(copy.join("src/planted.rs"), format!("{PRELUDE}{functions}")).unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     // As a test, it shares its checked dependencies with `cargo clippy --all-targets`.
-    cargo.args(["check", "--lib", "--profile=test", "--frozen", "--message-format=json"]);
+    cargo.args(["check", "--lib", "--profile=test", "--offline", "--message-format=json"]);
     let output = cargo.arg("--target-dir=../..").current_dir(copy).output().unwrap();
     let mut errors = Vec::new();
     for line in String::from_utf8_lossy(&output.stdout).lines() {
@@ -67,6 +67,12 @@ fn a_permit_cannot_be_made_or_widened_outside_admit() {
     cp.args(["-r", "Cargo.toml", "Cargo.lock", "askama.toml"]);
     cp.args(["bpf", "build", "examples", "integration", "policies", "src"]).arg(&copy);
     assert!(cp.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
+    // With the same version, cargo would take the copy's output for the checkout's.
+    let manifest = fs::read_to_string(copy.join("Cargo.toml")).unwrap();
+    let version = concat!("\nversion = \"", env!("CARGO_PKG_VERSION"));
+    assert!(manifest.contains(version));
+    fs::write(copy.join("Cargo.toml"), manifest.replacen(version, &format!("{version}-copy"), 1))
+        .unwrap();
     let root = fs::read_to_string(copy.join("src/lib.rs")).unwrap();
     fs::write(copy.join("src/lib.rs"), root + "mod planted;\n").unwrap();
 
