@@ -92,6 +92,10 @@ pub trait Guard: Send {
     fn done(&mut self, change: &Change, succeeded: bool);
     /// Has no effects. It answers `access(W_OK)`.
     fn may_write(&self, path: &Path) -> bool;
+    /// Whether the task has a name of its own in place of `path`, whatever the host has there.
+    fn is_private(&self, _path: &Path) -> bool {
+        false
+    }
     /// Only when the broker serves reads.
     fn read(&mut self, path: &Path) -> Readable;
     /// Polled beside the listener.

@@ -89,7 +89,9 @@ impl Request<'_> {
             return Err(Errno::ISDIR.into());
         }
         let at = place.entry();
-        let change = if creates && place.stat.is_none() {
+        let is_new =
+            place.stat.is_none() || open.has(OFlags::EXCL) && self.guard.is_private(at.path);
+        let change = if creates && is_new {
             Change::Create { at, kind: FileType::RegularFile }
         } else {
             let needs_dir = open.has(OFlags::DIRECTORY) || place.ending == Ending::Slash;

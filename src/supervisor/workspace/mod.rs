@@ -131,6 +131,10 @@ impl Guard for WorkspaceGuard {
         self.layout.rules.allows(path, AccessKind::Write)
     }
 
+    fn is_private(&self, path: &Path) -> bool {
+        self.shadows.is_some() && rules::is_secret(&self.layout.rules, path)
+    }
+
     fn read(&mut self, path: &Path) -> Readable {
         if self.fixtures.all().first().is_some_and(|top| path.is_within(&top.path)) {
             return if self.layout.rules.hides(path) { Readable::Denied } else { Readable::Real };
