@@ -67,7 +67,10 @@ fn a_layer_that_silently_does_nothing_is_caught() {
         for (uses, probe) in layers {
             let receipt = answering(uses, 0, || run(site)).exits(125).json();
             assert!(!site.has("marker") && receipt["execution_started"] == false, "{receipt}");
-            assert_eq!(receipt["status"], "unsound", "{receipt}");
+            // With no filter the broker's controls fail too, and Landlock denies what a writable mount lets by.
+            let spoils_more = [libc::SYS_seccomp, libc::SYS_mount_setattr].contains(&uses[0].0);
+            let status = if spoils_more { "invalid" } else { "unsound" };
+            assert_eq!(receipt["status"], status, "{receipt}");
             assert!(failed_cases(&receipt).contains(&probe), "{probe}: {receipt}");
         }
     });

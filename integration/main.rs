@@ -32,6 +32,7 @@ mod load;
 mod mcp;
 mod mirror;
 mod network;
+mod no_listener;
 mod ordinary_work;
 mod policy;
 mod protect;

@@ -134,7 +134,8 @@ fn thousands_of_hidden_paths_hold() {
     for name in &names {
         site.file(name, "SECRET");
     }
-    let task = "{run: cat keys/*, sandbox: {hide: [NAMES]}}".replace("NAMES", &names.join(", "));
+    let task = "{run: cat keys/* keys/3999.pem, sandbox: {hide: [NAMES]}}"
+        .replace("NAMES", &names.join(", "));
     site.file("keys/open", "open").contract(&format!("tasks: {{t: {task}}}"));
     site.run(&["run", "t"]).task_failed().prints("open");
 }

@@ -14,7 +14,7 @@ const SHELL: &str = "set -e; n=0\n\
     top=$PWD\n";
 
 /// Runs `task` confined, and each of `outside` unconfined when the task reaches its next `step`.
-fn beside(site: &Fixture, task: &str, outside: &[&str]) -> RunResult {
+pub fn beside(site: &Fixture, task: &str, outside: &[&str]) -> RunResult {
     let command = site.pinfold(&["exec", "--", "sh", "-c", &format!("{SHELL}{task}")]);
     beside_command(site, command, outside)
 }

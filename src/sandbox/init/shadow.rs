@@ -74,7 +74,8 @@ impl ShadowMounts {
             }
         }
         let times = timestamps(&rustix::fs::fstat(&real)?);
-        rustix::fs::utimensat(&skeleton, c".", &times, AtFlags::empty())?;
+        // A wrong time only makes a build tool look again.
+        let _ = rustix::fs::utimensat(&skeleton, c".", &times, AtFlags::empty());
         let notice = Notice::Covered { index: spec.index, as_listed };
         self.channel.send(&notice, &[real.as_fd(), view.as_fd(), stage.as_fd()])
     }
@@ -96,7 +97,7 @@ impl ShadowMounts {
             Request::Mount { writable } => {
                 let tree = copy_tree(first)?;
                 if writable {
-                    allow_writes(&tree)?;
+                    make_mount_writable(tree.as_fd())?;
                 }
                 attach(tree, passed.take_one()?)
             }
@@ -135,7 +136,7 @@ fn mount_entry(from: &OwnedFd, to: &OwnedFd, entry: Bind<'_>) -> Result<bool> {
             break;
         }
         if entry.writable {
-            allow_writes(&tree)?;
+            make_mount_writable(tree.as_fd())?;
         }
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
         match rustix::mount::move_mount(&tree, c"", to, entry.name.0, flags) {
@@ -145,14 +146,6 @@ fn mount_entry(from: &OwnedFd, to: &OwnedFd, entry: Bind<'_>) -> Result<bool> {
         }
     }
     Err(Errno::NOENT)
-}
-
-/// What is read-only on the host stays so.
-fn allow_writes(tree: &OwnedFd) -> Result<()> {
-    match make_mount_writable(tree.as_fd()) {
-        Err(Errno::PERM) => Ok(()),
-        other => other,
-    }
 }
 
 fn remove_placeholder(dir: OwnedFd, name: &CStr) -> Result<()> {

@@ -248,7 +248,8 @@ fn mirror(dir: &Dir, path: &Path, real: &Stat) -> io::Result<()> {
         fs::chmodat(dir, path, Mode::from_raw_mode(mode), AtFlags::empty())?;
     }
     if timestamps(&found).last_modification != timestamps(real).last_modification {
-        fs::utimensat(dir, path, &timestamps(real), AtFlags::SYMLINK_NOFOLLOW)?;
+        // A wrong time only makes a build tool look again.
+        let _ = fs::utimensat(dir, path, &timestamps(real), AtFlags::SYMLINK_NOFOLLOW);
     }
     Ok(())
 }

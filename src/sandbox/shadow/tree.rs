@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::fs::inotify::ReadFlags;
-use rustix::fs::{AtFlags, FileType, OFlags, Stat};
+use rustix::fs::{AtFlags, FileType, OFlags, Stat, StatVfsMountFlags};
 use rustix::io::Errno;
 
 use super::hold::Holds;
@@ -347,6 +347,12 @@ impl Tree {
         }
         if let (Shown::Absent | Shown::Copy(_), Some(dir)) = (&shown, path.parent()) {
             self.with_secrets.insert(dir.to_owned());
+        }
+        // With root's own capabilities, init could lift the host's restriction too.
+        if let Shown::Real { writable: writable @ true } = &mut shown {
+            let entry = open_without_links(&self.real, path, OFlags::PATH);
+            let flags = entry.and_then(rustix::fs::fstatvfs).map(|mount| mount.f_flag);
+            *writable = flags.is_ok_and(|flags| !flags.contains(StatVfsMountFlags::RDONLY));
         }
         let fits = match shown {
             Shown::Real { .. } => true,
