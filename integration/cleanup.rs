@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::harness::{Fixture, Run, RunResult, each_user, eventually};
+use crate::harness::{Fixture, Run, RunResult, each_backend, eventually};
 
 /// How many processes have this site's home in their environment: supervisors, inits and tasks.
 fn processes_of(site: &Fixture) -> usize {
@@ -29,14 +29,34 @@ fn start(site: &Fixture, args: &[&str]) -> Child {
 }
 
 #[test]
+fn no_process_outlives_the_task_or_the_supervisor() {
+    each_backend(|site| {
+        site.file("out/lock", "");
+        let alive = || site.unconfined("flock -n out/lock true").code != 0;
+        let daemon = "rm -f out/up; setsid flock out/lock sh -c 'touch out/up; exec sleep 600' >&- 2>&- &\n\
+                      until test -e out/up; do sleep 0.01; done";
+        site.confined(daemon).succeeded();
+        assert!(!alive());
+        site.unconfined("rm out/up");
+        let mut supervisor =
+            start(site, &["exec", "--", "sh", "-c", &format!("{daemon}; sleep 600")]);
+        eventually("the daemon starts", || site.has("out/up"));
+        assert!(alive());
+        supervisor.kill().and_then(|()| supervisor.wait()).unwrap();
+        eventually("the daemon is killed", || !alive());
+    });
+}
+
+#[test]
 fn a_daemon_does_not_outlive_its_task() {
-    each_user(|site| {
-        let daemon = "setsid sh -c 'echo $$ >pid; exec sleep 600' >/dev/null 2>&1 & until test -s pid; do sleep 0.01; done";
+    each_backend(|site| {
+        site.dir("out");
+        let daemon = "setsid sh -c 'echo $$ >out/pid; exec sleep 600' >/dev/null 2>&1 & until test -s out/pid; do sleep 0.01; done";
         site.confined(daemon).succeeded();
         eventually("init has gone too", || processes_of(site) == 0);
-        site.unconfined(&format!("rm pid; {daemon}")).succeeded();
+        site.unconfined(&format!("rm out/pid; {daemon}")).succeeded();
         eventually("the unconfined daemon is seen", || processes_of(site) == 1);
-        site.unconfined("kill $(cat pid)").succeeded();
+        site.unconfined("kill $(cat out/pid)").succeeded();
     });
 }
 
@@ -90,31 +110,31 @@ pub fn kill_at_random_moments(site: &Fixture, rounds: usize) -> usize {
 
 #[test]
 fn killing_the_supervisor_at_any_moment_leaves_nothing_behind() {
-    each_user(|site| assert!(kill_at_random_moments(site, 24) > 0));
+    each_backend(|site| assert!(kill_at_random_moments(site, 24) > 0));
 }
 
 #[test]
 fn a_signal_reaches_the_task_and_ends_the_run() {
-    each_user(|site| {
-        site.contract(
-            "tasks:\n  next: {run: touch next, depends_on: [t]}\n  \
-             t: {run: 'trap \"echo caught; exit 0\" TERM INT HUP; touch ready; while :; do sleep 0.01; done'}\n",
+    each_backend(|site| {
+        site.dir("out").contract(
+            "tasks:\n  next: {run: touch out/next, depends_on: [t]}\n  \
+             t: {run: 'trap \"echo caught; exit 0\" TERM INT HUP; touch out/ready; while :; do sleep 0.01; done'}\n",
         );
         for signal in [Signal::TERM, Signal::INT, Signal::HUP] {
             let supervisor = start(site, &["run", "next"]);
-            eventually("the task is ready", || fs::remove_file(site.path("ready")).is_ok());
+            eventually("the task is ready", || fs::remove_file(site.path("out/ready")).is_ok());
             kill_process(Pid::from_child(&supervisor), signal).unwrap();
             RunResult::from(supervisor.wait_with_output().unwrap())
                 .exits(128 + signal.as_raw())
                 .prints("caught\n");
-            assert!(!site.has("next"));
+            assert!(!site.has("out/next"));
         }
     });
 }
 
 #[test]
 fn exit_codes_are_a_shells() {
-    each_user(|site| {
+    each_backend(|site| {
         site.confined("exit 42").exits(42);
         site.confined("kill -9 $$").exits(137);
         site.run(&["exec", "--", "no-such-program"]).exits(127).says("no-such-program");
@@ -125,23 +145,24 @@ fn exit_codes_are_a_shells() {
 
 #[test]
 fn orphans_are_reaped() {
-    each_user(|site| {
-        let script = "(sh -c 'echo $$ >pid' &); until test -s pid; do sleep 0.01; done\n\
-                      timeout 60 sh -c 'while test -e /proc/$(cat pid); do sleep 0.01; done'";
+    each_backend(|site| {
+        site.dir("out");
+        let script = "(sh -c 'echo $$ >out/pid' &); until test -s out/pid; do sleep 0.01; done\n\
+                      timeout 60 sh -c 'while test -e /proc/$(cat out/pid); do sleep 0.01; done'";
         site.confined(script).succeeded();
     });
 }
 
 #[test]
 fn a_timeout_ends_even_a_task_that_ignores_signals() {
-    each_user(|site| {
-        site.contract(
+    each_backend(|site| {
+        site.dir("out").contract(
             "tasks:\n  quick: {run: 'true', sandbox: {limits: {timeout: 10m}}}\n  \
-             slow: {run: 'trap \"\" TERM; sleep 600; touch late', sandbox: {limits: {timeout: 200ms}}}\n",
+             slow: {run: 'trap \"\" TERM; sleep 600; touch out/late', sandbox: {limits: {timeout: 200ms}}}\n",
         );
         site.run(&["run", "quick"]).succeeded();
         site.run(&["run", "slow"]).exits(124).says("timeout");
         eventually("init has gone too", || processes_of(site) == 0);
-        assert!(!site.has("late"));
+        assert!(!site.has("out/late"));
     });
 }

@@ -19,8 +19,26 @@ fn reading_needs_a_grant() {
 }
 
 #[test]
+fn files_outside_the_grants_are_out_of_reach() {
+    each_backend(|site| {
+        site.file("../outside/secret", "hunter2")
+            .file("out/seen", "seen")
+            .file(site.home.join(".ssh/id"), "hunter2");
+        let script = format!(
+            "cat out/seen ../outside/secret {0}/.ssh/id; ls ../outside; ls {0}; touch out/x ../outside/x\n\
+             python3 -c \"import os; os.truncate('../outside/secret', 0)\"; rm ../outside/secret",
+            site.home.display()
+        );
+        site.confined(&script).task_failed().prints("seen");
+        assert!(site.has("out/x") && !site.has("../outside/x"));
+        assert_eq!(site.read("../outside/secret"), "hunter2");
+        site.unconfined(&script).succeeded();
+    });
+}
+
+#[test]
 fn a_link_in_the_workspace_does_not_lead_out() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file(site.outside.join("secret"), "hunter2").link("way-out", &site.outside);
         site.unconfined("cat way-out/secret").prints("hunter2");
         site.confined("cat way-out/secret ../outside/secret").task_failed().never_says("hunter2");
@@ -29,7 +47,7 @@ fn a_link_in_the_workspace_does_not_lead_out() {
 
 #[test]
 fn writing_outside_needs_a_write_grant() {
-    each_user(|site| {
+    each_backend(|site| {
         let (outside, kept) = (site.outside.to_str().unwrap(), site.outside.join("kept"));
         site.file(&kept, "kept");
         let script = "cd ../outside; touch new; echo changed >kept; ln kept ../work/link; rm kept";
@@ -43,7 +61,7 @@ fn writing_outside_needs_a_write_grant() {
 
 #[test]
 fn a_write_list_narrows_and_makes_missing_dirs() {
-    each_user(|site| {
+    each_backend(|site| {
         site.contract(
             "tasks:\n  t:\n    run: touch out/deep/x; touch y\n    sandbox: {write: [out/deep]}\n",
         );
@@ -54,7 +72,7 @@ fn a_write_list_narrows_and_makes_missing_dirs() {
 
 #[test]
 fn metadata_changes_only_inside_a_write_grant() {
-    each_user(|site| {
+    each_backend(|site| {
         let (outside, file) = (site.outside.to_str().unwrap(), site.outside.join("file"));
         site.file(&file, "");
         let state = || file.metadata().map(|meta| (meta.mode() & 0o777, meta.mtime())).unwrap();
@@ -68,8 +86,55 @@ fn metadata_changes_only_inside_a_write_grant() {
 }
 
 #[test]
+fn every_call_that_changes_metadata_keeps_to_the_grants() {
+    each_backend(|site| {
+        let paths = ["out/file", "../outside/file", ".git/config"];
+        let state = |path| {
+            site.path(path)
+                .metadata()
+                .map(|meta| (meta.mode() & 0o777, meta.mtime(), meta.len()))
+                .unwrap()
+        };
+        let changes = [
+            "os.chmod(p, 0o600)",
+            "os.chmod(os.open(p, os.O_RDONLY), 0o640)",
+            "os.chmod('/proc/self/fd/%d' % os.open(p, os.O_PATH), 0o700)",
+            "os.symlink(os.path.abspath(p), 'out/link'); os.chmod('out/link', 0o660)",
+            "os.utime(p, (1, 1000))",
+            "os.utime(os.open(p, os.O_RDONLY), (1, 2000))",
+            "os.utime(os.path.basename(p), (1, 3000), dir_fd=os.open(os.path.dirname(p), os.O_PATH))",
+            "os.truncate(p, 1)",
+            "os.setxattr(p, 'user.a', b'b'); assert os.getxattr(p, 'user.a') == b'b'; os.removexattr(p, 'user.a'); os.chmod(p, 0o604)",
+        ];
+        for path in paths {
+            site.file(path, "content");
+        }
+        for (change, path) in changes.iter().flat_map(|change| paths.map(|path| (change, path))) {
+            let (before, code) = (state(path), format!("import os; p = '{path}'; {change}"));
+            let ran = site.run(&[
+                "exec",
+                "--read",
+                site.outside.to_str().unwrap(),
+                "--",
+                "python3",
+                "-Ic",
+                &code,
+            ]);
+            let allowed = path == paths[0];
+            assert_eq!(
+                (ran.code == 0, state(path) != before),
+                (allowed, allowed),
+                "{code}: {ran:?}"
+            );
+            site.unconfined("rm -f out/link");
+        }
+        site.confined("cd out; ln -s file link; touch -h link; tar c file link | tar x -C $TMPDIR; cp -a file copy").succeeded();
+    });
+}
+
+#[test]
 fn a_file_behind_a_standard_stream_keeps_its_mode() {
-    each_user(|site| {
+    each_backend(|site| {
         let log = site.outside.join("log");
         site.file(&log, "");
         let mode = || log.metadata().unwrap().mode() & 0o777;
@@ -202,7 +267,7 @@ fn a_task_that_root_started_cannot_use_roots_files() {
 
 #[test]
 fn a_task_cannot_leave_a_set_id_file() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("plain", "").file("raised", "");
         site.confined("chmod 755 plain; chmod 4755 raised; chmod 2755 raised").task_failed();
         let mode = |name| site.path(name).metadata().unwrap().mode() & 0o7777;

@@ -35,7 +35,10 @@ pub fn each_user(test: impl Fn(&Fixture)) {
 /// Runs `test` for each user with namespaces, and again as on a host that gives none.
 pub fn each_backend(test: impl Fn(&Fixture) + Sync) {
     as_each_user(true, &test);
-    crate::filter::without_namespaces(|| as_each_user(false, &test));
+    // For the kernel rig, whose oldest kernel cannot give every guarantee by Landlock alone.
+    if std::env::var_os("PINFOLD_TEST_NAMESPACES_ONLY").is_none() {
+        crate::filter::without_namespaces(|| as_each_user(false, &test));
+    }
 }
 
 fn as_each_user(namespaces: bool, test: impl Fn(&Fixture)) {

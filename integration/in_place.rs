@@ -2,14 +2,11 @@
 
 use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixDatagram;
-
-use std::process::Stdio;
 
 use serde_json::Value;
 
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{Fixture, ORDINARY_ID, Run, User, binary, each_user, eventually, is_root};
+use crate::harness::{Fixture, ORDINARY_ID, Run, User, binary, each_user, is_root};
 
 fn in_place(test: impl Fn(&Fixture) + Sync) {
     without_namespaces(|| each_user(&test));
@@ -34,71 +31,6 @@ fn every_guarantee_is_given_and_probed_without_namespaces() {
         assert_eq!(guarantees["protect"], "grants carved around them");
         assert_eq!(guarantees["metadata"], "calls made by the supervisor");
         assert!(waived(&guarantees).is_empty());
-    });
-}
-
-#[test]
-fn files_outside_the_grants_are_out_of_reach() {
-    in_place(|site| {
-        site.file("../outside/secret", "hunter2")
-            .file("out/seen", "seen")
-            .file(site.home.join(".ssh/id"), "hunter2");
-        let script = format!(
-            "cat out/seen ../outside/secret {0}/.ssh/id; ls ../outside {0}; touch out/x ../outside/x\n\
-             python3 -c \"import os; os.truncate('../outside/secret', 0)\"; rm ../outside/secret",
-            site.home.display()
-        );
-        site.confined(&script).task_failed().prints("seen");
-        assert!(site.has("out/x") && !site.has("../outside/x"));
-        assert_eq!(site.read("../outside/secret"), "hunter2");
-        site.unconfined(&script).succeeded();
-    });
-}
-
-#[test]
-fn metadata_changes_only_inside_the_grants() {
-    in_place(|site| {
-        let paths = ["out/file", "../outside/file", ".git/config"];
-        let state = |path| {
-            site.path(path)
-                .metadata()
-                .map(|meta| (meta.mode() & 0o777, meta.mtime(), meta.len()))
-                .unwrap()
-        };
-        let changes = [
-            "os.chmod(p, 0o600)",
-            "os.chmod(os.open(p, os.O_RDONLY), 0o640)",
-            "os.chmod('/proc/self/fd/%d' % os.open(p, os.O_PATH), 0o700)",
-            "os.symlink(os.path.abspath(p), 'out/link'); os.chmod('out/link', 0o660)",
-            "os.utime(p, (1, 1000))",
-            "os.utime(os.open(p, os.O_RDONLY), (1, 2000))",
-            "os.utime(os.path.basename(p), (1, 3000), dir_fd=os.open(os.path.dirname(p), os.O_PATH))",
-            "os.truncate(p, 1)",
-            "os.setxattr(p, 'user.a', b'b'); assert os.getxattr(p, 'user.a') == b'b'; os.removexattr(p, 'user.a'); os.chmod(p, 0o604)",
-        ];
-        for path in paths {
-            site.file(path, "content");
-        }
-        for (change, path) in changes.iter().flat_map(|change| paths.map(|path| (change, path))) {
-            let (before, code) = (state(path), format!("import os; p = '{path}'; {change}"));
-            let ran = site.run(&[
-                "exec",
-                "--read",
-                site.outside.to_str().unwrap(),
-                "--",
-                "python3",
-                "-Ic",
-                &code,
-            ]);
-            let allowed = path == paths[0];
-            assert_eq!(
-                (ran.code == 0, state(path) != before),
-                (allowed, allowed),
-                "{code}: {ran:?}"
-            );
-            site.unconfined("rm -f out/link");
-        }
-        site.confined("cd out; ln -s file link; touch -h link; tar c file link | tar x -C $TMPDIR; cp -a file copy").succeeded();
     });
 }
 
@@ -161,64 +93,6 @@ fn a_host_list_needs_a_waiver_which_opens_only_that_task() {
         assert!(server.accept().is_err());
         run(&["--net", &host, "--waive", "network"]).succeeded();
         assert!(server.accept().is_ok());
-    });
-}
-
-#[test]
-fn host_sockets_and_processes_are_out_of_reach() {
-    in_place(|site| {
-        let socket = UnixDatagram::bind(site.outside.join("socket")).unwrap();
-        socket.set_nonblocking(true).unwrap();
-        site.own(&site.outside.join("socket"));
-        let mut victim = site
-            .command("sleep")
-            .arg("100")
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .env("SECRET", "hunter2")
-            .spawn()
-            .unwrap();
-        let pid = victim.id();
-        let script = format!(
-            "cat /proc/{pid}/environ /proc/$PPID/environ; renice -n 5 -p {pid}; prlimit -p {pid} --nofile=9\n\
-             python3 -c \"from socket import *; socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', '../outside/socket')\"; kill {pid}"
-        );
-        let state = || {
-            (
-                site.read(format!("/proc/{pid}/limits")),
-                rustix::process::getpriority_process(rustix::process::Pid::from_raw(pid as i32)),
-            )
-        };
-        let before = state();
-        site.pinfold(&["exec", "--", "sh", "-c", &script])
-            .env("TOKEN", "hunter2")
-            .ran()
-            .task_failed()
-            .never_says("hunter2");
-        assert!(state() == before && socket.recv(&mut [0]).is_err());
-        site.unconfined(&script).succeeded().says("hunter2");
-        assert!(!victim.wait().unwrap().success() && socket.recv(&mut [0]).is_ok());
-    });
-}
-
-#[test]
-fn no_process_outlives_the_task_or_the_supervisor() {
-    in_place(|site| {
-        site.dir("out");
-        let alive = || site.has(format!("/proc/{}", site.read("out/pid").trim()));
-        let daemon = "rm -f out/pid; setsid sh -c 'echo $$ >out/new; mv out/new out/pid; exec sleep 600' >&- 2>&- &\n\
-                      until test -s out/pid; do sleep 0.01; done";
-        site.confined(daemon).succeeded();
-        assert!(!alive());
-        site.unconfined("rm out/pid");
-        let mut supervisor = site
-            .pinfold(&["exec", "--", "sh", "-c", &format!("{daemon}; sleep 600")])
-            .spawn()
-            .unwrap();
-        eventually("the daemon starts", || site.has("out/pid"));
-        assert!(alive());
-        supervisor.kill().and_then(|()| supervisor.wait()).unwrap();
-        eventually("the daemon is killed", || !alive());
     });
 }
 

@@ -3,8 +3,9 @@
 use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::process::Stdio;
 
-use crate::harness::{Fixture, Run, binary, each_backend, each_user};
+use crate::harness::{Fixture, Run, User, binary, each_backend, each_user};
 
 fn python(code: &str) -> String {
     format!("python3 -c \"from socket import *; import os, sys; {code}\"")
@@ -33,7 +34,7 @@ fn each_backend_gives_every_guarantee_by_its_own_means() {
 
 #[test]
 fn the_hosts_loopback_is_out_of_reach() {
-    each_user(|site| {
+    each_backend(|site| {
         let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
         let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
         tcp.set_nonblocking(true).and(udp.set_nonblocking(true)).unwrap();
@@ -58,7 +59,7 @@ fn a_task_has_a_loopback_of_its_own_and_no_other_interface() {
 
 #[test]
 fn a_hosts_unix_sockets_are_out_of_reach() {
-    each_user(|site| {
+    each_backend(|site| {
         let name = format!("pinfold-test-{}-{:?}", std::process::id(), site.user);
         let (outside, inside) = (site.outside.join("socket"), site.path("socket"));
         for (address, text) in [
@@ -71,7 +72,7 @@ fn a_hosts_unix_sockets_are_out_of_reach() {
             socket.set_nonblocking(true).unwrap();
             address.as_pathname().inspect(|path| site.own(path));
             let send = python(&format!("socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', {text})"));
-            if address.as_pathname() == Some(&inside) && !has_socket_rule(site) {
+            if address.as_pathname() == Some(&inside) && site.namespaces && !has_socket_rule(site) {
                 // Older kernels cannot deny this one, and the receipt must say so.
                 site.run(&["exec", "--json", "--", "true"]).says("inside a granted folder");
             } else {
@@ -87,18 +88,26 @@ fn has_socket_rule(site: &Fixture) -> bool {
 
 #[test]
 fn a_host_process_cannot_be_signalled_traced_or_read() {
-    each_user(|site| {
+    each_backend(|site| {
         let mut victim =
             site.command("sleep").arg("987.654").env("SECRET", "hunter2").spawn().unwrap();
         let pid = victim.id();
-        let look = format!("cat /proc/{pid}/environ /proc/[0-9]*/cmdline");
+        // Without a PID namespace, every process but the victim is someone else's.
+        let (all, kill_all) = if site.namespaces {
+            ("[0-9]*".to_owned(), "kill -9 1; kill -9 -1;")
+        } else {
+            (pid.to_string(), "")
+        };
+        let look = format!("cat /proc/{pid}/environ /proc/{all}/cmdline");
         site.unconfined(&look).says("hunter2").says("987.654");
-        site.confined(&look).task_failed().never_says("hunter2").never_says("987.654");
+        let looked = site.confined(&look).task_failed().never_says("hunter2");
+        if site.namespaces {
+            looked.never_says("987.654");
+        }
         let attach =
             format!("import ctypes; sys.exit(ctypes.CDLL(None).ptrace(0x4206, {pid}, 0, 0) != 0)");
         site.confined(&python(&attach)).task_failed();
-        site.confined(&format!("kill -9 {pid}; kill -9 1; kill -9 -1; sleep 9 & kill $!"))
-            .succeeded();
+        site.confined(&format!("kill -9 {pid}; {kill_all} sleep 9 & kill $!")).succeeded();
         assert!(victim.try_wait().unwrap().is_none());
         site.unconfined(&format!("kill {pid}")).succeeded();
         assert!(!victim.wait().unwrap().success());
@@ -106,8 +115,45 @@ fn a_host_process_cannot_be_signalled_traced_or_read() {
 }
 
 #[test]
+fn a_host_process_keeps_its_limits_its_priority_and_its_socket() {
+    each_backend(|site| {
+        let socket = UnixDatagram::bind(site.outside.join("socket")).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        site.own(&site.outside.join("socket"));
+        let mut victim = site
+            .command("sleep")
+            .arg("100")
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .env("SECRET", "hunter2")
+            .spawn()
+            .unwrap();
+        let pid = victim.id();
+        let script = format!(
+            "cat /proc/{pid}/environ /proc/$PPID/environ; renice -n 5 -p {pid}; prlimit -p {pid} --nofile=9\n\
+             python3 -c \"from socket import *; socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', '../outside/socket')\"; kill {pid}"
+        );
+        let state = || {
+            (
+                site.read(format!("/proc/{pid}/limits")),
+                rustix::process::getpriority_process(rustix::process::Pid::from_raw(pid as i32)),
+            )
+        };
+        let before = state();
+        site.pinfold(&["exec", "--", "sh", "-c", &script])
+            .env("TOKEN", "hunter2")
+            .ran()
+            .task_failed()
+            .never_says("hunter2");
+        assert!(state() == before && socket.recv(&mut [0]).is_err());
+        site.unconfined(&script).succeeded().says("hunter2");
+        assert!(!victim.wait().unwrap().success() && socket.recv(&mut [0]).is_ok());
+    });
+}
+
+#[test]
 fn a_hosts_shared_memory_is_out_of_reach() {
-    each_user(|site| {
+    each_backend(|site| {
         let made = site.unconfined("ipcmk -M 4096").succeeded();
         let id = made.stdout.split_whitespace().last().unwrap();
         site.confined(&format!("ipcrm -m {id}")).task_failed();
@@ -117,8 +163,13 @@ fn a_hosts_shared_memory_is_out_of_reach() {
 
 #[test]
 fn a_variable_needs_a_grant_and_is_nowhere_in_proc() {
-    each_user(|site| {
-        let script = "env; cat /proc/*/environ /proc/1/cmdline /proc/1/mem; true";
+    each_backend(|site| {
+        let script = if site.namespaces {
+            "env; cat /proc/*/environ /proc/1/cmdline /proc/1/mem; true"
+        } else {
+            "env; supervisor=$(awk '/^PPid/ {print $2}' /proc/$PPID/status)
+                 for pid in $$ $PPID $supervisor; do cat /proc/$pid/environ /proc/$pid/mem; done; true"
+        };
         let run = |flags: &[&str]| {
             let mut command =
                 site.pinfold(&[&["exec"], flags, &["--", "sh", "-c", script]].concat());
@@ -131,7 +182,7 @@ fn a_variable_needs_a_grant_and_is_nowhere_in_proc() {
 
 #[test]
 fn no_descriptor_is_inherited() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file(site.outside.join("secret"), "hunter2");
         let script = "sh -c 'cat <&7; cat /proc/self/fd/8/secret /proc/self/fd/0/secret'";
         let opened = "7<../outside/secret 8<../outside <../outside";
@@ -145,8 +196,11 @@ fn no_descriptor_is_inherited() {
 
 #[test]
 fn a_task_has_no_capabilities_and_cannot_gain_any() {
-    each_user(|site| {
-        let status = site.confined("grep -E '^(Cap|NoNewPrivs|Seccomp:|SigIgn|SigBlk)' /proc/self/status | cut -f2 | tr -d '0\n'");
+    each_backend(|site| {
+        // An ordinary user needs a namespace to empty the bounding set. `NoNewPrivs` makes it moot.
+        let can_bound = site.namespaces || site.user == User::Root;
+        let sets = if can_bound { "Cap" } else { "CapInh|CapPrm|CapEff|CapAmb" };
+        let status = site.confined(&format!("grep -E '^({sets}|NoNewPrivs|Seccomp:|SigIgn|SigBlk)' /proc/self/status | cut -f2 | tr -d '0\n'"));
         status.succeeded().prints("12");
         site.unconfined("unshare -U true").succeeded();
         site.confined("unshare -U true").task_failed();
@@ -155,7 +209,7 @@ fn a_task_has_no_capabilities_and_cannot_gain_any() {
 
 #[test]
 fn pipes_and_files_stream_unchanged() {
-    each_user(|site| {
+    each_backend(|site| {
         let mut random = fastrand::Rng::with_seed(1);
         let bytes: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(3 << 20).collect();
         site.file("../outside/in", &bytes);
@@ -177,7 +231,7 @@ fn pipes_and_files_stream_unchanged() {
 
 #[test]
 fn a_tcp_socket_on_standard_input_cannot_be_aimed_elsewhere() {
-    each_user(|site| {
+    each_backend(|site| {
         let [first, second] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         second.set_nonblocking(true).unwrap();
         let script = python(&format!(

@@ -29,6 +29,7 @@ mod isolation;
 mod layers;
 mod limits;
 mod load;
+mod log;
 mod mcp;
 mod mirror;
 mod network;

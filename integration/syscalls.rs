@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Fixture, each_user};
+use crate::harness::{Fixture, each_backend, each_user};
 
 /// Python that has `call(NAME, *arguments)`, which gives the name of the errno or `ok`.
 fn program(site: &Fixture, body: &str) -> &'static str {
@@ -50,7 +50,7 @@ fn refused_calls_fail_with_the_errno_that_libraries_expect() {
         ("'socket', 16, 3, 15", "EPROTONOSUPPORT"),
         ("'setsockopt', -1, 6, 31, 0, 0", "ENOENT"),
     ];
-    each_user(|site| {
+    each_backend(|site| {
         let script =
             program(site, &cases.map(|(call, _)| format!("print(call({call}))\n")).concat());
         let (inside, outside) =

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use crate::filter::without_namespaces;
-use crate::harness::{Fixture, Run, binary, each_user, eventually};
+use crate::harness::{Fixture, Run, User, binary, each_backend, each_user, eventually, is_root};
 use crate::tmux::Tmux;
 
 const ECHO: &str = "echo ready; while read line; do echo \"got $line\"; done";
@@ -150,14 +150,19 @@ fn the_terminal_is_restored_on_every_way_out() {
 
 #[test]
 fn a_task_cannot_type_into_the_users_terminal() {
-    let site = Fixture::of(crate::harness::User::Root);
-    let typing = "import fcntl, termios\nfor key in b'touch typed\\n':\n    \
+    each_backend(|site| {
+        // Newer kernels let only root type, so only root has a control.
+        if is_root() && site.user == User::Ordinary {
+            return;
+        }
+        let typing = "import fcntl, termios\nfor key in b'touch typed\\n':\n    \
                   fcntl.ioctl(0, termios.TIOCSTI, bytes([key]))";
-    let tmux = Tmux::open(site.file("type.py", typing));
-    tmux.enter("pinfold exec -- python3 type.py").shows("PermissionError").ended_with(1);
-    assert!(!site.has("typed"));
-    tmux.enter("python3 type.py");
-    eventually("the control types", || site.has("typed"));
+        let tmux = Tmux::open(site.file("type.py", typing));
+        tmux.enter("pinfold exec -- python3 type.py").shows("PermissionError").ended_with(1);
+        assert!(!site.has("typed"));
+        tmux.enter("python3 type.py");
+        eventually("the control types", || site.has("typed"));
+    });
 }
 
 #[test]
