@@ -55,3 +55,4 @@ mod toolchain_path;
 mod toolchain_rust;
 mod tour;
 mod trust;
+mod undo;

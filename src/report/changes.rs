@@ -24,7 +24,7 @@ pub fn changed_paths(text: &mut Text, changes: &Changes) {
     for changed in &changes.paths {
         let from = changed.from.as_ref().map(|from| format!("{from} -> ")).unwrap_or_default();
         text.line(format_args!("  {:8} {from}{}", word(changed.how), changed.path));
-        text.lines("    ", changed.diff.as_deref().unwrap_or_default());
+        text.lines("", changed.diff.as_deref().unwrap_or_default());
     }
     let counted =
         changes.made + changes.changed + changes.removed + changes.renamed + changes.outputs;
