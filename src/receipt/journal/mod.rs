@@ -197,7 +197,9 @@ impl Journal {
     pub fn moving_out(&self, path: &Path) {
         let mut state = locked(&self.shared.state);
         let path = state.recorder.scope.relative(path).to_owned();
-        if state.moved_out.len() < changes::MAX_LISTED {
+        // `mv` tries each entry of a directory in its turn.
+        let is_named = state.moved_out.iter().any(|named| path.starts_with(named));
+        if !is_named && state.moved_out.len() < changes::MAX_LISTED {
             state.moved_out.push(path);
         }
     }
