@@ -66,7 +66,7 @@ impl<'a> LoadRig<'a> {
         let mut stand = Self { site, namespaces, disk, best: Value::Null, holder, first };
         let receipt = stand.shell("pinfold run one --json").succeeded().json();
         stand.best = receipt["steps"][0]["guarantees"].clone();
-        assert_eq!(stand.best["protect"] != "grants carved around them", namespaces);
+        assert_eq!(stand.best["protect"] == "broker, shadow directories", namespaces);
         stand
     }
 

@@ -22,10 +22,12 @@ pub fn random_calls(dir: &str, seed: usize, calls: usize) -> Vec<String> {
 /// Each entry beneath `top`, with its type, mode, and content or target.
 pub fn tree(top: &Path) -> BTreeMap<PathBuf, String> {
     let (mut found, mut dirs) = (BTreeMap::new(), vec![top.to_owned()]);
+    let mut modes = Vec::new();
     while let Some(dir) = dirs.pop() {
         // An ordinary user's test cannot list a directory until it has opened it up.
         let mode = dir.metadata().unwrap().permissions();
         fs::set_permissions(&dir, fs::Permissions::from_mode(mode.mode() | 0o700)).unwrap();
+        modes.push((dir.clone(), mode));
         for path in fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().path()) {
             let meta = path.symlink_metadata().unwrap();
             let content = match meta.file_type() {
@@ -39,6 +41,9 @@ pub fn tree(top: &Path) -> BTreeMap<PathBuf, String> {
                 dirs.push(path);
             }
         }
+    }
+    for (dir, mode) in modes.into_iter().rev() {
+        fs::set_permissions(dir, mode).unwrap();
     }
     found
 }
