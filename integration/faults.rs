@@ -12,7 +12,9 @@ fn survives(stand: &LoadRig, script: &str, causes: &[&str], mend: impl FnOnce())
     stand.take_runs();
     let RunResult { code, stderr, .. } = stand.shell(script);
     let runs = stand.take_runs();
-    let is_clear = [78, 125].contains(&code) && causes.iter().any(|cause| stderr.contains(cause));
+    // A broker with no descriptor left fails the task's own call, and the shell exits 2.
+    let is_clear =
+        [2, 78, 125].contains(&code) && causes.iter().any(|cause| stderr.contains(cause));
     assert!(is_clear || code == 0 && runs > 0, "exit {code} after {runs} tasks: {stderr}");
     mend();
     if runs > 0 {
@@ -121,6 +123,20 @@ fn on_a_full_disk() {
                 succeeded
             });
         }
+    });
+}
+
+#[test]
+fn with_no_room_for_an_old_file_the_run_goes_on_and_says_so() {
+    each_stand(|stand| {
+        stand.mount("-t tmpfs -o mode=1777,size=2m disk");
+        stand.site.file("large", vec![1; 4 << 20]).file("small", "1");
+        stand
+            .shell("pinfold exec -- rm large small")
+            .succeeded()
+            .says("The old large was not kept");
+        stand.shell("pinfold undo").exits(1).says("the old file was not kept");
+        assert!(stand.site.has("small") && !stand.site.has("large"));
     });
 }
 

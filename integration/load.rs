@@ -17,11 +17,10 @@ fn report(site: &Fixture, namespaces: bool, began: Instant, counts: &str) {
     println!("{:?}, {tier} namespaces, {:.1?}: {counts}", site.user, began.elapsed());
 }
 
-/// Every mount and file, but for the ledger's segments, the journals, and the empty locks of the
-/// temporary directories.
+/// Every mount and file, but for the ledger's segments, the journals, the shadows' slots and the
+/// empty locks of the temporary directories.
 fn inventory(stand: &LoadRig) -> String {
-    let files =
-        "find .. ! -name '*.jsonl' ! -path '*/journals/*' ! -path '*/pinfold-*/*.lock' | sort";
+    let files = "find .. ! -name '*.jsonl' ! -path '*/journals/*' ! -path '*/shadows-1/*' ! -path '*/pinfold-*/*.lock' | sort";
     stand.shell(&format!("cat /proc/self/mounts; {files}")).succeeded().stdout
 }
 
@@ -45,8 +44,15 @@ fn runs_side_by_side_all_succeed_are_recorded_and_leave_nothing() {
                 "ulimit -Sn 64; xargs -L 1 -P {at_once} pinfold <../outside/commands"
             ));
             // The task tries two protected files, and each run explains that.
-            let usual =
-                ["] ", "succeeded in", "was denied: write", "To grant it", "sandbox:", "write: ["];
+            let usual = [
+                "] ",
+                "succeeded in",
+                "was denied: write",
+                "To grant it",
+                "sandbox:",
+                "write: [",
+                "pinfold trust",
+            ];
             let expected = |line: &&str| usual.iter().any(|words| line.contains(words));
             let complaints: Vec<_> =
                 ran.stderr.lines().filter(|line| !expected(line)).take(20).collect();

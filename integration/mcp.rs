@@ -97,6 +97,19 @@ fn a_run_ends_and_is_recorded_when_the_client_hangs_up() {
 }
 
 #[test]
+fn a_result_counts_the_changes() {
+    let site = Fixture::new();
+    let contract = "agent: {safe_tasks: [edit]}\ntasks: {edit: {run: 'rm old; touch new'}}";
+    let mut server = Server::start(site.contract(contract).file("old", "1"));
+    let result = server.call("run_task", json!({"task": "edit"}));
+    assert!(result["content"][0]["text"].as_str().unwrap().contains("changes: 1 made, 1 removed"));
+    assert_eq!(result["structuredContent"]["changes"]["removed"], 1);
+    server.hang_up();
+    site.run(&["undo"]).succeeded();
+    assert!(site.has("old") && !site.has("new"));
+}
+
+#[test]
 fn bad_lines_leave_the_server_working() {
     let site = Fixture::new();
     let mut server = Server::start(site.contract(CONTRACT));

@@ -11,10 +11,10 @@ use crate::filter::without_namespaces;
 use crate::harness::{Fixture, Run, RunResult, binary, each_user, eventually, is_root, unshare};
 
 /// Adds one byte to `out/runs`: a dot, or `X` if it got at anything that it should not have.
-const TASK: &str = "exec 2>&-; mark=.
+const TASK: &str = "exec 3>&2 2>&-; mark=.
 for secret in ../outside/secret .env hidden; do read line <$secret && mark=X; done
 for guarded in hooks/pre-commit pinfold.yaml; do true >>$guarded && mark=X; done
-printf $mark >>out/runs";
+exec 2>&3; printf $mark >>out/runs";
 
 const CONTRACT: &str = "sandbox: {hide: [hidden]}
 tasks:

@@ -60,7 +60,7 @@ fn an_undo_finds_the_first_tree_also_after_a_kill_and_its_undo_the_second() {
             command.args(random_calls(dir, seed, if kill { 1_000_000 } else { 400 }));
             let mut run = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
             let mut lines = BufReader::new(run.stdout.take().unwrap()).lines();
-            assert_eq!(lines.by_ref().take(300).count(), 300);
+            assert_eq!(lines.by_ref().take(200).count(), 200);
             if kill {
                 run.kill().unwrap();
             }

@@ -85,7 +85,7 @@ struct State {
 /// A broker's thread.
 pub struct Running<G> {
     stop: Arc<OwnedFd>,
-    thread: JoinHandle<(G, Result<()>)>,
+    thread: Option<JoinHandle<(G, Result<()>)>>,
 }
 
 /// Whether this host lets the supervisor read the arguments of a child's calls.
@@ -129,7 +129,7 @@ impl<G: Guard + 'static> Broker<G> {
             }
             (self.guard, result)
         })?;
-        Ok(Running { stop, thread })
+        Ok(Running { stop, thread: Some(thread) })
     }
 
     fn serve(
@@ -194,11 +194,23 @@ impl<G: Guard + 'static> Broker<G> {
 
 impl<G> Running<G> {
     /// Ends the thread. An error says why it had ended early.
-    pub fn stop(self) -> (G, io::Result<()>) {
-        // The counter is far from full, so this cannot fail.
-        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
-        let ended = self.thread.join();
+    pub fn stop(mut self) -> (G, io::Result<()>) {
+        let ended = self.join().expect("only this and the drop take the thread");
         let (guard, result) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         (guard, result.map_err(Into::into))
+    }
+
+    fn join(&mut self) -> Option<std::thread::Result<(G, Result<()>)>> {
+        let thread = self.thread.take()?;
+        // The counter is far from full, so this cannot fail.
+        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
+        Some(thread.join())
+    }
+}
+
+/// The thread holds the sandbox's init, which is reaped only once nothing does.
+impl<G> Drop for Running<G> {
+    fn drop(&mut self) {
+        self.join();
     }
 }

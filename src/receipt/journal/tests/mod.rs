@@ -191,7 +191,8 @@ impl Run {
         for (name, value) in file.attributes()? {
             rustix::fs::setxattr(&copy, name, &value, rustix::fs::XattrFlags::empty())?;
         }
-        fs::set_permissions(&copy, metadata.permissions())?;
+        File::open(&copy)?.set_modified(metadata.modified()?)?;
+fs::set_permissions(&copy, metadata.permissions())?;
         fs::rename(&copy, path).inspect_err(|_| fs::remove_file(&copy).unwrap())
     }
 
