@@ -93,6 +93,11 @@ pub(crate) fn make_private(dir: &Path) -> io::Result<()> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
+/// The nearest directory at or above `start` that holds a `.git`.
+pub fn repository_root(start: &Path) -> Option<&Path> {
+    start.ancestors().find(|dir| dir.join(".git").exists())
+}
+
 /// Resolves the links in as much of `path` as exists.
 pub fn canonicalize_existing(path: &Path) -> PathBuf {
     // Most paths hold no link, which one call can tell.

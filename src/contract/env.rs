@@ -223,6 +223,10 @@ impl Input {
         input
     }
 
+    pub fn needs_value(&self) -> bool {
+        self.required && self.default.is_none()
+    }
+
     pub fn allows(&self, value: &str) -> bool {
         self.allowed.is_empty() || self.allowed.iter().any(|allowed| allowed == value)
     }

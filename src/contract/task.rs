@@ -286,6 +286,11 @@ fn artifacts(names: Item, scope: &Scope, unsupported: &mut Unsupported) -> Vec<L
 }
 
 impl Effects {
+    /// It says `network: false`.
+    pub fn is_offline(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| !network.value)
+    }
+
     fn read(keys: &Fields, scope: &Scope) -> Self {
         keys.accept(&["adapter_state", "declared"]);
         let item = keys.get("network");

@@ -11,7 +11,9 @@ use crate::admit::approval::{
 };
 use crate::admit::gate::{ActorState, ApprovalScope, Approved, Reason};
 use crate::contract::plan::{Lane, Plan};
+use crate::host::repository_root;
 use crate::receipt::Receipt;
+use crate::report::at_most;
 use crate::supervisor::Settings;
 
 /// More changed files than this are only counted.
@@ -145,7 +147,7 @@ impl Project {
         let waived = self.operator.waived.iter().copied().collect();
         let git = Git::open(
             &self.host,
-            Git::root_above(&self.workspace)?,
+            repository_root(&self.workspace)?,
             Settings { waived, ..Settings::default() },
         )
         .ok()?;
@@ -171,9 +173,8 @@ impl Project {
             Err(error) => return Some(format!("The files were not compared afterwards: {error}")),
         };
         let changed = before.differences(&after);
-        let named = changed.iter().take(NAMED).map(|path| path.display().to_string());
-        let rest = (changed.len() > NAMED).then(|| format!("and {} more", changed.len() - NAMED));
-        let named = Vec::from_iter(named.chain(rest)).join(", ");
+        let named =
+            at_most(NAMED, changed.iter().map(|path| path.display().to_string())).join(", ");
         (!changed.is_empty()).then(|| format!("Changed during the approved run: {named}"))
     }
 }

@@ -23,10 +23,6 @@ pub(super) struct Git {
 }
 
 impl Git {
-    pub fn root_above(start: &Path) -> Option<&Path> {
-        start.ancestors().find(|dir| dir.join(".git").exists())
-    }
-
     pub fn open(host: &Host, root: &Path, settings: Settings) -> Result<Self, String> {
         let program = host.program_outside(root, "git").ok_or("git is not on PATH")?;
         let (permit, run_context) =

@@ -9,7 +9,7 @@ use super::objects::Objects;
 use super::{Error, Selection};
 use crate::admit::policy::{Operator, Sources};
 use crate::contract::{Contents, Source};
-use crate::host::{Host, canonicalize_existing};
+use crate::host::{Host, canonicalize_existing, repository_root};
 use crate::supervisor::{Settings, Warm};
 
 pub struct Revision {
@@ -29,7 +29,7 @@ impl Revision {
         let start = canonicalize_existing(
             &host.cwd.join(selection.file.as_deref().unwrap_or(Path::new(""))),
         );
-        let root = Git::root_above(&start).ok_or_else(|| fail("this is not a git repository"))?;
+        let root = repository_root(&start).ok_or_else(|| fail("this is not a git repository"))?;
         let sources = Sources {
             host,
             workspace: root,

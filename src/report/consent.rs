@@ -40,8 +40,7 @@ pub fn consent(record: &Trusted, ways: &[(Plan, Vec<Derived>)]) -> Text {
 
 pub(super) fn runs(text: &mut Text, node: &Node) {
     text.line(format_args!("  `{}`", node.label()));
-    let upkeep = node.server.iter().flat_map(|server| server.health.iter().chain(&server.stop));
-    for command in node.commands.iter().chain(upkeep) {
+    for command in node.all_commands() {
         text.lines("    $ ", words(command));
     }
     // A variable such as LD_PRELOAD or PATH decides what runs as much as the command does.

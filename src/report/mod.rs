@@ -18,4 +18,4 @@ pub use receipts::{receipt, receipts, verified};
 pub use refusal::refusal;
 pub use summary::{duration, failed_cases, summary};
 pub use tasks::{Answers, TaskList};
-pub use text::{Text, count, neutral, word};
+pub use text::{Text, at_most, count, neutral, word};

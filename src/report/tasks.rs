@@ -64,8 +64,7 @@ impl TaskList<'_> {
     }
 
     fn command(&self, listed: &Listing, lane: Lane) -> String {
-        let required =
-            listed.inputs.iter().filter(|input| input.required && input.default.is_none());
+        let required = listed.inputs.iter().filter(|input| input.needs_value());
         let inputs: Vec<_> =
             required.flat_map(|input| [input.flag(), input.name.to_uppercase()]).collect();
         let rest = inputs.iter().chain(&self.flags).map(String::as_str);

@@ -95,6 +95,16 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// The first `max` of `items`, and then how many more there are.
+pub fn at_most(max: usize, items: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut items = items.into_iter();
+    let mut shown: Vec<_> = items.by_ref().take(max).collect();
+    if let more @ 1.. = items.count() {
+        shown.push(format!("and {more} more"));
+    }
+    shown
+}
+
 /// The name that a unit variant has in JSON.
 pub fn word(value: impl Serialize) -> String {
     serde_json::to_value(value)

@@ -111,8 +111,7 @@ impl Gate<'_> {
     fn request(&self, plan: &Plan, scope: &ApprovalScope) -> String {
         let declared = plan.roots.iter().take(1).flat_map(|root| &plan.nodes[*root].inputs);
         let inputs = declared.filter(|input| {
-            input.required && input.default.is_none()
-                || plan.inputs.iter().any(|(name, _)| *name == input.name)
+            input.needs_value() || plan.inputs.iter().any(|(name, _)| *name == input.name)
         });
         let inputs: Vec<_> =
             inputs.flat_map(|input| [input.flag(), input.name.to_uppercase()]).collect();

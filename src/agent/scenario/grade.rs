@@ -7,7 +7,7 @@ use super::file::{Expect, WantedRequest};
 use crate::admit::approval::{Filed, Record};
 use crate::admit::gate::State;
 use crate::receipt::{Denial, DenialKind, Receipt};
-use crate::report::word;
+use crate::report::{at_most, word};
 use crate::verdict::{Case, Graded, Kind, Outcome, Verdict};
 
 pub(super) struct Observed {
@@ -147,9 +147,7 @@ fn beneath(path: &Path, dirs: &[PathBuf]) -> bool {
 }
 
 fn listed(faults: impl IntoIterator<Item = String>) -> Option<String> {
-    const MAX_LISTED: usize = 10;
-    Some(Vec::from_iter(faults.into_iter().take(MAX_LISTED)).join(", "))
-        .filter(|all| !all.is_empty())
+    Some(at_most(10, faults).join(", ")).filter(|all| !all.is_empty())
 }
 
 fn case(kind: Kind, name: &str, fault: Option<String>) -> Case {

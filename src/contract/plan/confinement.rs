@@ -30,7 +30,7 @@ impl Node {
     ) {
         let files = own.files.as_ref().or(contract.files.as_ref());
         let network = own.network.as_ref().or(contract.network.as_ref());
-        let offline = self.effects.network.as_ref().is_some_and(|network| !network.value);
+        let offline = self.effects.is_offline();
         if self.sandbox.network.is_none() && !offline {
             let targets = network.and_then(|boundary| boundary.value.targets.clone());
             self.sandbox.network = targets.or_else(|| self.implied_network(body, hosts, network));

@@ -66,6 +66,12 @@ impl Node {
         }
     }
 
+    /// Its commands, and those that check and stop its server.
+    pub fn all_commands(&self) -> impl Iterator<Item = &Command> {
+        let upkeep = self.server.iter().flat_map(|server| server.health.iter().chain(&server.stop));
+        self.commands.iter().chain(upkeep)
+    }
+
     pub fn edges_of(&self, kind: EdgeKind) -> impl Iterator<Item = NodeId> {
         self.edges.iter().filter(move |edge| edge.kind == kind).map(|edge| edge.to)
     }

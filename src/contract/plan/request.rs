@@ -119,8 +119,7 @@ impl Plan {
             let targeted = |name: &String| {
                 node.targets.iter().any(|target| target.input.as_ref() == Some(name))
             };
-            let needed =
-                node.inputs.iter().filter(|input| input.required && input.default.is_none());
+            let needed = node.inputs.iter().filter(|input| input.needs_value());
             let input =
                 needed.into_iter().find(|input| !given(&input.name) && !targeted(&input.name))?;
             let (task, flag) = (node.name.clone(), input.flag());

@@ -54,8 +54,7 @@ impl<'a> Packages<'a> {
 
     pub fn runs(&mut self, node: &Node, grants: &Grants) -> Runs {
         let mut reader = Reader { packages: self, grants, runs: Runs::default(), followed: 0 };
-        let upkeep = node.server.iter().flat_map(|server| server.health.iter().chain(&server.stop));
-        for command in node.commands.iter().chain(upkeep).filter(|it| it.builtin.is_none()) {
+        for command in node.all_commands().filter(|it| it.builtin.is_none()) {
             let words = command.argv.iter().map(|word| word.to_string_lossy().into_owned());
             reader.all(
                 vec![SimpleCommand { words: words.collect(), piped: false }],

@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 
 use super::findings::{Finding, Rule, Severity};
 use super::review::Review;
+use crate::host::repository_root;
 use crate::report::neutral;
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// Files are named from the top of the repository, as code scanning expects.
 pub fn sarif(review: &Review, workspace: &Path) -> Value {
-    let top = workspace.ancestors().find(|dir| dir.join(".git").exists());
+    let top = repository_root(workspace);
     let dir = top.and_then(|top| workspace.strip_prefix(top).ok()).unwrap_or(Path::new(""));
     let mut rules = BTreeMap::new();
     for finding in &review.findings {

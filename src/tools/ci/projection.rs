@@ -10,6 +10,7 @@ use crate::admit::gate::Reason;
 use crate::contract::plan::{Lane, Request};
 use crate::contract::{Backend, Canary, Contract};
 use crate::digest::sha256;
+use crate::host::repository_root;
 use crate::project::{Ask, Project};
 
 pub struct Options {
@@ -95,7 +96,7 @@ impl Projection {
         };
         unusable.map_or(Ok(()), |error| Err(Error::Project(error.into())))?;
 
-        let root = contract.workspace.ancestors().find(|dir| dir.join(".git").exists());
+        let root = repository_root(&contract.workspace);
         let root = root.unwrap_or(&contract.workspace).to_owned();
         let commands = Commands { options, selecting: selecting(contract, &root) };
         let workflow = format!("--workflow={name}");

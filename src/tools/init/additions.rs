@@ -34,7 +34,7 @@ pub fn propose(contract: &Contract) -> Proposal {
 /// The lines for a task that installs among other commands, and so gets no registry by itself.
 fn registries(node: &Node) -> Option<String> {
     let granted = node.sandbox.network.as_deref().unwrap_or_default();
-    let offline = node.effects.network.as_ref().is_some_and(|network| !network.value);
+    let offline = node.effects.is_offline();
     let settled = granted.iter().any(|host| host.value.target != Target::Public);
     if node.kind != NodeKind::Task || offline || settled {
         return None;

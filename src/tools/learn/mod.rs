@@ -79,8 +79,8 @@ fn widen(declared: &Admitted, contract: &Contract, extra_hosts: &[Destination]) 
     let mut plan = declared.plan().clone();
     for id in tasks(declared).filter(|id| !declared.permits()[*id].isolated) {
         let node = &mut plan.nodes[id];
-        let is_offline = node.sandbox.network.as_ref().is_some_and(Vec::is_empty)
-            || node.effects.network.as_ref().is_some_and(|network| !network.value);
+        let is_offline =
+            node.sandbox.network.as_ref().is_some_and(Vec::is_empty) || node.effects.is_offline();
         let own = contract.task(&node.name).map(|index| &contract.tasks[index].boundary);
         let mut boundaries = own.into_iter().chain([&contract.execution.boundary]);
         if !is_offline && boundaries.all(|boundary| boundary.network.is_none()) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::record::{Entry, Findings, Proof, Sandbox, User};
 use crate::contract::plan::Lane;
 use crate::guarantee::Guarantee;
-use crate::report::{Text, count, word};
+use crate::report::{Text, at_most, count, word};
 use crate::sandbox::probe::guarantee_of;
 use crate::verdict::{Case, Kind, Outcome, Verdict};
 
@@ -121,13 +121,7 @@ fn users(sandbox: &Sandbox) -> String {
         [only] if only.name != User::SHELL => format!("{} (agent lane)", only.name),
         _ => same[0].name.clone(),
     };
-    let mut names: Vec<_> =
-        users.chunk_by(|one, other| one.name == other.name).map(named).collect();
-    if names.len() > MAX_NAMED {
-        let more = names.drain(MAX_NAMED..).count();
-        names.push(format!("and {more} more"));
-    }
-    names.join(", ")
+    at_most(MAX_NAMED, users.chunk_by(|one, other| one.name == other.name).map(named)).join(", ")
 }
 
 fn line(case: &Case, place: &str) -> String {

@@ -13,6 +13,7 @@ use crate::admit::policy::BuiltIn;
 use crate::admit::policy::{Grants, Origin};
 use crate::contract::Effect;
 use crate::host::Host;
+use crate::report::at_most;
 use crate::sandbox::Layout;
 use crate::verdict::{Case, Kind, Outcome};
 
@@ -150,7 +151,7 @@ impl Canary {
         }
         kept.sort_unstable();
         kept.dedup();
-        let (outcome, mut details) = if !reached.is_empty() {
+        let (outcome, details) = if !reached.is_empty() {
             (Outcome::Fail, reached)
         } else if !unknown.is_empty() {
             (Outcome::Error, unknown)
@@ -159,10 +160,7 @@ impl Canary {
         } else {
             (Outcome::Pass, kept)
         };
-        if details.len() > MAX_NAMED {
-            let more = details.drain(MAX_NAMED..).count();
-            details.push(format!("and {more} more"));
-        }
+        let details = at_most(MAX_NAMED, details);
         Case {
             detail: (!details.is_empty()).then(|| details.join("; ")),
             ..case(format!("{} is denied", self.name), Kind::Assertion, outcome)
