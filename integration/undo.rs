@@ -214,17 +214,25 @@ fn a_commit_is_undone_but_never_over_a_later_one() {
 #[test]
 fn a_file_that_was_moved_to_a_private_folder_is_named_and_comes_back() {
     each_backend(|site| {
-        for (script, path) in
-            [("mv results/r ~/", "results/r"), ("mv results \"${TMPDIR:-/tmp}\"", "results/")]
-        {
+        let moves = [
+            ("mv results/r ~/", "results/r", "results/r"),
+            ("mv results \"${TMPDIR:-/tmp}\"", "results/", "results/r"),
+            ("cp results/r made && mv made ~/", "made", "made"),
+            ("mkdir -p dist/a/b && cp results/r dist/a/b && mv dist/a ~/", "dist/a/", "dist/a/b/r"),
+        ];
+        for (script, path, file) in moves {
             let said = site.file("results/r", "precious").confined(script).succeeded();
             let said = said.says(&format!("{path} was moved to a private folder")).stderr;
-            assert!(!site.has("results/r"));
+            assert!(!site.has(file));
             let way_back = said.split_once("To get it back: pinfold ").unwrap().1.trim();
             site.unconfined(&format!("{} {way_back}", binary().display())).succeeded();
-            assert_eq!(site.read("results/r"), "precious");
+            assert_eq!(site.read(file), "precious");
         }
         site.confined("cp results/r ~/ && rm results/r").succeeded().never_says("moved");
+        site.file("dist/old", "1")
+            .confined("mv dist/old ~/ && rm ~/old")
+            .succeeded()
+            .never_says("moved");
     });
 }
 

@@ -44,6 +44,14 @@ pub fn find(context: &Context, id: Option<&str>) -> Result<Option<Run>, Failure>
     Ok(Some(store.find(&receipt.id)?.map_or_else(|| Run::Recorded(Box::new(receipt)), journaled)))
 }
 
+/// A run's id, with what it ran and when, if its receipt is still there.
+pub fn label(context: &Context, id: &str) -> String {
+    match receipts::find(&Ledger::under(&context.host.state), id) {
+        Ok(receipt) => format!("{id} (`{}`, {})", receipt.subject.name(), receipt.started_at),
+        Err(_) => id.to_owned(),
+    }
+}
+
 pub const NO_RUN: &str = "No run that is still on record has changed this workspace.";
 pub const UNENDED: &str =
     "The run has no recorded end: it goes on, was killed, or could not record all that it did.";
@@ -81,13 +89,16 @@ impl Changes {
                 id: Some(receipt.id),
             },
         };
-        Ok(CommandOutput::either(context.json, 0, &document, || describe(&document)))
+        Ok(CommandOutput::either(context.json, 0, &document, || describe(context, &document)))
     }
 }
 
-fn describe(Document { id, workspace, ended, kept, changes, .. }: &Document) -> Text {
+fn describe(
+    context: &Context,
+    Document { id, workspace, ended, kept, changes, .. }: &Document,
+) -> Text {
     let (Some(id), Some(workspace)) = (id, workspace) else { return Text::of(NO_RUN) };
-    let counts = report::change_counts(changes);
+    let (id, counts) = (label(context, id), report::change_counts(changes));
     let mut text = Text::of(format_args!("Changes of run {id} in {workspace}: {counts}"));
     report::changed_paths(&mut text, changes);
     if !ended {

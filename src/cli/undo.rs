@@ -66,7 +66,7 @@ impl Undo {
             None => Document { ok: true, ..Document::default() },
         };
         let code = if document.ok { 0 } else { exit::FINDING };
-        Ok(CommandOutput::either(context.json, code, &document, || describe(&document)))
+        Ok(CommandOutput::either(context.json, code, &document, || describe(context, &document)))
     }
 }
 
@@ -109,9 +109,12 @@ fn undo(
     })
 }
 
-fn describe(Document { undoes, id, changes, left, outputs, notes, .. }: &Document) -> Text {
+fn describe(
+    context: &Context,
+    Document { undoes, id, changes, left, outputs, notes, .. }: &Document,
+) -> Text {
     let Some(run) = undoes else { return Text::of(NO_RUN) };
-    let mut text = Text::default();
+    let (run, mut text) = (changes::label(context, run), Text::default());
     match id {
         Some(id) if !changes.is_empty() => {
             text.line(format_args!("Undid run {run}: {}", report::change_counts(changes)));

@@ -49,7 +49,11 @@ pub fn summary(receipt: &Receipt) -> Text {
         _ => {}
     }
     let mut text = Text::default();
-    let changes = receipt.changes.as_ref().map(|it| format!("; changes: {}", change_counts(it)));
+    let changes = receipt
+        .changes
+        .as_ref()
+        .filter(|it| !it.is_empty())
+        .map(|it| format!("; changes: {}", change_counts(it)));
     let changes = changes.unwrap_or_default();
     text.line(format_args!("pinfold: {}{changes} (receipt {})", headline(receipt), receipt.id))
         .append(&details);

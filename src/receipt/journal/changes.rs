@@ -135,19 +135,6 @@ impl Changes {
         changes
     }
 
-    pub(super) fn note_moved_out(&mut self, tree: &Tree, moved_out: &[PathBuf]) {
-        if moved_out.is_empty() {
-            return;
-        }
-        for (path, how, id) in tree.changes() {
-            if how == How::Removed
-                && (moved_out.contains(&path) || moved_out.contains(&tree.path(id)))
-            {
-                self.moved_out.push(shown(&path, tree[id].is_dir));
-            }
-        }
-    }
-
     pub fn is_empty(&self) -> bool {
         self.made + self.changed + self.removed + self.renamed + self.outputs == 0 && !self.git
     }

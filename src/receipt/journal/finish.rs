@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use super::changes::{Changes, MAX_LISTED};
@@ -23,20 +23,16 @@ pub struct Finished {
     pub warnings: Vec<String>,
 }
 
-pub fn finish(
-    recorder: &mut Recorder,
-    root: Option<BorrowedFd<'_>>,
-    moved_out: &[PathBuf],
-    store: &Store,
-) -> Finished {
+pub fn finish(recorder: &mut Recorder, root: Option<BorrowedFd<'_>>, store: &Store) -> Finished {
     if let (Some(root), Some(_)) = (root, &recorder.writer) {
         close(recorder, &mut Cursor::new(root));
     }
     let mut changes = Changes::of(&recorder.tree, MAX_LISTED);
-    changes.note_moved_out(&recorder.tree, moved_out);
+    changes.moved_out = std::mem::take(&mut recorder.moves).named(&recorder.tree);
+    let is_empty = changes.is_empty() && changes.moved_out.is_empty();
     if let Some(writer) = recorder.writer.take() {
         // If any of this fails, the journal is pruned in time, or an undo leaves more alone.
-        if changes.is_empty() && recorder.stopped.is_none() && recorder.retimed.is_empty() {
+        if is_empty && recorder.stopped.is_none() && recorder.retimed.is_empty() {
             let _ = std::fs::remove_dir_all(&recorder.dir);
         } else {
             if !recorder.retimed.is_empty() {
@@ -46,7 +42,7 @@ pub fn finish(
             store.prune_if_due(writer.kept_bytes);
         }
     }
-    let changes = if changes.is_empty() { None } else { Some(changes) };
+    let changes = if is_empty { None } else { Some(changes) };
     Finished { changes, warnings: warnings(recorder) }
 }
 

@@ -9,6 +9,7 @@ mod files;
 mod finish;
 mod git;
 mod history;
+mod moves;
 mod record;
 mod recorder;
 mod retimed;
@@ -21,7 +22,7 @@ mod undo;
 mod writer;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle, ThreadId};
 use std::time::Duration;
@@ -35,7 +36,7 @@ pub use store::{JournalError, Store};
 pub use undo::{Left, Why};
 
 use crate::profiles::git::{Hash, Repository};
-use crate::sandbox::broker::Change;
+use crate::sandbox::broker::{Change, Entry};
 
 /// How long one broker's call may hold up another's.
 const TURN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -66,7 +67,6 @@ struct State {
     had_calls: bool,
     is_asleep: bool,
     is_finished: bool,
-    moved_out: Vec<PathBuf>,
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -118,7 +118,6 @@ impl Journal {
             had_calls: false,
             is_asleep: false,
             is_finished: false,
-            moved_out: Vec::new(),
         });
         let (is_opening, turn, wake) = Default::default();
         Self { shared: Arc::new(Shared { state, root: root.ok(), is_opening, turn, wake }), store }
@@ -193,24 +192,23 @@ impl Journal {
         }
     }
 
-    /// A rename of `path` to a private directory was refused, so `mv` will copy and remove it.
-    pub fn moving_out(&self, path: &Path) {
-        let mut state = locked(&self.shared.state);
-        let path = state.recorder.scope.relative(path).to_owned();
-        // `mv` tries each entry of a directory in its turn.
-        let is_named = state.moved_out.iter().any(|named| path.starts_with(named));
-        if !is_named && state.moved_out.len() < changes::MAX_LISTED {
-            state.moved_out.push(path);
-        }
+    /// A rename to a private directory was refused, so `mv` will copy the file and remove it.
+    pub fn moving_out(&self, from: &Entry, to: &Entry) {
+        locked(&self.shared.state).recorder.moving_out(from, to);
+    }
+
+    /// While the task's private directories are still there.
+    pub fn task_ended(&self) {
+        locked(&self.shared.state).recorder.moves.find_stranded();
     }
 
     /// Once no task is left. Call it with the caller's own credentials.
     pub fn finish(&self) -> Finished {
         let mut state = self.stop();
         self.shared.close_pending(&mut state);
-        let moved_out = std::mem::take(&mut state.moved_out);
+
         let root = self.shared.root.as_ref().map(AsFd::as_fd);
-        finish::finish(&mut state.recorder, root, &moved_out, &self.store)
+        finish::finish(&mut state.recorder, root, &self.store)
     }
 
     fn stop(&self) -> MutexGuard<'_, State> {

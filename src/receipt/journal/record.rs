@@ -42,6 +42,11 @@ pub enum Record {
         path: OsString,
     },
     End(End),
+    /// A file that is kept only because it was moved to a private directory.
+    Rescued {
+        path: OsString,
+        old: Old,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -152,6 +157,12 @@ impl Op {
 }
 
 impl Old {
+    /// For a directory that must be made, and whose own state is not known.
+    pub fn plain_dir(owner: (u32, u32)) -> Self {
+        let stamp = Stamp { mode: libc::S_IFDIR | 0o755, owner, size: 0, modified: Time(0, 0) };
+        Self { stamp, inode: 0, attributes: Vec::new(), content: Content::None }
+    }
+
     /// Whether it can be made again.
     pub fn is_whole(&self) -> bool {
         match self.stamp.kind() {
@@ -180,6 +191,7 @@ impl Record {
             Self::Begin(Op::Create { path, .. } | Op::Remove { path }) => is_entry(path),
             Self::Begin(Op::Write { path } | Op::Metadata { path })
             | Self::Old { path, .. }
+            | Self::Rescued { path, .. }
             | Self::Output { path }
             | Self::Settled { path, .. }
             | Self::Foreign { path } => is_plain(path),

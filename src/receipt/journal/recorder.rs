@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::files::{self, Handle};
+use super::moves::Moves;
 use super::record::{Content, Old, Op, Record, Stamp};
 use super::retimed::NewTime;
 use super::scope::{Scope, Zone};
@@ -33,6 +34,8 @@ struct Sequel {
     /// A file that was kept by a link, and how it was recorded before. If the call fails, the
     /// inode can still be written.
     linked: Option<(PathBuf, Old, u32)>,
+    /// One of git's files, as its lock file was when it took the name.
+    committed: Option<(OsString, Stamp)>,
     /// A new output directory.
     output: Option<PathBuf>,
     /// What comes from where nothing is recorded, and whether that is outside the workspace.
@@ -54,12 +57,17 @@ pub struct Recorder {
     /// Counts the renames of directories, which change the paths beneath them.
     pub dir_moves: u64,
     pub retimed: Vec<NewTime>,
+    pub moves: Moves,
     sequel: Sequel,
     is_reversible: bool,
 }
 
 fn owned(path: &Path) -> OsString {
     path.as_os_str().to_owned()
+}
+
+fn is_dir(at: &Entry) -> bool {
+    files::stat(at.dir, at.name).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
 }
 
 impl Recorder {
@@ -75,6 +83,7 @@ impl Recorder {
             unsettled: Vec::new(),
             dir_moves: 0,
             retimed: Vec::new(),
+            moves: Moves::default(),
             sequel: Sequel::default(),
             is_reversible: true,
         }
@@ -132,10 +141,9 @@ impl Recorder {
     }
 
     fn zone(&mut self, at: &Entry, kind: Option<FileType>) -> Zone {
-        let found =
-            || files::stat(at.dir, at.name).map(|stat| FileType::from_raw_mode(stat.st_mode));
-        let is_dir = || kind.map_or_else(found, Ok).is_ok_and(FileType::is_dir);
-        let zone = self.scope.zone(&self.tree, at.path, is_dir);
+        let zone = self
+            .scope
+            .zone(&self.tree, at.path, || kind.map_or_else(|| is_dir(at), FileType::is_dir));
         if let Zone::InOutput(dir) = &zone
             && self.tree.find(dir).is_none()
         {
@@ -167,6 +175,10 @@ impl Recorder {
                 Some(Op::Metadata { path: self.protect(at, None, Threat::Metadata)? })
             }
             Change::Remove { at, kind } => {
+                if !kind.is_dir() && self.moves.is_followed(self.scope.relative(at.path)) {
+                    // Without a record, the run does not offer to bring it back.
+                    let _ = self.rescue(at);
+                }
                 Some(Op::Remove { path: self.protect(at, Some(*kind), Threat::Remove)? })
             }
             Change::Link { from, to } => {
@@ -182,6 +194,31 @@ impl Recorder {
             }
             Change::Rename { from, to, kind, exchange } => self.rename(from, to, *kind, *exchange),
         }
+    }
+
+    pub fn moving_out(&mut self, from: &Entry, to: &Entry) {
+        let path = self.scope.relative(from.path);
+        let is_kept = match self.scope.zone(&self.tree, from.path, || is_dir(from)) {
+            Zone::Covered(_) => self
+                .tree
+                .find(path)
+                .is_none_or(|id| !self.tree[id].is_made() && !self.tree[id].is_output),
+            Zone::OutputDir(_) | Zone::InOutput(_) => false,
+            Zone::Skipped | Zone::Elsewhere => return,
+        };
+        self.moves.add(path, to, is_kept);
+    }
+
+    fn rescue(&mut self, at: &Entry) -> io::Result<()> {
+        let file = Handle::open(at.dir, at.name)?;
+        let mut old = file.describe()?;
+        self.open(None);
+        if let (true, Some(writer)) = (file.kind().is_file(), &mut self.writer) {
+            old.content = Content::Kept(writer.keep(&file, false)?);
+        }
+        self.record(Record::Rescued { path: owned(self.scope.relative(at.path)), old });
+        self.flush();
+        Ok(())
     }
 
     fn create(&mut self, at: &Entry, kind: FileType) -> Option<Op> {
@@ -219,6 +256,10 @@ impl Recorder {
         }
         let (at, kind, origin) = match (source.path(), target.path()) {
             (Some(from), Some(to)) => {
+                // Another git can commit within the moment that a probe would take.
+                if self.tree.is_gits(to) && kind.is_file() {
+                    self.sequel.committed = Some((owned(to), Stamp::of(&moved)));
+                }
                 let inode = moved.st_ino;
                 return Some(Op::Rename { from: owned(from), to: owned(to), exchange, inode });
             }
@@ -323,7 +364,7 @@ impl Recorder {
 
     /// `change` is `None` when the outcome was found on the disk.
     pub fn after(&mut self, change: Option<&Change>, succeeded: bool) {
-        let Sequel { linked, output, arrival } = std::mem::take(&mut self.sequel);
+        let Sequel { linked, committed, output, arrival } = std::mem::take(&mut self.sequel);
         let exchanged = match &self.tree.pending {
             Some(Op::Rename { from, exchange: true, .. }) => Some(from.clone()),
             _ => None,
@@ -335,6 +376,9 @@ impl Recorder {
                 self.record(Record::Old { path: path.into(), old });
             }
             return self.flush();
+        }
+        if let Some((path, stamp)) = committed {
+            self.record(Record::Settled { path, stamp });
         }
         self.watch(changed);
         self.watch(exchanged.and_then(|path| self.tree.find(path)));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Content, End, GitDirs, Old, Op, Record, Stamp, Time};
+use super::record::{End, GitDirs, Old, Op, Record, Stamp};
 
 pub type Id = usize;
 
@@ -61,13 +61,15 @@ pub struct Tree {
     /// The call that has begun and has no outcome yet.
     pub pending: Option<Op>,
     pub end: Option<End>,
+    /// Outputs and files of the run's own that it moved to a private directory.
+    pub rescued: Vec<(PathBuf, Old)>,
 }
 
 impl Default for Tree {
     fn default() -> Self {
         let origin = Some(Slot::default());
         let root = Node { attached: true, is_dir: true, origin, ..Node::default() };
-        Self { nodes: vec![root], git: None, pending: None, end: None }
+        Self { nodes: vec![root], git: None, pending: None, end: None, rescued: Vec::new() }
     }
 }
 
@@ -201,6 +203,7 @@ impl Tree {
                 let id = self.find(path)?;
                 self[id].foreign = true;
             }
+            Record::Rescued { path, old } => self.rescued.push((path.into(), old)),
             Record::End(end) => self.end = Some(end),
         }
         None
@@ -299,11 +302,8 @@ impl Tree {
             let (Some(origin), Some(old)) = (&self[id].origin, &self[id].old) else { continue };
             let (mut parent, owner) = (origin.parent, old.stamp.owner);
             while self[parent].is_made() {
-                let stamp =
-                    Stamp { mode: libc::S_IFDIR | 0o755, owner, size: 0, modified: Time(0, 0) };
                 let node = &mut self[parent];
-                node.old =
-                    Some(Old { stamp, inode: 0, attributes: Vec::new(), content: Content::None });
+                node.old = Some(Old::plain_dir(owner));
                 (node.origin, node.touched) = (Some(node.at.clone()), false);
                 parent = node.at.parent;
             }

@@ -101,8 +101,8 @@ pub trait Guard: Send {
     /// Polled beside the listener.
     fn events(&self) -> Option<BorrowedFd<'_>>;
     fn on_event(&mut self);
-    /// A rename of `path` to a private directory fails with `EXDEV`, so `mv` will copy and remove it.
-    fn moving_out(&mut self, _path: &Path) {}
+    /// A rename to a private directory fails with `EXDEV`, so `mv` will copy and remove it.
+    fn moving_out(&mut self, _from: &Entry, _to: &Entry) {}
     /// A change was refused because an approved run holds the workspace still.
     fn held(&mut self, _change: &Change, _caller: &Caller) {}
 }

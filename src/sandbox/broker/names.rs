@@ -121,8 +121,12 @@ impl Request<'_> {
         if !from.region.is_tree() && !to.region.is_tree() {
             return Err(ELSEWHERE);
         }
-        if from.region.is_tree() && !to.region.is_tree() {
-            self.guard.moving_out(&from.path);
+        // `mv` first tries a directory's own name, and then a name in it.
+        if from.region.is_tree()
+            && matches!(to.region, Kind::Private | Kind::LinkSource)
+            && to.kind() != Some(FileType::Directory)
+        {
+            self.guard.moving_out(&from.entry(), &to.entry());
         }
         let kind = self.check_rename(&from, &to, flags)?;
         let exchange = flags == RenameFlags::EXCHANGE;

@@ -15,7 +15,7 @@ use crate::admit::policy::{AccessKind, PathRule, PathRules};
 use crate::paths::Within;
 use crate::receipt::{Journal, Step};
 use crate::sandbox::Layout;
-use crate::sandbox::broker::{Caller, Change, Guard, Readable, Verdict};
+use crate::sandbox::broker::{Caller, Change, Entry, Guard, Readable, Verdict};
 use crate::sandbox::shadow::{self, Shadows};
 use denials::Denials;
 
@@ -53,6 +53,9 @@ impl WorkspaceGuard {
 
     /// Call it once the task has ended.
     pub fn finish(self, step: &mut Step) -> Result<(), shadow::Error> {
+        if let Some(journal) = &self.journal {
+            journal.task_ended();
+        }
         self.denials.record(&self.layout, step);
         self.failure.map_or(Ok(()), Err)
     }
@@ -157,9 +160,9 @@ impl Guard for WorkspaceGuard {
         self.update_shadows(Shadows::on_event);
     }
 
-    fn moving_out(&mut self, path: &Path) {
+    fn moving_out(&mut self, from: &Entry, to: &Entry) {
         if let Some(journal) = &self.journal {
-            journal.moving_out(path);
+            journal.moving_out(from, to);
         }
     }
 

@@ -278,7 +278,14 @@ fn no_link_is_followed_and_owners_are_kept() -> io::Result<()> {
 fn a_move_to_a_private_directory_is_named() -> io::Result<()> {
     let fixture = Fixture::new("echo 1 >a; echo 1 >b");
     let run = fixture.run();
-    ["a", "b"].iter().for_each(|name| run.journal.moving_out(&fixture.workspace.join(name)));
+    for name in ["a", "b"] {
+        run.at(name, |from| {
+            run.at("../private", |to| {
+                run.journal.moving_out(&from, &to);
+                Ok(())
+            })
+        })?;
+    }
     run.remove("a")?;
     assert_eq!(run.finish().1.moved_out, ["a"]);
     Ok(())

@@ -192,7 +192,7 @@ impl Run {
             rustix::fs::setxattr(&copy, name, &value, rustix::fs::XattrFlags::empty())?;
         }
         File::open(&copy)?.set_modified(metadata.modified()?)?;
-fs::set_permissions(&copy, metadata.permissions())?;
+        fs::set_permissions(&copy, metadata.permissions())?;
         fs::rename(&copy, path).inspect_err(|_| fs::remove_file(&copy).unwrap())
     }
 

@@ -108,6 +108,22 @@ impl Editor<'_> {
         })
     }
 
+    /// Puts back a file whose directories may be gone too, unless something has its name.
+    pub fn rescue(&mut self, path: &Path, old: &Old) -> io::Result<()> {
+        let is_absent =
+            |path: &&Path| self.cursor.stat(path).is_err_and(|error| files::is_absent(&error));
+        let absent: Vec<_> = path.ancestors().take_while(is_absent).collect();
+        let Some((_, dirs)) = absent.split_first() else {
+            let is_back = self.cursor.open(path)?.is_as(old, true, self.kept)?;
+            return if is_back { Ok(()) } else { Err(Errno::EXIST.into()) };
+        };
+        for dir in dirs.iter().rev() {
+            self.make_dir(dir)?;
+            self.restore_metadata(dir, &Old::plain_dir(old.stamp.owner))?;
+        }
+        self.restore(path, old, false, true)
+    }
+
     /// Puts back anything but a directory, in one step. A file that has other content now must not
     /// keep its time, or `make` and `cargo` would take what they built from that for fresh.
     pub fn restore(

@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::changes::shown;
 use super::files::{self, Cursor, Handle};
 use super::history::Event;
-use super::record::{Record, Time};
+use super::record::{Old, Record, Time};
 use super::retimed::Retimed;
 use super::saved::lock;
 use super::tree::{Id, ROOT, Slot, Tree};
@@ -27,6 +27,7 @@ pub struct Selected {
     nodes: BTreeSet<Id>,
     /// What earlier undos did.
     done: Vec<Event>,
+    rescued: Vec<(PathBuf, Old)>,
 }
 
 #[derive(Debug)]
@@ -94,7 +95,13 @@ impl Saved {
             .history
             .standing(&self.store, &self.workspace)
             .map_err(JournalError::at(&self.path))?;
-        Ok(Selected { nodes, done })
+        // They did not exist before the run, or were outputs, so they come back only when named.
+        let rescued = self
+            .tree
+            .rescued
+            .iter()
+            .filter(|(file, _)| paths.iter().any(|path| file.starts_with(path)));
+        Ok(Selected { nodes, done, rescued: rescued.rev().cloned().collect() })
     }
 
     /// `id` names the undo's own journal. `force` also undoes what has changed since.
@@ -128,6 +135,11 @@ impl Saved {
         };
         let steps = undo.survey(&selected.nodes);
         undo.apply(steps);
+        for (path, old) in &selected.rescued {
+            if let Err(error) = undo.editor.rescue(path, old) {
+                undo.left.insert(shown(path, false), error.into());
+            }
+        }
         locked(&journal.shared.state).recorder.retimed = undo.editor.retimed;
         let mut finished = journal.finish();
         if finished.changes.is_some() {

@@ -39,7 +39,11 @@ pub fn select(tree: &Tree, paths: &[PathBuf]) -> Result<BTreeSet<Id>, PathBuf> {
         };
         let matching = changed.iter().filter(|(_, path, old)| is_wanted(path) || is_wanted(old));
         let mut matching = matching.map(|(id, ..)| *id).peekable();
-        matching.peek().ok_or_else(|| wanted.clone())?;
+        if matching.peek().is_none()
+            && !tree.rescued.iter().any(|(file, _)| file.starts_with(wanted))
+        {
+            return Err(wanted.clone());
+        }
         for mut id in matching {
             while selected.insert(id)
                 && let Some(origin) = &tree[id].origin
