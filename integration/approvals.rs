@@ -393,9 +393,13 @@ fn the_shell_cannot_change_the_workspace_while_its_approved_task_runs() {
         site.file("release.sh", waits);
         desk.approved();
         let shell = |script: &str| desk.command(&["exec", "--agent", "--", "sh", "-c", script]);
-        shell("pinfold run publish > out/log").ran().exits(125).says("open for writing");
+        let maps = "import mmap, subprocess\nwith open('release.sh', 'r+b') as f: m = mmap.mmap(f.fileno(), 0)\n\
+                    import os; os.closerange(3, 99); exit(subprocess.call(['pinfold', 'run', 'publish']))";
+        for holds in ["pinfold run publish 3>> release.sh", &format!("python3 -Ic \"{maps}\"")] {
+            shell(holds).ran().exits(125).says("release.sh is open for writing");
+        }
 
-        let script = "pinfold run publish & until [ -e out/begun ]; do sleep 0.02; done
+        let script = "pinfold run publish > out/log & until [ -e out/begun ]; do sleep 0.02; done
             for path in release.sh during 'a b/during' .git/refs/during; do
                 (echo >> \"$path\") && exit 1
             done

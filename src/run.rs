@@ -83,6 +83,9 @@ impl Project {
         }
         let hold = Hold::take(&self.host().state, self.workspace())
             .map_err(|error| approval::Error::WorkspaceBusy(error.to_string()))?;
+        if let Some(files) = &state.1 {
+            files.check_still()?;
+        }
         Ok((Some(Arc::new(hold)), self.actor_state(plan)))
     }
 

@@ -4,17 +4,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
+use rustix::io::Errno;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::Error;
+use crate::admit::policy::is_in_output;
 use crate::contract::identity;
 use crate::digest::hex;
 use crate::disk::{self, Dir, DirEntry};
+use crate::sys::lock::is_open_for_writing;
 
 const MAX_ENTRIES: usize = 2_000_000;
 const MAX_BYTES: u64 = 16 << 30;
@@ -96,6 +99,26 @@ impl Snapshot {
             hash.update(path.as_os_str().as_bytes());
         }
         identity(&hash.finalize())
+    }
+
+    /// Fails if a bound file could change although no broker allows it.
+    pub fn check_still(&self) -> Result<(), Error> {
+        let regular =
+            self.files.iter().filter(|(_, it)| FileType::from_raw_mode(it.mode).is_file());
+        for (path, _) in regular {
+            let file = disk::open(&self.workspace.join(path)).map_err(unbound(path))?;
+            let busy = |what| Err(Error::WorkspaceBusy(format!("{} {what}", path.display())));
+            if is_in_output(path) && file.metadata().map_err(unbound(path))?.nlink() > 1 {
+                return busy("has another hard link, which may be in a cache");
+            }
+            match is_open_for_writing(file.into()) {
+                Ok(true) => return busy("is open for writing"),
+                // There are no leases on another user's file, or on some file systems.
+                Ok(false) | Err(Errno::ACCESS | Errno::INVAL) => {}
+                Err(errno) => return Err(unbound(path)(errno.into())),
+            }
+        }
+        Ok(())
     }
 
     /// The files that were added, changed or removed between the two.

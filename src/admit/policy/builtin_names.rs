@@ -159,6 +159,11 @@ pub fn is_output(name: &[u8]) -> bool {
     OUTPUTS.dirs.iter().any(|output| output.as_bytes() == name)
 }
 
+/// `path` is relative to the workspace.
+pub fn is_in_output(path: &std::path::Path) -> bool {
+    path.parent().is_some_and(|dir| dir.iter().any(|name| is_output(name.as_encoded_bytes())))
+}
+
 /// Whether no built-in name holds in this directory.
 pub fn is_exempt(dir: &[&[u8]]) -> bool {
     dir.iter().any(|name| is_output(name) || FILE.exempt.iter().any(|it| it.as_bytes() == *name))

@@ -14,7 +14,7 @@ mod protected;
 mod tree;
 mod trust;
 
-pub use builtin_names::output_dirs;
+pub use builtin_names::{is_in_output, output_dirs};
 pub use capability::Capability;
 pub use derive::{Denied, Derived, derive, objections};
 pub use grants::{Granted, Grants};
