@@ -33,6 +33,7 @@ const SUBJECTS: &[Subject] = &[
     ("audit", audit::rows),
     ("agents", agents::rows),
     ("work", work::rows),
+    ("changes", work::changes),
     ("in-place", in_place::rows),
 ];
 

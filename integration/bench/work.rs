@@ -6,13 +6,24 @@ use std::path::Path;
 use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr};
 
 use crate::harness::Fixture;
-use crate::measure::Target::AtMost;
+use crate::measure::Target::{self, AtMost};
 use crate::measure::{Table, installed, median, medians, site};
 
 const TAR: &str = "tar c tree | cat >/dev/null";
 
+const NEGLIGIBLE: Target = AtMost(1.05, 1.02);
+const BROKERED: Target = AtMost(2.5, 1.6);
+
+/// Work that does little but change files. Each run fills a new directory, so none times a removal.
+pub fn changes(table: &mut Table) {
+    let tar = "tar xf tree.tar -C $(mktemp -d -p unpacked)";
+    compare(table, "`tar x` of 9,000 files", "tar", an_archive, tar, (9, BROKERED));
+    let uv = "uv pip install -q --offline -p /usr/bin/python3 --target $(mktemp -d -p .venv) *.whl";
+    compare(table, "`uv pip install` from a warm cache", "uv", a_wheel, uv, (9, BROKERED));
+}
+
 pub fn rows(table: &mut Table) {
-    compare(table, "`tar` of 9,000 files", "tar", files, TAR, 60);
+    compare(table, "`tar` of 9,000 files", "tar", files, TAR, (60, NEGLIGIBLE));
     floor(table);
     compare(
         table,
@@ -20,10 +31,10 @@ pub fn rows(table: &mut Table) {
         "cargo",
         a_crate,
         "rm -rf target/*; cargo build -q --offline",
-        15,
+        (15, NEGLIGIBLE),
     );
-    compare(table, "`npm test`", "npm", a_package, "npm test", 15);
-    compare(table, "pytest", "pytest", a_suite, "pytest -q -p no:cacheprovider", 15);
+    compare(table, "`npm test`", "npm", a_package, "npm test", (15, NEGLIGIBLE));
+    compare(table, "pytest", "pytest", a_suite, "pytest -q -p no:cacheprovider", (15, NEGLIGIBLE));
 }
 
 fn compare(
@@ -32,7 +43,7 @@ fn compare(
     tool: &str,
     prepare: fn(&Fixture),
     script: &str,
-    runs: usize,
+    (runs, target): (usize, Target),
 ) {
     if installed(tool).is_none() {
         return table.unmeasured(work, tool);
@@ -50,7 +61,7 @@ fn compare(
         (command, 0)
     });
     let [ours, bare] = medians(runs, commands);
-    table.compare(work, "ms", ours, ("no sandbox", bare), AtMost(1.05, 1.02));
+    table.compare(work, "ms", ours, ("no sandbox", bare), target);
 }
 
 /// What the kernel charges any sandbox with both layers: a filter that allows every call, and one
@@ -88,6 +99,20 @@ pub fn files(site: &Fixture) {
         let size = 1 << random.u32(8..16);
         site.file(format!("tree/{}/{}/{number}", number % 30, number % 7), vec![b'x'; size]);
     }
+}
+
+fn an_archive(site: &Fixture) {
+    files(site);
+    site.unconfined("tar cf tree.tar tree && rm -r tree && mkdir unpacked").succeeded();
+}
+
+fn a_wheel(site: &Fixture) {
+    files(site);
+    site.file("tree-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tree\nVersion: 1\n")
+        .file("tree-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        .file("tree-1.dist-info/RECORD", "");
+    let pack = "python3 -m zipfile -c tree-1-py3-none-any.whl tree tree-1.dist-info";
+    site.unconfined(&format!("{pack} && rm -r tree tree-1.dist-info && mkdir .venv")).succeeded();
 }
 
 fn a_crate(site: &Fixture) {
