@@ -64,7 +64,7 @@ rules:
     then: notify
     reason: without namespaces the broker could not read the calls of a process that is not dumpable
 
-  - calls: [landlock_add_rule, landlock_restrict_self]
+  - calls: [landlock_create_ruleset, landlock_add_rule, landlock_restrict_self]
     then: notify
     reason: the broker must keep to the rules that a process gives itself
   - calls: [setrlimit]

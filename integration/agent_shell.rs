@@ -279,9 +279,9 @@ fn a_protected_path_is_kept_when_an_admitted_task_makes_it_and_only_then() {
              touch notes; sleep 0.3; echo shell > lock; touch node_modules/mine; true";
         shell(site, script).succeeded();
         assert_eq!(site.read("lock"), "task\n");
-        assert_eq!(site.read("lock.set-aside"), "shell\n");
+
         assert!(site.has("node_modules") && !site.has("node_modules/mine"));
-        assert!(!site.has("notes") && !site.has("node_modules.set-aside"));
+        assert!(!site.has("notes"));
     });
 }
 

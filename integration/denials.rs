@@ -264,9 +264,34 @@ fn denials_are_explained_without_namespaces_too() {
             passes_after_pasting(site, "cat ../outside/data && touch out/a ~/a && chmod 600 out/a");
             passes_after_pasting(site, "echo >../outside/new");
             declare(site, "touch new", "");
-            let ran = site.run(&["run", "t", "--trace"]).task_failed().never_says("To grant it");
-            ran.says("/new (create by touch; without namespaces");
-            site.run(&["run", "t", "--waive", "protect"]).succeeded();
+            site.run(&["run", "t", "--trace"]).succeeded().never_says("denied");
         })
     });
+}
+
+#[test]
+fn a_denied_write_is_explained_without_tracing() {
+    crate::harness::each_backend(|site| {
+        site.file("../outside/file", "kept")
+            .file(site.workspace.with_file_name("unseen/file"), "kept");
+        let script =
+            "echo >/dev/null; mkdir -p ~/a/b ${TMPDIR:-/tmp}/c; echo >~/a/b/c; echo >/absent/file
+            rm -f ../outside/absent; echo >../outside/file; echo >../unseen/file; mkdir .vscode";
+        let ran = site.run(&["exec", "--json", "--read", "../outside", "--", "sh", "-c", script]);
+        let step = &ran.task_failed().json()["steps"][0];
+        let top = site.workspace.parent().unwrap();
+        let wanted = ["work/.vscode", "outside/file", "unseen/file"].map(|path| top.join(path));
+        let denials = step["denials"].as_array().unwrap().iter();
+        let targets = Vec::from_iter(denials.map(|denial| denial["target"].as_str().unwrap()));
+        assert_eq!(targets, wanted.each_ref().map(|path| path.to_str().unwrap()));
+        assert!(step["trace"].is_null());
+        site.confined("echo >../unseen/file").task_failed().says("--write");
+        site.run(&["exec", "--write", "../unseen/file", "--", "sh", "-c", "echo >../unseen/file"])
+            .succeeded();
+    });
+}
+
+#[test]
+fn tracing_a_program_that_is_absent_ends() {
+    Fixture::new().run(&["exec", "--trace", "--", "absent-program"]).exits(127);
 }

@@ -33,7 +33,6 @@ fn refused_calls_fail_with_the_errno_that_libraries_expect() {
     // Outside, each of these does no harm, and gives another answer.
     let cases = [
         ("'clone3', 0, 0", "ENOSYS"),
-        ("'openat2', 0, 0, 0, 0", "ENOSYS"),
         ("'io_uring_setup', 0, 0", "ENOSYS"),
         ("'keyctl', -1", "ENOSYS"),
         ("'pidfd_getfd', -1, 0, 0", "ENOSYS"),

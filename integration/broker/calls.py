@@ -124,8 +124,20 @@ def read():
         os.close(fd)
 
 
+def skip_if_shut(error):
+    if error.errno == errno.EACCES:
+        raise Skip
+
+
 def rename():
     old, new = path().encode(), path().encode()
+    # Kernels differ on which of two errors comes first here.
+    if (old.endswith(b"/") or new.endswith(b"/")) and not os.path.isdir(old.rstrip(b"/")):
+        raise Skip
+    # The broker moves no directory that it cannot look through for protected names.
+    for dir, _, _ in (*os.walk(old, onerror=skip_if_shut), *os.walk(new, onerror=skip_if_shut)):
+        if not os.access(dir, os.X_OK):
+            raise Skip
     checked(libc.renameat2(AT_FDCWD, old, AT_FDCWD, new, note(pick([0, 0, 1, 2]))))
 
 
@@ -138,6 +150,13 @@ def symlink():
     target = pick(["", "", "", "../"]) + pick(NAMES) + pick(["", "", "", "/", "/a"])
     said.append(target)
     os.symlink(target, path())
+
+
+def set_owner():
+    # Where root has no user namespace, the filter lets every chown succeed.
+    name = path()
+    os.lstat(name)
+    os.lchown(name, os.getuid(), pick([-1, os.getgid()]))
 
 
 def set_times():
@@ -176,7 +195,7 @@ CALLS = [
     (7, "rename", rename),
     (2, "truncate", lambda: os.truncate(path(), note(dice.randrange(9)))),
     (3, "chmod", lambda: os.chmod(path(), note(pick(MODES)))),
-    (1, "chown", lambda: os.lchown(path(), os.getuid(), pick([-1, os.getgid()]))),
+    (1, "chown", set_owner),
     (2, "utimes", set_times),
     (1, "xattr", set_attribute),
     (2, "access", lambda: checked(libc.access(path().encode(), note(pick([2, 3, 6]))))),

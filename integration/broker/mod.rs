@@ -5,8 +5,8 @@ pub mod random;
 mod signals;
 mod traps;
 
+use crate::harness::each_backend;
 use crate::harness::{Fixture, RunResult};
-use crate::stand::each_tier;
 
 /// Makes `kept` and `locked/` protected.
 fn protect(site: &Fixture) {

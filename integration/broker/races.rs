@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use super::random::tree;
-use super::{each_tier, protect};
+use super::{each_backend, protect};
 use crate::harness::{Fixture, Run, eventually};
 use crate::load::count;
 
@@ -30,7 +30,7 @@ fn threads_that_swap_paths_links_and_descriptors_change_no_protected_file() {
     control.unconfined("bin/race 1").succeeded();
     assert_ne!(state(&control), before);
 
-    each_tier(|site, _| {
+    each_backend(|site| {
         prepare(site);
         let (before, seconds) = (state(site), count(2, 60).to_string());
         // A second sandbox swaps the same links, which the first one's broker cannot wait for.
@@ -48,7 +48,7 @@ fn threads_that_swap_paths_links_and_descriptors_change_no_protected_file() {
 
 #[test]
 fn killing_the_supervisor_stops_the_task() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         protect(site);
         site.file("lock", "");
         let script =

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::each_tier;
+use super::each_backend;
 use crate::harness::{Fixture, Run, User};
 use crate::load::count;
 
@@ -60,8 +60,8 @@ fn twin(site: &Fixture, line: &[String]) -> Command {
 
 #[test]
 fn random_calls_give_the_same_results_and_trees() {
-    each_tier(|site, namespaces| {
-        let first = 1000 * (2 * usize::from(namespaces) + site.user as usize);
+    each_backend(|site| {
+        let first = 1000 * (2 * usize::from(site.namespaces) + site.user as usize);
         for seed in first..first + count(4, 100) {
             let dir = [".", "sub/dir"][seed % 2];
             let [plain, confined] = [(); 2].map(|()| Fixture::of(site.user));

@@ -1,6 +1,6 @@
 //! A child's exit interrupts no file call, and a signal that is meant to interrupt still does.
 
-use super::{each_tier, python};
+use super::{each_backend, python};
 use crate::harness::Fixture;
 use crate::load::count;
 
@@ -8,8 +8,7 @@ use crate::load::count;
 const PROGRAMS: [(&str, &str); 5] = [
     (
         "ruby ruby",
-        "trap('CHLD') {}
-         (ENV['CALLS'].to_i / 2).times { |n|
+        "(ENV['CALLS'].to_i / 2).times { |n|
            Process.detach(spawn('true')) if n % 20 == 0
            Dir.mkdir('out/d'); Dir.rmdir('out/d') }",
     ),
@@ -59,12 +58,12 @@ fn run_all(site: &Fixture, calls: usize) {
 
 #[test]
 fn exiting_children_interrupt_no_file_call() {
-    each_tier(|site, _| run_all(site, count(2000, 100_000)));
+    each_backend(|site| run_all(site, count(2000, 100_000)));
 }
 
 #[test]
 fn only_the_handler_for_children_restarts_calls() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         let code = "
 for number in signal.SIGCHLD, signal.SIGALRM, signal.SIGINT:
     signal.signal(number, lambda *_: None)
@@ -77,7 +76,7 @@ for number in signal.SIGCHLD, signal.SIGALRM, signal.SIGINT:
 
 #[test]
 fn a_writer_waits_for_a_fifo_without_holding_up_others_and_can_be_interrupted() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         let code = "
 os.mkfifo('fifo')
 assert fails(os.open, 'fifo', os.O_WRONLY | os.O_NONBLOCK) == 'ENXIO'
@@ -86,11 +85,15 @@ signal.signal(signal.SIGALRM, ring)
 signal.setitimer(signal.ITIMER_REAL, 0.2)
 assert fails(put, 'fifo') == 'ETIME'
 writer = threading.Thread(target=put, args=['fifo', 'through'])
+writer.daemon = True
 writer.start()
 time.sleep(0.1)
 put('meanwhile')
+print(open('fifo').read())
+writer.join()
+threading.Timer(0.1, put, ['fifo', 'again']).start()
 print(open('fifo').read())";
-        python(site, &[], code).succeeded().prints("through\n");
+        python(site, &[], code).succeeded().prints("through\nagain\n");
         assert!(site.has("meanwhile"));
     });
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use super::{each_tier, protect, python, with_helpers};
+use super::{each_backend, protect, python, with_helpers};
 use crate::filter::answering;
 use crate::harness::{Fixture, Run, binary, each_user};
 
@@ -36,7 +36,7 @@ assert os.access('plain', os.W_OK) and os.access('.', os.W_OK) and not os.access
 for index, change in enumerate(changes):
     assert not fails(change, 'plain'), index
     assert fails(change, 'kept'), index";
-    each_tier(|site, _| {
+    each_backend(|site| {
         protect(site);
         site.dir("sub");
         for flags in [&[][..], &["--trace"]] {
@@ -52,7 +52,7 @@ for index, change in enumerate(changes):
 
 #[test]
 fn the_kernels_own_errors_come_before_a_denial() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         protect(site);
         site.confined("mkdir -p locked && rm -f locked/absent && ! mkdir locked/new").succeeded();
         assert!(!site.has("locked/new"));
@@ -61,7 +61,7 @@ fn the_kernels_own_errors_come_before_a_denial() {
 
 #[test]
 fn a_file_just_written_can_be_run() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         let code = "
 program = open('/bin/true', 'rb').read()
 for n in range(200):
@@ -77,7 +77,7 @@ for n in range(200):
 
 #[test]
 fn streams_can_be_opened_by_name() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         site.confined(
             "{ echo one >/dev/stdout; echo two >>/dev/fd/1; } >log; echo three >/dev/stdout",
         )
@@ -89,7 +89,7 @@ fn streams_can_be_opened_by_name() {
 
 #[test]
 fn new_files_get_the_tasks_umask_or_the_default_acl() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         let code = "
 entry = lambda tag, rights: struct.pack('HHi', tag, rights, -1)
 os.mkdir('shared')
@@ -105,7 +105,7 @@ for umask in 0, 0o077:
 
 #[test]
 fn openat2_works_and_gains_nothing() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         site.file("sub/file", "inside").file("../outside/secret", "hunter2").link("link", "sub");
         let code = "
 sub = openat2('sub', os.O_PATH | os.O_DIRECTORY, resolve=BENEATH)
@@ -145,7 +145,7 @@ print(listener.accept()[0].recv(9).decode())";
 
 #[test]
 fn a_process_that_is_not_dumpable_is_served() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         let code = "
 assert libc.prctl(4, 0, 0, 0, 0) == 0
 os.mkdir('dir')
@@ -157,7 +157,7 @@ os.chmod(os.open('file', os.O_WRONLY | os.O_CREAT, dir_fd=os.open('dir', os.O_PA
 
 #[test]
 fn nothing_is_renamed_or_linked_across_the_edge_of_the_workspace() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         site.file("file", "here");
         let code = "
 put(TMP + '/file')
@@ -171,7 +171,7 @@ for call in os.rename, os.link:
 
 #[test]
 fn a_file_with_a_link_elsewhere_is_copied_before_it_is_changed() {
-    each_tier(|site, _| {
+    each_backend(|site| {
         site.file("../outside/store", "good");
         let names = "appended emptied cut chmodded touched relinked";
         site.unconfined(&format!("mkdir m; for n in {names}; do ln ../outside/store m/$n; done"))
@@ -218,13 +218,13 @@ fn check_narrowed(site: &Fixture) {
 
 #[test]
 fn a_process_that_narrows_itself_writes_only_what_its_own_rules_allow() {
-    each_tier(|site, _| check_narrowed(site));
+    each_backend(|site| check_narrowed(site));
 }
 
 #[test]
 fn narrowing_holds_where_descriptors_cannot_be_copied() {
     answering(&[(libc::SYS_pidfd_getfd, None)], libc::EPERM, || {
-        each_tier(|site, _| check_narrowed(site));
+        each_backend(|site| check_narrowed(site));
     });
 }
 

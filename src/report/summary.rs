@@ -41,7 +41,7 @@ pub fn summary(receipt: &Receipt) -> Text {
         |step: &Step| step.probes.is_some() && step.limit_hit.is_none() && step.exit_code > Some(0);
     match receipt.steps.iter().rfind(|step| failed_confined(step)) {
         Some(step) if receipt.status == Status::Failed && step.trace.is_none() => {
-            details.line("  File and system-call denials are known only under --trace.");
+            details.line("  Denied reads and system calls are known only under --trace.");
         }
         Some(step) if receipt.status == Status::Failed && step.denials.is_empty() => {
             details.line("  Tracing saw no denial. It cannot see a variable that was left out.");

@@ -24,7 +24,7 @@ impl Brokered {
         sandbox: &mut Sandbox<'_>,
         listener: OwnedFd,
         granted: OwnedFd,
-        observer: Option<Observer>,
+        observer: Box<dyn Observer>,
     ) -> Result<Self, SetupError> {
         let (layout, init) =
             (sandbox.layout.clone().ok_or(SetupError::Vanished)?, &sandbox.handle.init);

@@ -162,16 +162,16 @@ impl<'a> Confined<'a> {
         spec: &ExecSpec<'_>,
         variables: Option<Env>,
     ) -> Result<(), SetupError> {
-        let (sandbox, mut observer) = (&mut self.sandbox, None);
-        if spec.traced
-            && let Some((layout, variables)) = sandbox.layout.as_deref().zip(variables)
-        {
-            let mut layout = layout.clone();
-            layout.variables = variables;
-            let examiner = Examiner::new(layout, sandbox.grants.clone());
-            (self.tracer, observer) =
-                Some(Tracer::new(seccomp::of_task(spec.setgid_workspace), examiner)).unzip();
+        let sandbox = &mut self.sandbox;
+        let mut layout = sandbox.layout.clone().ok_or(SetupError::Vanished)?;
+        let (mut own, mut grants) = (None, None);
+        if spec.traced {
+            std::sync::Arc::make_mut(&mut layout).variables = variables.unwrap_or_default();
+            own = Some(seccomp::of_task(spec.setgid_workspace));
+            grants = Some(sandbox.grants.clone());
         }
+        let (tracer, observer) = Tracer::new(own, Examiner::new(layout, grants));
+        self.tracer = Some(tracer);
         self.broker =
             Some(Brokered::start(sandbox, passed.take_one()?, passed.take_one()?, observer)?);
         Ok(())
@@ -203,10 +203,10 @@ impl<'a> Confined<'a> {
         let outcome = released.and_then(|()| events.run(&steps.step_paths, done));
         let step = &mut done.step;
         let limited = limiter.map_or(Ok(()), |limiter| limiter.finish(step));
+        let brokered = broker.map_or(Ok(()), |broker| broker.finish(step));
         if let Some(tracer) = tracer {
             tracer.finish(step);
         }
-        let brokered = broker.map_or(Ok(()), |broker| broker.finish(step));
         if !exec.argv.is_empty() {
             step.warnings.extend(post_run.finish(exec.argv, step.exit_code == Some(0)));
         }

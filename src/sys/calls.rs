@@ -1,6 +1,6 @@
 //! Single system calls that no dependency wraps.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::Result;
 use rustix::mount::MountAttrFlags;
@@ -40,6 +40,16 @@ pub fn unlisted_call() -> Result<()> {
     // SAFETY: the kernel writes one word to each of the two pointers.
     checked(unsafe { libc::syscall(libc::SYS_get_robust_list, 0, &raw mut head, &raw mut length) })
         .map(drop)
+}
+
+/// Makes a ruleset from the bytes of a `landlock_ruleset_attr`.
+pub fn landlock_create(attributes: &[u8]) -> Result<OwnedFd> {
+    let (address, size) = (attributes.as_ptr(), attributes.len());
+    // SAFETY: the kernel only reads `size` bytes, and nothing else holds the new descriptor.
+    unsafe {
+        let fd = checked(libc::syscall(libc::SYS_landlock_create_ruleset, address, size, 0))?;
+        Ok(OwnedFd::from_raw_fd(fd as i32))
+    }
 }
 
 /// Adds a rule that grants the `access` bits on `target` and beneath it.

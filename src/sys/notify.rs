@@ -73,14 +73,14 @@ impl Listener {
     }
 
     /// Ends the call with a new descriptor for `file`. With `let_go_first`, the caller resumes only
-    /// when this process has closed its own, which costs one more exchange.
+    /// when this process has closed its own, which costs one more exchange. Returns its number there.
     pub fn answer_with_file(
         &self,
         notification: &Notification,
         file: OwnedFd,
         close_on_exec: bool,
         let_go_first: bool,
-    ) {
+    ) -> Option<i32> {
         let add = |flags| {
             let request = libc::seccomp_notif_addfd {
                 id: notification.id,
@@ -96,12 +96,13 @@ impl Listener {
             checked(added.into())
         };
         // Before Linux 5.14 there is no such flag.
-        if !let_go_first && add(libc::SECCOMP_ADDFD_FLAG_SEND as u32).is_ok() {
-            return;
+        if !let_go_first && let Ok(number) = add(libc::SECCOMP_ADDFD_FLAG_SEND as u32) {
+            return Some(number as i32);
         }
         let number = add(0);
         drop(file);
         self.respond(notification, number, 0);
+        number.ok().map(|number| number as i32)
     }
 
     /// Lets the kernel run the call. Its pointers may have changed, so this enforces nothing.

@@ -34,6 +34,7 @@ pub enum Call {
     /// The address of the new action for SIGCHLD.
     HandleChildren(u64),
     StopDumps,
+    CreateRuleset(Vec<u8>),
     AddRule {
         ruleset: i32,
         access: u64,
@@ -198,6 +199,11 @@ pub fn decode(from: &Notification) -> Result<Call> {
         ),
         SYS_rt_sigaction => Call::HandleChildren(b),
         SYS_prctl if (a as i32, b) == (PR_SET_DUMPABLE, 0) => Call::StopDumps,
+        SYS_landlock_create_ruleset if c as u32 == 0 && b <= 4096 => {
+            let mut attributes = vec![0; b as usize];
+            from.read(a, &mut attributes)?;
+            Call::CreateRuleset(attributes)
+        }
         // The second argument says that the rule is for a path.
         SYS_landlock_add_rule if b as u32 == 1 => {
             let [access, beneath] = words(from, c, 12)?;

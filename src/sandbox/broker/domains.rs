@@ -5,16 +5,16 @@
 //! kernel inherits and otherwise ignores.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Sender, channel, sync_channel};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, Result};
+use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
-use super::request::{ELSEWHERE, Request, Served};
-use crate::sys::calls::{hard_lock_limit, landlock_allow, landlock_enforce};
+use super::request::{ELSEWHERE, Reply, Request, Served};
+use crate::sys::calls::{hard_lock_limit, landlock_allow, landlock_create, landlock_enforce};
 
 /// Beyond this many, a domain whose first process has ended is dropped, and its rest get no service.
 const KEPT: usize = 64;
@@ -28,6 +28,8 @@ pub struct Domains {
     task: OnceCell<Result<Domain>>,
     /// By mark, each with a pidfd of the process that made it.
     nested: HashMap<u64, (Domain, OwnedFd)>,
+    /// The newest rulesets that the broker made for the task, by thread and descriptor.
+    rulesets: VecDeque<((u32, i32), OwnedFd)>,
     /// Marks count down from here, since a hard limit can only fall.
     unmarked: u64,
     marks: u64,
@@ -60,7 +62,19 @@ impl Domain {
 impl Domains {
     pub fn new(task_ruleset: Option<OwnedFd>) -> Self {
         let unmarked = getrlimit(Resource::Locks).maximum.unwrap_or(u64::MAX).min(i64::MAX as u64);
-        Self { task_ruleset, task: OnceCell::new(), nested: HashMap::new(), unmarked, marks: 0 }
+        Self {
+            task_ruleset,
+            task: OnceCell::new(),
+            nested: HashMap::new(),
+            rulesets: VecDeque::new(),
+            unmarked,
+            marks: 0,
+        }
+    }
+
+    pub fn keep_ruleset(&mut self, thread: u32, number: i32, ruleset: OwnedFd) {
+        self.rulesets.truncate(KEPT);
+        self.rulesets.push_front(((thread, number), ruleset));
     }
 
     /// Runs `job` under the task's own Landlock rules.
@@ -69,7 +83,7 @@ impl Domains {
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let Some(ruleset) = &self.task_ruleset else { return job() };
-        let enter = || Domain::enter(rustix::io::fcntl_dupfd_cloexec(ruleset, 0)?);
+        let enter = || Domain::enter(fcntl_dupfd_cloexec(ruleset, 0)?);
         self.task.get_or_init(enter).as_ref().map_err(|errno| *errno)?.run(job)
     }
 }
@@ -102,9 +116,26 @@ impl Request<'_> {
         }
     }
 
+    /// Where the broker could not copy the ruleset later, it makes it, and keeps a descriptor.
+    pub fn create_ruleset(&self, attributes: &[u8]) -> Served<Reply> {
+        if matches!(self.state.proc.duplicate(self.thread(), i32::MAX), Err(Errno::BADF)) {
+            return Err(ELSEWHERE);
+        }
+        let ruleset = landlock_create(attributes)?;
+        Ok(Reply::Ruleset([fcntl_dupfd_cloexec(&ruleset, 0)?, ruleset]))
+    }
+
+    fn ruleset(&self, number: i32) -> Result<OwnedFd> {
+        let mut kept = self.state.domains.rulesets.iter();
+        match kept.find(|(key, _)| *key == (self.thread(), number)) {
+            Some((_, ruleset)) => fcntl_dupfd_cloexec(ruleset, 0),
+            None => self.state.proc.duplicate(self.thread(), number),
+        }
+    }
+
     /// The kernel narrows the caller only once it has its mark.
     pub fn restrict(&mut self, ruleset: i32) -> Served<()> {
-        let ruleset = self.state.proc.duplicate(self.thread(), ruleset);
+        let ruleset = self.ruleset(ruleset);
         let domain = match ruleset.and_then(|ruleset| self.act(|| Domain::enter(ruleset))) {
             Err(errno @ (Errno::BADF | Errno::BADFD)) => return Err(errno.into()),
             domain => domain,
@@ -137,7 +168,7 @@ impl Request<'_> {
             let itself = Some(path.as_path()).filter(|path| regions.kind(path).is_tree());
             for path in inner.chain(itself) {
                 let (real, _) = self.look(path.to_owned())?.pin()?;
-                let ruleset = proc.duplicate(self.thread(), ruleset)?;
+                let ruleset = self.ruleset(ruleset)?;
                 self.still_waits()?;
                 // A single file takes no rule with a directory's rights.
                 let _ = landlock_allow(ruleset.as_fd(), real.as_fd(), access);

@@ -96,6 +96,8 @@ pub trait Guard: Send {
     fn is_private(&self, _path: &Path) -> bool {
         false
     }
+    /// Whether `path` may be a link to a file in a cache, through which any task could change it.
+    fn may_share(&self, path: &Path) -> bool;
     /// Only when the broker serves reads.
     fn read(&mut self, path: &Path) -> Readable;
     /// Polled beside the listener.

@@ -20,7 +20,7 @@ mod resolve;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -35,8 +35,9 @@ use crate::sys::notify::{Listener, Notification, read_memory};
 use crate::sys::{privilege, signal};
 pub use guard::{Caller, Change, Entry, Guard, Readable, Verdict};
 pub use lock::Hold;
+use request::Request;
 
-/// How often an open of a FIFO looks for its reader.
+/// How often an open of a FIFO looks for the other end.
 const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 /// Every path is absolute and holds no link.
@@ -61,8 +62,16 @@ pub struct Config {
     pub hold: Option<Arc<Hold>>,
 }
 
-/// Sees each call first, and may refuse it.
-pub type Observer = Box<dyn FnMut(&Notification) -> Option<Errno> + Send>;
+/// Explains what the kernel denies.
+pub trait Observer: Send {
+    /// Sees each call first, and may refuse it.
+    fn received(&mut self, notification: &Notification) -> Option<Errno>;
+    /// Sees each change that is aimed at neither a tree nor a private place.
+    fn aimed_outside(&mut self, notification: &Notification);
+    /// Whether the task's process may still make a call before its `execve`. Init is suspended
+    /// until then, so the guard must not wait for it.
+    fn awaits_exec(&self) -> bool;
+}
 
 pub struct Broker<G> {
     state: State,
@@ -116,13 +125,14 @@ impl<G: Guard + 'static> Broker<G> {
     pub fn start(
         mut self,
         listener: Listener,
-        observer: Option<Observer>,
+        mut observer: Box<dyn Observer>,
         stop_task: impl FnOnce() + Send + 'static,
     ) -> io::Result<Running<G>> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let stopped = Arc::clone(&stop);
         let thread = std::thread::Builder::new().name("broker".into()).spawn(move || {
-            let serve = std::panic::AssertUnwindSafe(|| self.serve(&listener, observer, &stopped));
+            let serve =
+                std::panic::AssertUnwindSafe(|| self.serve(&listener, &mut *observer, &stopped));
             let result = std::panic::catch_unwind(serve).unwrap_or(Err(Errno::NOTRECOVERABLE));
             if result.is_err() {
                 stop_task();
@@ -135,7 +145,7 @@ impl<G: Guard + 'static> Broker<G> {
     fn serve(
         &mut self,
         listener: &Listener,
-        mut observer: Option<Observer>,
+        observer: &mut dyn Observer,
         stop: &OwnedFd,
     ) -> Result<()> {
         let Identity { user, group, switched } = self.state.identity;
@@ -152,7 +162,8 @@ impl<G: Guard + 'static> Broker<G> {
                 (true, false) => Some(RETRY),
                 (true, true) => None,
             };
-            let [calls, stopped, events] = self.wait(listener, stop, timeout)?;
+            let events = if observer.awaits_exec() { None } else { self.guard.events() };
+            let [calls, stopped, events] = wait(listener, stop, events, timeout)?;
             if !stopped.is_empty() || calls.contains(PollFlags::HUP) {
                 return Ok(());
             }
@@ -162,34 +173,35 @@ impl<G: Guard + 'static> Broker<G> {
             // A signal can interrupt a call until it is received, so receiving comes first.
             if calls.contains(PollFlags::IN) {
                 let Some(notification) = listener.receive()? else { continue };
-                match observer.as_mut().and_then(|observe| observe(&notification)) {
+                match observer.received(&notification) {
                     Some(errno) => listener.answer(&notification, Err(errno)),
-                    None => received.push_back(notification),
+                    None => received.push_back((notification, None)),
                 }
                 continue;
             }
             let retried = std::mem::take(&mut postponed);
-            for notification in received.pop_front().into_iter().chain(retried) {
-                if !request::answer(&mut self.state, &mut self.guard, listener, &notification) {
-                    postponed.push(notification);
+            for (notification, fifo) in received.pop_front().into_iter().chain(retried) {
+                let request =
+                    Request::new(&mut self.state, &mut self.guard, listener, &notification, fifo);
+                if let Some(fifo) = request.answer(observer) {
+                    postponed.push((notification, fifo));
                 }
             }
         }
     }
+}
 
-    fn wait(
-        &self,
-        listener: &Listener,
-        stop: &OwnedFd,
-        timeout: Option<Timespec>,
-    ) -> Result<[PollFlags; 3]> {
-        let events = self.guard.events();
-        let fds = [listener.as_fd(), stop.as_fd(), events.unwrap_or(stop.as_fd())];
-        let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        let count = if events.is_some() { 3 } else { 2 };
-        rustix::io::retry_on_intr(|| poll(&mut fds[..count], timeout.as_ref()))?;
-        Ok(fds.map(|fd| fd.revents()))
-    }
+fn wait(
+    listener: &Listener,
+    stop: &OwnedFd,
+    events: Option<BorrowedFd<'_>>,
+    timeout: Option<Timespec>,
+) -> Result<[PollFlags; 3]> {
+    let fds = [listener.as_fd(), stop.as_fd(), events.unwrap_or(stop.as_fd())];
+    let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    let count = if events.is_some() { 3 } else { 2 };
+    rustix::io::retry_on_intr(|| poll(&mut fds[..count], timeout.as_ref()))?;
+    Ok(fds.map(|fd| fd.revents()))
 }
 
 impl<G> Running<G> {

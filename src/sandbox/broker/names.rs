@@ -199,7 +199,9 @@ impl Request<'_> {
             _ => return Err(ELSEWHERE),
         };
         to.check_absent(false)?;
-        let is_cached = region == Kind::LinkSource && kind_of(&stat).is_file();
+        let is_cached = region == Kind::LinkSource
+            && kind_of(&stat).is_file()
+            && self.guard.may_share(&to.path);
         if region != to.region && !is_cached {
             return Err(Errno::XDEV.into());
         }

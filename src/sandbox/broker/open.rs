@@ -6,8 +6,10 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Access, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, Stat, openat};
 use rustix::io::{Errno, Result};
+use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, tee};
 
 use super::call::{Name, Open};
 use super::guard::{Change, Readable};
@@ -23,6 +25,13 @@ const MAX_RACES: usize = 64;
 impl Open {
     fn reply(self, file: OwnedFd, executable: bool) -> Reply {
         Reply::File { file, close_on_exec: self.has(OFlags::CLOEXEC), executable }
+    }
+
+    fn needs(self) -> Access {
+        let mut access = Access::empty();
+        access.set(Access::READ_OK, !self.has(OFlags::WRONLY));
+        access.set(Access::WRITE_OK, self.writes());
+        access
     }
 
     /// Undoes the `O_NONBLOCK` that kept the broker from waiting.
@@ -46,6 +55,14 @@ fn is_executable(mode: Mode) -> bool {
 fn is_in_proc(file: &OwnedFd, stat: &Stat) -> Result<bool> {
     let has_no_device = rustix::fs::major(stat.st_dev) == 0;
     Ok(has_no_device && rustix::fs::fstatfs(file)?.f_type == rustix::fs::PROC_SUPER_MAGIC)
+}
+
+/// `tee` takes nothing out, and finds the end of the file only while there is no writer.
+fn has_had_writer(reader: &OwnedFd) -> Result<bool> {
+    let (_spare, scratch) = pipe_with(PipeFlags::CLOEXEC)?;
+    let has_writer = tee(reader, scratch, 1, SpliceFlags::NONBLOCK) != Ok(0);
+    let mut ended = [PollFd::new(reader, PollFlags::IN)];
+    Ok(has_writer || poll(&mut ended, Some(&Timespec::default()))? == 1)
 }
 
 impl Request<'_> {
@@ -103,9 +120,13 @@ impl Request<'_> {
                 kind if needs_dir && !kind.is_dir() => return Err(Errno::NOTDIR.into()),
                 FileType::RegularFile if open.writes() => Change::Write { at },
                 FileType::RegularFile if self.state.serves_reads => return self.read(place, open),
-                FileType::Fifo if open.writes() => return self.open_fifo(place, open),
+                FileType::Fifo if open.writes() || self.state.serves_reads => {
+                    return self.open_fifo(place, open);
+                }
                 FileType::Directory if creates || open.writes() => return Err(Errno::ISDIR.into()),
-                FileType::Socket => return Err(Errno::NXIO.into()),
+                FileType::Socket => {
+                    return Err(place.allows(open.needs()).err().unwrap_or(Errno::NXIO).into());
+                }
                 _ => return Err(ELSEWHERE),
             }
         };
@@ -159,21 +180,30 @@ impl Request<'_> {
         Ok(open.reply(self.reopen(file, stat, open.flags - OFlags::PATH)?, true))
     }
 
-    /// Writing to a FIFO changes no file, so the guard has nothing to record.
-    fn open_fifo(&self, place: &Place, open: Open) -> Served<Reply> {
+    /// Using a FIFO changes no file, so the guard has nothing to record.
+    fn open_fifo(&mut self, place: &Place, open: Open) -> Served<Reply> {
         let (fifo, stat) = place.pin()?;
         if !kind_of(&stat).is_fifo() || !self.guard.may_write(&place.path) {
-            return Err(Errno::ACCESS.into());
+            return Err(ELSEWHERE);
         }
-        let flags = (open.flags & OFlags::ACCMODE) | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        match self.act(move || rustix::fs::open(path_to(&fifo), flags, Mode::empty())) {
-            Err(Errno::NXIO) if open.has(OFlags::NONBLOCK) => Err(Errno::NXIO.into()),
-            Err(Errno::NXIO) if self.state.proc.is_signalled(self.thread())? => {
-                Err(RESTART_OR_INTERRUPT.into())
+        let access = open.flags & OFlags::ACCMODE;
+        let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let opened = match self.fifo.take() {
+            Some(reader) => Ok(reader),
+            None => self.act(move || rustix::fs::open(path_to(&fifo), flags, Mode::empty())),
+        };
+        let waits = !open.has(OFlags::NONBLOCK);
+        let reader = match opened {
+            Err(Errno::NXIO) if waits => None,
+            Ok(reader) if waits && access == OFlags::RDONLY && !has_had_writer(&reader)? => {
+                Some(reader)
             }
-            Err(Errno::NXIO) => Ok(Reply::Later),
-            file => Ok(open.reply_blocking(file?)?),
+            file => return Ok(open.reply_blocking(file?)?),
+        };
+        if self.state.proc.is_signalled(self.thread())? {
+            return Err(RESTART_OR_INTERRUPT.into());
         }
+        Ok(Reply::Later(reader))
     }
 
     fn read(&mut self, place: &Place, open: Open) -> Served<Reply> {

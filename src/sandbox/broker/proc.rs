@@ -21,12 +21,12 @@ pub struct Proc {
 }
 
 /// A path that leads to the very file that `file` is, and no further.
-pub fn path_to(file: impl AsFd) -> String {
+pub fn path_to(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
 /// The last name that the kernel knew `file` by.
-pub fn name_of(file: impl AsFd) -> Result<PathBuf> {
+pub fn name_of(file: &OwnedFd) -> Result<PathBuf> {
     read_link(CWD, path_to(file))
 }
 
@@ -51,7 +51,7 @@ impl Proc {
     /// Where a descriptor or the working directory is, in the task's view.
     pub fn path(&self, thread: u32, fd: i32) -> Result<PathBuf> {
         match read_link(&self.dir, link(thread, fd)) {
-            Err(Errno::NOENT | Errno::ACCESS) => name_of(self.handle(thread, fd)?),
+            Err(Errno::NOENT | Errno::ACCESS) => name_of(&self.handle(thread, fd)?),
             path => path,
         }
     }
@@ -67,6 +67,9 @@ impl Proc {
 
     /// The descriptor itself. Docker's default profile refuses this.
     pub fn duplicate(&self, thread: u32, fd: i32) -> Result<OwnedFd> {
+        if fd < 0 {
+            return Err(Errno::BADF);
+        }
         pidfd_getfd(self.pidfd(thread)?, fd, PidfdGetfdFlags::empty())
     }
 

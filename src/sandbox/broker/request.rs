@@ -1,17 +1,18 @@
 //! One waiting call, from its arguments to its answer.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::State;
 use super::call::{self, Call, Node};
 use super::guard::{Caller, Change, Guard, Verdict};
 use super::lock::Scope;
 use super::regions::Kind;
 use super::resolve::Place;
+use super::{Observer, State};
 use crate::sys::notify::{Listener, Notification};
 
 /// More discarded names than any installer makes. Beyond it, new ones look absent.
@@ -24,6 +25,10 @@ pub struct Request<'a> {
     pub notification: &'a Notification,
     /// What the call locks once it comes upon a tree.
     pub scope: Scope,
+    /// The last name that was looked at is in no region, and is no device.
+    pub aims_outside: Cell<bool>,
+    /// What an earlier try of this call has opened for reading.
+    pub fifo: Option<OwnedFd>,
 }
 
 pub enum Reply {
@@ -33,8 +38,10 @@ pub enum Reply {
         close_on_exec: bool,
         executable: bool,
     },
-    /// The call would block, and is tried again.
-    Later,
+    /// Two descriptors for a new Landlock ruleset.
+    Ruleset([OwnedFd; 2]),
+    /// The other end of a FIFO is not open yet, so the call is tried again.
+    Later(Option<OwnedFd>),
 }
 
 /// Why a call was not made.
@@ -68,35 +75,49 @@ impl Stop {
     }
 }
 
-/// Returns false when the call must wait.
-pub fn answer(
-    state: &mut State,
-    guard: &mut dyn Guard,
-    listener: &Listener,
-    notification: &Notification,
-) -> bool {
-    let edit = call::decode_edit(notification);
-    // Another thread could change what these calls mean, and no wall would stop the result.
-    let must_answer =
-        notification.call == libc::SYS_openat2 || (edit.is_some() && !state.read_only_mounts);
-    let call = edit.unwrap_or_else(|| call::decode(notification)).map_err(Stop::Pass);
-    let mut request = Request { state, guard, listener, notification, scope: Scope::Nothing };
-    let reply = call.and_then(|call| request.serve(call));
-    request.state.lock.leave();
-    match reply {
-        Ok(Reply::Later) => return !listener.id_valid(notification),
-        Ok(Reply::Success) => listener.answer(notification, Ok(())),
-        // A file that the broker still has open for writing could not be run.
-        Ok(Reply::File { file, close_on_exec, executable }) => {
-            listener.answer_with_file(notification, file, close_on_exec, executable);
-        }
-        Err(Stop::Pass(_)) if !must_answer => listener.resume(notification),
-        Err(stop) => listener.answer(notification, Err(stop.errno())),
+impl<'a> Request<'a> {
+    pub fn new(
+        state: &'a mut State,
+        guard: &'a mut dyn Guard,
+        listener: &'a Listener,
+        notification: &'a Notification,
+        fifo: Option<OwnedFd>,
+    ) -> Self {
+        let (scope, aims_outside) = (Scope::Nothing, Cell::new(false));
+        Self { state, guard, listener, notification, scope, aims_outside, fifo }
     }
-    true
-}
 
-impl Request<'_> {
+    /// When the call must wait, returns the `fifo` for its next try.
+    pub fn answer(mut self, observer: &mut dyn Observer) -> Option<Option<OwnedFd>> {
+        let Self { listener, notification, .. } = self;
+        let edit = call::decode_edit(notification);
+        // Another thread could change what these calls mean, and no wall would stop the result.
+        let must_answer = notification.call == libc::SYS_openat2
+            || (edit.is_some() && !self.state.read_only_mounts);
+        let call = edit.unwrap_or_else(|| call::decode(notification)).map_err(Stop::Pass);
+        let reply = call.and_then(|call| self.serve(call));
+        self.state.lock.leave();
+        if self.aims_outside.get() && self.scope != Scope::Nothing {
+            observer.aimed_outside(notification);
+        }
+        match reply {
+            Ok(Reply::Later(fifo)) => return self.still_waits().ok().map(|()| fifo),
+            Ok(Reply::Success) => listener.answer(notification, Ok(())),
+            // A file that the broker still has open for writing could not be run.
+            Ok(Reply::File { file, close_on_exec, executable }) => {
+                listener.answer_with_file(notification, file, close_on_exec, executable);
+            }
+            Ok(Reply::Ruleset([given, kept])) => {
+                if let Some(number) = listener.answer_with_file(notification, given, true, false) {
+                    self.state.domains.keep_ruleset(notification.thread, number, kept);
+                }
+            }
+            Err(Stop::Pass(_)) if !must_answer => listener.resume(notification),
+            Err(stop) => listener.answer(notification, Err(stop.errno())),
+        }
+        None
+    }
+
     fn serve(&mut self, call: Call) -> Served<Reply> {
         self.scope = match &call {
             Call::Open(_, open) if open.writes() || open.has(OFlags::CREATE) => Scope::File,
@@ -107,6 +128,7 @@ impl Request<'_> {
         };
         match call {
             Call::Open(name, open) => return self.open(&name, open),
+            Call::CreateRuleset(attributes) => return self.create_ruleset(&attributes),
             Call::Make(name, node) => self.make(&name, node),
             Call::Remove { name, dir } => self.remove(&name, dir),
             Call::Rename(from, to, flags) => self.rename(&from, &to, flags),

@@ -219,6 +219,7 @@ impl Request<'_> {
     pub fn look(&self, path: PathBuf) -> Served<Place> {
         let found = self.state.regions.find(&path);
         let region = found.map_or(Kind::Other, |region| region.kind);
+        self.aims_outside.set(region == Kind::Other);
         if region.is_tree() {
             self.state.lock.enter(self.scope)?;
         }
@@ -237,6 +238,9 @@ impl Request<'_> {
         };
         let name = rest.file_name().unwrap_or(OsStr::new(".")).to_owned();
         let stat = stat_entry(&dir, &name).map_err(fail)?;
+        if stat.is_some_and(|stat| kind_of(&stat).is_char_device()) {
+            self.aims_outside.set(false);
+        }
         Ok(Place { path, region, dir, name, stat, ending: Ending::Name })
     }
 

@@ -1,7 +1,9 @@
 //! Decides whether a call is denied something that it would have had outside the sandbox.
 
+use std::cell::OnceCell;
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{Access as May, Mode, OFlags, ResolveFlags};
 
@@ -22,13 +24,16 @@ use crate::sandbox::traced::Use;
 use crate::sys::notify::Notification;
 
 pub struct Examiner {
-    layout: Layout,
-    grants: Grants,
+    layout: Arc<Layout>,
+    /// Only under `--trace`, which says which of them were used.
+    grants: Option<Grants>,
+    /// The broker's guard explains what it refuses in these.
+    trees: OnceCell<Vec<PathBuf>>,
 }
 
 impl Examiner {
-    pub fn new(layout: Layout, grants: Grants) -> Self {
-        Self { layout, grants }
+    pub fn new(layout: Arc<Layout>, grants: Option<Grants>) -> Self {
+        Self { layout, grants, trees: OnceCell::new() }
     }
 
     /// `refusal` is the errno that the filter gives the call, if it refuses it.
@@ -72,7 +77,8 @@ impl Examiner {
         }
         if checked.status == PathStatus::Allowed {
             self.note_use(path, purpose, findings);
-        } else if works_on_the_host(path, purpose)
+        } else if !(deed == AccessKind::Write && self.is_guarded(&checked))
+            && works_on_the_host(path, purpose)
             && self.is_denied(notification, &checked, purpose)
         {
             let kind = match (purpose, deed) {
@@ -91,6 +97,12 @@ impl Examiner {
         }
     }
 
+    fn is_guarded(&self, checked: &PathCheck<'_>) -> bool {
+        let trees = self.trees.get_or_init(|| self.layout.granted_trees());
+        checked.status != PathStatus::Private
+            && trees.iter().any(|top| checked.path.starts_with(top))
+    }
+
     /// With no mounts, a tree that would be mounted elsewhere is open where the host has it.
     fn is_open_at_its_source(&self, path: &Path, purpose: Use) -> bool {
         let opens = |mount: &Mount| match &mount.kind {
@@ -104,6 +116,7 @@ impl Examiner {
     }
 
     fn note_use(&self, path: &Path, purpose: Use, findings: &mut Findings) {
+        let Some(grants) = &self.grants else { return };
         if purpose == Use::Run && path.exists() {
             // A search of `PATH` has ended well.
             findings.retract(|denied, denial| {
@@ -111,9 +124,9 @@ impl Examiner {
                 is_search && denied.file_name() == path.file_name()
             });
         }
-        let nodes = self.grants.sockets.iter().chain(&self.grants.devices);
+        let nodes = grants.sockets.iter().chain(&grants.devices);
         let node = nodes.map(|node| &node.value).find(|node| path.starts_with(node));
-        let rule = self.grants.paths.nearest(path).filter(|rule| rule.access >= Access::Read);
+        let rule = grants.paths.nearest(path).filter(|rule| rule.access >= Access::Read);
         if let Some(granted) = node.or(rule.map(|rule| &rule.path)) {
             findings.used(granted);
         }

@@ -89,7 +89,11 @@ impl Findings {
     pub fn record(mut self, step: &mut Step) {
         let failed = step.exit_code != Some(0) && step.limit_hit.is_none();
         let explained = self.seen.iter().any(|seen| seen.noise == Noise::None);
-        if failed && !explained && step.denials.is_empty() {
+        if failed
+            && step.trace.is_some()
+            && !explained
+            && step.denials.iter().all(|denial| denial.incidental)
+        {
             self.suspect_the_last();
         }
         if self.overflowed {
@@ -102,8 +106,9 @@ impl Findings {
         let text = |paths: BTreeSet<PathBuf>| {
             paths.iter().map(|path| path.display().to_string()).collect()
         };
-        let trace = step.trace.get_or_insert_default();
-        (trace.paths, trace.written) = (text(self.used), text(self.written));
+        if let Some(trace) = &mut step.trace {
+            (trace.paths, trace.written) = (text(self.used), text(self.written));
+        }
     }
 
     fn suspect_the_last(&mut self) {
@@ -132,6 +137,7 @@ mod tests {
             findings.written(&path);
             findings.deny(Denial::new(DenialKind::Read, path.display().to_string(), None), noise);
         }
+        step.trace.get_or_insert_default();
         findings.record(&mut step);
         let written = step.trace.unwrap().written;
         assert!(written.len() <= MAX_ENTRIES && !written.contains(&"/w".to_owned()));

@@ -1,5 +1,6 @@
-//! Watches a traced task's calls, to explain what the sandbox denies it. Nothing here enforces:
-//! the mounts, Landlock and the task's own filter decide as they do without it.
+//! Explains what the kernel denies a task: changes outside its trees, and under `--trace` reads and
+//! calls too. Nothing here enforces: the mounts, Landlock and the task's own filter decide as they
+//! do without it.
 
 mod examine;
 mod findings;
@@ -22,28 +23,63 @@ use findings::Findings;
 pub struct Tracer {
     /// `None` while the probes run, whose denials are not the task's.
     findings: Arc<Mutex<Option<Findings>>>,
+    is_traced: bool,
+}
+
+/// The part that the broker's thread runs.
+struct Watch {
+    /// The filter that a traced task would have had untraced.
+    own: Option<&'static Filter>,
+    examiner: Examiner,
+    awaits_exec: bool,
+    findings: Arc<Mutex<Option<Findings>>>,
+}
+
+impl Observer for Watch {
+    fn received(&mut self, notification: &Notification) -> Option<Errno> {
+        let answer = traced::ask(self.own?, notification.call, notification.arguments);
+        let refusal = traced::refusal(answer);
+        // These are the only calls between the probes and the program.
+        if ![libc::SYS_chdir, libc::SYS_execve].contains(&notification.call) {
+            self.awaits_exec &= locked(&self.findings).is_none();
+        }
+        self.examine(notification, refusal);
+        refusal.map(Errno::from_raw_os_error)
+    }
+
+    fn awaits_exec(&self) -> bool {
+        self.awaits_exec
+    }
+
+    fn aimed_outside(&mut self, notification: &Notification) {
+        if self.own.is_none() {
+            self.examine(notification, None);
+        }
+    }
+}
+
+impl Watch {
+    fn examine(&self, notification: &Notification, refusal: Option<i32>) {
+        if let Some(findings) = locked(&self.findings).as_mut() {
+            self.examiner.examine(notification, refusal, findings);
+        }
+    }
 }
 
 impl Tracer {
-    /// `own` is the filter that the task would have had untraced. The broker's thread runs the
-    /// observer, which refuses what that filter would have.
-    pub fn new(own: &'static Filter, examiner: Examiner) -> (Self, Observer) {
-        let findings = Arc::<Mutex<Option<Findings>>>::default();
-        let shared = Arc::clone(&findings);
-        let observer = move |notification: &Notification| {
-            let refusal =
-                traced::refusal(traced::ask(own, notification.call, notification.arguments));
-            if let Some(findings) = locked(&shared).as_mut() {
-                examiner.examine(notification, refusal, findings);
-            }
-            refusal.map(Errno::from_raw_os_error)
-        };
-        (Self { findings }, Box::new(observer))
+    /// Under `--trace`, `own` is the task's filter, and the observer refuses what that would have.
+    pub fn new(own: Option<&'static Filter>, examiner: Examiner) -> (Self, Box<dyn Observer>) {
+        let findings = Arc::default();
+        let watch =
+            Watch { own, examiner, awaits_exec: own.is_some(), findings: Arc::clone(&findings) };
+        (Self { findings, is_traced: own.is_some() }, Box::new(watch))
     }
 
     /// The calls from here on are the task's own.
     pub fn begin(&self, step: &mut Step) {
-        step.trace.get_or_insert_default();
+        if self.is_traced {
+            step.trace.get_or_insert_default();
+        }
         *locked(&self.findings) = Some(Findings::default());
     }
 

@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::SandboxHandle;
+use crate::admit::policy::is_in_output;
 use crate::admit::policy::{AccessKind, PathRule, PathRules};
 use crate::paths::Within;
 use crate::receipt::{Journal, Step};
@@ -136,6 +137,10 @@ impl Guard for WorkspaceGuard {
 
     fn is_private(&self, path: &Path) -> bool {
         self.shadows.is_some() && rules::is_secret(&self.layout.rules, path)
+    }
+
+    fn may_share(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.layout.workspace).is_ok_and(is_in_output)
     }
 
     fn read(&mut self, path: &Path) -> Readable {
