@@ -21,6 +21,8 @@ const MAX_DESCRIPTORS: usize = 8;
 pub enum Request {
     /// With a [`BaseSpec`](super::spec::BaseSpec) and Landlock's ruleset.
     Prepare,
+    /// With the first of the steps, ahead of the rest, and the run's /tmp if there is one.
+    Mount,
     /// With a [`SandboxSpec`](super::spec::SandboxSpec), and the run's /tmp if there is one.
     Build,
     /// With an [`ExecSpec`](super::spec::ExecSpec), the passed streams and a pidfd of the supervisor.

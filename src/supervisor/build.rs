@@ -21,7 +21,7 @@ use crate::sandbox::layers::Layer;
 use crate::sandbox::probe;
 use crate::sandbox::probe::PLANTED_VARIABLE;
 use crate::sandbox::shadow::Shadows;
-use crate::sandbox::spec::{BorrowedCStr, List, SandboxSpec};
+use crate::sandbox::spec::{BorrowedCStr, List, Op, SandboxSpec};
 use crate::sandbox::{Backend, Init, Layout, loopback};
 
 /// What a sandbox is built from, beside its layers.
@@ -132,13 +132,12 @@ impl<'a> Sandbox<'a> {
         }
         match backend {
             Backend::Namespaces { .. } => {
-                let passed = self.shared_tmp.as_deref().is_some_and(Option::is_some);
-                self.steps = mounts::compile(
-                    &run.host,
-                    &layout,
-                    init.layers,
-                    Tmp { passed, hand_on: self.shared_tmp.is_some() },
-                )?;
+                let earlier =
+                    self.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
+                let tmp = Tmp { passed: earlier.is_some(), hand_on: self.shared_tmp.is_some() };
+                self.steps = mounts::compile(&run.host, &layout, init.layers, tmp, |ops| {
+                    init.hand_over(Request::Mount, &List::<Op>::of(ops), earlier.as_slice()).is_ok()
+                })?;
             }
             Backend::Landlock(_) => {
                 self.serves_reads = landlock::apply(&layout, &init.rules, init.layers)?;

@@ -69,11 +69,14 @@ struct Compiler<'a> {
     made: HashSet<OsString>,
 }
 
+/// Init can work while the shadows are listed, so `send_ahead` is offered the steps that come before
+/// them. The result has those only if it returns false.
 pub fn compile(
     host: &Host,
     layout: &Arc<Layout>,
     layers: Layers,
     tmp: Tmp,
+    send_ahead: impl FnOnce(&Encoded) -> bool,
 ) -> Result<Steps, Error> {
     super::make_missing(layout)?;
     let brokered = layers.has(Layer::Broker);
@@ -87,11 +90,17 @@ pub fn compile(
     let made = made.map(PathBuf::into_os_string).collect();
     let (shadowed, steps) = (Arc::new(shadowed), Steps::default());
     let mut compiler = Compiler { host, layout, brokered, tmp, shadowed, steps, made };
-    for (index, mount) in layout.mounts.iter().enumerate() {
-        if mount.origin != base_mounts::ORIGIN {
-            compiler.add(index, mount)?;
-        }
+    let mounts =
+        layout.mounts.iter().enumerate().filter(|(_, it)| it.origin != base_mounts::ORIGIN);
+    let (later, first): (Vec<_>, Vec<_>) = mounts.partition(|(index, _)| {
+        let mut holders = std::iter::successors(Some(*index), |at| layout.mounts[*at].within);
+        holders.any(|at| compiler.shadowed.contains(&layout.mounts[at].path))
+    });
+    first.into_iter().try_for_each(|(index, mount)| compiler.add(index, mount))?;
+    if !later.is_empty() && send_ahead(&compiler.steps.ops) {
+        compiler.steps.ops = Encoded::default();
     }
+    later.into_iter().try_for_each(|(index, mount)| compiler.add(index, mount))?;
     if compiler.steps.step_paths.len() > MAX_STEPS {
         Err(Error::TooLarge)
     } else {

@@ -20,7 +20,7 @@ use super::layers::{Layer, LayerConfig, Layers};
 use super::loopback;
 use super::probe::ProbeRunner;
 use super::ruleset::{self, LandlockRuleset};
-use super::spec::{BaseSpec, ExecSpec, Op, SandboxSpec};
+use super::spec::{BaseSpec, ExecSpec, List, Op, SandboxSpec};
 use crate::sys::memory::Mapping;
 use crate::sys::{privilege, process, signal};
 use monitor::Monitor;
@@ -56,13 +56,24 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
     let (mut root, mut runner) =
         prepare(config, decode(&bytes)?, &rules, &mut passed, channel)?.unzip();
 
-    let Some((Request::Build, mut passed)) = request(channel)? else { return Ok(()) };
+    let mut step = 0;
+    let mut passed = loop {
+        match (request(channel)?, &mut root) {
+            (Some((Request::Mount, mut passed)), Some(root)) => {
+                let bytes = sealed(&mut passed)?;
+                mount(root, decode(&bytes)?, &mut step, &rules, None, &mut passed, channel)?;
+            }
+            (Some((Request::Build, passed)), _) => break passed,
+            _ => return Ok(()),
+        }
+    };
     let bytes = sealed(&mut passed)?;
     let spec: SandboxSpec<'_> = decode(&bytes)?;
     let shadows = spec.shadows.then(|| passed.take_one()).transpose().at(Stage::Channel)?;
     let shadows = shadows.map(ShadowMounts::new);
     if let Some(root) = &mut root {
-        build(root, &spec, &rules, shadows.as_ref(), &mut passed, channel)?;
+        mount(root, spec.ops, &mut step, &rules, shadows.as_ref(), &mut passed, channel)?;
+        root.enter().at(Stage::Root)?;
     } else if let Some(dir) = spec.fixtures {
         runner = Some(ProbeRunner::on_host(dir.0, config.claimed).at(Stage::Fixtures)?);
     }
@@ -226,22 +237,25 @@ fn prepare(
     Ok(Some((root, runner)))
 }
 
-fn build(
+/// `step` counts the steps so far, by which a failure is named.
+fn mount<'a>(
     root: &mut Root,
-    spec: &SandboxSpec<'_>,
+    ops: List<'a, Op<'a>>,
+    step: &mut u32,
     rules: &LandlockRuleset,
     shadows: Option<&ShadowMounts>,
     passed: &mut Descriptors,
     channel: &Channel,
 ) -> Result<()> {
-    for (step, op) in spec.ops.enumerate() {
+    for op in ops {
         match op {
             Op::Shadow(spec) => {
                 shadows.ok_or(Errno::BADF).and_then(|it| it.cover(root, rules, spec))
             }
             op => root.apply(op, rules, passed, channel),
         }
-        .at(Stage::Step(step as u32))?;
+        .at(Stage::Step(*step))?;
+        *step += 1;
     }
-    root.enter().at(Stage::Root)
+    Ok(())
 }

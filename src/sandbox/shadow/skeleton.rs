@@ -4,11 +4,11 @@
 //! A skeleton lasts from one run to the next, in a slot that one sandbox has at a time.
 
 use std::collections::VecDeque;
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,8 @@ use rustix::io::Errno;
 use super::Shown;
 use super::protocol::{STAGE, VIEW, timestamps};
 use crate::digest::sha256;
-use crate::disk::{Dir, has_no_symlinks, open_without_links};
-use crate::host::{Host, canonicalize_existing};
+use crate::disk::{Dir, open_without_links};
+use crate::host::{Host, canonicalize_existing, make_private};
 use crate::identity::Identity;
 use crate::profiles::store::{self, SHADOWS, remove_tree};
 
@@ -65,11 +65,11 @@ impl Skeleton {
     }
 
     fn take_in(slots: &Path, host: &Host, identity: Identity, top: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(slots)?;
-        for dir in slots.ancestors().take(2) {
-            let found = dir.metadata()?;
-            let closed = if dir == slots { 0o077 } else { 0o002 };
-            if found.uid() != host.uid || found.mode() & closed != 0 || !has_no_symlinks(dir)? {
+        let open = || open_without_links(fs::CWD, slots, OFlags::PATH | OFlags::DIRECTORY);
+        let dir = open().or_else(|_| make_private(slots).and_then(|()| Ok(open()?)))?;
+        for (name, closed) in [(".", 0o077), ("..", 0o002)] {
+            let found = fs::statat(&dir, name, AtFlags::empty())?;
+            if found.st_uid != host.uid || found.st_mode & closed != 0 {
                 return Err(io::Error::other("it is not this user's alone"));
             }
         }
