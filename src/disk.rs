@@ -147,13 +147,6 @@ impl Dir {
         Ok(file.into())
     }
 
-    /// A new executable file.
-    pub fn script(&self, name: &str, text: &str) -> io::Result<()> {
-        let mut file = self.create(name)?;
-        file.write_all(text.as_bytes())?;
-        Ok(fs::fchmod(file, Mode::from_raw_mode(0o755))?)
-    }
-
     /// Replaces `name` in one step, so that no reader sees a part of the content.
     pub fn put(
         &self,

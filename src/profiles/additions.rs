@@ -87,6 +87,10 @@ pub struct Additions {
     pub cleaned: Vec<(PathBuf, Cleaner)>,
     /// The directories that hold a secret or are likely to get one, sorted. The workspace is one.
     pub at_risk: Vec<PathBuf>,
+    /// The workspace's.
+    pub repository: Option<super::git::Repository>,
+    /// Directories above the workspace that git lists. A task with a root of its own can already.
+    pub listed: Vec<PathBuf>,
     /// Caches that a variable puts in the workspace.
     pub(super) caches_inside: Vec<PathBuf>,
     /// Put in place of what the host has.

@@ -23,7 +23,7 @@ pub struct ProfileContext<'a> {
     pub(super) bounds: toolchain::Bounds,
     /// False once the cache directory has proved unusable.
     pub(super) has_caches: bool,
-    /// The result is only to be explained, so git's mirror is not made.
+    /// The result is only to be explained, so nothing is remembered.
     pub(super) dry: bool,
     pub out: Additions,
 }

@@ -65,6 +65,13 @@ pub fn scripts(file: &Path, project: &Path, home: &Path) -> io::Result<Vec<PathB
     Ok(search.found)
 }
 
+/// The paths that a shell's `line` runs, as [`scripts`] gives them.
+pub fn scripts_of_command(line: &str, project: &Path, home: &Path) -> Vec<PathBuf> {
+    let mut search = Search { project, home, cwd: project.to_owned(), found: Vec::new() };
+    search.line(&with_project(line), 0);
+    search.found
+}
+
 struct Search<'a> {
     project: &'a Path,
     home: &'a Path,

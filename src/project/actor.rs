@@ -4,7 +4,6 @@
 use std::num::NonZeroU32;
 
 use super::committed::committed;
-use super::git::Git;
 use super::{Error, Project};
 use crate::admit::approval::{
     self, Closing, Committed, Filed, Keygen, Record, RefusalCounter, Snapshot, Status, Store,
@@ -15,6 +14,7 @@ use crate::host::repository_root;
 use crate::receipt::Receipt;
 use crate::report::at_most;
 use crate::supervisor::Settings;
+use crate::supervisor::confined_git::Git;
 
 /// More changed files than this are only counted.
 const NAMED: usize = 10;

@@ -7,8 +7,8 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::git::Git;
 use crate::admit::approval::{Blob, Committed};
+use crate::supervisor::confined_git::Git;
 
 const LINK: u32 = 0o120000;
 

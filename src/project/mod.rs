@@ -7,7 +7,6 @@ mod committed;
 mod consent;
 mod error;
 mod escalation;
-mod git;
 mod objects;
 mod revision;
 mod running;

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 use std::thread::JoinHandle;
 
-use super::git::{Git, MAX_BYTES};
+use crate::supervisor::confined_git::{Git, MAX_BYTES};
 use crate::supervisor::job::Input;
 use crate::supervisor::locked;
 use crate::sys::signal::Set;
@@ -78,8 +78,22 @@ impl Drop for Conversation {
     }
 }
 
+impl Git {
+    /// The content of each blob, by its id or as `COMMIT:PATH`.
+    pub(super) fn blobs(&self, names: &[&str]) -> io::Result<Vec<Vec<u8>>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let question = names.join("\n") + "\n";
+        let answer =
+            self.run(&["cat-file", "--batch", "--follow-symlinks"], question.as_bytes())?;
+        let mut rest = &answer[..];
+        names.iter().map(|_| next_object(&mut rest)?.into_blob()).collect()
+    }
+}
+
 /// Reads one answer of `git cat-file --batch`.
-pub(super) fn next_object(answers: &mut impl BufRead) -> io::Result<Object> {
+fn next_object(answers: &mut impl BufRead) -> io::Result<Object> {
     let mut header = String::new();
     answers.read_line(&mut header)?;
     let (id, kind, size) = match header.trim_end().split(' ').collect::<Vec<_>>()[..] {

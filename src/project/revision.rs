@@ -4,12 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::git::Git;
 use super::objects::Objects;
 use super::{Error, Selection};
 use crate::admit::policy::{Operator, Sources};
 use crate::contract::{Contents, Source};
 use crate::host::{Host, canonicalize_existing, repository_root};
+use crate::supervisor::confined_git::Git;
 use crate::supervisor::{Settings, Warm};
 
 pub struct Revision {

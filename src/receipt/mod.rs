@@ -9,6 +9,7 @@ mod step;
 pub use journal::{Changed, Changes, How};
 pub(crate) use journal::{Journal, JournalError, Left, Saved, Store, Why};
 pub(crate) use ledger::{Bundle, BundleError, Damage, Ledger, LedgerError, Verified};
+pub(crate) use remedy::NEEDS_COMMIT;
 pub use remedy::Remedy;
 pub use run::{Receipt, Status};
 pub use step::{Denial, DenialKind, Limit, Operation, Reverted, Step, Trace};

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::{Denial, DenialKind, Operation};
 use crate::admit::policy::{Capability, Operator, Protections};
 use crate::contract::plan::{Node, NodeKind, Plan};
-use crate::contract::{Destination, Git, Located, Target};
+use crate::contract::{Destination, Located, Target};
 use crate::host::Host;
 
-/// What adding and committing write in `.git`.
-const COMMITTED: [&str; 6] = ["index", "objects", "refs", "logs", "HEAD", "COMMIT_EDITMSG"];
+/// The reason of a denial that `git: commit` would lift.
+pub(crate) const NEEDS_COMMIT: &str = "the repository is read-only without `git: commit`";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -41,9 +41,11 @@ impl Remedy {
         // A path or host that was denied for a reason of its own was not for want of a grant.
         let explained =
             |denial: &Denial| denial.kind != DenialKind::Syscall && denial.reason.is_some();
-        for denial in denials.iter().filter(|denial| !denial.incidental && !explained(denial)) {
-            if needs_commit(denial, node, plan) {
+        for denial in denials.iter().filter(|denial| !denial.incidental) {
+            if denial.reason.as_deref() == Some(NEEDS_COMMIT) {
                 remedy.sandbox.insert("git".to_owned(), vec!["commit".to_owned()]);
+                continue;
+            } else if explained(denial) {
                 continue;
             }
             let wanted = wanted(denial, &protections)
@@ -90,15 +92,6 @@ impl Remedy {
             _ => format!("[{}]", Vec::from_iter(quoted).join(", ")),
         }
     }
-}
-
-/// Whether it is a write to a part of the repository that `git: commit` opens.
-fn needs_commit(denial: &Denial, node: &Node, plan: &Plan) -> bool {
-    let inside = Path::new(&denial.target).strip_prefix(plan.workspace.join(".git"));
-    let part = inside.ok().and_then(|inside| inside.iter().next()?.to_str());
-    denial.kind == DenialKind::Write
-        && node.sandbox.git.as_ref().is_none_or(|git| git.value != Git::Commit)
-        && part.is_some_and(|part| COMMITTED.contains(&part.trim_end_matches(".lock")))
 }
 
 fn wanted(denial: &Denial, protections: &Protections) -> Option<Capability> {

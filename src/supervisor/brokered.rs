@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::build::Sandbox;
 use super::error::SetupError;
-use super::workspace::WorkspaceGuard;
+use super::workspace::{GitGuard, WorkspaceGuard};
 use crate::admit::policy::{Access, BuiltIn, Origin, PathRule, Priority};
+use crate::contract::Git;
 use crate::profiles::{MountKind, Right};
 use crate::receipt::Step;
 use crate::sandbox::broker::{self, Broker, Observer, Running};
@@ -43,6 +44,8 @@ impl Brokered {
             )
         });
         let private = layout.mounts.iter().filter(|mount| mount.kind == MountKind::Private);
+        let changes = sandbox.grants.git == Git::Commit
+            || sandbox.grants.paths.all().iter().any(|rule| rule.access.writes());
         let config = broker::Config {
             trees: layout
                 .granted_trees()
@@ -56,7 +59,7 @@ impl Brokered {
             read_only_mounts: init.layers.has(Layer::Namespaces),
             serves_reads: sandbox.serves_reads,
             ruleset: init.rules.descriptor().map(|fd| fd.try_clone_to_owned()).transpose()?,
-            state_dir: sandbox.run.host.state.clone(),
+            state_dir: changes.then(|| sandbox.run.host.state.clone()),
             hold: sandbox.run.hold.clone(),
         };
         let handle = sandbox.handle.clone();
@@ -65,6 +68,7 @@ impl Brokered {
             rules.into(),
             sandbox.shadows.take(),
             sandbox.run.journal.clone(),
+            GitGuard::new(Arc::clone(&layout), sandbox.grants, sandbox.run)?,
             handle.clone(),
         );
         let broker = Broker::new(config, guard)?;
@@ -74,8 +78,7 @@ impl Brokered {
     /// Call it once the task has ended.
     pub fn finish(self, step: &mut Step) -> Result<(), SetupError> {
         let (guard, served) = self.0.stop();
-        let failure =
-            guard.finish(step).map_err(SetupError::Shadow).and(served.map_err(SetupError::Broker));
+        let failure = guard.finish(step).and(served.map_err(SetupError::Broker));
         failure.map_err(|cause| {
             step.exit_code = Some(crate::exit::CANNOT_CONFINE);
             SetupError::Unguarded(Box::new(cause))

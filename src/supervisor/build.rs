@@ -114,7 +114,7 @@ impl<'a> Sandbox<'a> {
         };
         let mut ctx = backend.context(&run.host, &run.workspace, grants, init.identity)?;
         self.post_run = ctx.prepare()?;
-        if let (Some(journal), Some(repository)) = (&run.journal, &self.post_run.repository) {
+        if let (Some(journal), Some(repository)) = (&run.journal, &ctx.out.repository) {
             journal.set_repository(repository);
         }
         if dry {

@@ -208,7 +208,7 @@ impl<'a> Confined<'a> {
             tracer.finish(step);
         }
         if !exec.argv.is_empty() {
-            step.warnings.extend(post_run.finish(exec.argv, step.exit_code == Some(0)));
+            post_run.finish(step.exit_code == Some(0));
         }
         limited.and(brokered).and(outcome)
     }

@@ -230,6 +230,13 @@ impl NameRules {
         builtin || self.patterns.iter().any(|pattern| pattern.reaches_into(dir))
     }
 
+    /// Whether the built-in names hold for what is in the directory `dir`.
+    pub fn hold_in(&self, dir: &Path) -> bool {
+        let inside = dir.join("_");
+        let names = pattern::names(&inside);
+        self.in_workspace(&names).is_some_and(|(_, rest)| !builtin::is_exempt(rest))
+    }
+
     /// Whether some rule spells this directory on the way to what it matches.
     pub fn pass_through(&self, dir: &[&[u8]]) -> bool {
         self.in_workspace(dir).is_some_and(|(_, rest)| !builtin::through(rest).is_empty())

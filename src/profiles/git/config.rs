@@ -1,15 +1,15 @@
 //! Git's configuration syntax, read as git reads it and written back in one plain form.
 
 use std::fmt;
-use std::iter::Peekable;
+use std::ops::Range;
 use std::path::Path;
-use std::str::Chars;
 
+use super::Hash;
 use crate::disk;
 use crate::profiles::Error;
-use crate::profiles::redact::Redactor;
+use crate::profiles::redact::{Owner, Redactor};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Setting {
     /// In lower case, like `key`.
     pub section: String,
@@ -31,7 +31,66 @@ pub struct Config {
 /// Each setting holds a copy of its heading. No real file comes near this many bytes of them.
 const MAX_COPIED: usize = 64 << 20;
 
-type Text<'a> = Peekable<Chars<'a>>;
+/// Where a setting and the heading above it stand in the text.
+pub(super) struct Span {
+    pub heading: Range<usize>,
+    pub setting: Range<usize>,
+}
+
+/// What is left to read. CRLF reads as one line feed.
+struct Text<'a>(&'a str);
+
+impl Text<'_> {
+    fn peek(&self) -> Option<char> {
+        Text(self.0).next()
+    }
+
+    fn next_if(&mut self, wanted: impl FnOnce(&char) -> bool) -> Option<char> {
+        self.peek().filter(wanted).and_then(|_| self.next())
+    }
+
+    fn next_if_eq(&mut self, wanted: &char) -> Option<char> {
+        self.next_if(|next| next == wanted)
+    }
+}
+
+impl Iterator for Text<'_> {
+    type Item = char;
+
+    fn next(&mut self) -> Option<char> {
+        let mut chars = self.0[usize::from(self.0.starts_with("\r\n"))..].chars();
+        let next = chars.next();
+        self.0 = chars.as_str();
+        next
+    }
+}
+
+impl Setting {
+    /// `section.key`, whatever the subsection.
+    pub fn name(&self) -> String {
+        [&*self.section, &self.key].join(".")
+    }
+
+    pub(super) fn heading(&self) -> String {
+        match &self.subsection {
+            Some(subsection) => format!("[{} \"{}\"]\n", self.section, escaped(subsection)),
+            None => format!("[{}]\n", self.section),
+        }
+    }
+
+    pub(super) fn line(&self) -> String {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "+-./:@_*".contains(c);
+        match &self.value {
+            Some(value) if value.chars().all(is_plain) => format!("\t{} = {value}\n", self.key),
+            Some(value) => format!("\t{} = \"{}\"\n", self.key, escaped(value)),
+            None => format!("\t{}\n", self.key),
+        }
+    }
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
 
 impl Config {
     /// Empty where git on the host gets nothing from it either. Any other failure is an error, since
@@ -50,11 +109,16 @@ impl Config {
         }
     }
 
-    fn parse(text: &str) -> Self {
-        let text = text.replace("\r\n", "\n");
-        let (text, mut this) = (&mut text.chars().peekable(), Self::default());
-        let (mut heading, mut copied) = ((String::new(), None), 0);
-        while let Some(&next) = text.peek() {
+    pub fn parse(text: &str) -> Self {
+        Self::parse_with(text, drop)
+    }
+
+    /// Also shows where each setting stands.
+    pub(super) fn parse_with(whole: &str, mut each: impl FnMut(Span)) -> Self {
+        let (text, mut this) = (&mut Text(whole.trim_start_matches('\u{feff}')), Self::default());
+        let (mut heading, mut heading_at, mut copied) = ((String::new(), None), 0..0, 0);
+        while let Some(next) = text.peek() {
+            let (start, count) = (whole.len() - text.0.len(), this.settings.len());
             let read = match next {
                 '#' | ';' => None,
                 '[' => header(text).map(|found| heading = found),
@@ -68,6 +132,12 @@ impl Config {
                 }
                 _ => None,
             };
+            let span = start..whole.len() - text.0.len();
+            if next == '[' {
+                heading_at = span;
+            } else if this.settings.len() > count {
+                each(Span { heading: heading_at.clone(), setting: span });
+            }
             if read.is_none() {
                 this.damaged |= !matches!(next, '#' | ';');
                 text.find(|c| *c == '\n');
@@ -81,6 +151,32 @@ impl Config {
         let matching =
             self.settings.iter().filter(move |it| it.section == section && it.key == key);
         matching.filter_map(|setting| setting.value.as_deref())
+    }
+
+    /// Whether the last value of `section.key` is true.
+    pub fn is_true(&self, section: &str, key: &str) -> bool {
+        let last = self.settings.iter().rfind(|it| it.section == section && it.key == key);
+        let is_true = |value: &str| ["true", "yes", "on", "1"].contains(&&*value.to_lowercase());
+        last.is_some_and(|setting| setting.value.as_deref().is_none_or(is_true))
+    }
+
+    pub fn hash(&self) -> Hash {
+        let mut formats = self.all("extensions", "objectformat");
+        if formats.any(|format| format == "sha256") { Hash::Sha256 } else { Hash::Sha1 }
+    }
+
+    /// A repository's settings at `path` as a task gets them, if that is otherwise. They have no
+    /// credential, and include no file from outside the working tree: git stops at one that it can
+    /// see but not read.
+    pub fn cleaned(&self, path: &Path) -> Option<Self> {
+        let (mut cleaned, mut redactor) = (self.clone(), Redactor::new(Owner::Project));
+        cleaned.clean(&mut redactor);
+        let top = path.ancestors().find(|dir| dir.ends_with(".git")).and_then(Path::parent);
+        cleaned.rewrite_includes(|name| {
+            let file = crate::host::canonicalize_existing(&path.with_file_name(name));
+            top.is_none_or(|top| file.starts_with(top)).then(|| name.to_owned())
+        });
+        (redactor.changed || cleaned != *self).then_some(cleaned)
     }
 
     /// The files that it includes, on any condition.
@@ -187,26 +283,13 @@ fn assigned(text: &mut Text) -> Option<Option<String>> {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let escaped =
-            |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        for Setting { section, subsection, key, value } in &self.settings {
-            match subsection {
-                Some(subsection) => write!(f, "[{section} \"{}\"]\n\t{key}", escaped(subsection)),
-                None => write!(f, "[{section}]\n\t{key}"),
-            }?;
-            match value {
-                Some(value) => writeln!(f, " = \"{}\"", escaped(value)),
-                None => writeln!(f),
-            }?;
-        }
-        Ok(())
+        self.settings.iter().try_for_each(|it| write!(f, "{}{}", it.heading(), it.line()))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profiles::redact::Owner;
 
     #[test]
     fn reads_quotes_comments_and_continued_lines() {

@@ -1,6 +1,8 @@
 //! The entries of git's index, versions 2 to 4, as `gitformat-index(5)` lays them out.
 
-use std::io;
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use sha1::{Digest, Sha1};
@@ -8,15 +10,20 @@ use sha2::Sha256;
 
 use crate::disk;
 
-const MAX_BYTES: u64 = 1 << 30;
+pub const MAX_INDEX_BYTES: u64 = 1 << 30;
 const MAX_PATH: usize = 4096;
 const HEADER: usize = 12;
 /// Times, device, inode, mode, owner and size.
 const STAT: usize = 40;
+const MODE_AT: usize = 24;
 const ASSUME_UNCHANGED: u16 = 0x8000;
 const EXTENDED: u16 = 0x4000;
 const STAGE: u16 = 0x3000;
-const SUBMODULE: u32 = 0o160000;
+const LENGTH: u16 = 0xfff;
+/// These two are among the extended flags.
+const SKIP_WORKTREE: u16 = 0x4000;
+const INTENT_TO_ADD: u16 = 0x2000;
+const GITLINK: u32 = 0o160000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hash {
@@ -28,113 +35,199 @@ impl Hash {
     pub fn length(self) -> usize {
         if self == Self::Sha1 { 20 } else { 32 }
     }
+
+    pub fn of(self, content: impl Read) -> io::Result<Vec<u8>> {
+        if self == Self::Sha1 { digest::<Sha1>(content) } else { digest::<Sha256>(content) }
+    }
+}
+
+fn digest<D: Digest>(mut content: impl Read) -> io::Result<Vec<u8>> {
+    let (mut digest, mut buffer) = (D::new(), [0; 16 << 10]);
+    loop {
+        match content.read(&mut buffer)? {
+            0 => return Ok(digest.finalize().to_vec()),
+            length => digest.update(&buffer[..length]),
+        }
+    }
 }
 
 pub struct Index {
-    bytes: Vec<u8>,
-    hash: Hash,
+    pub bytes: Vec<u8>,
+    pub hash: Hash,
 }
 
-pub struct Entry<'a> {
-    pub path: &'a [u8],
-    mode: u32,
-    pub id: &'a [u8],
-    flags: u16,
-    flags_at: usize,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    pub path: Vec<u8>,
+    pub id: Vec<u8>,
+    pub marks: Marks,
+    stat: Vec<u8>,
+    stage: u16,
+    is_intent: bool,
 }
 
-impl Entry<'_> {
-    pub fn is_submodule(&self) -> bool {
-        self.mode == SUBMODULE
+/// Either one keeps git from looking at the file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub assume: bool,
+    pub skip: bool,
+}
+
+impl Entry {
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.path))
     }
 
-    pub fn is_assumed_unchanged(&self) -> bool {
-        self.flags & ASSUME_UNCHANGED != 0
+    /// What an index is sorted by.
+    pub fn key(&self) -> (&[u8], u16) {
+        (&self.path, self.stage)
+    }
+
+    /// Its mode and id, as git prints them.
+    pub fn version(&self) -> String {
+        format!("{:06o} {}", self.field(MODE_AT), crate::digest::hex(&self.id))
+    }
+
+    pub fn is_same_version(&self, other: &Self) -> bool {
+        self.id == other.id && self.field(MODE_AT) == other.field(MODE_AT)
+    }
+
+    pub fn is_gitlink(&self) -> bool {
+        self.field(MODE_AT) & libc::S_IFMT == GITLINK
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.stage != 0
+    }
+
+    pub fn modified_seconds(&self) -> u32 {
+        self.field(8)
+    }
+
+    /// Makes git compare the file's content.
+    pub fn forget_stat(&mut self) {
+        self.stat[..MODE_AT].fill(0);
+        self.stat[MODE_AT + 4..].fill(0);
+    }
+
+    /// Git checks a path when it is added, and trusts it when it is checked out.
+    pub fn is_in_worktree(&self) -> bool {
+        // A sparse index has entries for directories.
+        let mut steps = self.path.strip_suffix(b"/").unwrap_or(&self.path).split(|it| *it == b'/');
+        steps.all(|step| !matches!(step, b"" | b"." | b"..") && !step.eq_ignore_ascii_case(b".git"))
+    }
+
+    fn field(&self, at: usize) -> u32 {
+        number(&self.stat, at).unwrap_or_default()
+    }
+
+    fn extended_flags(&self) -> u16 {
+        flag(self.marks.skip, SKIP_WORKTREE) | flag(self.is_intent, INTENT_TO_ADD)
     }
 }
 
 impl Index {
     pub fn read(path: &Path, hash: Hash) -> io::Result<Self> {
-        Ok(Self { bytes: disk::read(path, MAX_BYTES)?, hash })
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        Ok(Self { bytes: disk::read(path, MAX_INDEX_BYTES)?, hash })
     }
 
     /// Shows each entry, and returns where they end, or `None` when this is no index.
     pub fn visit(&self, mut each: impl FnMut(&Entry)) -> Option<usize> {
         let bytes = self.body()?;
         let version = number(bytes.strip_prefix(b"DIRC")?, 0).filter(|v| (2..=4).contains(v))?;
-        let (mut at, mut path) = (HEADER, Vec::new());
+        let short = |at: usize| Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
+        let (mut at, mut entry) = (HEADER, Entry::default());
         for _ in 0..number(bytes, 8)? {
             let (start, flags_at) = (at, at + STAT + self.hash.length());
-            let flags = u16::from_be_bytes(*bytes.get(flags_at..)?.first_chunk()?);
+            let flags = short(flags_at)?;
+            let extended = if flags & EXTENDED == 0 { 0 } else { short(flags_at + 2)? };
             at = flags_at + if flags & EXTENDED == 0 { 2 } else { 4 };
             // Version 4 spells a path as a change to the one before.
+            let path = &mut entry.path;
             let dropped = if version == 4 { varint(bytes, &mut at)? } else { path.len() };
             path.truncate(path.len().checked_sub(dropped)?);
             let rest = bytes.get(at..)?;
-            let length = rest.iter().position(|byte| *byte == 0)?;
+            let length = memchr::memchr(0, rest)?;
             path.extend_from_slice(&rest[..length]);
             // Git goes by the stated length, so the two readings must agree.
-            if path.len() > MAX_PATH || usize::from(flags & 0xfff) != path.len().min(0xfff) {
+            if path.len() > MAX_PATH || flags & LENGTH != stated_length(path) {
                 return None;
             }
             at += length + 1;
             if version < 4 {
                 at = start + (at - start).next_multiple_of(8);
             }
-            let (mode, id) = (number(bytes, start + 24)?, &bytes[start + STAT..flags_at]);
-            each(&Entry { path: &path, mode, id, flags, flags_at });
+            bytes[start..start + STAT].clone_into(&mut entry.stat);
+            bytes[start + STAT..flags_at].clone_into(&mut entry.id);
+            let (assume, skip) = (flags & ASSUME_UNCHANGED != 0, extended & SKIP_WORKTREE != 0);
+            (entry.marks, entry.stage) = (Marks { assume, skip }, flags & STAGE);
+            entry.is_intent = extended & INTENT_TO_ADD != 0;
+            each(&entry);
         }
         (at <= bytes.len()).then_some(at)
+    }
+
+    /// `None` also when they are out of order, or need an extension to make sense, as those of a
+    /// split index do.
+    pub fn entries(&self) -> Option<Vec<Entry>> {
+        let mut entries = Vec::new();
+        let mut extensions = &self.body()?[self.visit(|entry| entries.push(entry.clone()))?..];
+        while let Some(name) = extensions.get(..4) {
+            if !name[0].is_ascii_uppercase() && name != b"sdir" {
+                return None;
+            }
+            extensions = extensions.get(8 + number(extensions, 4)? as usize..)?;
+        }
+        entries.is_sorted_by(|one, other| one.key() < other.key()).then_some(entries)
     }
 
     /// A digest of what is staged, which a mere refresh of the index leaves the same.
     pub fn staged(&self) -> Option<Vec<u8>> {
         let mut digest = Sha256::new();
         self.visit(|entry| {
-            let kind = entry.mode | u32::from(entry.flags & STAGE) << 16;
-            [entry.path, b"\0", &kind.to_be_bytes(), entry.id]
-                .iter()
-                .for_each(|b| digest.update(b));
+            let kind = entry.field(MODE_AT) | u32::from(entry.stage) << 16;
+            for part in [&entry.path[..], b"\0", &kind.to_be_bytes(), &entry.id] {
+                digest.update(part);
+            }
         })?;
         Some(digest.finalize().to_vec())
     }
 
-    /// The same entries, with git told to assume unchanged exactly those that `assume` picks.
-    /// Extensions go, since a forged one could make a commit differ from the entries. An index that
-    /// needs one to make sense gives `None`, except for the bare mark of a sparse index.
-    pub fn rewritten(&self, mut assume: impl FnMut(&Entry) -> bool) -> Option<Self> {
-        let mut bytes = self.bytes.clone();
-        let end = self.visit(|entry| {
-            let flag = if assume(entry) { ASSUME_UNCHANGED } else { 0 };
-            let flags = entry.flags & !ASSUME_UNCHANGED | flag;
-            bytes[entry.flags_at..][..2].copy_from_slice(&flags.to_be_bytes());
-        })?;
-        bytes.truncate(end);
-        let mut extensions = &self.body()?[end..];
-        while !extensions.is_empty() {
-            let (extension, rest) =
-                extensions.split_at_checked(8 + number(extensions, 4)? as usize)?;
-            match extension {
-                b"sdir\0\0\0\0" => bytes.extend_from_slice(extension),
-                [b'A'..=b'Z', ..] => {}
-                _ => return None,
+    /// An index of version 2 or 3. It has no cache, since a forged one could make a commit differ
+    /// from the entries, or hide an edit.
+    pub fn of(entries: &[Entry], hash: Hash) -> io::Result<Self> {
+        let version = if entries.iter().any(|it| it.extended_flags() != 0) { 3 } else { 2 };
+        let mut bytes =
+            [*b"DIRC", u32::to_be_bytes(version), (entries.len() as u32).to_be_bytes()].concat();
+        for entry in entries {
+            let (start, extended) = (bytes.len(), entry.extended_flags());
+            let flags = flag(entry.marks.assume, ASSUME_UNCHANGED) | flag(extended != 0, EXTENDED);
+            bytes.extend(entry.stat.iter().chain(&entry.id));
+            bytes.extend((flags | entry.stage | stated_length(&entry.path)).to_be_bytes());
+            if extended != 0 {
+                bytes.extend(extended.to_be_bytes());
             }
-            extensions = rest;
+            bytes.extend(&entry.path);
+            bytes.resize(start + (bytes.len() + 1 - start).next_multiple_of(8), 0);
         }
-        match self.hash {
-            Hash::Sha1 => bytes.extend(Sha1::digest(&bytes)),
-            Hash::Sha256 => bytes.extend(Sha256::digest(&bytes)),
+        if entries.iter().any(|entry| entry.path.ends_with(b"/")) {
+            bytes.extend(b"sdir\0\0\0\0");
         }
-        Some(Self { bytes, hash: self.hash })
+        bytes.extend(hash.of(bytes.as_slice())?);
+        Ok(Self { bytes, hash })
     }
 
     fn body(&self) -> Option<&[u8]> {
         self.bytes.get(..self.bytes.len().checked_sub(self.hash.length())?)
     }
+}
+
+fn flag(is_set: bool, flag: u16) -> u16 {
+    if is_set { flag } else { 0 }
+}
+
+fn stated_length(path: &[u8]) -> u16 {
+    path.len().min(LENGTH.into()) as u16
 }
 
 fn number(bytes: &[u8], at: usize) -> Option<u32> {
@@ -173,22 +266,29 @@ mod tests {
     #[test]
     fn every_version_gives_the_same_entries() {
         for version in ["3", "4"] {
-            let index = made_by_git(version);
-            let marked = index.rewritten(|entry| entry.path == b"b").unwrap();
-            let mut seen = Vec::new();
-            marked
-                .visit(|entry| seen.push((entry.path.len(), entry.is_assumed_unchanged())))
-                .unwrap();
-            assert_eq!(seen, [(4, false), (202, false), (1, true), (1, false)]);
-            assert_eq!(marked.staged(), index.staged());
+            let mut entries = made_by_git(version).entries().unwrap();
+            let seen: Vec<_> = entries.iter().map(|it| (it.path.len(), it.is_intent)).collect();
+            assert_eq!(seen, [(4, false), (202, false), (1, false), (1, true)]);
+            entries[2].marks = Marks { assume: true, skip: true };
+            assert_eq!(Index::of(&entries, Hash::Sha1).unwrap().entries().unwrap(), entries);
         }
     }
 
     #[test]
-    fn a_damaged_index_is_refused_or_rewritten_to_one_that_reads() {
+    fn a_damaged_index_is_refused_or_written_back_the_same() {
         crate::fuzz::bytes(&["3", "4"].map(|version| made_by_git(version).bytes), 6000, |bytes| {
-            let rewritten = Index { bytes: bytes.to_vec(), hash: Hash::Sha1 }.rewritten(|_| true);
-            rewritten.inspect(|index| assert!(index.visit(|_| {}).is_some())).is_some()
+            let index = Index { bytes: bytes.to_vec(), hash: Hash::Sha1 };
+            let Some(entries) = index.entries() else { return false };
+            assert_eq!(Index::of(&entries, Hash::Sha1).unwrap().entries().unwrap(), entries);
+            true
         });
+    }
+
+    #[test]
+    fn paths_stay_in_the_working_tree() {
+        let stays = |path: &str| Entry { path: path.into(), ..Entry::default() }.is_in_worktree();
+        assert!(["a", ".github/x", "a/b/"].into_iter().all(stays));
+        let others = ["", "/a", "../a", "a/../../b", ".git/hooks/x", "a/.GIT/config"];
+        assert!(!others.into_iter().any(stays));
     }
 }

@@ -1,79 +1,100 @@
-//! Makes git work inside, and keeps what git obeys out of a task's reach. The supervisor reads
-//! git's files itself and never runs git, which would obey them.
+//! Makes git work inside, and keeps what git obeys out of a task's reach. This reads git's files
+//! itself and never runs git, which would obey them.
 
 mod config;
-mod copy_back;
+mod edit;
 mod guard;
-mod hook;
-mod in_place;
 mod index;
-mod mirror;
 mod repository;
 mod settings;
-mod sweep;
 mod user;
 
-use std::ffi::{OsStr, OsString};
 use std::sync::LazyLock;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-pub use index::{Hash, Index};
-pub use mirror::Mirror;
+pub use config::{Config, Setting};
+pub use index::{Entry, Hash, Index, MAX_INDEX_BYTES, Marks};
 pub use repository::Repository;
+pub(super) use settings::clean;
 
 use super::context::ProfileContext;
-use crate::admit::policy::BuiltIn;
-use crate::admit::policy::Origin;
+use crate::admit::policy::AccessKind::Write;
+use crate::admit::policy::{BuiltIn, Origin};
+use crate::contract::Git;
 use crate::profiles::Error;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
 struct Rules {
     user_settings: Vec<&'static str>,
-    holders: Vec<&'static str>,
-    writing_commands: Vec<&'static str>,
-    written: Vec<&'static str>,
-    read: Vec<&'static str>,
-    in_progress: Vec<&'static str>,
-    autostashes: Vec<&'static str>,
-    hooks: Vec<&'static str>,
-    overrides: String,
+    commands: Vec<&'static str>,
+    overrides: Vec<&'static str>,
+    /// The supervisor's part.
+    #[serde(rename = "guard")]
+    _guard: IgnoredAny,
 }
 
 static RULES: LazyLock<Rules> = builtin!("git");
 
 const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Git);
 
-pub fn often_holds_repositories(dir: &OsStr) -> bool {
-    RULES.holders.iter().any(|holder| dir == *holder)
-}
-
-fn with_overrides(config: &config::Config) -> String {
-    format!("{config}{}", RULES.overrides)
-}
-
-/// What to tell the user whose `argv` failed while the repository was read-only.
-pub fn hint(argv: &[OsString]) -> Option<String> {
-    let line = argv.join(OsStr::new(" "));
-    let words: Vec<_> = line.to_str()?.split([' ', '\n', ';', '&', '(']).collect();
-    let writes = |pair: &[&str]| pair[0] == "git" && RULES.writing_commands.contains(&pair[1]);
-    let hint =
-        "The repository is read-only. To change it, grant `git: commit` (or `--git commit`).";
-    words.windows(2).any(writes).then(|| hint.into())
-}
-
-pub fn add(
-    ctx: &mut ProfileContext,
-    repository: Option<&Repository>,
-) -> Result<Option<Mirror>, Error> {
-    let hooks = user::add(ctx)?;
-    guard::nested(ctx, &hooks)?;
-    let Some(repository) = repository else { return Ok(None) };
-    let mirror = Mirror::add(ctx, repository)?;
-    if mirror.is_none() && !repository.common.starts_with(ctx.workspace) {
+pub(super) fn add(ctx: &mut ProfileContext, repository: Option<Repository>) -> Result<(), Error> {
+    let users = user::add(ctx)?;
+    guard::nested(ctx, &users)?;
+    let Some(mut repository) = repository else { return Ok(()) };
+    if !repository.common.starts_with(ctx.workspace) {
         ctx.expose(&repository.common, ORIGIN);
     }
-    guard::repository(ctx, repository, &hooks, mirror.is_some() && !in_place::applies(ctx))?;
-    Ok(mirror)
+    let all = guard::repository(ctx, &repository, &users)?;
+    settings::watch(ctx, &repository);
+    show_the_way_down(ctx, &repository);
+    // A workspace is made of several mounts.
+    ctx.out.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
+    override_settings(ctx, &repository);
+    repository.signs = all.is_true("commit", "gpgsign");
+    ctx.out.repository = Some(repository);
+    Ok(())
+}
+
+/// Shows what git reads in the directories between the top of the working tree and the workspace.
+fn show_the_way_down(ctx: &mut ProfileContext, repository: &Repository) {
+    let (workspace, top) = (ctx.workspace, &repository.top);
+    if workspace == top {
+        return;
+    }
+    let dirs = workspace.ancestors().skip(1).take_while(|at| at.starts_with(top));
+    let files = dirs.flat_map(|at| [".gitignore", ".gitattributes"].map(|name| at.join(name)));
+    for path in files.chain([top.join(".git")]) {
+        if path.symlink_metadata().is_ok_and(|it| it.is_file()) {
+            ctx.expose(&path, ORIGIN);
+        }
+    }
+    // Git finds new files by listing directories from the top.
+    ctx.out.listed.push(top.clone());
+}
+
+/// The variable beats every file of settings.
+fn override_settings(ctx: &mut ProfileContext, repository: &Repository) {
+    let settings = if ctx.grants.git == Git::Commit {
+        RULES.overrides.join("' '")
+    } else if repository.common.join("lfs").exists()
+        && !ctx.grants.paths.allows(&repository.common, Write)
+    {
+        // LFS stores each file that `git status` looks at. Only this repository's go elsewhere.
+        let [file, storage] =
+            ["lfs.conf", "lfs"].map(|it| ctx.dirs.home.join(".config/git").join(it));
+        let value = Some(storage.to_string_lossy().into_owned());
+        let setting =
+            Setting { section: "lfs".into(), subsection: None, key: "storage".into(), value };
+        ctx.out.file(&file, format!("{}{}", setting.heading(), setting.line()), ORIGIN);
+        let pattern =
+            repository.private.to_string_lossy().replace(['\'', '=', '[', '\\', '!'], "?");
+        let file = file.to_string_lossy().replace('\'', "'\\''");
+        format!("includeif.gitdir:{pattern}.path={file}")
+    } else {
+        return;
+    };
+    ctx.out.set("GIT_CONFIG_PARAMETERS", format!("'{settings}'"));
 }

@@ -7,12 +7,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::config::Config;
-use super::index::{Hash, Index};
+use super::index::Index;
 use crate::disk;
 use crate::profiles::Error;
 use crate::profiles::context::ProfileContext;
 
 /// No path here holds a link.
+#[derive(Clone, Debug)]
 pub struct Repository {
     /// The top of the working tree.
     pub top: PathBuf,
@@ -23,6 +24,8 @@ pub struct Repository {
     pub config: Config,
     /// The workspace from `top`: empty, or ending in a slash.
     pub prefix: Vec<u8>,
+    /// Whether the user's git signs commits here.
+    pub signs: bool,
 }
 
 impl Repository {
@@ -74,10 +77,17 @@ impl Repository {
         };
         let Some(private) = private else { return Ok(None) };
         let common = named_in(&private.join("commondir"), "", &private)?.unwrap_or(private.clone());
-        // A mirror shows the task these settings, so a link must not choose them.
+        // They say which working tree it belongs to, so a link must not choose them.
         let file = common.join("config");
         let config = if file.is_symlink() { Config::default() } else { Config::read(&file)? };
-        Ok(Some(Self { top: top.to_owned(), private, common, config, prefix: Vec::new() }))
+        Ok(Some(Self {
+            top: top.to_owned(),
+            private,
+            common,
+            config,
+            prefix: Vec::new(),
+            signs: false,
+        }))
     }
 
     /// Whether the git directory names this working tree, which takes write access to that directory.
@@ -97,13 +107,8 @@ impl Repository {
         path.starts_with(workspace) || path.starts_with(&self.common)
     }
 
-    pub fn hash(&self) -> Hash {
-        let mut formats = self.config.all("extensions", "objectformat");
-        if formats.any(|format| format == "sha256") { Hash::Sha256 } else { Hash::Sha1 }
-    }
-
     pub fn index(&self) -> io::Result<Index> {
-        Index::read(&self.private.join("index"), self.hash())
+        Index::read(&self.private.join("index"), self.config.hash())
     }
 }
 

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::ORIGIN;
-use super::config::Config;
+use super::config::{Config, Setting};
 use super::guard::protect;
+use super::{ORIGIN, Repository};
 use crate::disk;
 use crate::host::canonicalize_existing;
 use crate::profiles::Error;
 use crate::profiles::context::ProfileContext;
-use crate::profiles::redact::{Owner, Redactor};
+use crate::profiles::{Cleaned, Cleaner};
 
 /// Bounds a chain or a cycle of includes.
 pub const MAX_FILES: usize = 64;
@@ -24,25 +24,23 @@ pub struct Sight<'a> {
     /// What a relative path in them starts from.
     pub top: &'a Path,
     pub shows: &'a dyn Fn(&Path) -> bool,
-    /// A git directory whose `config` the task gets a clean copy of.
-    pub cleaned: Option<&'a PathBuf>,
     /// Whether includes are read where the task cannot. It may have made a nested repository.
     pub follows_out: bool,
 }
 
-/// Guards `pending`, of which some were read already, and all that they include. Returns each
-/// `core.hooksPath`.
+/// Guards `pending`, of which some were read already, and all that they include. Returns their
+/// settings.
 pub fn guard(
     ctx: &mut ProfileContext,
     mut pending: Vec<(PathBuf, Option<Config>)>,
     sight: &Sight,
-) -> Result<Vec<String>, Error> {
-    let (mut hooks, mut included) = (Vec::new(), BTreeSet::new());
+) -> Result<Vec<Setting>, Error> {
+    let (mut settings, mut included) = (Vec::new(), BTreeSet::new());
     while let Some((path, config)) = pending.pop() {
         let config = config.map_or_else(|| Config::read(&path), Ok)?;
         for name in config.includes() {
             let file = path.with_file_name("").join(ctx.user_path(name));
-            protect(ctx, &file)?;
+            protect(ctx, &file);
             let file = canonicalize_existing(&file);
             let followed = sight.follows_out || (sight.shows)(&file);
             if followed && file.is_file() && included.insert(file.clone()) {
@@ -54,18 +52,14 @@ pub fn guard(
         }
         for file in config.login_files() {
             let file = canonicalize_existing(&sight.top.join(ctx.user_path(file)));
-            let mirrored = sight.cleaned.is_some_and(|dir| file.starts_with(dir));
-            if !mirrored && (sight.shows)(&file) && file.is_file() && !ctx.is_granted(&file) {
+            if (sight.shows)(&file) && file.is_file() && !ctx.is_granted(&file) {
                 ctx.out.hide(&file, ORIGIN);
             }
         }
-        hooks.extend(config.all("core", "hookspath").map(str::to_owned));
-        let copied = sight.cleaned.is_some_and(|dir| path == dir.join("config"));
-        if !copied || path.is_symlink() {
-            cover(ctx, &path, config, sight)?;
-        }
+        cover(ctx, &path, &config, sight);
+        settings.extend(config.settings);
     }
-    Ok(hooks)
+    Ok(settings)
 }
 
 /// Covers the settings of every worktree and submodule that the git directory `common` holds.
@@ -83,7 +77,7 @@ pub fn cover_inner(ctx: &mut ProfileContext, common: &Path, sight: &Sight) -> Re
                 let leads_on = !is_gits || name == "modules" || name == "worktrees";
                 pending.extend(leads_on.then_some((path, false)));
             } else if name == "config.worktree" || name == "config" && dir != common {
-                cover(ctx, &path, Config::read(&path)?, sight)?;
+                cover(ctx, &path, &Config::read(&path)?, sight);
             }
         }
     }
@@ -91,27 +85,46 @@ pub fn cover_inner(ctx: &mut ProfileContext, common: &Path, sight: &Sight) -> Re
 }
 
 /// Shows a configuration without its credentials. Most have none, and cost no mount.
-fn cover(
-    ctx: &mut ProfileContext,
-    path: &Path,
-    mut config: Config,
-    sight: &Sight,
-) -> Result<(), Error> {
+fn cover(ctx: &mut ProfileContext, path: &Path, config: &Config, sight: &Sight) {
     let real = canonicalize_existing(path);
     if real != path {
-        protect(ctx, path)?;
+        protect(ctx, path);
     }
-    let mut redactor = Redactor::new(Owner::Project);
-    config.clean(&mut redactor);
     if !(sight.shows)(&real) || ctx.is_granted(path) {
-        return Ok(());
+        return;
     }
+    match cleaned(config, &real, String::new()) {
+        Cleaned::Same(_) => return,
+        Cleaned::Copy(text) => ctx.out.file(&real, text, ORIGIN),
+        Cleaned::Hidden(_) => ctx.out.hide(&real, ORIGIN),
+    }
+    ctx.out.cleaned.push((real, Cleaner::Git));
+}
+
+/// The user's git may add a credential to the workspace's own settings while the task runs.
+pub fn watch(ctx: &mut ProfileContext, repository: &Repository) {
+    let path = repository.common.join("config");
+    if ctx.is_granted(&path) {
+        return;
+    }
+    ctx.out.cleaned.retain(|(other, _)| *other != path);
+    ctx.out.cleaned.push((path, Cleaner::Git));
+    if let Err(place) = ctx.out.at_risk.binary_search(&repository.common) {
+        ctx.out.at_risk.insert(place, repository.common.clone());
+    }
+}
+
+/// What a task gets of the configuration at `path`.
+pub fn clean(path: &Path) -> Cleaned {
+    match disk::read_text(path) {
+        Ok(text) => cleaned(&Config::parse(&text), path, text),
+        Err(error) => Cleaned::Hidden(error.to_string()),
+    }
+}
+
+fn cleaned(config: &Config, path: &Path, text: String) -> Cleaned {
     if config.damaged {
-        ctx.out.hide(&real, ORIGIN);
-        return Ok(());
+        return Cleaned::Hidden("git cannot read it".into());
     }
-    if redactor.changed {
-        ctx.out.file(&real, config.to_string(), ORIGIN);
-    }
-    Ok(())
+    config.cleaned(path).map_or(Cleaned::Same(text), |config| Cleaned::Copy(config.to_string()))
 }

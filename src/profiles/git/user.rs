@@ -6,15 +6,16 @@ use super::config::{Config, Setting};
 use super::guard::protect;
 use super::settings::{self, MAX_FILES, Sight};
 use super::{ORIGIN, RULES};
+use crate::disk;
 use crate::glob::matches_any;
 use crate::host::canonicalize_existing;
 use crate::profiles::Error;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::redact::{Owner, Redactor};
-use crate::profiles::toolchain::expose_certificates;
+use crate::profiles::toolchain::{expose_certificates, expose_dir, expose_file};
 
-/// Brings the settings in, and returns each `core.hooksPath` that they hold.
-pub fn add(ctx: &mut ProfileContext) -> Result<Vec<String>, Error> {
+/// Brings the settings in, and returns all that the files hold.
+pub fn add(ctx: &mut ProfileContext) -> Result<Config, Error> {
     let host = ctx.host;
     let chosen = |name| host.variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let dir = chosen("XDG_CONFIG_HOME").unwrap_or_else(|| host.home.join(".config")).join("git");
@@ -30,7 +31,7 @@ pub fn add(ctx: &mut ProfileContext) -> Result<Vec<String>, Error> {
         }
     }
 
-    let (mut hooks, workspace) = (Vec::new(), ctx.workspace);
+    let (mut all, workspace) = (Config::default(), ctx.workspace);
     for round in 0.. {
         let Some((path, inside)) = pending.pop() else { break };
         if round == MAX_FILES {
@@ -38,16 +39,16 @@ pub fn add(ctx: &mut ProfileContext) -> Result<Vec<String>, Error> {
         }
         let target = canonicalize_existing(&path);
         if path.starts_with(workspace) || target.starts_with(workspace) {
-            protect(ctx, &path)?;
+            protect(ctx, &path);
             let shows = &|path: &Path| path.starts_with(workspace);
-            let sight = Sight { top: workspace, shows, cleaned: None, follows_out: false };
+            let sight = Sight { top: workspace, shows, follows_out: false };
             let file = Some((target, None)).filter(|(file, _)| shows(file) && file.is_file());
-            hooks.extend(settings::guard(ctx, file.into_iter().collect(), &sight)?);
+            all.settings.extend(settings::guard(ctx, file.into_iter().collect(), &sight)?);
             continue;
         }
         let Some(file) = ctx.locate(&path).filter(|file| file.is_file()) else { continue };
         let mut config = Config::read(&file)?;
-        hooks.extend(config.all("core", "hookspath").map(str::to_owned));
+        all.settings.extend(config.settings.iter().cloned());
         // Each included file is brought in under a name of its own, wherever it was.
         config.rewrite_includes(|name| {
             let copy = brought.join(format!("included-{round}-{}", pending.len()));
@@ -58,16 +59,15 @@ pub fn add(ctx: &mut ProfileContext) -> Result<Vec<String>, Error> {
             bring(ctx, config, &inside, &brought);
         }
     }
-    Ok(hooks)
+    Ok(all)
 }
 
 fn bring(ctx: &mut ProfileContext, mut config: Config, inside: &Path, brought: &Path) {
     // The machine's own file is readable as it is, and costs a mount only if it must change.
     let in_home = inside.starts_with(&ctx.dirs.home);
-    config.settings.retain(|setting| {
-        let name = [&*setting.section, &setting.key].join(".");
-        !in_home || matches_any(&RULES.user_settings, name.as_bytes())
-    });
+    config
+        .settings
+        .retain(|it| !in_home || matches_any(&RULES.user_settings, it.name().as_bytes()));
     let mut redactor = Redactor::new(Owner::User(&ctx.out.variables));
     config.clean(&mut redactor);
     let changed = redactor.changed || config.damaged;
@@ -78,6 +78,14 @@ fn bring(ctx: &mut ProfileContext, mut config: Config, inside: &Path, brought: &
     for Setting { section, subsection, key, value } in &mut config.settings {
         if let Some(condition) = subsection.as_mut().filter(|_| section == "includeif") {
             *condition = condition.replacen(":~/", &format!(":{}/", ctx.host.home.display()), 1);
+        }
+        if section == "core"
+            && key == "hookspath"
+            && let Some(name) = value
+        {
+            let dir = ctx.user_path(name);
+            expose_hooks(ctx, &dir);
+            *name = dir.to_string_lossy().into_owned();
         }
         let lists_patterns =
             section == "core" && (key == "excludesfile" || key == "attributesfile");
@@ -91,6 +99,18 @@ fn bring(ctx: &mut ProfileContext, mut config: Config, inside: &Path, brought: &
     } else {
         // Root is granted /etc by entry, and git stops at a file that it can see but not read.
         ctx.expose(inside, ORIGIN);
+    }
+}
+
+/// The user's own hooks run too, such as one that looks for secrets.
+fn expose_hooks(ctx: &mut ProfileContext, dir: &Path) {
+    if !dir.is_absolute() || expose_dir(ctx, dir, ORIGIN).is_none() {
+        return;
+    }
+    for entry in disk::list_dir_best_effort(&canonicalize_existing(dir), usize::MAX) {
+        if entry.kind.is_symlink() {
+            expose_file(ctx, &dir.join(entry.name), ORIGIN);
+        }
     }
 }
 

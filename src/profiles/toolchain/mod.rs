@@ -9,7 +9,7 @@ mod settings;
 
 use std::path::{Path, PathBuf};
 
-pub(super) use bounds::{Bounds, expose_certificates};
+pub(super) use bounds::{Bounds, expose_certificates, expose_dir, expose_file};
 pub use caches::CachePlan;
 use profile::{Place, Profile, TOOLCHAINS};
 pub use settings::{Cleaned, Cleaner};

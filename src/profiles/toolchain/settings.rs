@@ -46,9 +46,9 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use], added: &Added) {
 
 /// Takes the credentials out of one kind of settings file that a project may have, at any depth.
 #[derive(Clone, Copy)]
-pub struct Cleaner {
-    file: &'static Settings,
-    toolchain: &'static str,
+pub enum Cleaner {
+    Toolchain { file: &'static Settings, toolchain: &'static str },
+    Git,
 }
 
 /// What a task gets of a settings file.
@@ -65,13 +65,14 @@ impl Cleaner {
     pub fn for_name(name: &[u8]) -> Option<Self> {
         TOOLCHAINS.profiles.iter().find_map(|profile| {
             let file = profile.workspace_settings.iter().find(|it| it.path.0.as_bytes() == name)?;
-            Some(Self { file, toolchain: profile.name })
+            Some(Self::Toolchain { file, toolchain: profile.name })
         })
     }
 
     /// `path` holds no symlink.
     pub fn clean(self, path: &Path) -> Cleaned {
-        let clean = Clean::of(path.into(), disk::read_text(path), self.file, Owner::Project);
+        let Self::Toolchain { file, .. } = self else { return crate::profiles::git::clean(path) };
+        let clean = Clean::of(path.into(), disk::read_text(path), file, Owner::Project);
         match clean.text {
             Ok(text) if clean.changed => Cleaned::Copy(text),
             Ok(text) => Cleaned::Same(text),
@@ -82,13 +83,16 @@ impl Cleaner {
 
 impl fmt::Debug for Cleaner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.file.path.0)
+        f.write_str(if let Self::Toolchain { file, .. } = self { file.path.0 } else { "git" })
     }
 }
 
 fn cover_in_workspace(ctx: &mut ProfileContext, path: &Path) {
     let name = path.file_name().unwrap_or_default();
-    let Some(cleaner) = Cleaner::for_name(name.as_bytes()) else { return };
+    let Some(cleaner @ Cleaner::Toolchain { toolchain, .. }) = Cleaner::for_name(name.as_bytes())
+    else {
+        return;
+    };
     // The task reads through a link, so what it leads to is what must be clean.
     let Ok(real) = path.canonicalize() else { return };
     if !real.starts_with(ctx.workspace)
@@ -98,7 +102,7 @@ fn cover_in_workspace(ctx: &mut ProfileContext, path: &Path) {
     {
         return;
     }
-    let origin = Origin::BuiltIn(BuiltIn::Toolchain(cleaner.toolchain));
+    let origin = Origin::BuiltIn(BuiltIn::Toolchain(toolchain));
     ctx.out.at_risk.extend(real.parent().map(Path::to_owned));
     ctx.out.cleaned.push((real.clone(), cleaner));
     match cleaner.clean(&real) {

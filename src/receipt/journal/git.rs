@@ -70,10 +70,10 @@ pub fn tracked_outputs(dirs: &GitDirs, top: &Path, workspace: &Path) -> HashSet<
     };
     let mut previous = Vec::new();
     index.visit(|entry| {
-        let end = if entry.is_submodule() {
+        let end = if entry.is_gitlink() {
             Some(entry.path.len())
         } else {
-            memchr::memrchr(b'/', entry.path)
+            memchr::memrchr(b'/', &entry.path)
         };
         let dir = &entry.path[..end.unwrap_or(0)];
         if dir != previous

@@ -130,7 +130,7 @@ impl Journal {
         scope.top.get_or_insert_with(|| repository.top.clone());
         let [private, common] =
             [&repository.private, &repository.common].map(|dir| scope.relative(dir).into());
-        let dirs = GitDirs { private, common, sha256: repository.hash() == Hash::Sha256 };
+        let dirs = GitDirs { private, common, sha256: repository.config.hash() == Hash::Sha256 };
         match (&state.recorder.tree.git, &state.recorder.writer) {
             (Some(_), _) => {}
             (None, Some(_)) => drop(state.recorder.record(Record::Git(dirs))),

@@ -36,10 +36,18 @@ pub fn apply(layout: &Layout, ruleset: &LandlockRuleset, layers: Layers) -> Resu
     let brokered = layers.has(Layer::Broker);
     let is_secret =
         |mount: &Mount| layout.withholds(mount) && mount.origin != Origin::BuiltIn(BuiltIn::Probes);
-    let with_secrets = layout.dirs_above(is_secret);
+    let mut with_secrets = layout.dirs_above(is_secret);
+    let mut reading = layout.dirs_above(|mount| layout.withholds(mount));
+    if let Some(index) = layout.marked_index_path()
+        && brokered
+        && layout.marked_index().is_some()
+    {
+        let above = index.ancestors().skip(1).take_while(|dir| layout.shows_host_file(dir));
+        with_secrets.extend(above.clone().map(Path::to_owned));
+        reading.extend(above.map(Path::to_owned));
+    }
     let serves_reads =
         brokered && layout.granted_trees().iter().any(|tree| with_secrets.contains(tree));
-    let mut reading = layout.dirs_above(|mount| layout.withholds(mount));
     if reading.contains(&layout.workspace) {
         reading.extend(layout.dirs_at_risk());
     }

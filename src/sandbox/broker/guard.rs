@@ -87,6 +87,11 @@ impl Caller {
 pub trait Guard: Send {
     /// Just before the call.
     fn check(&mut self, change: &Change, caller: &Caller) -> Verdict;
+    /// Whether `check` may take long, and itself keeps other sandboxes from the names in `change`.
+    /// Other brokers then go on meanwhile.
+    fn is_slow(&self, _change: &Change) -> bool {
+        false
+    }
     /// Just after a call that `check` neither denied nor discarded, and before the task resumes.
     /// After a `Write` or `Metadata` the name may hold a new inode: a private copy of a linked file.
     fn done(&mut self, change: &Change, succeeded: bool);

@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::fs::MemfdFlags;
 use rustix::io::{Errno, Result};
 use sha2::{Digest, Sha256};
 
@@ -99,8 +100,14 @@ impl Hold {
 }
 
 impl Lock {
-    pub fn open(state_dir: &Path, own: Option<Arc<Hold>>) -> io::Result<Self> {
-        Ok(Self { file: open(state_dir)?, own, taken: Cell::new(Taken::Nothing) })
+    /// With no `state_dir` it is shared with nobody.
+    pub fn open(state_dir: Option<&Path>, own: Option<Arc<Hold>>) -> io::Result<Self> {
+        let alone = || Ok(rustix::fs::memfd_create(c"lock", MemfdFlags::CLOEXEC)?.into());
+        Ok(Self {
+            file: state_dir.map_or_else(alone, open)?,
+            own,
+            taken: Cell::new(Taken::Nothing),
+        })
     }
 
     /// Comes before the first look at a tree, and lasts until [`Self::leave`].

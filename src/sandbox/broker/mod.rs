@@ -57,7 +57,8 @@ pub struct Config {
     /// The task's Landlock ruleset, under which the broker makes its `openat2` calls.
     pub ruleset: Option<OwnedFd>,
     /// Holds the lock that all of the user's brokers share.
-    pub state_dir: PathBuf,
+    /// A task that can change nothing has none, and so waits for no other broker.
+    pub state_dir: Option<PathBuf>,
     /// The hold that this task's own run has taken.
     pub hold: Option<Arc<Hold>>,
 }
@@ -89,6 +90,8 @@ struct State {
     domains: domains::Domains,
     /// Names that the task believes it made, which the guard discarded or redirected.
     diverted: HashMap<PathBuf, FileType>,
+    /// The last name that it believes it removed. Git then makes it anew with `O_EXCL`.
+    spared: Option<PathBuf>,
 }
 
 /// A broker's thread.
@@ -112,10 +115,11 @@ impl<G: Guard + 'static> Broker<G> {
             read_only_mounts: config.read_only_mounts,
             serves_reads: config.serves_reads,
             proc: proc::Proc::open()?,
-            lock: lock::Lock::open(&config.state_dir, config.hold)?,
+            lock: lock::Lock::open(config.state_dir.as_deref(), config.hold)?,
             links: links::OwnLinks::default(),
             domains: domains::Domains::new(config.ruleset),
             diverted: HashMap::new(),
+            spared: None,
         };
         Ok(Self { state, guard })
     }

@@ -16,6 +16,7 @@ use super::guard::{Change, Readable};
 use super::proc::path_to;
 use super::request::{ELSEWHERE, Reply, Request, Served, Stop};
 use super::resolve::{Ending, Found, Place, kind_of};
+use crate::sandbox::shadow::protocol::timestamps;
 
 /// The kernel turns this into a restart or EINTR, as the signal's handler asks.
 const RESTART_OR_INTERRUPT: Errno = Errno::from_raw_os_error(512);
@@ -40,9 +41,13 @@ impl Open {
         Ok(self.reply(file, true))
     }
 
-    fn reply_in_memory(self, content: &[u8]) -> Result<Reply> {
+    /// Git tells by the time of its index which entries it can trust, so a copy has the `real` times.
+    fn reply_in_memory(self, content: &[u8], real: Option<&Stat>) -> Result<Reply> {
         let mut file = File::from(rustix::fs::memfd_create(c"pinfold", MemfdFlags::CLOEXEC)?);
         file.write_all(content).and_then(|()| file.rewind()).map_err(|_| Errno::NOMEM)?;
+        if let Some(real) = real {
+            rustix::fs::futimens(&file, &timestamps(real))?;
+        }
         Ok(self.reply(file.into(), false))
     }
 }
@@ -112,7 +117,9 @@ impl Request<'_> {
             Change::Create { at, kind: FileType::RegularFile }
         } else {
             let needs_dir = open.has(OFlags::DIRECTORY) || place.ending == Ending::Slash;
+            let believes_absent = self.state.spared.take_if(|it| *it == place.path).is_some();
             match self.believed_kind(place)? {
+                FileType::RegularFile if creates && believes_absent => Change::Write { at },
                 _ if creates && open.has(OFlags::EXCL) => return Err(Errno::EXIST.into()),
                 FileType::Directory if open.has(OFlags::TMPFILE) => {
                     return self.open_temporary(place, open);
@@ -142,7 +149,7 @@ impl Request<'_> {
             let file = this.reopen(file, &stat, open.flags)?;
             Ok(open.reply(file, is_executable(Mode::from_raw_mode(stat.st_mode))))
         })?;
-        Ok(opened.map_or_else(|| open.reply_in_memory(&[]), Ok)?)
+        Ok(opened.map_or_else(|| open.reply_in_memory(&[], None), Ok)?)
     }
 
     /// `O_EXCL` follows no link, and opens nothing that appeared since the guard was asked.
@@ -212,7 +219,7 @@ impl Request<'_> {
                 let (file, stat) = place.pin()?;
                 Ok(open.reply(self.reopen(file, &stat, open.flags)?, false))
             }
-            Readable::Copy(content) => Ok(open.reply_in_memory(&content)?),
+            Readable::Copy(content) => Ok(open.reply_in_memory(&content, place.stat.as_ref())?),
             Readable::Absent => Err(Errno::NOENT.into()),
             Readable::Denied => Err(Errno::ACCESS.into()),
         }

@@ -185,13 +185,27 @@ impl<'a> Request<'a> {
             self.domain()?;
         }
         self.still_waits()?;
-        for path in from.into_iter().chain(to) {
-            if self.state.lock.is_held(path, from.is_some())? {
-                self.guard.held(&change, &caller);
-                return Err(Errno::ROFS);
+        let check_holds = |this: &mut Self| {
+            for path in from.into_iter().chain(to) {
+                if this.state.lock.is_held(path, from.is_some())? {
+                    this.guard.held(&change, &caller);
+                    return Err(Errno::ROFS);
+                }
             }
+            Ok(())
+        };
+        check_holds(self)?;
+        let is_slow = self.guard.is_slow(&change);
+        if is_slow {
+            self.state.lock.leave();
         }
         let verdict = self.guard.check(&change, &caller);
+        if is_slow
+            && let Err(errno) = self.state.lock.enter(self.scope).and_then(|()| check_holds(self))
+        {
+            self.guard.done(&change, false);
+            return Err(errno);
+        }
         let result = match &verdict {
             Verdict::Deny(errno) => return Err(*errno),
             Verdict::Discard | Verdict::Done => Ok(None),
@@ -200,6 +214,8 @@ impl<'a> Request<'a> {
         };
         if !matches!(verdict, Verdict::Discard) {
             self.guard.done(&change, result.is_ok());
+        } else if let Change::Remove { at, .. } = change {
+            self.state.spared = Some(at.path.to_owned());
         }
         let diverted = &mut self.state.diverted;
         if result.is_ok() && !matches!(verdict, Verdict::Allow) {

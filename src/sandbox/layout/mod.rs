@@ -3,6 +3,7 @@
 
 mod check;
 pub mod etc;
+mod git;
 mod resolve;
 pub(super) mod system;
 mod trees;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use check::PathCheck;
+pub use git::GitView;
 pub use trees::{is_granted_tree, is_host_tree};
 
 use super::features::{HostFeatures, Needs};
@@ -19,6 +21,7 @@ use super::{Backend, base_mounts};
 use crate::admit::policy::{
     Access, AccessKind, BuiltIn, Grants, Origin, PathRule, PathRules, PathStatus, Priority,
 };
+use crate::contract::Git;
 use crate::guarantee::Guarantee;
 use crate::host::{Env, Host};
 use crate::identity::Identity;
@@ -45,6 +48,8 @@ pub struct Layout {
     pub at_risk: Vec<PathBuf>,
     /// The settings files that are shown without their credentials, whether or not they have any now.
     cleaned: Vec<(PathBuf, Cleaner)>,
+    /// The workspace's repository.
+    pub git: Option<GitView>,
     /// The task's root holds these mounts alone. Otherwise it walks the host's own tree.
     pub fresh_root: bool,
 }
@@ -71,6 +76,11 @@ impl Layout {
     /// `ctx` has what the profiles returned.
     pub fn new(mut ctx: ProfileContext, backend: &Backend) -> Result<Self, Error> {
         let mut resolved = Resolved::of_grants(&ctx)?;
+        if let Backend::Landlock(_) = backend {
+            for dir in std::mem::take(&mut ctx.out.listed) {
+                ctx.out.mount(&dir, &dir, Right::List, Origin::BuiltIn(BuiltIn::Git));
+            }
+        }
         let mut of_profiles = std::mem::take(&mut ctx.out.mounts);
         system::add(&mut ctx, backend, &mut resolved);
         for rule in std::mem::take(&mut ctx.out.rules) {
@@ -113,6 +123,7 @@ impl Layout {
             mounts: Vec::with_capacity(slots.len()),
             at_risk: ctx.out.at_risk,
             cleaned: ctx.out.cleaned,
+            git: None,
             fresh_root: matches!(backend, Backend::Namespaces { .. }),
         };
         let mut slots = slots.into_iter().peekable();
@@ -124,6 +135,13 @@ impl Layout {
             }
             layout.place(path, slot, &ctx.resolver)?;
         }
+        let commits = ctx.grants.git == Git::Commit;
+        if commits && !backend.layers().has(Layer::Broker) {
+            layout
+                .notes
+                .push("git was read-only: on this host Pinfold cannot guard commits".into());
+        }
+        layout.git = ctx.out.repository.map(|it| GitView::new(it, commits, &layout));
         Ok(layout)
     }
 

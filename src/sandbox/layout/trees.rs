@@ -13,11 +13,19 @@ use crate::profiles::{Cleaned, Cleaner, Mount, MountKind, Right};
 use crate::sandbox::broker::Readable;
 
 impl Layout {
-    /// The trees that a grant lets the task change, and the workspace. Pinfold's caches are not among them.
+    /// The trees that a grant lets the task change, the workspace and its git directory. Pinfold's
+    /// caches are not among them.
     pub fn granted_trees(&self) -> Vec<PathBuf> {
         let writable = self.mounts.iter().filter(|mount| is_granted_tree(mount));
         let workspace = Some(&self.workspace).filter(|path| self.shows_host_file(path));
-        writable.map(|mount| &mount.path).chain(workspace).cloned().collect()
+        let mut trees: Vec<_> = writable.map(|it| &it.path).chain(workspace).cloned().collect();
+        if let Some(common) = self.git.as_ref().map(|git| &git.repository.common)
+            && self.shows_host_file(common)
+            && !trees.iter().any(|tree| common.is_within(tree))
+        {
+            trees.push(common.clone());
+        }
+        trees
     }
 
     /// The outermost tree around the mount at `index` that has the host's files at their own paths.
@@ -50,9 +58,9 @@ impl Layout {
 
     /// The directories at risk, and those on the way to them.
     pub fn dirs_at_risk(&self) -> impl Iterator<Item = PathBuf> {
-        let above = self
-            .at_risk
-            .iter()
+        let index = self.marked_index_path();
+        let of_index = index.and(self.git.as_ref()).map(|git| &git.repository.private);
+        let above = (self.at_risk.iter().chain(of_index))
             .flat_map(|dir| dir.ancestors().take_while(|at| self.shows_host_file(at)));
         above.map(Path::to_owned)
     }
@@ -70,10 +78,12 @@ impl Layout {
 
     /// What the task gets now of the file `path`, which is in one of the host's trees.
     pub fn readable(&self, path: &Path, kind: FileType) -> Readable {
-        if self.rules.hides(path) {
+        if self.rules.hides(path) || self.is_pending_config(path) {
             return Readable::Absent;
         } else if kind != FileType::RegularFile {
             return Readable::Real;
+        } else if path.ends_with("index") && self.marked_index_path().is_some_and(|it| it == path) {
+            return self.marked_index().map_or(Readable::Real, Readable::Copy);
         }
         // A credential may be added in place, so even a clean file is shown as a copy.
         let copy = match self.cleaner(path).map(|cleaner| cleaner.clean(path)) {

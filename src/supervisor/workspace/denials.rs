@@ -33,8 +33,8 @@ impl Denials {
             Change::Remove { .. } | Change::Rename { .. } => Operation::Remove,
         };
         // Python caches what it imports, and `git status` refreshes the index, when they can.
-        let incidental =
-            path.ends_with("index.lock") || path.iter().any(|name| name == "__pycache__");
+        let incidental = super::git::only_refreshes(change, caller)
+            || path.iter().any(|name| name == "__pycache__");
         let (operation, program) = (Some(operation), caller.program());
         self.listed.push(Denial {
             operation,

@@ -1,6 +1,7 @@
 //! What the broker asks about each change: the rules decide, and the rest is kept in step.
 
 mod denials;
+mod git;
 mod rules;
 
 use std::os::fd::BorrowedFd;
@@ -12,6 +13,7 @@ use rustix::io::Errno;
 
 use super::SandboxHandle;
 use crate::admit::policy::is_in_output;
+use super::error::SetupError;
 use crate::admit::policy::{AccessKind, PathRule, PathRules};
 use crate::paths::Within;
 use crate::receipt::{Journal, Step};
@@ -19,6 +21,8 @@ use crate::sandbox::Layout;
 use crate::sandbox::broker::{Caller, Change, Entry, Guard, Readable, Verdict};
 use crate::sandbox::shadow::{self, Shadows};
 use denials::Denials;
+pub use git::GitGuard;
+use git::Refusal;
 
 pub struct WorkspaceGuard {
     layout: Arc<Layout>,
@@ -26,10 +30,11 @@ pub struct WorkspaceGuard {
     fixtures: PathRules,
     shadows: Option<Shadows>,
     journal: Option<Arc<Journal>>,
+    git: GitGuard,
     denials: Denials,
     handle: SandboxHandle,
     /// Why the task had to be stopped.
-    failure: Option<shadow::Error>,
+    failure: Option<SetupError>,
 }
 
 impl WorkspaceGuard {
@@ -38,6 +43,7 @@ impl WorkspaceGuard {
         fixtures: Vec<PathRule>,
         shadows: Option<Shadows>,
         journal: Option<Arc<Journal>>,
+        git: GitGuard,
         handle: SandboxHandle,
     ) -> Self {
         let fixtures = fixtures.into_iter().collect();
@@ -46,6 +52,7 @@ impl WorkspaceGuard {
             fixtures,
             shadows,
             journal,
+            git,
             denials: Denials::default(),
             handle,
             failure: None,
@@ -53,7 +60,8 @@ impl WorkspaceGuard {
     }
 
     /// Call it once the task has ended.
-    pub fn finish(self, step: &mut Step) -> Result<(), shadow::Error> {
+    pub fn finish(self, step: &mut Step) -> Result<(), SetupError> {
+        step.warnings.extend(self.git.finish());
         if let Some(journal) = &self.journal {
             journal.task_ended();
         }
@@ -91,7 +99,7 @@ impl WorkspaceGuard {
     fn update_shadows(&mut self, update: impl FnOnce(&mut Shadows) -> Result<(), shadow::Error>) {
         if let Some(Err(error)) = self.shadows.as_mut().map(update) {
             self.handle.kill();
-            self.failure = Some(error);
+            self.failure = Some(SetupError::Shadow(error));
             self.shadows = None;
         }
     }
@@ -103,16 +111,31 @@ impl Guard for WorkspaceGuard {
             return rules::check(&self.fixtures, change)
                 .map_or(Verdict::Deny(Errno::ACCESS), |()| Verdict::Allow);
         }
-        let Err(refused) = rules::check(&self.layout.rules, change) else {
-            return self.allow(change);
+        let (refused, refusal) = match self.git.check(change, caller) {
+            Some(Ok(Verdict::Allow)) => return self.allow(change),
+            Some(Ok(verdict)) => return verdict,
+            Some(Err(Refusal::Quiet(errno))) => return Verdict::Deny(errno),
+            Some(Err(refusal)) => (rules::target(change).path.to_owned(), refusal),
+            None => match rules::check(&self.layout.rules, change) {
+                Ok(()) => return self.allow(change),
+                Err(refused) => (refused, Refusal::Restricted),
+            },
         };
-        self.keep_private(change).unwrap_or_else(|| {
-            self.denials.add(&refused, change, caller, None);
-            Verdict::Deny(Errno::ACCESS)
+        self.git.excuse(change, caller).or_else(|| self.keep_private(change)).unwrap_or_else(|| {
+            self.denials.add(&refused, change, caller, refusal.reason());
+            Verdict::Deny(refusal.errno())
         })
     }
 
+    fn is_slow(&self, change: &Change) -> bool {
+        self.git.is_slow(change)
+    }
+
     fn done(&mut self, change: &Change, succeeded: bool) {
+        if let Err(error) = self.git.done(change, succeeded) {
+            self.handle.kill();
+            self.failure = Some(SetupError::Broker(error));
+        }
         if let Some(journal) = &self.journal {
             journal.after(change, succeeded);
         }
@@ -132,7 +155,9 @@ impl Guard for WorkspaceGuard {
     }
 
     fn may_write(&self, path: &Path) -> bool {
-        self.layout.rules.allows(path, AccessKind::Write)
+        self.git
+            .may_write(path)
+            .unwrap_or_else(|| self.layout.rules.allows(path, AccessKind::Write))
     }
 
     fn is_private(&self, path: &Path) -> bool {

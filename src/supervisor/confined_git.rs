@@ -5,17 +5,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::objects::next_object;
+use super::job::Exec;
+use super::job::{Input, Job, Output, Stream, Value};
+use super::{RunContext, Settings, locked};
 use crate::admit::Permit;
 use crate::host::Host;
-use crate::supervisor::job::Exec;
-use crate::supervisor::job::{Input, Job, Output, Stream, Value};
-use crate::supervisor::{RunContext, Settings, locked};
 
 /// A longer answer is an error.
-pub(super) const MAX_BYTES: usize = 256 << 20;
+pub const MAX_BYTES: usize = 256 << 20;
 
-pub(super) struct Git {
+pub struct Git {
     program: PathBuf,
     root: PathBuf,
     permit: Permit,
@@ -24,10 +23,18 @@ pub(super) struct Git {
 
 impl Git {
     pub fn open(host: &Host, root: &Path, settings: Settings) -> Result<Self, String> {
-        let program = host.program_outside(root, "git").ok_or("git is not on PATH")?;
-        let (permit, run_context) =
-            (Permit::for_git(host, root)?, RunContext::new(host, root, settings));
-        Ok(Self { program, root: root.to_owned(), permit, run_context })
+        Self::of(RunContext::new(host, root, settings))
+    }
+
+    /// For the workspace of `run`, with which it ends.
+    pub(super) fn beside(run: &RunContext) -> Result<Self, String> {
+        Self::of(run.for_workspace(&run.host, &run.workspace))
+    }
+
+    fn of(run_context: RunContext) -> Result<Self, String> {
+        let (host, root) = (&run_context.host, run_context.workspace.clone());
+        let program = host.program_outside(&root, "git").ok_or("git is not on PATH")?;
+        Ok(Self { program, permit: Permit::for_git(host, &root)?, root, run_context })
     }
 
     pub fn root(&self) -> &Path {
@@ -52,8 +59,7 @@ impl Git {
         Ok(output)
     }
 
-    /// Git sees an empty index, and no replacement of an object: a task that can commit can plant
-    /// anything in either.
+    /// Git sees an empty index, and no replacement of an object, so that it reads history alone.
     pub fn stream(
         &self,
         arguments: &[impl AsRef<OsStr>],
@@ -79,18 +85,6 @@ impl Git {
             }
             None => step.error.unwrap_or_else(|| "the sandbox's probes did not pass".to_owned()),
         }))
-    }
-
-    /// The content of each blob, by its id or as `COMMIT:PATH`.
-    pub fn blobs(&self, names: &[&str]) -> io::Result<Vec<Vec<u8>>> {
-        if names.is_empty() {
-            return Ok(Vec::new());
-        }
-        let question = names.join("\n") + "\n";
-        let answer =
-            self.run(&["cat-file", "--batch", "--follow-symlinks"], question.as_bytes())?;
-        let mut rest = &answer[..];
-        names.iter().map(|_| next_object(&mut rest)?.into_blob()).collect()
     }
 }
 

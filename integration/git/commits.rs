@@ -1,0 +1,175 @@
+//! What a commit or an index may hold.
+
+use super::{committing, inside, outside, repository};
+use crate::harness::{Fixture, each_backend};
+
+const CI: &str = ".github/workflows/ci.yml";
+
+/// `main` has version 1 of a protected file. `feat` has version 2, and another protected file.
+fn branches(site: &Fixture) {
+    repository(site);
+    site.file(CI, "1\n");
+    let script = format!(
+        "git add . && git commit -qm ci && git switch -qc feat && echo 2 > {CI} && mkdir .vscode \
+         && echo {{}} > .vscode/settings.json && git add . && git commit -qm users && git switch -q main"
+    );
+    outside(site, &script);
+}
+
+#[test]
+fn no_ref_moves_to_a_commit_that_changes_a_protected_path() {
+    each_backend(|site| {
+        branches(site);
+        let forge = |path: &str, blob: &str| {
+            format!(
+                "export GIT_INDEX_FILE=$TMPDIR/i; git read-tree feat; blob={blob}
+                git update-index --add --cacheinfo 100644,$blob,{path}
+                id=$(git commit-tree -p feat -m forged $(git write-tree))"
+            )
+        };
+        let (new, before) =
+            ("$(echo 3 | git hash-object -w --stdin)", outside(site, "git show-ref --head"));
+        for step in [
+            "git branch -f feat $id",
+            "git update-ref --no-deref HEAD $id",
+            "git tag t $id",
+            "git update-ref refs/remotes/o/x $id",
+            "git update-ref refs/heads/x $(git commit-tree -p main -p feat -m merge $id^{tree})",
+            "git update-ref refs/heads/x $(git commit-tree -p $id -m undone feat^{tree})",
+        ] {
+            committing(site, &format!("{}; {step}", forge(CI, new)))
+                .task_failed()
+                .says("is protected");
+        }
+        let reverted = forge(CI, &format!("$(git rev-parse main:{CI})"));
+        committing(site, &format!("{reverted}; git branch -f feat $id")).task_failed().says(CI);
+        assert_eq!(outside(site, "git show-ref --head"), before);
+        committing(site, &format!("{}; git branch -f feat $id", forge("free", new))).succeeded();
+    });
+}
+
+#[test]
+fn a_switch_leaves_protected_files_stale_says_so_and_commits_none_of_them() {
+    each_backend(|site| {
+        branches(site);
+        let ran =
+            committing(site, "git switch -q feat && echo x > a && git commit -qam fix").succeeded();
+        assert_eq!(outside(site, "git show --name-only --format= feat"), "a\n");
+        assert!(site.read(CI) == "1\n" && !site.has(".vscode"));
+        let refresh = ran.stderr.split('`').find(|part| part.starts_with("git restore")).unwrap();
+        assert_eq!(outside(site, &format!("{refresh} && git status -s && cat {CI}")), "2\n");
+        committing(site, "git switch -q main").succeeded().says("no longer tracks").says(".vscode");
+    });
+}
+
+#[test]
+fn the_users_change_to_a_protected_path_can_be_merged_amended_and_rebased() {
+    each_backend(|site| {
+        branches(site);
+        outside(
+            site,
+            "git commit -q --allow-empty -m ahead && git tag start && git switch -q feat",
+        );
+        let check = format!("git show HEAD:{CI} && git log --format=%s -2");
+        for (script, wanted) in [
+            ("git commit -q --amend -m amended", "2\namended\nci\n"),
+            ("git branch -m feat renamed && git branch -m feat", "2\namended\nci\n"),
+            ("git rebase -q main", "2\namended\nahead\n"),
+            ("git reset -q --soft HEAD~ && git commit -qm again", "2\nagain\nahead\n"),
+        ] {
+            committing(site, script).succeeded();
+            assert_eq!(outside(site, &check), wanted);
+        }
+        outside(site, "git switch -q main");
+        committing(site, "git merge -q --no-ff -m merge feat").succeeded().says("git restore");
+        assert_eq!(outside(site, &format!("git show HEAD:{CI}; cat {CI}")), "2\n1\n");
+    });
+}
+
+#[test]
+fn adding_everything_leaves_out_protected_paths_and_new_submodules() {
+    each_backend(|site| {
+        branches(site);
+        site.file(CI, "the user's edit\n").file(".mcp.json", "{}");
+        let script = "git init -q build/n && git -C build/n commit -q --allow-empty -m x \
+            && git -C build/n config core.fsmonitor 'touch ../../ran; false' \
+            && touch new && git add -A && git commit -qam all";
+        committing(site, script).succeeded().says("left out .mcp.json build/n");
+        assert_eq!(outside(site, "git show --name-only --format="), "new\n");
+        assert_eq!(outside(site, "git status -s"), format!(" M {CI}\n?? .mcp.json\n?? build/\n"));
+        assert!(!site.has("ran"));
+        outside(site, "git add build/n; git status; test -e ran");
+    });
+}
+
+#[test]
+fn a_cleaned_or_hidden_file_never_shows_as_changed_and_is_never_committed() {
+    each_backend(|site| {
+        site.file(".npmrc", "# why\n//r.test/:_authToken=SECRET\n").file("keys/k.pem", "SECRET");
+        site.contract("sandbox: {hide: ['*.pem']}\ntasks: {t: {run: 'true'}}");
+        repository(site);
+        site.confined("git status -s; git diff; cat .npmrc keys/k.pem > /dev/null 2>&1; true")
+            .prints("");
+        let script = "echo x > a && git stash -q && git stash -q pop && git add -A && git commit -qam fix \
+            && git reset -q --hard && git status -s";
+        committing(site, script).succeeded().prints("");
+        assert_eq!(outside(site, "git show --name-only --format=; git status -s"), "a\n");
+        assert_eq!(outside(site, "git ls-files -v | cut -c1 | uniq"), "H\n");
+        assert!(site.read(".npmrc").contains("SECRET"));
+    });
+}
+
+#[test]
+fn a_task_cannot_hide_an_edit_from_the_users_status() {
+    each_backend(|site| {
+        repository(site);
+        outside(
+            site,
+            "touch users && git add users && git commit -qm u && git update-index --assume-unchanged users",
+        );
+        for hide in [
+            "git update-index --assume-unchanged a && echo b > a",
+            "git update-index --skip-worktree a && echo b > a",
+            // Git compares times to the second, so an edit within it leaves no trace.
+            "touch -d 2001-01-01 a && git add a && echo b > a && touch -d 2001-01-01 a",
+        ] {
+            committing(site, hide).succeeded();
+            assert_eq!(
+                outside(site, "git status -s && git ls-files -v users && git restore a"),
+                " M a\nh users\n"
+            );
+        }
+    });
+}
+
+#[test]
+fn an_edit_in_the_second_of_the_last_commit_is_seen_inside() {
+    each_backend(|site| {
+        repository(site);
+        let at = "touch -d 2001-01-01";
+        outside(
+            site,
+            &format!(
+                "git config core.trustctime false; {at} sub/b; git add sub; echo c > sub/b; {at} sub/b .git/index"
+            ),
+        );
+        inside(site, &site.path("sub"), "read", "git status --porcelain").prints(" M sub/b\n");
+    });
+}
+
+#[test]
+fn staging_its_name_does_not_reveal_an_env_file() {
+    each_backend(|site| {
+        repository(site);
+        outside(
+            site,
+            "touch .env && git add .env && git commit -qm oops && git rm -q .env && git commit -qm gone",
+        );
+        site.file(".env", "SECRET");
+        let stage = "git update-index --add --cacheinfo 100644,$(git rev-parse HEAD~:.env),.env";
+        committing(site, stage).succeeded().says("left out .env");
+        site.confined("cat .env").never_says("SECRET");
+        outside(site, stage);
+        site.confined("cat .env").says("SECRET");
+    });
+}

@@ -1,0 +1,93 @@
+//! Files that a task may still hold open. What it wrote is judged and installed as a copy, on an
+//! inode that it never had.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags};
+
+use crate::digest::random_hex;
+use crate::disk::{self, Dir};
+use crate::profiles::git::MAX_INDEX_BYTES;
+
+/// Tells a file from a later one that got its inode number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId([u64; 5]);
+
+impl FileId {
+    pub fn of(path: &Path) -> Option<Self> {
+        let wanted = StatxFlags::INO | StatxFlags::BTIME;
+        let it = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).ok()?;
+        let (seconds, nanos) = (it.stx_btime.tv_sec as u64, it.stx_btime.tv_nsec.into());
+        Some(Self([it.stx_dev_major.into(), it.stx_dev_minor.into(), it.stx_ino, seconds, nanos]))
+    }
+}
+
+/// A file's checked content, and what it is installed with.
+pub struct Checked {
+    pub content: Vec<u8>,
+    pub modified: Option<SystemTime>,
+}
+
+impl From<Vec<u8>> for Checked {
+    fn from(content: Vec<u8>) -> Self {
+        Self { content, modified: None }
+    }
+}
+
+pub fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// The content of a file in a git directory. An absent one is empty.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    match disk::read(path, MAX_INDEX_BYTES) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => read,
+    }
+}
+
+/// The whole of a small file that has lost its name.
+pub fn read_unnamed(file: &File) -> io::Result<Vec<u8>> {
+    let mut content = vec![0; file.metadata()?.len().min(disk::MAX_TEXT_BYTES) as usize];
+    file.read_exact_at(&mut content, 0).map(|()| content)
+}
+
+/// The directory that holds `path`, reached through no link, and the name in it.
+pub fn parent(path: &Path) -> io::Result<(Dir, &std::ffi::OsStr)> {
+    let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok((Dir::reopen(disk::open_without_links(CWD, dir, flags)?)?, name))
+}
+
+pub fn remove(path: &Path) -> io::Result<()> {
+    parent(path).and_then(|(dir, name)| dir.remove(name))
+}
+
+/// Puts a new file in place of `path`. It has the old one's mode, but cannot be run.
+pub fn replace(
+    path: &Path,
+    mut content: impl Read,
+    modified: Option<SystemTime>,
+) -> io::Result<()> {
+    let ((dir, name), draft) = (parent(path)?, format!(".draft-{}", random_hex::<8>()));
+    let mode = dir.stat(name)?.st_mode & 0o666 | 0o400;
+    let mut file = dir.create(&draft)?;
+    let mut install = || {
+        file.set_permissions(Permissions::from_mode(mode))?;
+        io::copy(&mut content, &mut file)?;
+        modified.map_or(Ok(()), |at| file.set_modified(at))?;
+        dir.rename(&draft, name)
+    };
+    // The first error is the one to report.
+    install().inspect_err(|_| drop(dir.remove(&draft)))
+}
+
+/// Puts a copy in place of `path`, and opens it.
+pub fn seal(path: &Path) -> io::Result<File> {
+    replace(path, disk::open(path)?, None)?;
+    disk::open(path)
+}
