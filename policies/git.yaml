@@ -123,7 +123,7 @@ guard:
 
   # In a repository of the task's own these are free as well: it holds no history of yours.
   own_files: [head, "refs/**", "logs/**", "objects/**", "reftable/*", packed-refs, shallow, "lfs/**",
-              description, "hooks/*.sample", info/exclude, info/refs, info/sparse-checkout, gc.pid,
+              description, "hooks/*.sample", info/exclude, "info/refs*", info/sparse-checkout, gc.pid,
               "gc.log", "_git2_*"]
   own_dirs: [hooks, info, branches, "objects/**"]
   # `git init` tries whether links work. Nothing reads these.

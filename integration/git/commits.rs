@@ -22,7 +22,7 @@ fn no_ref_moves_to_a_commit_that_changes_a_protected_path() {
         branches(site);
         let forge = |path: &str, blob: &str| {
             format!(
-                "export GIT_INDEX_FILE=$TMPDIR/i; git read-tree feat; blob={blob}
+                "export GIT_INDEX_FILE=${{TMPDIR:-/tmp}}/i; git read-tree feat; blob={blob}
                 git update-index --add --cacheinfo 100644,$blob,{path}
                 id=$(git commit-tree -p feat -m forged $(git write-tree))"
             )
@@ -59,6 +59,13 @@ fn a_switch_leaves_protected_files_stale_says_so_and_commits_none_of_them() {
         let refresh = ran.stderr.split('`').find(|part| part.starts_with("git restore")).unwrap();
         assert_eq!(outside(site, &format!("{refresh} && git status -s && cat {CI}")), "2\n");
         committing(site, "git switch -q main").succeeded().says("no longer tracks").says(".vscode");
+        committing(site, "git status -s && git switch -q feat && git status -s")
+            .succeeded()
+            .prints("");
+        committing(site, "git switch -q main && git reset -q --hard feat")
+            .succeeded()
+            .never_says("protected");
+        assert_eq!(outside(site, "git status -s"), "");
     });
 }
 
@@ -93,7 +100,7 @@ fn adding_everything_leaves_out_protected_paths_and_new_submodules() {
         site.file(CI, "the user's edit\n").file(".mcp.json", "{}");
         let script = "git init -q build/n && git -C build/n commit -q --allow-empty -m x \
             && git -C build/n config core.fsmonitor 'touch ../../ran; false' \
-            && touch new && git add -A && git commit -qam all";
+            && touch new && git add -A && git add -f .mcp.json && git commit -qam all";
         committing(site, script).succeeded().says("left out .mcp.json build/n");
         assert_eq!(outside(site, "git show --name-only --format="), "new\n");
         assert_eq!(outside(site, "git status -s"), format!(" M {CI}\n?? .mcp.json\n?? build/\n"));
@@ -110,7 +117,7 @@ fn a_cleaned_or_hidden_file_never_shows_as_changed_and_is_never_committed() {
         repository(site);
         site.confined("git status -s; git diff; cat .npmrc keys/k.pem > /dev/null 2>&1; true")
             .prints("");
-        let script = "echo x > a && git stash -q && git stash -q pop && git add -A && git commit -qam fix \
+        let script = "echo x > a && git stash -q && git stash pop -q && git add -A && git commit -qam fix \
             && git reset -q --hard && git status -s";
         committing(site, script).succeeded().prints("");
         assert_eq!(outside(site, "git show --name-only --format=; git status -s"), "a\n");

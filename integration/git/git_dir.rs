@@ -12,10 +12,10 @@ fn ordinary_commands_work_with_each_way_of_storing_refs() {
     let script = "set -e; export GIT_EDITOR=true
         for n in 1 2 3; do echo $n > $n; git add $n; git commit -qm $n; done
         git commit -q --amend -m three; git tag -a v1 -m v1; git notes add -m note
-        echo x > a; touch new; git stash -qu; git stash -q apply; git stash -q drop; git commit -qm a a
+        echo x > a; touch new; git stash -qu; git stash apply -q; git stash drop -q; git commit -qm a a
         git switch -qc side HEAD~3; git cherry-pick main~2 main~1; git revert --no-edit HEAD
         GIT_SEQUENCE_EDITOR='sed -i 2s/pick/fixup/' git rebase -qi HEAD~3; git rebase -q -X theirs main
-        git format-patch -1 --stdout > $TMPDIR/p; git reset -q --hard HEAD~; git am -q $TMPDIR/p
+        git format-patch -1 --stdout > ${TMPDIR:-/tmp}/p; git reset -q --hard HEAD~; git am -q ${TMPDIR:-/tmp}/p
         git branch -m side moved; git switch -q main; git merge -q --no-ff moved; git branch -qd moved
         git branch -qD packed; git bisect start HEAD v1~2; git bisect run true; git bisect reset
         git worktree add -q sub/tree; git -C sub/tree commit -q --allow-empty -m tree

@@ -125,7 +125,7 @@ fn a_subdir_sees_a_clean_tree_and_commits_only_its_own_changes() {
         inside(site, &sub, "commit", "git add . && git commit -qam second").succeeded();
         site.file("a", "changed\n");
         site.unconfined("git fsck && git status --porcelain")
-            .prints(" M a\n?? .gitignore\n?? private\n");
+            .prints(" M a\n?? .gitignore\n?? private\n?? sub/pinfold.yaml\n");
     });
 }
 
@@ -155,7 +155,7 @@ fn env_files_are_hidden_unless_they_are_examples_tracked_or_granted() {
         site.file(".env.test", "tracked\n");
         repository(site);
         site.file(".env", "SECRET").file(".env.local", "SECRET").file(".env.example", "example\n");
-        site.confined("cat .env*").task_failed().prints("example\ntracked\n");
+        site.confined("cat .env*").prints("example\ntracked\n");
         site.confined("mv .env moved || ln .env.local linked").task_failed();
         site.run(&["exec", "--read", ".env", "--", "cat", ".env"]).succeeded().prints("SECRET");
     });

@@ -12,7 +12,7 @@ fn a_task_makes_uses_and_removes_repositories_of_its_own() {
             git worktree add -q ../tree; git gc -q; git config core.symlinks && exit 1; cd ..
             git clone -q -b main bare.git two; git clone -q --bare two three; mv two moved
             cp -r moved copy; git -C copy pull -q; git -C tree log --format=%s; git -C three fsck
-            cd $TMPDIR; git init -q; git config core.pager x; cd - > /dev/null; cd ..; rm -rf t";
+            cd ${TMPDIR:-/tmp}; git init -q; git config core.pager x; cd - > /dev/null; cd ..; rm -rf t";
         site.confined(script).succeeded().prints("own\n").never_says("error");
         assert!(!site.has("t"));
     });
@@ -94,7 +94,7 @@ fn a_worktree_made_inside_works_outside_and_can_be_removed() {
         for denied in [
             "echo gitdir: x > sub/tree/.git",
             "echo x > .git/worktrees/tree/commondir",
-            "git worktree add -q $TMPDIR/elsewhere",
+            "git worktree add -q ${TMPDIR:-/tmp}/elsewhere",
             "git --git-dir .git/worktrees/users symbolic-ref HEAD refs/heads/side",
         ] {
             committing(site, denied).task_failed();

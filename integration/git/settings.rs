@@ -41,7 +41,7 @@ fn no_setting_that_runs_a_program_or_names_a_place_can_be_changed() {
         committing(site, "echo '[core] pager = x' >> .git/config").task_failed();
         assert_eq!(site.read(".git/config"), before);
         let late = "exec 3> .git/config.lock; cat .git/config >&3; echo '[user] name = Bo' >&3
-            mv .git/config.lock .git/config && echo '[core] pager = x' >&3";
+            perl -e 'rename(q(.git/config.lock), q(.git/config)) or die' && echo '[core] pager = x' >&3";
         committing(site, late).succeeded();
         assert_eq!(site.read(".git/config"), before + "[user]\n\tname = Bo\n");
     });

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use rustix::fs::Stat;
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
@@ -102,6 +103,20 @@ impl Entry {
 
     pub fn modified_seconds(&self) -> u32 {
         self.field(8)
+    }
+
+    /// Whether it has the time, inode and size of the file that has this `stat`.
+    pub fn describes(&self, stat: &Stat) -> bool {
+        let fields = fields(stat);
+        [0, 2, 5, 9].into_iter().all(|index| self.field(4 * index) == fields[index])
+    }
+
+    /// Gives it this `stat`, but for the mode. Returns whether that agrees anyway.
+    pub fn describe(&mut self, stat: &Stat) -> bool {
+        let (mut fields, mode) = (fields(stat), self.field(MODE_AT));
+        fields[MODE_AT / 4] = mode;
+        self.stat = fields.into_iter().flat_map(u32::to_be_bytes).collect();
+        (stat.st_mode ^ mode) & (libc::S_IFMT | libc::S_IXUSR) == 0
     }
 
     /// Makes git compare the file's content.
@@ -220,6 +235,26 @@ impl Index {
     fn body(&self) -> Option<&[u8]> {
         self.bytes.get(..self.bytes.len().checked_sub(self.hash.length())?)
     }
+}
+
+/// Git keeps the low 32 bits of each.
+#[allow(clippy::unnecessary_cast, reason = "the types differ between architectures")]
+fn fields(it: &Stat) -> [u32; 10] {
+    let times =
+        [it.st_ctime as u32, it.st_ctime_nsec as u32, it.st_mtime as u32, it.st_mtime_nsec as u32];
+    let [a, b, c, d] = times;
+    [
+        a,
+        b,
+        c,
+        d,
+        it.st_dev as u32,
+        it.st_ino as u32,
+        it.st_mode,
+        it.st_uid,
+        it.st_gid,
+        it.st_size as u32,
+    ]
 }
 
 fn flag(is_set: bool, flag: u16) -> u16 {

@@ -38,11 +38,10 @@ pub fn apply(layout: &Layout, ruleset: &LandlockRuleset, layers: Layers) -> Resu
         |mount: &Mount| layout.withholds(mount) && mount.origin != Origin::BuiltIn(BuiltIn::Probes);
     let mut with_secrets = layout.dirs_above(is_secret);
     let mut reading = layout.dirs_above(|mount| layout.withholds(mount));
-    if let Some(index) = layout.marked_index_path()
-        && brokered
-        && layout.marked_index().is_some()
-    {
-        let above = index.ancestors().skip(1).take_while(|dir| layout.shows_host_file(dir));
+    let commits = layout.git.as_ref().is_some_and(|git| git.commits);
+    let differs = |file: &&PathBuf| brokered && (commits || layout.git_copy(file).is_some());
+    for file in layout.git_copies().iter().filter(differs) {
+        let above = file.ancestors().skip(1).take_while(|dir| layout.shows_host_file(dir));
         with_secrets.extend(above.clone().map(Path::to_owned));
         reading.extend(above.map(Path::to_owned));
     }
@@ -128,6 +127,7 @@ impl Splitter<'_> {
 
     fn is_open(&self, path: &Path, kind: FileType, right: Right) -> bool {
         let is_readable = match self.layout.readable(path, kind) {
+            _ if !self.brokered && self.layout.git_copies().iter().any(|it| it == path) => true,
             Readable::Real => true,
             // With no broker to hand out the copy, a file that has no credential is read as it is.
             Readable::Copy(copy) => {

@@ -1,10 +1,16 @@
 //! The workspace's repository in a layout: which of its paths no commit may change, and how the
-//! task sees its index.
+//! task sees its git directory.
 
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rustix::fs::{Stat, lstat};
 
 use super::Layout;
 use crate::admit::policy::{Access, AccessKind, BuiltIn, Origin, PathStatus};
+use crate::disk;
 use crate::paths::Within;
 use crate::profiles::git::{Index, Marks, Repository};
 use crate::profiles::{Mount, MountKind};
@@ -16,6 +22,20 @@ pub struct GitView {
     pub commits: bool,
     /// What is hidden or cleaned and may be tracked, from the top of the working tree.
     masked: Vec<PathBuf>,
+    copies: Vec<PathBuf>,
+    last_index: Arc<Mutex<Option<LastIndex>>>,
+}
+
+/// The index as it was last shown, with the files that it was made from.
+#[derive(Debug)]
+struct LastIndex {
+    stamps: Vec<(PathBuf, Option<[i64; 3]>)>,
+    shown: Option<Vec<u8>>,
+}
+
+fn stamp(path: &Path) -> Option<[i64; 3]> {
+    let found = path.symlink_metadata().ok()?;
+    Some([found.ino() as i64, found.ctime(), found.ctime_nsec()])
 }
 
 impl GitView {
@@ -29,7 +49,15 @@ impl GitView {
         };
         let masked = layout.mounts.iter().filter(is_masked);
         let masked = masked.filter_map(|it| it.path.strip_prefix(&repository.top).ok());
-        Self { masked: masked.map(Path::to_owned).collect(), repository, commits }
+        let (masked, mut copies) = (Vec::from_iter(masked.map(Path::to_owned)), Vec::new());
+        if commits || !masked.is_empty() || !repository.prefix.is_empty() {
+            copies.push(repository.private.join("index"));
+        }
+        if commits {
+            copies.push(repository.common.join("info/exclude"));
+        }
+        copies.retain(|path| !layout.rules.allows(path, AccessKind::Write));
+        Self { repository, commits, masked, copies, last_index: Arc::default() }
     }
 
     /// Whether git inside would take the tracked `path` for changed or deleted.
@@ -58,33 +86,92 @@ impl Layout {
         let Some(git) = &self.git else { return true };
         let whole = git.repository.top.join(path);
         path.is_absolute()
-            || !crate::disk::has_no_dotdot(path)
+            || !disk::has_no_dotdot(path)
             || git.is_unseen(path)
             || self.is_restricted(&whole)
             || self.rules.leads_to_restricted(&whole)
     }
 
-    /// The index, if the task may have to see it in another form.
-    pub(in crate::sandbox) fn marked_index_path(&self) -> Option<PathBuf> {
-        let git = self.git.as_ref()?;
-        let path = git.repository.private.join("index");
-        let may_differ = git.commits || !git.masked.is_empty() || !git.repository.prefix.is_empty();
-        (may_differ && !self.rules.allows(&path, AccessKind::Write)).then_some(path)
+    /// The files of the git directory that the task may have to see in another form.
+    pub(in crate::sandbox) fn git_copies(&self) -> &[PathBuf] {
+        self.git.as_ref().map_or(&[], |git| &git.copies)
     }
 
-    /// The index with git told not to look at the files that the task cannot see as they are, nor,
-    /// if it commits, at those that it cannot change. `None` when the real one serves.
-    pub(in crate::sandbox) fn marked_index(&self) -> Option<Vec<u8>> {
-        let git = self.git.as_ref()?;
-        let index = git.repository.index().ok()?;
-        let (mut entries, mut marked) = (index.entries()?, false);
-        for entry in entries.iter_mut().filter(|entry| !entry.is_conflict()) {
-            if git.is_unseen(entry.path()) || git.commits && self.keeps_from_commits(entry.path()) {
-                entry.marks = Marks { assume: true, skip: true };
-                marked = true;
+    /// What the task gets now of one of them. `None` when the real one serves.
+    pub(in crate::sandbox) fn git_copy(&self, path: &Path) -> Option<Vec<u8>> {
+        let git = self.git.as_ref().filter(|git| git.copies.iter().any(|it| it == path))?;
+        if path.ends_with("index") { self.shown_index(git, path) } else { self.excludes(git, path) }
+    }
+
+    /// Git ignores the protected paths. Then `git add -A` passes over an untracked one, and one that
+    /// a checkout had to leave behind is not in the way of the next.
+    fn excludes(&self, git: &GitView, path: &Path) -> Option<Vec<u8>> {
+        let mut text = disk::read(path, disk::MAX_TEXT_BYTES).ok()?;
+        let kept = self.rules.beneath(&self.workspace).iter().filter(|it| !it.access.grants());
+        for rule in kept.filter(|it| it.path != self.workspace && self.is_restricted(&it.path)) {
+            text.extend(b"\n/");
+            for byte in rule.path.strip_prefix(&git.repository.top).ok()?.as_os_str().as_bytes() {
+                match byte {
+                    b'\n' => text.push(b'?'),
+                    b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', *byte]),
+                    _ => text.push(*byte),
+                }
             }
         }
-        if marked { Index::of(&entries, index.hash).ok().map(|it| it.bytes) } else { None }
+        Some(text)
+    }
+
+    /// The index, in which no file looks changed that the task cannot see as it is. If the task
+    /// commits, nor does a protected one that you have edited, or that a checkout has left stale.
+    fn shown_index(&self, git: &GitView, path: &Path) -> Option<Vec<u8>> {
+        let mut last = git.last_index.lock().ok()?;
+        if let Some(last) = &*last
+            && last.stamps.iter().all(|(path, old)| stamp(path) == *old)
+        {
+            return last.shown.clone();
+        }
+        let (mut stamps, written) = (vec![(path.to_owned(), stamp(path))], lstat(path).ok()?);
+        let index = git.repository.index().ok()?;
+        let (mut entries, mut differs) = (index.entries()?, false);
+        for entry in entries.iter_mut().filter(|entry| !entry.is_conflict()) {
+            let is_masked = if git.is_unseen(entry.path()) {
+                true
+            } else if git.commits && self.keeps_from_commits(entry.path()) {
+                let file = git.repository.top.join(entry.path());
+                stamps.push((file.clone(), stamp(&file)));
+                match lstat(&file).map(|stat| self.as_seen(stat)) {
+                    Ok(stat) if entry.describes(&stat) => {
+                        // Inside, the file may seem to have another owner.
+                        let before = entry.clone();
+                        entry.describe(&stat);
+                        differs |= *entry != before;
+                        continue;
+                    }
+                    // A mark would stop the next checkout of it, so git is made to trust the entry.
+                    Ok(stat) => !entry.describe(&stat) || stat.st_mtime >= written.st_mtime,
+                    Err(_) => true,
+                }
+            } else {
+                continue;
+            };
+            if is_masked {
+                entry.marks = Marks { assume: true, skip: true };
+            }
+            differs = true;
+        }
+        let shown = if differs { Some(Index::of(&entries, index.hash).ok()?.bytes) } else { None };
+        last.insert(LastIndex { stamps, shown }).shown.clone()
+    }
+
+    fn as_seen(&self, mut stat: Stat) -> Stat {
+        for (id, number) in
+            [(self.identity.user, &mut stat.st_uid), (self.identity.group, &mut stat.st_gid)]
+        {
+            if *number == id.outside {
+                *number = id.inside;
+            }
+        }
+        stat
     }
 
     /// Whether `path` is where new settings wait to be renamed, with any credentials in them.

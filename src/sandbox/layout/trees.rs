@@ -58,10 +58,9 @@ impl Layout {
 
     /// The directories at risk, and those on the way to them.
     pub fn dirs_at_risk(&self) -> impl Iterator<Item = PathBuf> {
-        let index = self.marked_index_path();
-        let of_index = index.and(self.git.as_ref()).map(|git| &git.repository.private);
-        let above = (self.at_risk.iter().chain(of_index))
-            .flat_map(|dir| dir.ancestors().take_while(|at| self.shows_host_file(at)));
+        let of_git = self.git_copies().iter().filter_map(|file| file.parent());
+        let dirs = self.at_risk.iter().map(PathBuf::as_path).chain(of_git);
+        let above = dirs.flat_map(|dir| dir.ancestors().take_while(|at| self.shows_host_file(at)));
         above.map(Path::to_owned)
     }
 
@@ -82,8 +81,8 @@ impl Layout {
             return Readable::Absent;
         } else if kind != FileType::RegularFile {
             return Readable::Real;
-        } else if path.ends_with("index") && self.marked_index_path().is_some_and(|it| it == path) {
-            return self.marked_index().map_or(Readable::Real, Readable::Copy);
+        } else if let Some(copy) = self.git_copy(path) {
+            return Readable::Copy(copy);
         }
         // A credential may be added in place, so even a clean file is shown as a copy.
         let copy = match self.cleaner(path).map(|cleaner| cleaner.clean(path)) {

@@ -12,8 +12,8 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::SandboxHandle;
-use crate::admit::policy::is_in_output;
 use super::error::SetupError;
+use crate::admit::policy::is_in_output;
 use crate::admit::policy::{AccessKind, PathRule, PathRules};
 use crate::paths::Within;
 use crate::receipt::{Journal, Step};

@@ -166,7 +166,8 @@ impl GitGuard {
             }
             _ => false,
         };
-        ensure(allowed, Refusal::NotListed)?;
+        // Git tidies up by trying to remove each directory above a file.
+        ensure(allowed, if is_dir { Refusal::Quiet(Errno::NOTEMPTY) } else { Refusal::NotListed })?;
         if place.kind() == Kind::Ref && !is_dir {
             self.remember(place)?;
         }

@@ -149,7 +149,10 @@ impl GitGuard {
         match after {
             After::Nothing | After::RemoveOnFailure(_) => {}
             After::Record => self.record(path, self.thread),
-            After::Fill(content) => drop(detach(path, &content)?),
+            After::Fill(content) => {
+                detach(path, &content)?;
+                self.record(path, self.thread);
+            }
             After::Defer(place) => self.deferred.push((place, detach(path, b"")?)),
             After::Placeholder => {
                 if !path.is_dir() {
@@ -172,13 +175,16 @@ impl GitGuard {
     /// Call it when no process of the task is left. Returns what the user must be told.
     pub fn finish(mut self) -> Vec<String> {
         self.install_deferred();
-        let is_temp = |path| self.place(path).is_some_and(|it| it.kind() == Kind::Temp);
-        let locks = self.made.iter().map(|(id, made)| (made.path.clone(), *id));
-        let locks = locks.filter(|(path, _)| path.extension().is_some_and(|it| it == "lock"));
-        let locks: Vec<_> = locks.collect();
+        // A mark such as `pack-ID.promisor` is meant to last.
+        let is_temp = |path: &Path| {
+            self.place(path).is_some_and(|it| {
+                it.kind() == Kind::Temp && !is_listed(&["objects/pack/pack-*"], it.name)
+            })
+        };
+        let temps = self.made.iter().filter(|(_, made)| is_temp(&made.path));
+        let placeholders = self.placeholders.iter().rev().map(|(path, id)| (path, id));
         let mut lines = Vec::new();
-        let locks = locks.iter().filter(|(path, _)| is_temp(path));
-        for (path, id) in locks.chain(self.placeholders.iter().rev()) {
+        for (path, id) in temps.map(|(id, made)| (&made.path, id)).chain(placeholders) {
             let flags = if path.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
             let remove = |(dir, name)| Ok(rustix::fs::unlinkat(dir, name, flags)?);
             // What the user has put there meanwhile stays.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::GitGuard;
 use super::files::{self, Checked, exists};
@@ -32,8 +32,50 @@ impl GitGuard {
             ),
         };
         self.put_back(&top, &old, &mut entries)?;
-        let modified = take_marks_off(&top, &old, &mut entries).fold(written, Ord::min);
+        take_marks_off(&top, &old, &mut entries);
+        let modified = self.distrust(&top, &old, &mut entries, written);
         Ok(Checked { content: Index::of(&entries, hash)?.bytes, modified: Some(modified) })
+    }
+
+    /// The size and times in an entry that the task wrote could hide an edit. Git does not trust
+    /// them for a file that is as new as the index, so this returns a time for the index that is
+    /// no later than theirs, nor than the time at which the `old` one was `written`.
+    fn distrust(
+        &self,
+        top: &Path,
+        old: &[Entry],
+        new: &mut [Entry],
+        written: SystemTime,
+    ) -> SystemTime {
+        // To git, an index of time zero has no time. And a stale file must be older than the
+        // index, or git inside would read it.
+        let mut earliest = 1;
+        for entry in new.iter_mut() {
+            let before = find(old, entry);
+            if (before != Some(entry) || entry.modified_seconds() == 0)
+                && self.layout.keeps_from_commits(entry.path())
+            {
+                match before.filter(|before| before.is_same_version(entry)) {
+                    Some(before) => entry.clone_from(before),
+                    None => entry.forget_stat(),
+                }
+                if entry.modified_seconds() == 0
+                    && let Ok(file) = top.join(entry.path()).symlink_metadata()
+                {
+                    earliest = earliest.max(
+                        seconds(file.modified().unwrap_or(UNIX_EPOCH).min(SystemTime::now())) + 1,
+                    );
+                }
+            }
+        }
+        let mut time = seconds(written).max(earliest);
+        for entry in new {
+            let modified = entry.modified_seconds().into();
+            if modified >= seconds(written) || find(old, entry) != Some(entry) {
+                if modified < earliest { entry.forget_stat() } else { time = time.min(modified) }
+            }
+        }
+        UNIX_EPOCH + Duration::from_secs(time)
     }
 
     /// A protected path or a new submodule is staged only in a version that trusted history holds,
@@ -83,23 +125,19 @@ impl GitGuard {
     }
 }
 
+fn seconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
 fn find<'a>(sorted: &'a [Entry], like: &Entry) -> Option<&'a Entry> {
     sorted.binary_search_by(|entry| entry.key().cmp(&like.key())).ok().map(|at| &sorted[at])
 }
 
-/// Leaves only the user's marks, and returns the time of each file whose entry the task wrote.
-///
-/// The size and times in such an entry could hide an edit too. Git does not trust them for a file
-/// that is as new as the index, so the index must be no newer than these.
-fn take_marks_off(
-    top: &Path,
-    old: &[Entry],
-    new: &mut [Entry],
-) -> impl Iterator<Item = SystemTime> {
-    let (is_sparse, mut times) = (old.iter().any(|it| it.marks.skip), Vec::new());
+/// Leaves only the user's marks.
+fn take_marks_off(top: &Path, old: &[Entry], new: &mut [Entry]) {
+    let is_sparse = old.iter().any(|it| it.marks.skip);
     for entry in new {
-        let before = find(old, entry);
-        entry.marks = match before {
+        entry.marks = match find(old, entry) {
             Some(Entry { marks, .. }) => Marks {
                 assume: marks.assume && entry.marks.assume,
                 skip: marks.skip && entry.marks.skip,
@@ -110,13 +148,5 @@ fn take_marks_off(
             }
             None => Marks::default(),
         };
-        if before != Some(entry) {
-            match entry.modified_seconds() {
-                // To git, an index of time zero has no time.
-                0 => entry.forget_stat(),
-                seconds => times.push(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into())),
-            }
-        }
     }
-    times.into_iter()
 }

@@ -45,6 +45,9 @@ impl GitGuard {
                 Some(named.map(|()| Verdict::Allow).map_err(Refusal::from))
             }
             Change::Remove { at, kind: FileType::RegularFile } if at.name == ".git" => {
+                if self.is_own(at.path) {
+                    return Some(Ok(Verdict::Allow));
+                }
                 let top = at.path.parent()?;
                 let content = files::read(at.path).ok()?;
                 let place = self.place(&path_in(content.strip_prefix(b"gitdir:")?, top)?)?;
