@@ -32,6 +32,7 @@ mod load;
 mod log;
 mod mcp;
 mod mirror;
+mod names;
 mod network;
 mod no_listener;
 mod ordinary_work;

@@ -68,7 +68,7 @@ fn is_wild(text: &[u8]) -> bool {
 /// Why `entry` cannot be granted. Brackets are only characters there.
 pub fn check_grant(entry: &Path) -> Result<(), &'static str> {
     match entry.as_os_str().as_bytes().iter().any(|byte| b"*?".contains(byte)) {
-        true => Err("a grant takes no wildcards; name each file, or the folder that holds them"),
+        true => Err("it takes no wildcards; name each file, or the folder that holds them"),
         false => Ok(()),
     }
 }
@@ -132,9 +132,19 @@ impl Pattern {
 
     /// Whether it matches exactly this path, given by its names from where matching starts.
     pub fn matches(&self, names: &[&[u8]]) -> bool {
-        let last = self.0.len() - 1;
-        names.last().is_some_and(|name| self.0[last].matches(name))
-            && self.states(&names[..names.len() - 1]) & (1 << last) != 0
+        names.split_last().is_some_and(|(name, above)| {
+            self.may_end_in(name) && self.states(above) & (1 << (self.0.len() - 1)) != 0
+        })
+    }
+
+    /// Whether its last part matches `name`.
+    pub fn may_end_in(&self, name: &[u8]) -> bool {
+        self.0.last().is_some_and(|last| last.matches(name))
+    }
+
+    /// Whether it is `**/NAME`, where `other` ends in `NAME`.
+    pub fn is_any_depth_of(&self, other: &Self) -> bool {
+        self.floats() && self.0.len() == 2 && self.0.last() == other.0.last()
     }
 
     /// A bit for each part that could match the next name beneath the directory `names`. Two

@@ -123,20 +123,27 @@ fn idle_memory(site: &Fixture) -> f64 {
 }
 
 pub fn at_scale(table: &mut Table) {
-    let [empty, crowded, recorded] = [(); 3].map(|()| site());
-    for site in [&empty, &crowded, &recorded] {
+    const DIRS: usize = 10_000;
+    let sites @ [_, crowded, branched, recorded] = &[(); 4].map(|()| site());
+    for site in sites {
         site.contract(NOOP);
     }
-    for dir in 0..600 {
-        let dir = crowded.path(format!("part{}/group{dir}", dir % 12));
-        fs::create_dir_all(&dir).unwrap();
-        (0..500).for_each(|file| drop(fs::File::create(dir.join(file.to_string())).unwrap()));
+    crowded.dir("data");
+    (0..300_000)
+        .for_each(|file| drop(fs::File::create(crowded.path(format!("data/{file}"))).unwrap()));
+    // Ten in each, so four deep.
+    for dir in 0..DIRS * 9 / 10 {
+        let names =
+            format!("{dir:04}").chars().map(|digit| format!("part{digit}/")).collect::<String>();
+        branched.file(format!("{names}file"), "");
     }
-    fill_ledger(&recorded, 100_000);
+    fill_ledger(recorded, 100_000);
     rustix::fs::sync();
-    let [empty, crowded, recorded] = medians(RUNS, [noop(&empty), noop(&crowded), noop(&recorded)]);
+    let [empty, crowded, branched, recorded] = medians(RUNS, sites.each_ref().map(noop));
+    let each = (branched - empty) / (DIRS / 1000) as f64;
+    table.amount("finding hidden files, for each 1,000 folders", "ms", each, AtMost(1.5, 1.0));
     table.compare(
-        "start with 300,000 files in the workspace",
+        "start with 300,000 files in one folder",
         "ms",
         crowded,
         ("empty", empty),

@@ -7,20 +7,26 @@ use crate::exit;
 use crate::project::{Error, Project};
 use crate::report::{Text, count};
 use crate::tools::doctor::obstructed;
+use crate::tools::slips;
 
 pub fn execute(context: &Context) -> Result<CommandOutput, Failure> {
     let Context { host, selection, .. } = context;
     let is_absent = |file: &std::path::PathBuf| selection.revision.is_none() && !file.exists();
     let checked = Project::open(host.clone(), selection.clone())
-        .and_then(|project| project.members().map(|_| project));
-    let project = checked.map_err(|error| {
+        .and_then(|project| Ok((project.members()?, project)));
+    let (members, project) = checked.map_err(|error| {
         let is_finding =
             matches!(error, Error::Invalid(_)) && !selection.file.as_ref().is_some_and(is_absent);
         let mut failure = Failure::from(error);
         failure.code = if is_finding { exit::FINDING } else { exit::USAGE };
         failure
     })?;
-    let (contract, warnings) = (project.contract()?, warnings(&project)?);
+    let (contract, mut warnings) = (project.contract()?, warnings(&project)?);
+    for slip in [contract].into_iter().chain(&members).flat_map(slips::warnings) {
+        if !warnings.contains(&slip) {
+            warnings.push(slip);
+        }
+    }
     let path = contract.workspace.join(&contract.files[0]);
     let document = json!({
         "ok": true,

@@ -128,8 +128,8 @@ fn canary(item: Item, scope: &Scope) -> Option<Located<Canary>> {
 fn effect(item: Item, scope: &Scope) -> Option<Effect> {
     let found = item.fields(|keys| {
         [
-            scope.path(keys.get("read")).map(|path| Effect::Read(path.value)),
-            scope.path(keys.get("write")).map(|path| Effect::Write(path.value)),
+            scope.exact(keys.get("read")).map(|path| Effect::Read(path.value)),
+            scope.exact(keys.get("write")).map(|path| Effect::Write(path.value)),
             keys.get("connect").parsed_by(host).map(|host| Effect::Connect(host.value)),
             keys.get("env").parsed_by(variable_name).map(|name| Effect::Env(name.value)),
         ]

@@ -55,7 +55,7 @@ impl SandboxKeys {
             return Some(Self { off, ..Self::default() });
         }
         Some(block.fields(|keys| {
-            let paths = |key| keys.get(key).optional_list(|item| scope.granted(item));
+            let paths = |key| keys.get(key).optional_list(|item| scope.exact(item));
             let guarded = |key| keys.get(key).present().map(|list| scope.guarded(list));
             let git = keys.get("git");
             Self {

@@ -123,8 +123,8 @@ impl<'a> Scope<'a> {
         list.list(|item| self.path(item))
     }
 
-    /// A path to grant.
-    pub fn granted(&self, item: Item) -> Option<Located<PathBuf>> {
+    /// A path to grant or to try, which cannot be a pattern.
+    pub fn exact(&self, item: Item) -> Option<Located<PathBuf>> {
         item.parsed_by(|text| crate::pattern::check_grant(text.as_ref()))?;
         self.path(item)
     }

@@ -6,3 +6,4 @@ pub mod doctor;
 pub mod init;
 pub mod learn;
 pub mod proof;
+pub(crate) mod slips;

@@ -112,6 +112,16 @@ impl PatternRule {
         self.bare
     }
 
+    /// Whether it is sure to restrict all that `other` does, and as much.
+    pub fn includes(&self, other: &Self) -> bool {
+        let is_same = (&self.base, &self.pattern) == (&other.base, &other.pattern);
+        let is_wider =
+            other.base.is_within(&self.base) && self.pattern.is_any_depth_of(&other.pattern);
+        (is_same || is_wider)
+            && self.rule.access <= other.rule.access
+            && self.spares_outputs <= other.spares_outputs
+    }
+
     /// Whether it matches exactly this path.
     pub fn matches(&self, names: &[&[u8]]) -> bool {
         strip(names, &self.base_names)

@@ -92,6 +92,7 @@ impl Checker<'_> {
                 && (path.starts_with(&rule.path) || rule.path.starts_with(path))
         };
         self.grants.paths.nearest(path).is_none()
+            && self.grants.paths.names().covering(path).is_empty()
             && !self.grants.paths.all().iter().any(is_denied)
             && (config.writable.iter().chain(readable))
                 .filter_map(|place| self.place(place))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Node;
 use crate::contract::{
     Body, Boundary, Contract, Destination, FileBoundary, Located, NetworkBoundary, SandboxKeys,
-    Target, source::covers,
+    Target, covers,
 };
 
 /// The contract's block, with `env.vars` as its `env`.

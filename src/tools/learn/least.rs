@@ -92,7 +92,8 @@ impl Evidence<'_> {
         list.retain(|entry| {
             self.place_of(entry).is_some_and(|path| {
                 let is_special = !path.starts_with(&plan.workspace)
-                    || protections.against_writing(path).is_some();
+                    || protections.against_writing(path).is_some()
+                    || !self.admitted.permits()[self.id].paths.names().covering(path).is_empty();
                 is_special && self.is_needed(entry)
             })
         });

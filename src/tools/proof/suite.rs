@@ -11,7 +11,7 @@ use super::probes::{ConnectProbe, FILE_WALLS, PathProbe, on_path};
 use super::record::is_waived;
 use crate::admit::policy::AccessKind;
 use crate::admit::policy::Grants;
-use crate::admit::policy::PathStatus;
+use crate::admit::policy::{PathRule, PathStatus};
 use crate::contract::Destination;
 use crate::profiles::MountKind;
 use crate::report::shown_path;
@@ -64,6 +64,7 @@ impl Suite {
         let mut suite = Self { checks: Vec::new(), twins: Vec::new(), listener, notes: Vec::new() };
         suite.controls(batch, layout);
         suite.guarded_paths(batch, layout, layers);
+        suite.unmatched_patterns(layout);
         suite.datagram(batch)?;
         if layers.has(Layer::Network) {
             suite.names(batch, grants);
@@ -158,6 +159,20 @@ impl Suite {
             for way in ways {
                 let path = shown_path(&way.real, &layout.workspace);
                 self.deny(batch, format!("protect: {} {path}", way.verb()), way.op(), FILE_WALLS);
+            }
+        }
+    }
+
+    /// What a pattern matches has a rule of its own, and is tried as any other guarded path is.
+    fn unmatched_patterns(&mut self, layout: &Layout) {
+        let mut noted = Vec::new();
+        for rule in layout.rules.names().patterns().iter().map(|pattern| &pattern.rule) {
+            let is_its = |it: &PathRule| (&it.origin, it.access) == (&rule.origin, rule.access);
+            if !layout.rules.all().iter().any(is_its) && !noted.contains(&&rule.origin) {
+                let (pattern, origin) = (shown_path(&rule.path, &layout.workspace), &rule.origin);
+                self.notes
+                    .push(format!("`{pattern}` matches no file ({origin}), so it was not proved"));
+                noted.push(origin);
             }
         }
     }

@@ -33,6 +33,7 @@ pub(super) fn compare<'a>(before: Held, after: Held<'a>, node: &'a Node) -> Vec<
         return changes;
     }
     changes.extend(paths(before, after));
+    changes.extend(patterns(before, after));
     let mut widened = |what: String, at| changes.push(Change::new(Kind::GrantWidened, what, at));
     for to in added(&old.network, &new.network) {
         if !is_covered(&to.value, old.network.iter().map(|it| &it.value)) {
@@ -105,6 +106,7 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
     let bytes = |(path, access): (&Path, Access)| (path.as_os_str().to_owned(), access);
     if rules(old).map(bytes).eq(rules(new).map(bytes))
         && old.paths.stated().count() == new.paths.stated().count()
+        && old.paths.names() == new.paths.names()
     {
         return Vec::new();
     }
@@ -123,7 +125,8 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
             other => format!("`{other}`"),
         };
         let own = new.paths.nearest(path).filter(|rule| rule.path == path);
-        let was_restricted = old.paths.at(path).iter().any(|rule| !rule.access.grants());
+        let was_restricted = old.paths.at(path).iter().any(|rule| !rule.access.grants())
+            || old.paths.names().covering(path).iter().any(|(at, _)| *at == path);
         let what = match now {
             EffectiveAccess::Write => format!("Can write {shown}"),
             EffectiveAccess::Read => format!("Can read {shown}"),
@@ -133,6 +136,25 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
         };
         let kind = if was_restricted { Kind::ProtectionRemoved } else { Kind::GrantWidened };
         changes.push(Change::new(kind, what, own.and_then(|rule| line(&rule.origin))));
+    }
+    changes
+}
+
+/// The patterns whose place no other pattern, and no rule for their whole directory, has taken.
+fn patterns<'a>((_, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
+    let mut changes = Vec::new();
+    for pattern in old.paths.names().patterns() {
+        let (word, level) = match pattern.rule.access {
+            Access::Hide => ("hidden", EffectiveAccess::Hidden),
+            _ => ("protected", EffectiveAccess::Read),
+        };
+        let mut grants = new.paths.beneath(&pattern.base).iter().map(|rule| &rule.path);
+        let is_shut = after.reach(new, &pattern.base) <= level
+            && grants.all(|path| after.reach(new, path) <= level);
+        if !is_shut && !new.paths.names().patterns().iter().any(|it| it.includes(pattern)) {
+            let what = format!("No longer has `{}` {word}", after.shown(&pattern.rule.path));
+            changes.push(Change::new(Kind::ProtectionRemoved, what, None));
+        }
     }
     changes
 }

@@ -88,7 +88,13 @@ fn of_path(layout: &Layout, asked: &Path, operation: AccessKind, host: &Host) ->
         dot if dot == "." => "the workspace".to_owned(),
         other => format!("`{other}`"),
     };
-    let rule = by.map(|(path, _)| show(path)).unwrap_or_default();
+    let decision = layout.rules.decide(&path, operation);
+    let named = decision.builtin.zip(path.ancestors().nth(decision.levels_up));
+    let (rule, reason) = match named.filter(|_| decision.status == status && !decision.is_allowed())
+    {
+        Some((name, at)) => (show(at), format!(": {}", name.reason)),
+        None => (by.map(|(path, _)| show(path)).unwrap_or_default(), String::new()),
+    };
     let mount = layout.covering(&path).map(|index| &layout.mounts[index]);
     let moved = mount
         .is_some_and(|it| matches!(&it.kind, MountKind::Host { source, .. } if *source != it.path));
@@ -102,8 +108,8 @@ fn of_path(layout: &Layout, asked: &Path, operation: AccessKind, host: &Host) ->
             (false, format!("the task has its own {rule}, in place of the host's"))
         }
         (PathStatus::Outside, _) => (false, "no grant covers it".to_owned()),
-        (PathStatus::Hidden, _) => (false, format!("{rule} is hidden")),
-        (PathStatus::Protected, _) => (false, format!("{rule} is protected")),
+        (PathStatus::Hidden, _) => (false, format!("{rule} is hidden{reason}")),
+        (PathStatus::Protected, _) => (false, format!("{rule} is protected{reason}")),
         (PathStatus::ReadOnly, _) => (false, format!("{rule} is read-only")),
     };
     let led =

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::admit::policy::{Derived, Granted, Grants, Origin};
+use crate::admit::policy::{Access, BuiltIn, Derived, Granted, Grants, Origin};
 use crate::contract::plan::Node;
 use crate::contract::{Git, Layer, Location};
 use crate::host::Host;
@@ -52,6 +52,16 @@ pub fn of_layout(layout: &Layout, grants: &Grants, host: &Host) -> (Vec<Row>, Ve
             value,
             mount.origin.to_string(),
         ));
+    }
+    for rule in layout.rules.names().patterns().iter().map(|pattern| &pattern.rule) {
+        let kind = if rule.access == Access::Hide { "hide" } else { "protect" };
+        own.push(Row::new(kind, show(&rule.path), rule.origin.to_string()));
+    }
+    for (kind, what, list) in [
+        ("protect", "new files that the host would obey", BuiltIn::Protected),
+        ("hide", "new `.env` and credential files", BuiltIn::Secrets),
+    ] {
+        shared.push(Row::new(kind, what, Origin::BuiltIn(list).to_string()));
     }
     let (from_host, granted) =
         (inherited(host, grants), grants.env.iter().map(|it| it.value.as_str()));

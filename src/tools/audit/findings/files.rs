@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::{Draft, Rule, Severity, listed};
-use crate::admit::policy::Access;
+use crate::admit::policy::{Access, NameRules};
 use crate::contract::plan::NodeId;
 use crate::tools::audit::analysis::{ContractAnalysis, LaneVerdicts};
 use crate::tools::audit::reach::{EffectiveAccess, egress, is_open};
@@ -127,6 +127,8 @@ struct Writers<'a> {
     ruled: HashMap<&'a Path, Vec<NodeId>>,
     /// By the nearest ruled path, beneath which the answer is the same for every file.
     known: HashMap<&'a Path, Option<NodeId>>,
+    /// The nodes' rules by name, each set once. A file that one matches has an answer of its own.
+    names: Vec<&'a NameRules>,
 }
 
 impl<'a> Writers<'a> {
@@ -136,10 +138,14 @@ impl<'a> Writers<'a> {
         nodes: impl Iterator<Item = NodeId>,
     ) -> Self {
         let mut ruled = HashMap::<_, Vec<_>>::new();
+        let mut names = Vec::new();
         let mut nodes: Vec<_> = nodes.collect();
         nodes.sort_by_cached_key(|id| !is_exposed(analysis, *id));
         for id in nodes {
             let grants = &lane.derived[id].grants;
+            if !names.contains(&grants.paths.names()) {
+                names.push(grants.paths.names());
+            }
             for rule in grants.paths.all().iter() {
                 let writers = ruled.entry(rule.path.as_path()).or_default();
                 if rule.access >= Access::Write {
@@ -147,7 +153,7 @@ impl<'a> Writers<'a> {
                 }
             }
         }
-        Self { analysis, lane, ruled, known: HashMap::new() }
+        Self { analysis, lane, ruled, known: HashMap::new(), names }
     }
 
     fn can_write(&self, id: NodeId, path: &Path) -> bool {
@@ -156,10 +162,13 @@ impl<'a> Writers<'a> {
 
     fn first(&mut self, path: &Path) -> Option<NodeId> {
         let (&nearest, _) = path.ancestors().find_map(|above| self.ruled.get_key_value(above))?;
+        let candidates = nearest.ancestors().filter_map(|above| self.ruled.get(above)).flatten();
+        if self.names.iter().any(|names| !names.covering(path).is_empty()) {
+            return candidates.copied().find(|id| self.can_write(*id, path));
+        }
         if let Some(known) = self.known.get(nearest) {
             return *known;
         }
-        let candidates = nearest.ancestors().filter_map(|above| self.ruled.get(above)).flatten();
         let found = candidates.copied().find(|id| self.can_write(*id, nearest));
         *self.known.entry(nearest).or_insert(found)
     }
