@@ -297,11 +297,9 @@ fn explain_diff_and_prove_know_of_patterns() {
     let proof = site.run(&["prove", "--json"]).succeeded().says("protect: read certs/a.pem");
     proof.says("`**/*.p12` matches no file").never_says("`certs/*.pem` matches no file");
 
-    commit(&site, ".", "pinfold.yaml");
-    site.contract(&contract("'*.pem', '*.p12'")).run(&["diff", "HEAD"]).succeeded();
-    site.contract(&contract("certs, '*.p12'")).run(&["diff", "HEAD"]).succeeded();
-    site.contract(&contract("certs/*.pem, ./*.p12"))
-        .run(&["diff", "HEAD"])
-        .exits(1)
-        .says("**/*.p12");
+    site.file("old.yaml", contract("certs/*.pem, '*.p12'"));
+    let diff = |hide| site.contract(&contract(hide)).run(&["diff", "old.yaml", "pinfold.yaml"]);
+    diff("'*.pem', '*.p12'").succeeded();
+    diff("certs, '*.p12'").succeeded();
+    diff("certs/*.pem, ./*.p12").exits(1).says("No longer has `**/*.p12` hidden");
 }

@@ -268,8 +268,8 @@ fn a_policy_that_cannot_be_used_stops_the_run() {
     site.run(&["run", "t", "--policy", "absent.yaml"]).exits(78).says("absent.yaml");
     site.policy("deny: {}\nalow: []\n");
     run().exits(78).says("policy.yaml:2").says("did you mean `allow`?");
-    site.policy("deny: {read: ['*.pem']}");
-    run().exits(78).says("patterns are not matched");
+    site.policy("ceiling: {read: ['*.pem']}");
+    run().exits(78).says("only `deny` takes wildcards");
     site.policy("deny: {}");
     std::fs::set_permissions(&file, PermissionsExt::from_mode(0o000)).unwrap();
     run().exits(78).says("cannot be read");

@@ -74,7 +74,7 @@ const WIDENINGS: &[[&str; 4]] = &[
     ["  stop_after", "  sandbox: {network: [public]}\n  stop_after", "grant_widened", "(agent shell)"],
     [", protect: [out/keep]", "", "protection_removed", "out/keep"],
     ["  hide: [secrets]\n", "", "protection_removed", "secrets"],
-    ["make lint}", "make lint, sandbox: {hide: []}}", "protection_removed", "secrets"],
+    ["make lint}", "make lint, sandbox: {read: [secrets]}}", "protection_removed", "secrets"],
     ["make lint}", "make lint, sandbox: {read: [secrets/a]}}", "grant_widened", "secrets/a"],
     ["[lock, scripts]", "[lock]", "protection_removed", "scripts"],
     ["make test,", "make test, effects: {writes: [lock]},", "protection_removed", "lock"],
@@ -103,6 +103,7 @@ const WIDENINGS: &[[&str; 4]] = &[
 
 #[rustfmt::skip]
 const HARMLESS: &[[&str; 2]] = &[
+    ["make lint}", "make lint, sandbox: {hide: []}}"],
     ["[setup, build, test, docs, boxed]", "[boxed, docs, test, build, setup]"],
     ["{A: '1', B: '2'}", "\n      B: \"2\"  # second\n      A: '1'"],
     ["[out, gen]", "[./gen/, out, out/more]"],

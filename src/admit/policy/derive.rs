@@ -17,6 +17,8 @@ use crate::paths::Within;
 pub struct Derived {
     pub grants: Grants,
     pub objections: Violations,
+    /// Its paths without the contract's `protect` and `hide`, if it has its own and so differs.
+    pub(super) own_paths: Option<PathRules>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,7 +41,17 @@ pub struct Denied {
 pub fn derive(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Derived> {
     let context = Context { plan, operator, host, protections: Protections::of(plan) };
     let cache = &mut RuleCache::default();
-    plan.nodes.iter().map(|node| context.derive(node, |rules| rules.resolve_rules(cache))).collect()
+    let mut all = Vec::with_capacity(plan.nodes.len());
+    for node in &plan.nodes {
+        let mut derived = context.derive(node, |rules| rules.resolve_rules(cache));
+        if !node.also_protect.is_empty() || !node.also_hide.is_empty() {
+            let alone = Node { also_protect: Vec::new(), also_hide: Vec::new(), ..node.clone() };
+            let alone = context.derive(&alone, |rules| rules.resolve_rules(cache));
+            derived.own_paths = Some(alone.grants.paths);
+        }
+        all.push(derived);
+    }
+    all
 }
 
 /// What [`derive`] would hold against each node, without the cost of settling its paths.
@@ -92,7 +104,7 @@ impl<'a> Context<'a> {
         asked.retain(|asked| {
             asked.origin != Origin::Flag && !self.operator.allows(node, &asked.value)
         });
-        Derived { grants, objections: Violations { needs_trust: asked, denied } }
+        Derived { grants, objections: Violations { needs_trust: asked, denied }, own_paths: None }
     }
 
     /// The path of a grant that the operator typed or must accept.

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, BuiltIn, Derived, Origin, PathRule, Priority};
+use super::{Access, BuiltIn, Derived, Origin, PathRule, PathRules, Priority};
 use crate::admit::fingerprint::{Bytes, hash};
-use crate::contract::plan::{Node, Plan, Subject};
+use crate::contract::plan::{Plan, Subject};
 use crate::digest::sha256;
 use crate::host::{Host, make_private};
 
@@ -71,23 +71,16 @@ impl Trust {
     /// A hash of all that decides what a plan runs and what it is granted. Comments, line numbers
     /// and tasks outside the closure are not part of it, nor is anything that the caller typed.
     pub fn fingerprint(plan: &Plan, derived: &[Derived]) -> String {
-        Self::hash_without(plan, derived, |_, _| false)
+        Self::hash_with(plan, derived, |node| &node.grants.paths)
     }
 
     /// The hash of a record from before a task's `protect` and `hide` added to the top-level ones.
     /// That consent was to more than the task gets now.
     fn older_fingerprint(plan: &Plan, derived: &[Derived]) -> String {
-        Self::hash_without(plan, derived, |node, rule| {
-            let mut added = node.also_protect.iter().chain(&node.also_hide);
-            added.any(|entry| rule.origin == Origin::of_key(node, &entry.at))
-        })
+        Self::hash_with(plan, derived, |node| node.own_paths.as_ref().unwrap_or(&node.grants.paths))
     }
 
-    fn hash_without(
-        plan: &Plan,
-        derived: &[Derived],
-        skips: fn(&Node, &PathRule) -> bool,
-    ) -> String {
+    fn hash_with(plan: &Plan, derived: &[Derived], rules: fn(&Derived) -> &PathRules) -> String {
         let asked = derived.iter().flat_map(|node| &node.objections.needs_trust);
         let asked: Vec<_> = asked.map(|ask| ask.value.to_string()).collect();
         let workspace = Bytes(plan.workspace.as_os_str());
@@ -96,13 +89,11 @@ impl Trust {
             return hash(&[&workspace, &plan.contract_hash, &asked]);
         }
         let mut paths = Vec::new();
-        for (node, derived) in plan.nodes.iter().zip(derived) {
+        for rules in derived.iter().map(rules) {
             let is_bound = |rule: &PathRule| {
                 rule.priority < Priority::Operator
                     && rule.origin != Origin::BuiltIn(BuiltIn::Protected)
-                    && !skips(node, rule)
             };
-            let rules = &derived.grants.paths;
             let stated = rules.all().iter().filter(|rule| is_bound(rule));
             paths.extend(stated.map(|rule| (&rule.path, stored_code(rule.access))));
             let patterns =

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::path::Path;
 
 use super::{Change, Kind};
-use crate::admit::policy::{Access, Granted, Grants, Origin};
+use crate::admit::policy::{Access, BuiltIn, Granted, Grants, Origin};
 use crate::contract::plan::Node;
 use crate::contract::{Destination, Git, Target};
 use crate::paths::Within;
@@ -125,8 +125,11 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
             other => format!("`{other}`"),
         };
         let own = new.paths.nearest(path).filter(|rule| rule.path == path);
-        let was_restricted = old.paths.at(path).iter().any(|rule| !rule.access.grants())
-            || old.paths.names().covering(path).iter().any(|(at, _)| *at == path);
+        let was_restricted =
+            old.paths.at(path).iter().any(|rule| !rule.access.grants())
+                || old.paths.names().covering(path).iter().any(|(at, it)| {
+                    *at == path && it.rule.origin != Origin::BuiltIn(BuiltIn::Secrets)
+                });
         let what = match now {
             EffectiveAccess::Write => format!("Can write {shown}"),
             EffectiveAccess::Read => format!("Can read {shown}"),

@@ -78,7 +78,7 @@ pub fn of_layout(layout: &Layout, grants: &Grants, host: &Host) -> (Vec<Row>, Ve
 }
 
 /// What the grants say with no look at the disk.
-pub fn stated(node: &Node, Derived { grants, objections }: &Derived) -> Vec<Row> {
+pub fn stated(node: &Node, Derived { grants, objections, .. }: &Derived) -> Vec<Row> {
     fn each<T: ToString>(kind: &'static str, list: &[Granted<T>]) -> Vec<Row> {
         list.iter().map(|it| Row::new(kind, it.value.to_string(), it.origin.to_string())).collect()
     }
