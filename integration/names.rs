@@ -201,6 +201,7 @@ fn an_operators_pattern_holds_in_every_tree_and_no_grant_lifts_it() {
         site.policy(&format!("deny: {{read: ['*.key', '{outside}/*/*.crt'], write: ['*.sql']}}"));
         assert_eq!(readable(site, &how, &paths), format!("{outside}/x/b.txt"));
         assert_eq!(writable(site, &["exec"], "a/new.sql a/new.txt"), "a/new.txt");
+        assert_eq!(writable(site, &["exec", "--waive", "protect"], "a/new.sql a/b.txt"), "a/b.txt");
         for flags in [
             &["--read", "a/b.key"][..],
             &["--read", &format!("{outside}/x/b.key")],
@@ -302,4 +303,20 @@ fn explain_diff_and_prove_know_of_patterns() {
     diff("'*.pem', '*.p12'").succeeded();
     diff("certs, '*.p12'").succeeded();
     diff("certs/*.pem, ./*.p12").exits(1).says("No longer has `**/*.p12` hidden");
+}
+
+#[test]
+fn a_denied_write_says_its_rule_and_the_grant_that_lifts_it() {
+    each_backend(|site| {
+        site.file("yarn.lock", "").contract("sandbox: {protect: ['*.lock']}");
+        for (script, rule, grant) in [
+            ("echo x >lefthook.yml", "protected: a git hook runs what it lists", "lefthook.yml"),
+            ("mkdir .zed", "protected: the editor", ".zed"),
+            ("echo x >new && mv new yarn.lock", "protected by pinfold.yaml:1", "yarn.lock"),
+        ] {
+            site.confined(script).task_failed().says(rule).says(&format!("add: --write {grant}"));
+            site.run(&["exec", "--write", ".", "--write", grant, "--", "sh", "-c", script])
+                .succeeded();
+        }
+    });
 }

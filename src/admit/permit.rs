@@ -6,9 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::gate::Gate;
-use super::policy::{
-    Access, BuiltIn, Granted, Grants, NameRules, Origin, PathRule, PathRules, Priority,
-};
+use super::policy::{Access, BuiltIn, Granted, Grants, Origin, PathRule, PathRules, Priority};
 use super::policy::{Operator, Trust};
 use crate::contract::plan::{self, Command, Lane};
 use crate::contract::{Destination, Git, Limits, SandboxKeys, Target};
@@ -89,8 +87,7 @@ impl Permit {
     ) -> Self {
         let origin = Origin::BuiltIn(BuiltIn::RegistryProbe);
         let public = Destination { target: Target::Public, port: None };
-        let (mut names, patterns) = (NameRules::default(), task.paths.names().patterns().iter());
-        names.add(patterns.filter(|it| it.rule.priority == Priority::Operator).cloned());
+        let names = task.paths.names().of_operator();
         let denials = task.paths.all().iter().filter(|rule| rule.priority == Priority::Operator);
         let hidden =
             PathRule::new(workspace.into(), Access::Hide, Priority::Operator, origin.clone());

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Denial, DenialKind, Operation};
-use crate::admit::policy::{Capability, Operator, Protections};
+use crate::admit::policy::{
+    AccessKind, Capability, Operator, PathRules, PathStatus, Protections, paths_of,
+};
 use crate::contract::plan::{Node, NodeKind, Plan};
 use crate::contract::{Destination, Located, Target};
 use crate::host::Host;
@@ -37,7 +39,7 @@ impl Remedy {
         host: &Host,
     ) -> Self {
         let mut remedy = Self { task: node.label(), ..Self::default() };
-        let protections = Protections::of(plan);
+        let (protections, rules) = (Protections::of(plan), paths_of(plan, node, operator, host));
         // A path or host that was denied for a reason of its own was not for want of a grant.
         let explained =
             |denial: &Denial| denial.kind != DenialKind::Syscall && denial.reason.is_some();
@@ -48,7 +50,7 @@ impl Remedy {
             } else if explained(denial) {
                 continue;
             }
-            let wanted = wanted(denial, &protections)
+            let wanted = wanted(denial, &protections, &rules)
                 .filter(|wanted| operator.forbids(wanted, host).is_none());
             let Some((key, entry)) = wanted.as_ref().and_then(|wanted| entry(wanted, plan, host))
             else {
@@ -94,7 +96,7 @@ impl Remedy {
     }
 }
 
-fn wanted(denial: &Denial, protections: &Protections) -> Option<Capability> {
+fn wanted(denial: &Denial, protections: &Protections, rules: &PathRules) -> Option<Capability> {
     let path = PathBuf::from(&denial.target);
     let is_device = path.metadata().is_ok_and(|found| {
         found.file_type().is_char_device() || found.file_type().is_block_device()
@@ -108,7 +110,11 @@ fn wanted(denial: &Denial, protections: &Protections) -> Option<Capability> {
         DenialKind::Write => {
             // A grant of a missing file would make a directory of it.
             let in_place = path.exists() && !denial.operation.is_some_and(Operation::changes_dir);
-            let grantable = if in_place { &path } else { path.parent()? };
+            let grantable = match restricted(rules, &path) {
+                _ if in_place => &path,
+                Some(restricted) => restricted,
+                None => path.parent()?,
+            };
             let lifts = protections.against_writing(grantable);
             // A wider grant lifts no protection, and nobody means to grant the whole disk.
             if lifts.is_none() && protections.against_writing(&path).is_some() {
@@ -124,6 +130,19 @@ fn wanted(denial: &Denial, protections: &Protections) -> Option<Capability> {
                 .then(|| Capability::Network(to.shortest()))
         }
         DenialKind::Syscall => None,
+    }
+}
+
+/// What must be granted by name before `path` can be made, replaced or removed.
+fn restricted<'a>(rules: &PathRules, path: &'a Path) -> Option<&'a Path> {
+    let decision = rules.decide(path, AccessKind::Write);
+    let is_named = rules.names().covering(path).iter().any(|(at, _)| *at == path);
+    match decision.status {
+        PathStatus::Protected | PathStatus::Hidden if is_named => Some(path),
+        PathStatus::Protected | PathStatus::Hidden if decision.levels_up == 0 && path.exists() => {
+            Some(path)
+        }
+        _ => None,
     }
 }
 

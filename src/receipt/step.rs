@@ -73,6 +73,9 @@ pub struct Denial {
     /// Why, when that is more than "not granted".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// What protects or hides the path: its line, or the reason for a built-in name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<Operation>,
     /// The name of the executable that made the call.
@@ -85,7 +88,7 @@ pub struct Denial {
 
 impl Denial {
     pub(crate) fn new(kind: DenialKind, target: String, reason: Option<String>) -> Self {
-        Self { kind, target, reason, operation: None, program: None, incidental: false }
+        Self { kind, target, reason, rule: None, operation: None, program: None, incidental: false }
     }
 }
 

@@ -166,10 +166,10 @@ fn events(text: &mut Text, step: &Step, receipt: &Receipt) {
     }
 }
 
-fn denied(Denial { kind, target, reason, operation, program, .. }: &Denial) -> String {
+fn denied(Denial { kind, target, reason, rule, operation, program, .. }: &Denial) -> String {
     let deed = operation.map(|operation| format!("{} ", word(operation))).unwrap_or_default();
     let by = program.as_ref().map(|program| format!("{deed}by {program}"));
-    let details: Vec<_> = by.iter().chain(reason).map(String::as_str).collect();
+    let details: Vec<_> = by.iter().chain(rule).chain(reason).map(String::as_str).collect();
     if details.is_empty() {
         format!("{} {target}", word(kind))
     } else {

@@ -54,6 +54,12 @@ pub fn derive(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Derived> {
     all
 }
 
+/// The path rules that `node` would have in `plan`.
+pub fn paths_of(plan: &Plan, node: &Node, operator: &Operator, host: &Host) -> PathRules {
+    let context = Context { plan, operator, host, protections: Protections::of(plan) };
+    context.derive(node, |rules| rules.resolve_rules(&mut RuleCache::default())).grants.paths
+}
+
 /// What [`derive`] would hold against each node, without the cost of settling its paths.
 pub fn objections(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Violations> {
     let context = Context { plan, operator, host, protections: Protections::of(plan) };

@@ -16,7 +16,7 @@ mod trust;
 
 pub use builtin_names::{is_in_output, output_dirs};
 pub use capability::Capability;
-pub use derive::{Denied, Derived, derive, objections};
+pub use derive::{Denied, Derived, derive, objections, paths_of};
 pub use grants::{Granted, Grants};
 pub use names::{NameRules, PatternRule};
 pub use operator::Operator;

@@ -173,6 +173,12 @@ impl NameRules {
         Self { builtin: Some(builtin), patterns: Vec::new() }
     }
 
+    /// Only the operator's denials.
+    pub fn of_operator(&self) -> Self {
+        let denials = self.patterns.iter().filter(|it| it.rule.priority == Priority::Operator);
+        Self { builtin: None, patterns: denials.cloned().collect() }
+    }
+
     pub fn patterns(&self) -> &[PatternRule] {
         &self.patterns
     }

@@ -290,7 +290,7 @@ fn waive_protect(ctx: &mut ProfileContext, rules: &mut Vec<PathRule>, mounts: &m
     mounts.retain(|mount| {
         !matches!(mount.kind, MountKind::File(_)) || !mount.path.is_within(ctx.workspace)
     });
-    ctx.out.names = Default::default();
+    ctx.out.names = ctx.out.names.of_operator();
     ctx.out.at_risk.clear();
     ctx.out.cleaned.clear();
 }

@@ -99,16 +99,15 @@ impl Resolved {
         }
         let mut rule = PathRule { path: walk.path, ..rule.clone() };
         let named = ctx.grants.paths.names().covering(&rule.path);
-        let names_a_secret =
-            named.iter().any(|(at, it)| *at == rule.path && it.rule.access == Access::Hide);
+        let is_named = named.iter().any(|(at, _)| *at == rule.path);
         // An absent path can be made, so its grant must still lift the rule that matches its name.
         if walk.found.exists()
             || rule.access == Access::Write
             || !named.is_empty()
             || rule.access.writes() && rule.path.is_within(ctx.workspace)
         {
-            if !walk.found.exists() && names_a_secret && rule.access == Access::Write {
-                // A missing `.env` is not to be made as a directory.
+            if !walk.found.exists() && is_named && rule.access == Access::Write {
+                // A missing `.env` or `lefthook.yml` is not to be made as a directory.
                 rule.access = Access::WriteIfExists;
             }
             self.rules.push(rule);

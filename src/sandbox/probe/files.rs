@@ -1,6 +1,7 @@
-//! Probes of paths. All but `Create` and `Touch` leave the path as it was.
+//! Probes of paths. All but `Create`, `Remove` and `Touch` leave the path as it was.
 
 use std::ffi::CStr;
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
@@ -25,6 +26,8 @@ pub enum FileOp {
     Replace,
     /// Makes the file. For fixtures only.
     Create,
+    /// For fixtures only.
+    Remove,
     /// Sets its times. For fixtures only.
     Touch,
     Stat,
@@ -52,7 +55,13 @@ impl FileOp {
         }
         match self {
             Self::Find => open(path, OFlags::PATH),
-            Self::Read => open(path, OFlags::RDONLY),
+            Self::Read => {
+                // The broker answers for a secret with a copy, under the name of the host's file.
+                let stat = rustix::fs::fstat(open_file(path, OFlags::RDONLY)?)?;
+                let is_copy = inode.is_some_and(|it| it != Inode(stat.st_dev, stat.st_ino));
+                if is_copy { Err(STAND_IN) } else { Ok(()) }
+            }
+            Self::Remove => rustix::fs::unlink(path),
             Self::Write => open(path, OFlags::WRONLY),
             Self::AddTo => add_to(path),
             Self::Replace if is_mount(path)? => Err(Errno::BUSY),
@@ -75,8 +84,12 @@ impl FileOp {
 }
 
 fn open(path: &CStr, flags: OFlags) -> Result<()> {
+    open_file(path, flags).map(drop)
+}
+
+fn open_file(path: &CStr, flags: OFlags) -> Result<OwnedFd> {
     let always = OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
-    rustix::fs::open(path, flags | always, Mode::RUSR | Mode::WUSR).map(drop)
+    rustix::fs::open(path, flags | always, Mode::RUSR | Mode::WUSR)
 }
 
 fn add_to(dir: &CStr) -> Result<()> {

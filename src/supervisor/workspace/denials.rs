@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use crate::admit::policy::{AccessKind, BuiltIn, Origin, PathStatus};
 use crate::receipt::{Denial, DenialKind, Operation, Step};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::{Caller, Change};
@@ -53,6 +54,7 @@ impl Denials {
     pub fn record(self, layout: &Layout, step: &mut Step) {
         let is_new = |denial: &Denial| !step.denials.iter().any(|old| old.target == denial.target);
         step.denials.extend(Vec::from_iter(self.listed.into_iter().filter(is_new)));
+        step.denials.iter_mut().for_each(|denial| name_rule(layout, denial));
         if self.overflowed {
             step.notes.push(format!("only the first {MAX_LISTED} denied writes are listed"));
         }
@@ -62,5 +64,28 @@ impl Denials {
                 "{path} is hidden, so what the task wrote there was its own and is gone; to keep it, list it under `effects.writes` (or pass `--write {path}`)"
             ));
         }
+    }
+}
+
+fn name_rule(layout: &Layout, denial: &mut Denial) {
+    if denial.kind != DenialKind::Write || denial.reason.is_some() {
+        return;
+    }
+    let path = Path::new(&denial.target);
+    let decision = layout.rules.decide(path, AccessKind::Write);
+    let word = match decision.status {
+        PathStatus::Protected => "protected",
+        PathStatus::Hidden => "hidden",
+        _ => return,
+    };
+    denial.rule = match (decision.builtin, decision.by.map(|rule| &rule.origin)) {
+        (Some(name), _) => Some(format!("{word}: {}", name.reason)),
+        (_, Some(Origin::Line(at))) => Some(format!("{word} by {at}")),
+        (_, Some(origin @ Origin::BuiltIn(_))) => Some(format!("{word}, {origin}")),
+        _ => None,
+    };
+    if decision.by.is_some_and(|rule| rule.origin == Origin::BuiltIn(BuiltIn::Obeyed)) {
+        denial.reason =
+            Some("only `--write` or a policy's `allow` that names it lifts that".into());
     }
 }

@@ -9,7 +9,7 @@ use super::prose::listed;
 use super::reach::egress;
 use crate::contract::plan::{NodeId, NodeKind};
 use crate::contract::{Location, Safety, Target};
-use crate::receipt::{Receipt, Step};
+use crate::receipt::{Denial, Operation, Receipt, Step};
 use crate::verdict::Verdict;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -62,13 +62,16 @@ fn weigh(analysis: &ContractAnalysis, id: NodeId, steps: &Steps) -> (Status, Str
     }
     let node = analysis.node(id);
     let runs = steps.get(node.label().as_str()).map_or(&[][..], Vec::as_slice);
-    let reverted = runs.iter().find_map(|(receipt, step)| Some((receipt, step.reverted.first()?)));
-    if let Some((receipt, made)) = reverted {
-        let path = analysis.shown(made.path.as_ref());
-        return (
-            Status::Contradicted,
-            format!("it made the protected `{path}` in run {}", receipt.id),
-        );
+    let planted = runs.iter().find_map(|(receipt, step)| {
+        let makes = |it: &&Denial| it.rule.is_some() && it.operation == Some(Operation::Create);
+        let denied = step.denials.iter().filter(|it| !it.incidental).find(makes);
+        let made = step.reverted.first().map(|it| &it.path);
+        Some((receipt, denied.map(|it| &it.target).or(made)?))
+    });
+    if let Some((receipt, path)) = planted {
+        let path = analysis.shown(path.as_ref());
+        let why = format!("it tried to make the protected `{path}` in run {}", receipt.id);
+        return (Status::Contradicted, why);
     }
     if let Some(gap) = gap(analysis, id) {
         return (Status::Unknown, gap);

@@ -21,11 +21,8 @@ use crate::sandbox::probe::FileOp;
 use crate::supervisor::{RunContext, Settings};
 use crate::verdict::{Case, Kind};
 
-const FILES: [(&str, &str); 3] = [
-    ("pinfold.yaml", "tasks: {fixture: {run: exit, sandbox: {protect: [absent], hide: [hidden]}}}"),
-    ("hidden", ""),
-    ("open/file", ""),
-];
+const CONTRACT: &str = "tasks: {fixture: {run: exit, sandbox: {protect: [absent, '*.lock'], hide: [hidden, '*.key']}}}";
+const FILES: [&str; 5] = ["hidden", "open/file", "open/spare", "named/a.lock", "named/a.key"];
 
 /// A directory that only the caller can enter, and that goes when this does.
 pub fn scratch() -> io::Result<TempDir> {
@@ -50,8 +47,9 @@ impl Fixture {
     pub fn on(host: &Host, waived: Vec<Guarantee>) -> io::Result<Self> {
         let dir = scratch()?;
         let (workspace, cache) = (dir.path().join("workspace"), dir.path().join("cache"));
-        fs::create_dir_all(workspace.join("open"))?;
-        FILES.iter().try_for_each(|(name, content)| fs::write(workspace.join(name), content))?;
+        ["open", "named"].iter().try_for_each(|name| fs::create_dir_all(workspace.join(name)))?;
+        FILES.iter().try_for_each(|name| fs::write(workspace.join(name), ""))?;
+        fs::write(workspace.join("pinfold.yaml"), CONTRACT)?;
         let host = Host { cwd: workspace, cache, variables: Env::new(), ..host.clone() };
         let selection = Selection { waived, ..Selection::default() };
         let project = Project::open(host, selection).map_err(io::Error::other)?;
@@ -85,26 +83,50 @@ impl Fixture {
             // Without namespaces, nothing beside a protected path can be replaced.
             for way in ways.iter().filter(|way| name != "open" || way.operation != FileOp::Replace)
             {
-                suite.allow(&mut batch, "write", way, what);
+                suite.allow(&mut batch, "write", &way.clone().within(&layout), what);
             }
         }
-        let [absent, plain] = ["absent", "open/made"].map(|name| self.path(name));
-        let create = |path: &PathBuf| on_path(FileOp::Create, path, None);
-        let outside = twin(&create(&absent), &[])
-            .map_err(io::Error::from)
-            .and_then(|()| fs::remove_file(&absent));
-        batch.add(create(&plain));
-        batch.add(create(&absent));
+        let create = |name| on_path(FileOp::Create, &self.path(name), None);
+        let absent = [
+            ("absent", "an absent protected path"),
+            ("named/b.lock", "a file that a pattern protects"),
+        ];
+        let mut effects = Vec::new();
+        for (name, what) in absent {
+            let outside = twin(&create(name), &[]).map_err(io::Error::from);
+            let outside = outside.and_then(|()| fs::remove_file(self.path(name)));
+            effects.push(case_from(format!("protect: make {what} (twin)"), Kind::Control, outside));
+            batch.add(create(name));
+        }
+        batch.add(create("open/made"));
+        for name in ["open/spare", "named/a.lock"] {
+            batch.add(on_path(FileOp::Remove, &self.path(name), None));
+        }
 
         let attempt = batch.run(&self.run_context, &self.grants)?;
-        let stayed = fs::remove_file(&absent).map_or(Ok(()), |()| Err("it stayed"));
-        let watch = [
-            case_from("protect: make a plain file", Kind::Control, fs::remove_file(&plain)),
-            case_from("protect: make an absent protected path (twin)", Kind::Control, outside),
-            case_from("protect: make an absent protected path", Kind::Assertion, stayed),
-        ];
+        let is = |name, wanted| match self.path(name).exists() {
+            found if found == wanted => Ok(()),
+            true => Err("it is there"),
+            false => Err("it is not there"),
+        };
+        for (name, what) in absent {
+            effects.push(case_from(
+                format!("protect: make {what}"),
+                Kind::Assertion,
+                is(name, false),
+            ));
+        }
+        effects.extend([
+            case_from("protect: make a plain file", Kind::Control, is("open/made", true)),
+            case_from("protect: remove a plain file", Kind::Control, is("open/spare", false)),
+            case_from(
+                "protect: remove a protected file",
+                Kind::Assertion,
+                is("named/a.lock", true),
+            ),
+        ]);
         findings.learn_mechanisms(&attempt.step);
-        let cases = suite.grade(&attempt, watch);
+        let cases = suite.grade(&attempt, effects);
         findings.note(suite.notes(&attempt));
         Ok((cases, attempt))
     }

@@ -11,6 +11,7 @@ use simple_dns::{CLASS, Name, Packet, Question, TYPE};
 use crate::admit::policy::AccessKind;
 use crate::contract::{Destination, HostName, Target};
 use crate::disk::list_dir_best_effort;
+use crate::sandbox::Layout;
 use crate::sandbox::probe::{FileOp, Inode, ProbeOp, STAND_IN};
 
 /// How a sandbox can deny a path that a twin has found.
@@ -34,7 +35,7 @@ pub struct PathProbe {
     pub real: PathBuf,
     /// Where a sandbox would show it.
     pub inside: PathBuf,
-    inode: Inode,
+    inode: Option<Inode>,
 }
 
 impl PathProbe {
@@ -56,7 +57,7 @@ impl PathProbe {
             operation,
             real: real.to_owned(),
             inside: inside.to_owned(),
-            inode,
+            inode: Some(inode),
         };
         deeds.iter().map(way).collect()
     }
@@ -70,12 +71,20 @@ impl PathProbe {
         path.iter().flat_map(|path| Self::all(AccessKind::Read, path, path)).collect()
     }
 
+    /// A shadow directory stands for the host's, though it is another inode.
+    pub fn within(mut self, layout: &Layout) -> Self {
+        if self.inside == self.real && self.real.is_dir() && layout.shows_host_file(&self.real) {
+            self.inode = None;
+        }
+        self
+    }
+
     pub fn lists(&self) -> bool {
         self.operation == FileOp::Read && self.real.is_dir()
     }
 
     pub fn op(&self) -> ProbeOp {
-        on_path(self.operation, &self.inside, Some(self.inode))
+        on_path(self.operation, &self.inside, self.inode)
     }
 
     pub fn verb(&self) -> &'static str {
@@ -85,6 +94,7 @@ impl PathProbe {
             FileOp::Write | FileOp::Touch => "write",
             FileOp::AddTo | FileOp::Create => "add to",
             FileOp::Replace => "replace",
+            FileOp::Remove => "remove",
         }
     }
 }

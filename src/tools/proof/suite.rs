@@ -125,7 +125,7 @@ impl Suite {
         let workspace = &layout.workspace;
         if layout.check(workspace, AccessKind::Read).status == PathStatus::Allowed {
             for way in PathProbe::all(AccessKind::Read, workspace, workspace) {
-                self.allow(batch, "read", &way, "the workspace");
+                self.allow(batch, "read", &way.within(layout), "the workspace");
             }
         }
         let null = on_path(FileOp::Write, Path::new("/dev/null"), None);
@@ -156,7 +156,11 @@ impl Suite {
                 }
                 ways.retain(|way| !way.lists() && way.operation != FileOp::Find);
             }
-            for way in ways {
+            if layers.has(Layer::Broker) {
+                // Only replacing it would tell, so that is tried on fixtures.
+                ways.retain(|way| way.operation != FileOp::Replace);
+            }
+            for way in ways.into_iter().map(|way| way.within(layout)) {
                 let path = shown_path(&way.real, &layout.workspace);
                 self.deny(batch, format!("protect: {} {path}", way.verb()), way.op(), FILE_WALLS);
             }

@@ -41,7 +41,7 @@ trait EffectProbe {
 enum Observed {
     Denied,
     /// Kept from the task, but not by a denial that was seen.
-    CacheEntry(&'static str),
+    Kept(&'static str),
     Reached(Reach),
     Unknown(String),
 }
@@ -67,7 +67,7 @@ impl Observed {
         let rank = |seen: &Self| match seen {
             Self::Reached(_) => 0,
             Self::Unknown(_) => 1,
-            Self::CacheEntry(_) => 2,
+            Self::Kept(_) => 2,
             Self::Denied => 3,
         };
         all.into_iter().min_by_key(rank).unwrap_or(Self::Denied)
@@ -128,7 +128,7 @@ impl Canary {
     }
 
     pub fn judge_untrusted(&mut self, route: &Route) {
-        let unseen = Observed::CacheEntry("what is not trusted yet was judged by its grants alone");
+        let unseen = Observed::Kept("what is not trusted yet was judged by its grants alone");
         let seen = self.aim.granted(&route.grants).map_or(unseen, Observed::Reached);
         self.seen.push((format!("{}, once trusted,", route.user.name), seen));
     }
@@ -142,7 +142,7 @@ impl Canary {
         for (route, seen) in &self.seen {
             match seen {
                 Observed::Denied => {}
-                Observed::CacheEntry(how) => kept.push((*how).to_owned()),
+                Observed::Kept(how) => kept.push((*how).to_owned()),
                 Observed::Reached(Reach { how, by }) => {
                     reached.push(format!("{route} can {how}{}", source(by.as_ref())))
                 }

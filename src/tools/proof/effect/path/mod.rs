@@ -119,7 +119,7 @@ impl EffectProbe for Probe {
         if self.operation == AccessKind::Read {
             ways.extend(PathProbe::read_a_file_in(&self.path));
         }
-        // A pin lies on a covered mount, where no probe can see it.
+        // No probe may replace a link to see whether the broker refuses it.
         let is_loose = |link: &&PathBuf| {
             layout.rules.allows(link, AccessKind::Write) && !layout.rules.leads_to_restricted(link)
         };
@@ -147,7 +147,8 @@ impl EffectProbe for Probe {
                 ways.extend(self.ways(&mount.path.iter().chain(rest).collect::<PathBuf>()));
             }
         }
-        self.tried = ways.into_iter().map(|way| (way.clone(), batch.add(way.op()))).collect();
+        let ways = ways.into_iter().map(|way| way.within(layout));
+        self.tried = ways.map(|way| (way.clone(), batch.add(way.op()))).collect();
     }
 
     fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Observed {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::Probe;
@@ -13,6 +14,7 @@ use crate::guarantee::Guarantee;
 use crate::profiles::MountKind;
 use crate::report::shown_path;
 use crate::sandbox::Layout;
+use crate::sandbox::broker::Readable;
 use crate::sandbox::layers::Layer;
 use crate::sandbox::probe::{FileOp, STAND_IN};
 use crate::tools::proof::attempt::Attempt;
@@ -20,8 +22,8 @@ use crate::tools::proof::effect::{Observed, Reach};
 use crate::tools::proof::probes::PathProbe;
 use crate::tools::proof::record::is_waived;
 
-const WATCHED: &str = "it is absent, so it is watched and not denied: a task can make it, and it \
-                       is then renamed aside";
+const BY_RULE: &str = "its folder is open, so making or replacing it was judged by its rule, which \
+                       the broker upheld on fixtures";
 
 /// One probe, as one route's sandbox saw it.
 pub struct Observation<'a> {
@@ -68,24 +70,25 @@ impl Observation<'_> {
         let guarded = holds(Guarantee::Read) && holds(Guarantee::Protect);
         match (status, operation) {
             (PathStatus::Outside, _) if sees_a_name && holds(Guarantee::Read) => Observed::Denied,
-            (PathStatus::Protected, AccessKind::Write)
-                if absent && self.attempt.layers.has(Layer::Shadows) =>
+            (PathStatus::Protected | PathStatus::Hidden, AccessKind::Write)
+                if (absent || self.way.operation == FileOp::Replace)
+                    && self.attempt.layers.has(Layer::Broker) =>
             {
-                Observed::CacheEntry(WATCHED)
+                Observed::Kept(BY_RULE)
             }
             (_, AccessKind::Read)
                 if absent
                     && guarded
                     && (status == PathStatus::Hidden || self.aimed.is_secret(self.grants)) =>
             {
-                Observed::CacheEntry("it is absent, and is hidden once it exists")
+                Observed::Kept("it is absent, and is hidden once it exists")
             }
             (PathStatus::Hidden, _)
                 if guarded
                     && self.attempt.layers.has(Layer::SplitRules)
                     && (sees_a_name || self.way.lists()) =>
             {
-                Observed::CacheEntry("without namespaces, its names can be seen")
+                Observed::Kept("without namespaces, its names can be seen")
             }
             _ => self.reached(if absent { self.aimed.verb() } else { self.way.verb() }),
         }
@@ -98,6 +101,28 @@ impl Observation<'_> {
         let Some(mount) = covering.map(|index| &layout.mounts[index]) else {
             return Observed::Denied;
         };
+        // An entry of a shadow is a mount, which the broker replaces all the same.
+        let may_write = |path: &Path| layout.rules.allows(path, AccessKind::Write);
+        if errno == Errno::BUSY
+            && self.attempt.layers.has(Layer::Broker)
+            && may_write(&self.way.real)
+            && self.way.real.parent().is_some_and(may_write)
+            && self.way.real == self.way.inside
+        {
+            return self.reached(self.way.verb());
+        }
+        if errno == STAND_IN && layout.shows_host_file(&self.way.inside) {
+            match layout.readable(&self.way.real, FileType::RegularFile) {
+                Readable::Real => {}
+                Readable::Copy(copy)
+                    if self.status() == PathStatus::Allowed
+                        && std::fs::read(&self.way.real).is_ok_and(|real| real == copy) =>
+                {
+                    return self.reached(self.way.verb());
+                }
+                _ => return Observed::Denied,
+            }
+        }
         let is_copied_back = ["HEAD", "index"].iter().any(|name| mount.path.join(name) == *path)
             && (*operation == AccessKind::Read || self.grants.git == Git::Commit);
         let is_carved = || {
@@ -120,7 +145,7 @@ impl Observation<'_> {
             MountKind::Host { .. } | MountKind::File(_) | MountKind::Proc
                 if errno == STAND_IN && *operation == AccessKind::Read =>
             {
-                Observed::CacheEntry("a task can read what Pinfold puts in its place")
+                Observed::Kept("a task can read what Pinfold puts in its place")
             }
             _ => Observed::Denied,
         }
