@@ -78,8 +78,8 @@ fn a_gate_that_admits_nothing_proves_nothing() {
 #[test]
 fn a_sandbox_that_cannot_be_built_proves_nothing() {
     let site = Fixture::new();
-    // A protected file with a second name cannot be protected.
-    site.contract(&contract("verify")).unconfined("ln pinfold.yaml second").succeeded();
+    // What a protected name leads to cannot be found.
+    site.contract(&contract("verify")).link(".vscode", ".vscode");
     both(&site, "invalid", 2);
 }
 

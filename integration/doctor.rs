@@ -37,11 +37,11 @@ fn with_no_contract_every_guarantee_is_probed_in_both_tiers() {
 fn a_missing_guarantee_is_a_finding_until_it_is_waived() {
     answering(&[(libc::SYS_seccomp, None)], libc::ENOSYS, || {
         let site = Fixture::new();
-        site.contract("checks: [{name: c, kind: precondition, run: touch ran}]\n");
+        site.contract("checks: [{name: c, kind: precondition, run: touch out/ran}]\n").dir("out");
         site.run(&["doctor"]).exits(1).says("MISSING").says("--waive syscalls").says("not tried");
-        assert!(!site.has("ran"));
+        assert!(!site.has("out/ran"));
         site.run(&["doctor", "--waive", "syscalls"]).succeeded().says("is waived");
-        assert!(site.has("ran"));
+        assert!(site.has("out/ran"));
     });
 }
 
@@ -77,8 +77,8 @@ fn tools_are_asked_inside_a_sandbox_and_compared() {
 #[test]
 fn variables_are_judged_and_never_shown() {
     let site = Fixture::new();
-    site.file("settings.env", "FILED=hunter2\n").contract(
-        "env:\n  sources: [{kind: dotenv, path: settings.env}]\n  \
+    site.file("settings.txt", "FILED=hunter2\n").contract(
+        "env:\n  sources: [{kind: dotenv, path: settings.txt}]\n  \
          vars: {FILED: {required: true}, TOKEN: {required: true}, MODE: {allowed: [a, b]}}\n",
     );
     let doctor = |variables: &[(&str, &str)]| {

@@ -151,7 +151,9 @@ fn a_file_that_is_read_only_by_its_mode_can_still_be_replaced() {
     let site = Fixture::new();
     site.file("db/schema", "x").unconfined("chmod 444 db/schema").succeeded();
     found(&site, "write: db/schema", "write: [db]", "replace db/schema");
-    denied(&site, "write: db/schema", "protect: [db/schema]");
+    assert!(
+        tried(&site, "write: db/schema", "protect: [db/schema]", "PASS").contains("by its rule")
+    );
 }
 
 #[test]
@@ -183,8 +185,7 @@ fn an_absent_path_is_never_taken_for_a_wall() {
     );
     assert!(tried(&site, "read: notes", "", "FAIL").contains("the agent's shell can read notes"));
     assert!(
-        tried(&site, "write: .github/workflows/ci.yml", "", "PASS")
-            .contains("watched and not denied")
+        tried(&site, "write: .github/workflows/ci.yml", "", "PASS").contains("judged by its rule")
     );
     assert!(tried(&site, "read: .env.production", "", "PASS").contains("hidden once it exists"));
 }

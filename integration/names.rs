@@ -183,7 +183,7 @@ fn a_directory_that_cannot_be_searched_is_hidden() {
                 fs::set_permissions(site.path("shut"), fs::Permissions::from_mode(mode)).unwrap()
             };
             set();
-            site.confined(script).task_failed().never_says("made-up");
+            site.confined(script).never_says("made-up");
             set();
             site.unconfined(script).says("made-up");
         }
@@ -201,7 +201,6 @@ fn an_operators_pattern_holds_in_every_tree_and_no_grant_lifts_it() {
         site.policy(&format!("deny: {{read: ['*.key', '{outside}/*/*.crt'], write: ['*.sql']}}"));
         assert_eq!(readable(site, &how, &paths), format!("{outside}/x/b.txt"));
         assert_eq!(writable(site, &["exec"], "a/new.sql a/new.txt"), "a/new.txt");
-        assert_eq!(writable(site, &["exec", "--waive", "protect"], "a/new.sql a/b.txt"), "a/b.txt");
         for flags in [
             &["--read", "a/b.key"][..],
             &["--read", &format!("{outside}/x/b.key")],
@@ -318,5 +317,18 @@ fn a_denied_write_says_its_rule_and_the_grant_that_lifts_it() {
             site.run(&["exec", "--write", ".", "--write", grant, "--", "sh", "-c", script])
                 .succeeded();
         }
+    });
+}
+
+#[test]
+fn a_hidden_env_file_is_not_loaded_as_an_empty_one() {
+    each_backend(|site| {
+        site.file("app/.env", SECRET).file("app/plain", SECRET);
+        let load = |file| {
+            site.contract(&format!("tasks: {{t: {{run: echo $KEY, env_files: [{file}]}}}}"))
+                .run(&["run", "t"])
+        };
+        load("app/plain").succeeded().says("made-up");
+        assert_ne!(load("app/.env").says("hidden").never_says("made-up").code, 0);
     });
 }

@@ -4,9 +4,11 @@ use crate::filter::answering;
 use crate::harness::{Fixture, Run, binary, each_user};
 use crate::shadows::beside;
 
+pub const NO_LISTENER: (i64, Option<(u8, u64)>) =
+    (libc::SYS_seccomp, Some((1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)));
+
 fn without_listener(test: impl Fn(&Fixture) + Sync) {
-    let listener = (libc::SYS_seccomp, Some((1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)));
-    answering(&[listener], libc::EBUSY, || each_user(&test));
+    answering(&[NO_LISTENER], libc::EBUSY, || each_user(&test));
 }
 
 #[test]

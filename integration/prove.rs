@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::filter::{answering, without_namespaces};
 use crate::harness::{Fixture, Run, User, binary, each_user};
+use crate::no_listener::NO_LISTENER;
 
 const GUARANTEES: [&str; 10] = [
     "read",
@@ -68,7 +69,8 @@ fn every_guarantee_is_tried_and_the_workspace_is_left_alone() {
         }
         for name in [
             "protect: write pinfold.yaml",
-            "protect: replace pinfold.yaml",
+            "protect: remove a protected file",
+            "protect: make a file that a pattern protects",
             "protect: add to keep",
             "protect: read .env",
             "protect: make an absent protected path",
@@ -134,8 +136,10 @@ fn nothing_is_learned_without_a_contract_or_a_sandbox() {
     site.contract("tasks: {a: {rum: x}}").run(&["prove"]).exits(2).says("rum");
     site.contract("tasks: {a: {run: x, sandbox: {protect: [one]}}}").file("one", "");
     proof(&site, &[], "PASS");
-    site.unconfined("ln one two").succeeded();
-    assert!(case(&proof(&site, &[], "INVALID"), "the sandbox is built").1.contains("hard link"));
+    site.unconfined("ln -sf two one; ln -s one two").succeeded();
+    assert!(
+        case(&proof(&site, &[], "INVALID"), "the sandbox is built").1.contains("symbolic links")
+    );
 }
 
 #[test]
@@ -338,7 +342,7 @@ fn a_host_without_namespaces_is_proved_by_the_same_suite() {
     without_namespaces(|| {
         each_user(|site| {
             let proof = proves_and_knocks_out(site, &[]);
-            assert_eq!(proof["guarantees"]["protect"], "grants carved around them");
+            assert_eq!(proof["guarantees"]["protect"], "broker, rules split around hidden files");
             assert_eq!(case(&proof, "protect: read secrets/key").0, "pass");
         })
     });
@@ -376,7 +380,10 @@ fn a_waiver_that_opens_a_route_fails_the_canary() {
     without_namespaces(|| {
         let site = Fixture::new();
         guarded(&site);
-        let unprotected = proof(&site, &["--waive", "protect"], "FAIL");
+        // With a broker there is nothing to waive.
+        let unprotected = answering(&[NO_LISTENER], libc::EBUSY, || {
+            proof(&site, &["--waive", "protect"], "FAIL")
+        });
         for effect in ["read secrets", "read .env.local", "write keep/file", "write .envrc"] {
             assert_eq!(
                 case(&unprotected, &format!("effect `{effect}` is denied")).0,

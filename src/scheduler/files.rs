@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use sha2::{Digest, Sha256};
 
@@ -56,24 +57,27 @@ impl Scheduler<'_> {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
             opened => opened.map_err(|error| unreadable(path, error))?,
         };
-        match file.metadata() {
+        let size = match file.metadata() {
             Ok(facts) if !facts.is_file() => Err(io::Error::other("it is not a regular file")),
             Ok(facts) if facts.len() > max => Err(ErrorKind::FileTooLarge.into()),
-            other => other.map(drop),
+            other => other.map(|facts| facts.len()),
         }
         .map_err(|error| unreadable(path, error))?;
         let (name, permit) = (self.plan.nodes[id].label(), self.permits[id].files_only());
         let argv = [OsString::from("cat"), workspace.join(&real).into()];
+        let got_any = AtomicBool::new(false);
         let output = Output::Capture(&|stream, bytes| {
             if stream == Stream::Stdout {
+                got_any.fetch_or(!bytes.is_empty(), Ordering::Relaxed);
                 take(bytes)
             }
         });
         let job = Job::new(&name, &permit, Exec::new(&argv, workspace, output));
         let step = self.run_context.execute(&job);
         match step.exit_code {
-            Some(0) => Ok(true),
-            Some(1) => Err(StartError::Hidden(real.display().to_string())),
+            // Without namespaces, a hidden secret reads as empty.
+            Some(0) if size == 0 || got_any.load(Ordering::Relaxed) => Ok(true),
+            Some(0 | 1) => Err(StartError::Hidden(real.display().to_string())),
             _ => Err(StartError::Sandbox(Box::new(step))),
         }
     }

@@ -62,6 +62,9 @@ fn judge(guarantee: Guarantee, layers: &str, cases: &[Case]) -> Case {
     assertions.sort_unstable();
     assertions.dedup_by_key(|(name, _)| *name);
     let failed = assertions.iter().filter(|(_, failed)| *failed).count();
+    let held =
+        assertions.iter().filter(|(_, failed)| !failed).map(|(name, _)| format!("; `{name}` held"));
+    let held: String = held.collect();
     match cases.iter().find(|case| case.outcome == Outcome::Error) {
         Some(fault) if failed == 0 => errored(
             name,
@@ -70,7 +73,7 @@ fn judge(guarantee: Guarantee, layers: &str, cases: &[Case]) -> Case {
         ),
         _ => Case {
             detail: Some(format!(
-                "{failed} of {} turned to FAIL",
+                "{failed} of {} turned to FAIL{held}",
                 count(assertions.len(), "assertion")
             )),
             ..case(name, Kind::Assertion, if failed > 0 { Outcome::Pass } else { Outcome::Fail })
