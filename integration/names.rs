@@ -332,3 +332,19 @@ fn a_hidden_env_file_is_not_loaded_as_an_empty_one() {
         assert_ne!(load("app/.env").says("hidden").never_says("made-up").code, 0);
     });
 }
+
+#[test]
+fn a_file_action_makes_the_env_file_that_it_names_and_never_reads_the_users() {
+    each_backend(|site| {
+        site.file(".env.example", "KEY=\n").contract(
+            "tasks: {t: {action: {kind: ensure_bundle, steps: [{kind: copy_if_missing, from: .env.example, to: .env},\
+             {kind: copy_if_missing, from: .env, to: copy}]}}}",
+        );
+        site.run(&["run", "t"]);
+        assert_eq!(site.read(".env"), "KEY=\n");
+        site.file(".env", SECRET).unconfined("rm -f copy").succeeded();
+        site.run(&["run", "t"]);
+        assert_eq!(site.read(".env"), SECRET);
+        assert!(!site.has("copy") || !site.read("copy").contains("made-up"));
+    });
+}

@@ -402,7 +402,7 @@ tasks: {fetch: {run: x, sandbox: {network: [b.test], protect: [keep/file]}}}",
             "task `fetch` can connect to a.test:80"
         );
         assert!(
-            case(&open, "effect `write keep` is denied").1.contains("task `fetch` can write keep")
+            case(&open, "effect `write keep` is denied").1.contains("task `fetch` can add to keep")
         );
     });
 }

@@ -57,16 +57,16 @@ fn a_script_with_no_interpreter_line_runs_as_in_a_shell() {
 #[test]
 fn variables_are_layered_and_never_recorded() {
     let site = Fixture::new();
-    site.file("one.env", "B=source-one\nUNDECLARED=x\n")
+    site.file("one.vars", "B=source-one\nUNDECLARED=x\n")
         .file("two.json", r#"{"b": "two", "c": "source-two"}"#);
-    site.file("task.env", "E=file\r\nF=file\r\nG=${HOST_ONLY}\r\n")
+    site.file("task.vars", "E=file\r\nF=file\r\nG=${HOST_ONLY}\r\n")
         .file("bin/tool", "#!/bin/sh\necho $A $B $C $D $E $F $G $H$UNDECLARED");
     site.unconfined("chmod +x bin/tool").succeeded();
     site.contract(
         "env:
   vars: {A: {secret: true}, B: , C: , D: {default: default}, PATH: {prepend: [bin]}}
-  sources: [{kind: dotenv, path: one.env}, {kind: json, path: two.json}, {kind: toml, path: absent}]
-tasks: {a: {run: tool, env_files: [task.env], env: {F: own, H: '${OTA_WORKSPACE}/h'}}}",
+  sources: [{kind: dotenv, path: one.vars}, {kind: json, path: two.json}, {kind: toml, path: absent}]
+tasks: {a: {run: tool, env_files: [task.vars], env: {F: own, H: '${OTA_WORKSPACE}/h'}}}",
     );
     let run = |more: &[&str]| {
         site.pinfold(&[&["run", "a"], more].concat())
@@ -107,10 +107,10 @@ fn a_missing_or_disallowed_variable_stops_the_task_and_is_not_shown() {
 #[test]
 fn an_env_file_gives_nothing_that_the_task_could_not_read() {
     each_user(|site| {
-        let outside = site.outside.join("s.env");
-        site.file(&outside, "S=hunter2").file(".env", "S=hunter2").file("keys/s.env", "S=hunter2");
-        site.link("out.env", &outside).link("in.env", ".env").file("plain.env", "S=plain");
-        site.unconfined("mkfifo pipe.env").succeeded();
+        let outside = site.outside.join("s.vars");
+        site.file(&outside, "S=hunter2").file(".env", "S=hunter2").file("keys/s.vars", "S=hunter2");
+        site.link("out.vars", &outside).link("in.vars", ".env").file("plain.vars", "S=plain");
+        site.unconfined("mkfifo pipe.vars").succeeded();
         let run = |path: &str| {
             site.contract(&format!(
                 "tasks: {{a: {{run: echo $S, env_files: [{path}], sandbox: {{hide: [keys]}}}}}}"
@@ -119,15 +119,15 @@ fn an_env_file_gives_nothing_that_the_task_could_not_read() {
         };
         for path in [
             outside.to_str().unwrap(),
-            "../outside/s.env",
-            "out.env",
-            "in.env",
-            "keys/s.env",
-            "pipe.env",
+            "../outside/s.vars",
+            "out.vars",
+            "in.vars",
+            "keys/s.vars",
+            "pipe.vars",
         ] {
             run(path).exits(78).never_says("hunter2");
         }
-        run("plain.env").succeeded().prints("plain\n");
+        run("plain.vars").succeeded().prints("plain\n");
         run(".env").exits(78).says("read: [.env]");
         site.contract("tasks: {a: {run: echo $S, env_files: [.env], sandbox: {read: [.env]}}}");
         site.run(&["trust", "--yes"]).succeeded();
@@ -173,6 +173,8 @@ fn file_actions_create_once_and_keep_what_is_there() {
     let (random, env) = (site.read("random"), site.read("app.env"));
     let key = env.strip_prefix("# note\nKEPT=seed\nSWAP='a b'\nKEY=").unwrap();
     assert_eq!((random.len(), key.len()), (16, 5));
+    // It exists now, and its name hides it unless git tracks it.
+    site.unconfined("git init -q && git add app.env").succeeded();
     site.file("c/$(x) y", "mine").file("value", "mine").run(&["run", "a"]).succeeded();
     let now = ["c/$(x) y", "value", "random", "app.env"].map(|path| site.read(path));
     assert_eq!(now, ["mine", "mine", &random, &env]);

@@ -19,7 +19,7 @@ fn the_tour_shows_a_run_a_denial_and_a_refusal() {
         }
         let ran = site.command("sh").arg("run").env("PINFOLD", binary()).ran().succeeded();
         let ran = ran.says("built out/sorted.txt").says("control: anyone may read this");
-        let ran = ran.says("denied:  cat: .env").says("denied:  cat: ../ssh-key");
+        let ran = ran.says("denied:  .env is hidden").says("denied:  cat: ../ssh-key");
         ran.says("exit 77").says("files in out/: 0");
     };
     each_user(tour);

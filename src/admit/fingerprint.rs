@@ -67,7 +67,8 @@ structs! {
     };
     Limits { "timeout": timeout, "memory": memory, "processes": processes };
     Approval { "approvers": approvers, "max_duration": max_duration };
-    Command { "argv": argv, "cwd": cwd } unless_empty { "builtin": builtin };
+    // Its words bind what it makes.
+    Command { "argv": argv, "cwd": cwd } unless_empty { "builtin": builtin } unbound { makes };
     Edge { "kind": kind, "to": to };
     Effects {
         "writes": writes, "network": network, "network_kind": network_kind,

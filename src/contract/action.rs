@@ -103,7 +103,9 @@ pub(super) fn read(step: Item, scope: &Scope, body: &mut Body) {
             }
             _ => return body.refuse_whole(keys, kind),
         };
-        body.commands.push(command);
+        let made = keys.item().peek(if name == "copy_if_missing" { "to" } else { "path" });
+        let makes = made.text().map(|path| scope.member.join(path));
+        body.commands.push(Command { makes, ..command });
     });
 }
 

@@ -13,6 +13,8 @@ pub struct Command {
     /// Relative to the workspace.
     pub cwd: PathBuf,
     pub builtin: Option<Box<Builtin>>,
+    /// The path that a file action makes, relative to the workspace.
+    pub makes: Option<PathBuf>,
 }
 
 /// Work that needs the supervisor's help. Whatever it writes is still written from inside the sandbox.
@@ -28,7 +30,7 @@ pub enum Builtin {
 impl Command {
     pub fn new(argv: impl IntoIterator<Item: AsRef<OsStr>>, cwd: &Path) -> Self {
         let argv = argv.into_iter().map(|word| word.as_ref().to_owned()).collect();
-        Self { argv, cwd: cwd.to_owned(), builtin: None }
+        Self { argv, cwd: cwd.to_owned(), builtin: None, makes: None }
     }
 
     pub fn shell(text: &str, cwd: &Path) -> Self {

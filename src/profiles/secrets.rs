@@ -12,6 +12,7 @@ use super::context::ProfileContext;
 use super::git::Repository;
 use super::walk::Stamp;
 use crate::admit::policy::builtin_names;
+use crate::resolve::Found;
 use crate::{disk, pattern};
 
 /// Searching an index smaller than this again is quicker than remembering what it held.
@@ -24,6 +25,8 @@ pub fn shown(ctx: &ProfileContext, repository: Option<&Repository>) -> Vec<PathB
     let tracked = tracked.split(|byte| *byte == 0).filter(|path| !path.is_empty());
     let mut shown: Vec<_> =
         tracked.map(|path| ctx.workspace.join(OsStr::from_bytes(path))).collect();
+    let is_absent = |path: &&PathBuf| Found::at(path).is_ok_and(|found| found == Found::Nothing);
+    shown.extend(ctx.grants.makes.iter().filter(is_absent).cloned());
     for found in &ctx.scan.found {
         let names = pattern::names(&found.path);
         if builtin_names::hiding(&names).is_none() {

@@ -15,7 +15,7 @@ tasks:
   snoop:
     script: |
       echo "control: $(cat notes.txt)"
-      echo "denied:  $(cat .env 2>&1)"
+      echo "denied:  $(grep . .env 2>/dev/null || echo .env is hidden)"
       echo "denied:  $(cat ../ssh-key 2>&1)"
   publish:
     run: touch out/published

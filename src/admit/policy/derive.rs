@@ -140,6 +140,7 @@ impl<'a> Context<'a> {
         self.add_denials(&mut paths);
         let (keys, deny) = (&node.sandbox, &self.operator.deny);
         let resolve = |path: &PathBuf| absolute(path, &self.plan.workspace, &self.host.home);
+        let is_secret = |path: &PathBuf| self.protections.against_reading(path).is_some();
         let network = granted(node, &keys.network, Clone::clone);
         let typed_names = network
             .iter()
@@ -152,6 +153,13 @@ impl<'a> Context<'a> {
             unconfined: keys.off.is_some(),
             isolated: false,
             paths,
+            makes: node
+                .commands
+                .iter()
+                .flat_map(|it| &it.makes)
+                .map(resolve)
+                .filter(is_secret)
+                .collect(),
             any_address: Vec::new(),
             private_network: self.operator.named_hosts(node).chain(typed_names).cloned().collect(),
             network,

@@ -21,6 +21,8 @@ pub struct Grants {
     pub isolated: bool,
     /// The workspace, the contract's keys, the built-in protections and the operator's denials.
     pub paths: PathRules,
+    /// What its file actions make. While one is absent, having the name of a secret does not hide it.
+    pub makes: Vec<PathBuf>,
     pub network: Vec<Granted<Destination>>,
     /// The operator's denials, which beat `network` at the moment of connecting.
     pub denied_network: Vec<Granted<Destination>>,

@@ -82,8 +82,11 @@ impl ProbeRunner {
         let runner = Self::new(dir, claimed)?;
         let brokered = root.layers.has(Layer::Broker);
         rules.allow(runner.granted.as_fd(), if brokered { Right::Read } else { Right::Write })?;
-        let read_only = open_path_nofollow(CWD, if brokered { GRANTED } else { PROTECTED })?;
-        bind(&read_only, &read_only, root.flags(Right::Read))?;
+        // Even a writable mount cannot be moved, so with every wall knocked out there is none.
+        if brokered || root.layers.has(Layer::Shadows) || root.layers.has(Layer::ReadOnly) {
+            let read_only = open_path_nofollow(CWD, if brokered { GRANTED } else { PROTECTED })?;
+            bind(&read_only, &read_only, root.flags(Right::Read))?;
+        }
         Ok(Self { root: Some(rustix::io::fcntl_dupfd_cloexec(&root.dir, 0)?), ..runner })
     }
 
