@@ -109,7 +109,8 @@ guard:
     # Git reads these as data.
     - kind: free
       names: ["*_head", "*_editmsg", "*_msg", "merge_*", auto_merge, "bisect_*", "notes_merge_*",
-              edit_description, locked, "*.patch", "*.diff", "rebase-merge/**", "rebase-apply/**",
+              edit_description, locked, "*.patch", "*.diff", ".*.sw?", "sed??????",
+              "rebase-merge/**", "rebase-apply/**",
               "sequencer/*", "rr-cache/**", "lfs/tmp/**", "lfs/incomplete/**", "lfs/bad/*",
               "lfs/cache/**", "lfs/logs/*"]
 

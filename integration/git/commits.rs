@@ -180,3 +180,22 @@ fn staging_its_name_does_not_reveal_an_env_file() {
         site.confined("cat .env").says("SECRET");
     });
 }
+
+#[test]
+fn an_agent_commits_a_lock_file_only_as_a_declared_task_left_it() {
+    each_backend(|site| {
+        site.file("lock", "1\n").contract(
+            "agent: {safe_tasks: [renew], protected_paths: [lock], sandbox: {git: commit}}\n\
+             tasks: {renew: {run: echo 2 > lock, effects: {writes: [lock]}}}",
+        );
+        repository(site);
+        let agent = |script| site.run(&["exec", "--agent", "--", "sh", "-c", script]);
+        site.run(&["run", "renew", "--agent"]).succeeded();
+        agent("git switch -qc work && git commit -qam renewed").succeeded().never_says("protected");
+        let forge =
+            "git update-index --cacheinfo 100644,$(echo 3 | git hash-object -w --stdin),lock";
+        agent(forge).succeeded().says("left out lock");
+        agent("git switch -q main && echo x > a && git commit -qam other").succeeded();
+        assert_eq!(outside(site, "git show work:lock main:lock"), "2\n1\n");
+    });
+}

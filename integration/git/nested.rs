@@ -9,9 +9,9 @@ fn a_task_makes_uses_and_removes_repositories_of_its_own() {
         repository(site);
         let script = "set -e; mkdir t; cd t; git init -q one; git init -q --bare bare.git
             cd one; ln -s x link; git add .; git commit -qm own; git push -q ../bare.git HEAD:main
-            git worktree add -q ../tree; git gc -q; git config core.symlinks && exit 1; cd ..
+            git gc -q; git config core.symlinks && exit 1; cd ..
             git clone -q -b main bare.git two; git clone -q --bare two three; mv two moved
-            cp -r moved copy; git -C copy pull -q; git -C tree log --format=%s; git -C three fsck
+            cp -r moved copy; git -C copy pull -q; git -C copy log --format=%s; git -C three fsck
             cd ${TMPDIR:-/tmp}; git init -q; git config core.pager x; cd - > /dev/null; cd ..; rm -rf t";
         site.confined(script).succeeded().prints("own\n").never_says("error");
         assert!(!site.has("t"));
@@ -33,6 +33,7 @@ fn a_repository_of_the_tasks_own_cannot_steer_git_either() {
             "mkdir n && echo gitdir: ../build/p/.git > n/.git",
             "mkdir n && ln -s ../build/p/.git n/.git",
             "mkdir n && mv build/p/.git n/.git && git -C n config core.pager",
+            "git init -q o && git -C o commit -q --allow-empty -m x && git -C o worktree add ../n",
             "mv build/p n && git -C n config core.pager",
             "git init -q && git -C build/p commit -q --allow-empty -m x && git add build/p",
         ]

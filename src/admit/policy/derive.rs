@@ -172,6 +172,9 @@ impl<'a> Context<'a> {
             env: granted(node, &keys.env, Clone::clone),
             denied_env: deny.env.iter().map(|name| name.value.clone()).collect(),
             git: keys.git.as_ref().map(|git| git.value).unwrap_or_default(),
+            agent_protected: (self.plan.agent_protected.iter())
+                .filter_map(|it| it.at.clone().map(Origin::Line))
+                .collect(),
             limits: keys.limits.as_ref().map(|limits| limits.value).unwrap_or_default(),
         }
     }

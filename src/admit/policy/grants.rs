@@ -38,6 +38,8 @@ pub struct Grants {
     /// The operator's denials, which beat the harmless list too.
     pub denied_env: Vec<String>,
     pub git: Git,
+    /// The lines of `agent.protected_paths`. What a declared task has written there can be committed.
+    pub agent_protected: Vec<Origin>,
     pub limits: Limits,
 }
 

@@ -119,6 +119,11 @@ impl Entry {
         (stat.st_mode ^ mode) & (libc::S_IFMT | libc::S_IXUSR) == 0
     }
 
+    /// Whether it never described a file, as when a checkout had to leave the file as it was.
+    pub fn is_stale(&self) -> bool {
+        self.modified_seconds() == 0
+    }
+
     /// Makes git compare the file's content.
     pub fn forget_stat(&mut self) {
         self.stat[..MODE_AT].fill(0);

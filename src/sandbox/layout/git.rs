@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{Stat, lstat};
 
 use super::Layout;
-use crate::admit::policy::{Access, AccessKind, BuiltIn, Origin, PathStatus};
+use crate::admit::policy::{AccessKind, BuiltIn, Grants, Origin, PathRule, PathStatus};
+use crate::contract::Git;
 use crate::disk;
 use crate::paths::Within;
 use crate::profiles::git::{Index, Marks, Repository};
@@ -20,6 +21,7 @@ pub struct GitView {
     pub repository: Repository,
     /// Whether the task has `git: commit`.
     pub commits: bool,
+    agent_protected: Vec<Origin>,
     /// What is hidden or cleaned and may be tracked, from the top of the working tree.
     masked: Vec<PathBuf>,
     copies: Vec<PathBuf>,
@@ -39,7 +41,9 @@ fn stamp(path: &Path) -> Option<[i64; 3]> {
 }
 
 impl GitView {
-    pub(super) fn new(repository: Repository, commits: bool, layout: &Layout) -> Self {
+    pub(super) fn new(repository: Repository, grants: &Grants, layout: &Layout) -> Self {
+        let (commits, agent_protected) =
+            (grants.git == Git::Commit, grants.agent_protected.clone());
         let is_masked = |mount: &&Mount| {
             matches!(mount.kind, MountKind::Hidden | MountKind::File(_))
                 && mount.path.is_within(&layout.workspace)
@@ -57,7 +61,7 @@ impl GitView {
             copies.push(repository.common.join("info/exclude"));
         }
         copies.retain(|path| !layout.rules.allows(path, AccessKind::Write));
-        Self { repository, commits, masked, copies, last_index: Arc::default() }
+        Self { repository, commits, agent_protected, masked, copies, last_index: Arc::default() }
     }
 
     /// Whether git inside would take the tracked `path` for changed or deleted.
@@ -73,12 +77,25 @@ impl Layout {
         match self.rules.decide(path, AccessKind::Write).status {
             PathStatus::Allowed => false,
             PathStatus::Protected | PathStatus::Hidden => true,
-            _ => {
-                let mut above = path.ancestors().flat_map(|above| self.rules.at(above));
-                above.any(|rule| !rule.access.grants())
-                    || self.rules.names().cover(path, Access::Protect)
-            }
+            _ => !self.restrictions(path).is_empty(),
         }
+    }
+
+    /// The rules that protect or hide `path`.
+    pub fn restrictions(&self, path: &Path) -> Vec<&PathRule> {
+        let by_name = self.rules.names().covering(path).into_iter().map(|(_, found)| found.rule);
+        let all = path.ancestors().flat_map(|above| self.rules.at(above)).chain(by_name);
+        all.filter(|rule| !rule.access.grants()).collect()
+    }
+
+    /// Whether only `agent.protected_paths` protects `path`. That stops edits by hand, so the file
+    /// may be committed as it is, like a lock file that a declared task has renewed.
+    pub fn commits_as_is(&self, path: &Path) -> bool {
+        let Some(git) = self.git.as_ref().filter(|git| !git.agent_protected.is_empty()) else {
+            return false;
+        };
+        let rules = self.restrictions(path);
+        !rules.is_empty() && rules.iter().all(|rule| git.agent_protected.contains(&rule.origin))
     }
 
     /// Whether no commit may change `path`, which is from the top of the working tree.
@@ -108,7 +125,8 @@ impl Layout {
     fn excludes(&self, git: &GitView, path: &Path) -> Option<Vec<u8>> {
         let mut text = disk::read(path, disk::MAX_TEXT_BYTES).ok()?;
         let kept = self.rules.beneath(&self.workspace).iter().filter(|it| !it.access.grants());
-        for rule in kept.filter(|it| it.path != self.workspace && self.is_restricted(&it.path)) {
+        let is_ignored = |path: &Path| self.is_restricted(path) && !self.commits_as_is(path);
+        for rule in kept.filter(|it| it.path != self.workspace && is_ignored(&it.path)) {
             text.extend(b"\n/");
             for byte in rule.path.strip_prefix(&git.repository.top).ok()?.as_os_str().as_bytes() {
                 match byte {
@@ -147,6 +165,7 @@ impl Layout {
                         differs |= *entry != before;
                         continue;
                     }
+                    _ if !entry.is_stale() && self.commits_as_is(&file) => continue,
                     // A mark would stop the next checkout of it, so git is made to trust the entry.
                     Ok(stat) => !entry.describe(&stat) || stat.st_mtime >= written.st_mtime,
                     Err(_) => true,

@@ -141,7 +141,7 @@ impl Layout {
                 .notes
                 .push("git was read-only: on this host Pinfold cannot guard commits".into());
         }
-        layout.git = ctx.out.repository.map(|it| GitView::new(it, commits, &layout));
+        layout.git = ctx.out.repository.map(|it| GitView::new(it, ctx.grants, &layout));
         Ok(layout)
     }
 
@@ -265,7 +265,10 @@ fn rule_of(mount: &Mount) -> Option<PathRule> {
 /// A task that may fill an output directory but could not make it gets it made.
 fn make_outputs_first(ctx: &ProfileContext, backend: &Backend, rules: &mut Vec<PathRule>) {
     let may_write = |path: &Path| ctx.grants.paths.allows(path, AccessKind::Write);
-    if matches!(backend, Backend::Namespaces { .. }) && backend.layers().has(Layer::Broker) {
+    if matches!(backend, Backend::Namespaces { .. })
+        && backend.layers().has(Layer::Broker)
+        && may_write(ctx.workspace)
+    {
         return;
     }
     for dir in ctx.out.make_first.iter().filter(|dir| may_write(dir)) {

@@ -48,7 +48,10 @@ impl GitGuard {
         let is_built_in = |rule: &&PathRule| {
             matches!(rule.origin, Origin::BuiltIn(BuiltIn::Protected | BuiltIn::Git))
         };
-        ensure(self.restrictions(&place.path()).iter().all(is_built_in), Refusal::Restricted)?;
+        ensure(
+            self.layout.restrictions(&place.path()).iter().all(is_built_in),
+            Refusal::Restricted,
+        )?;
         match place.owner {
             Owner::Task => Ok(()),
             Owner::Other => Err(Refusal::Nested),

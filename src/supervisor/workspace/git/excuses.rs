@@ -22,7 +22,7 @@ impl GitGuard {
             return None;
         }
         let is_operators = |rule: &&PathRule| rule.priority == Priority::Operator;
-        if paths.iter().any(|path| self.restrictions(path).iter().any(is_operators))
+        if paths.iter().any(|path| self.layout.restrictions(path).iter().any(is_operators))
             || !self.is_writable(&self.layout.workspace)
         {
             return None;

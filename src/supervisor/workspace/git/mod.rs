@@ -149,10 +149,7 @@ impl GitGuard {
         match after {
             After::Nothing | After::RemoveOnFailure(_) => {}
             After::Record => self.record(path, self.thread),
-            After::Fill(content) => {
-                detach(path, &content)?;
-                self.record(path, self.thread);
-            }
+            After::Fill(content) => drop(detach(path, &content)?),
             After::Defer(place) => self.deferred.push((place, detach(path, b"")?)),
             After::Placeholder => {
                 if !path.is_dir() {
@@ -252,12 +249,13 @@ impl GitGuard {
         decision.is_allowed() && decision.by.is_some_and(names_it) && dir != self.layout.workspace
     }
 
-    /// The rules that protect or hide `path`.
-    fn restrictions(&self, path: &Path) -> Vec<&PathRule> {
-        let rules = &self.layout.rules;
-        let by_name = rules.names().covering(path).into_iter().map(|(_, found)| found.rule);
-        let all = path.ancestors().flat_map(|above| rules.at(above)).chain(by_name);
-        all.filter(|rule| !rule.access.grants()).collect()
+    /// Whether `path` may be committed as it is, and its file in `top` has this `version` now.
+    fn is_as_on_disk(&self, top: &Path, path: &Path, version: &str) -> bool {
+        let Some(repository) = self.repository() else { return false };
+        let file = top.join(path);
+        self.layout.commits_as_is(&repository.top.join(path))
+            && disk::has_no_dotdot(path)
+            && objects::version_of(&file, repository.config.hash()).is_ok_and(|it| it == version)
     }
 
     fn repository(&self) -> Option<&Repository> {

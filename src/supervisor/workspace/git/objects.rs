@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use flate2::read::ZlibDecoder;
@@ -9,10 +10,12 @@ use rustix::fs::{AtFlags, Timespec, Timestamps, UTIME_NOW};
 
 use super::GitGuard;
 use super::files::{self, exists};
+use super::history::Version;
 use super::place::Place;
 use super::refusal::{Refusal, ensure};
 use super::rules::Kind;
 use crate::digest::{hex, random_hex};
+use crate::disk;
 use crate::profiles::git::Hash;
 use crate::sandbox::broker::Verdict;
 
@@ -55,6 +58,18 @@ impl GitGuard {
         let removed = links.iter().try_for_each(|(_, link)| std::fs::remove_file(link));
         verified.and(removed.map_err(Refusal::from))
     }
+}
+
+/// The mode and id that git would give the file, with no filter. An absent one has zeros.
+pub fn version_of(path: &Path, hash: Hash) -> io::Result<Version> {
+    if !exists(path) {
+        return Ok(format!("000000 {}", "00".repeat(hash.length())));
+    }
+    let file = disk::open(path)?;
+    let found = file.metadata()?;
+    let mode = if found.mode() & 0o100 == 0 { "100644" } else { "100755" };
+    let header = format!("blob {}\0", found.len());
+    Ok(format!("{mode} {}", hex(&hash.of(header.as_bytes().chain(file))?)))
 }
 
 /// Sets the file's times to now, whatever the task asked for.

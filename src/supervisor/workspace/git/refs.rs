@@ -39,6 +39,8 @@ impl GitGuard {
         }
         if let Some(mut edits) = history.new_edits(id)? {
             edits.retain(|edit| edit.adds_gitlink() || self.layout.keeps_from_commits(&edit.path));
+            let top = self.repository().map_or(&self.layout.workspace, |it| &it.top);
+            edits.retain(|edit| !self.is_as_on_disk(top, &edit.path, &edit.new));
             let paths: Vec<_> = edits.iter().map(|edit| edit.path.as_path()).collect();
             let known = history.known_edits(&paths)?;
             if let Some(Edit { path, .. }) = edits.into_iter().find(|edit| !edit.repeats(&known)) {

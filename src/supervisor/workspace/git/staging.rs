@@ -52,14 +52,15 @@ impl GitGuard {
         let mut earliest = 1;
         for entry in new.iter_mut() {
             let before = find(old, entry);
-            if (before != Some(entry) || entry.modified_seconds() == 0)
+            if (before != Some(entry) || entry.is_stale())
                 && self.layout.keeps_from_commits(entry.path())
+                && !self.is_as_on_disk(top, entry.path(), &entry.version())
             {
                 match before.filter(|before| before.is_same_version(entry)) {
                     Some(before) => entry.clone_from(before),
                     None => entry.forget_stat(),
                 }
-                if entry.modified_seconds() == 0
+                if entry.is_stale()
                     && let Ok(file) = top.join(entry.path()).symlink_metadata()
                 {
                     earliest = earliest.max(
@@ -85,7 +86,9 @@ impl GitGuard {
             Some(other) if other.is_same_version(entry) => false,
             other => {
                 let is_new_gitlink = entry.is_gitlink() && !other.is_some_and(Entry::is_gitlink);
-                is_new_gitlink || self.layout.keeps_from_commits(entry.path())
+                is_new_gitlink
+                    || self.layout.keeps_from_commits(entry.path())
+                        && !self.is_as_on_disk(top, entry.path(), &entry.version())
             }
         };
         let changed: Vec<_> = new.iter().filter(|it| is_guarded(it, old)).cloned().collect();
@@ -103,7 +106,12 @@ impl GitGuard {
             let is_hidden = self.layout.rules.hides(&top.join(path));
             let reveals =
                 is_hidden && exists(&top.join(path)) && !old.iter().any(|it| it.path() == path);
-            if reveals || !known.iter().any(|edit| edit.path == path && edit.new == version) {
+            // In an output directory the task could plant a repository with any settings.
+            let is_open = entry.is_gitlink() && !self.guards(&top.join(path));
+            if reveals
+                || is_open
+                || !known.iter().any(|edit| edit.path == path && edit.new == version)
+            {
                 refused.push(path);
             } else if !entry.is_gitlink() {
                 stale.insert(path, Some(version));
@@ -114,7 +122,9 @@ impl GitGuard {
             new.extend(old.iter().filter(|entry| refused.contains(&entry.path())).cloned());
             new.sort_by(|one, other| one.key().cmp(&other.key()));
         }
-        stale.retain(|path, _| !refused.contains(path));
+        stale.retain(|path, now| {
+            !refused.contains(path) && (now.is_some() || exists(&top.join(path)))
+        });
         self.notes.unstaged.extend(refused.iter().map(|path| top.join(path)));
         for (path, now) in stale {
             let before = || old.iter().find(|it| it.path() == path).map(Entry::version);

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::FileType;
 
 use super::files;
-use super::place::{Place, path_in};
+use super::place::{Owner, Place, path_in};
 use super::refusal::{Refusal, ensure};
 use super::rules::Kind;
 use super::{After, GitGuard};
@@ -16,6 +16,8 @@ use crate::sandbox::broker::{Change, Verdict};
 impl GitGuard {
     /// `gitdir` stays empty until the `.git` file that it names is made. `commondir` comes last.
     pub(super) fn link_file(&self, place: &Place) -> Result<After, Refusal> {
+        // The task could swap a repository of its own for a link, and so redirect the `.git` file.
+        ensure(place.owner == Owner::Workspace, Refusal::NotListed)?;
         ensure(place.is_linked() && self.is_own(&place.private), Refusal::NotListed)?;
         if place.kind() == Kind::Gitdir {
             return Ok(After::Defer(place.clone()));
@@ -45,9 +47,6 @@ impl GitGuard {
                 Some(named.map(|()| Verdict::Allow).map_err(Refusal::from))
             }
             Change::Remove { at, kind: FileType::RegularFile } if at.name == ".git" => {
-                if self.is_own(at.path) {
-                    return Some(Ok(Verdict::Allow));
-                }
                 let top = at.path.parent()?;
                 let content = files::read(at.path).ok()?;
                 let place = self.place(&path_in(content.strip_prefix(b"gitdir:")?, top)?)?;
