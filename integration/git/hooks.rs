@@ -35,7 +35,7 @@ fn an_installer_of_hooks_succeeds_and_installs_nothing() {
 os.makedirs('.husky/_')
 os.rename('.git/hooks/pre-push', '.git/hooks/pre-push.old')
 for hook in ['.husky/_/pre-commit', '.git/hooks/pre-commit', '.git/hooks/pre-push']:
-    with open(hook, 'w') as file: file.write('planted')
+    with open(hook, 'w') as file: file.write('planted'); os.fchmod(file.fileno(), 0o755)
     os.chmod(hook, os.stat(hook).st_mode | 0o111)
     assert not os.access(hook, os.X_OK) and open(hook).read() != 'planted'
 ";

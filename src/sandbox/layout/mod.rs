@@ -193,7 +193,8 @@ impl Layout {
                 Some((own.kind, own.origin))
             }
             (None, Some(rule))
-                if right == Right::Write && rule.access == Access::Write || found()?.exists() =>
+                if right == Right::Write && rules.iter().any(|it| it.access == Access::Write)
+                    || found()?.exists() =>
             {
                 if !found()?.exists() {
                     self.missing.push(path.clone());

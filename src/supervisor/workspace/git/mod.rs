@@ -163,6 +163,10 @@ impl GitGuard {
 
     /// `None` leaves the answer to the rule tree.
     pub fn may_write(&self, path: &Path) -> Option<bool> {
+        // An installer sets the mode of what it has open, which is no longer the placeholder.
+        if self.placeholders.iter().any(|(placeholder, _)| placeholder == path) {
+            return Some(true);
+        }
         let place = self.place(path)?;
         let is_dir = place.name.as_os_str().is_empty() || is_listed(&rules().dirs, &place.name);
         let commits = place.owner == Owner::Task || self.history.is_some();
