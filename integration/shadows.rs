@@ -47,7 +47,7 @@ fn looping(site: &Fixture, first: &str, body: &str, last: &str) -> &'static str 
 
 /// The `view` directory of each skeleton.
 fn skeletons(site: &Fixture) -> Vec<PathBuf> {
-    let slots = fs::read_dir(site.home.join(".cache/pinfold/shadows-1")).unwrap();
+    let slots = fs::read_dir(site.home.join(".local/state/pinfold/shadows-1")).unwrap();
     slots.map(|slot| slot.unwrap().path().join("view")).collect()
 }
 
@@ -267,12 +267,25 @@ fn root_keeps_the_view_current_for_the_workspaces_owner() {
 }
 
 #[test]
-fn a_cache_on_another_file_system_is_passed_over() {
+fn a_skeleton_is_on_the_workspaces_file_system_and_out_of_every_tasks_reach() {
     let site = Fixture::new();
     let far = Fixture::under("/dev/shm".as_ref(), User::Ordinary);
-    site.file("src/file", "");
-    let mut command = site.pinfold(&["exec", "--", "find", ".", "-xdev", "-type", "f"]);
-    command.env("XDG_CACHE_HOME", &far.home).ran().succeeded().prints("./src/file\n");
+    let run = |args: &[&str]| site.pinfold(args).env("XDG_STATE_HOME", &far.home).ran().succeeded();
+    site.file("src/file", "").file(site.home.join(".cache/other"), "");
+    run(&["exec", "--", "find", ".", "-xdev", "-type", "f"]).prints("./src/file\n");
+    let find = "find ~/.cache -name other -o -name view";
+    site.unconfined(find).says("/view");
+    run(&["exec", "--read", "~/.cache", "--", "sh", "-c", find]).says("/other").never_says("/view");
+}
+
+#[test]
+fn an_open_file_keeps_its_path_when_it_is_renamed() {
+    each_user(|site| {
+        site.file("one", "first\n").file("other", "second\n");
+        let task = "exec 7<one; mv one two; mv two other; cat other; chmod 600 /dev/fd/7\n\
+                    basename \"$(readlink /dev/fd/7)\"; ls; stat -c %a other";
+        site.confined(task).succeeded().prints("first\nother\nother\n600\n");
+    });
 }
 
 #[test]
@@ -292,5 +305,15 @@ fn a_renamed_directory_keeps_its_secret_hidden() {
         let task = "step; until_ test -e renamed/added; ls -A renamed; cat renamed/plain";
         let changes = "mv pkg renamed; sed -i s/FAKE/FAKE2/ renamed/.env; touch renamed/added";
         beside(site, task, &[changes]).succeeded().prints("added\nplain\nseen\n");
+    });
+}
+
+#[test]
+fn a_repository_that_is_made_during_a_run_shows_no_credential() {
+    each_user(|site| {
+        let task = "step; until_ grep -q h.test .git/config; grep -r FAKE .git || echo none";
+        let changes = "git init -q; git remote add origin https://u:FAKE@h.test/r.git";
+        beside(site, task, &[changes]).succeeded().prints("none\n");
+        assert!(site.read(".git/config").contains("FAKE"));
     });
 }

@@ -191,7 +191,7 @@ impl Compiler<'_> {
             Some((shadows, _)) => shadows,
             none => &mut none.insert(Shadows::new()?).0,
         };
-        let step = shadows.add(self.host, self.layout.identity, path, show)?;
+        let step = shadows.add(self.host, self.layout, path, show)?;
         let is_written =
             !brokered && self.layout.rules.beneath(path).iter().any(|rule| rule.access.writes());
         self.emit(path, Op::Shadow(step.spec(if is_written { Right::Write } else { mounted })));

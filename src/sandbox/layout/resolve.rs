@@ -9,6 +9,7 @@ use crate::host::Host;
 use crate::paths::Within;
 use crate::profiles::{Error, Mount, MountKind, ProfileContext, Right};
 use crate::resolve::{Found, Link, Walk};
+use crate::sandbox::shadow;
 
 /// Rules whose paths hold no symlink, with what it took to get there.
 #[derive(Default)]
@@ -31,20 +32,21 @@ impl Resolved {
         for device in &grants.devices {
             this.node(ctx, device, Right::Device)?;
         }
-        for (dir, access) in [
-            (host.state.as_path(), Access::Hide),
-            (&host.config, Access::Protect),
-            (&host.cache, Access::Protect),
-            (Path::new(Host::SYSTEM_CONFIG), Access::Protect),
-        ] {
-            // These paths hold no links, so only a grant that overlaps one can expose it.
-            let overlaps = |rule: &PathRule| {
-                rule.access.grants() && (rule.path.is_within(dir) || dir.is_within(&rule.path))
-            };
-            if access == Access::Hide || this.rules.iter().any(overlaps) {
-                let origin = Origin::BuiltIn(BuiltIn::OwnDirs);
-                this.add(ctx, &PathRule::new(dir.into(), access, Priority::Operator, origin))?;
-            }
+        // These paths hold no links, so only a grant that overlaps one can expose it.
+        let overlaps = |dir: &Path| {
+            let mut granted = this.rules.iter().filter(|rule| rule.access.grants());
+            granted.any(|rule| rule.path.is_within(dir) || dir.is_within(&rule.path))
+        };
+        let skeletons = shadow::places(host).skip(1).filter(|dir| overlaps(dir) && dir.exists());
+        let hidden = [host.state.clone()].into_iter().chain(skeletons);
+        let protected = [&host.config, &host.cache, Path::new(Host::SYSTEM_CONFIG)];
+        let protected = protected.into_iter().filter(|dir| overlaps(dir));
+        let own: Vec<_> = (hidden.map(|dir| (dir, Access::Hide)))
+            .chain(protected.map(|dir| (dir.to_owned(), Access::Protect)))
+            .collect();
+        for (dir, access) in own {
+            let origin = Origin::BuiltIn(BuiltIn::OwnDirs);
+            this.add(ctx, &PathRule::new(dir, access, Priority::Operator, origin))?;
         }
         Ok(this)
     }

@@ -23,12 +23,13 @@ use super::channel::Channel;
 use super::spec::{BorrowedCStr, Encoded, List};
 use crate::disk::{Dir, open_without_links};
 use crate::host::Host;
-use crate::identity::Identity;
 use crate::profiles::Right;
+use crate::sandbox::Layout;
 use crate::sandbox::backend::mounts::{relative, text};
 use link::Link;
 use protocol::{Notice, Spec};
 use skeleton::Skeleton;
+pub use skeleton::places;
 use tree::Tree;
 
 /// In one tree. Each is a mount, and the kernel allows a namespace 100,000.
@@ -100,7 +101,7 @@ impl Shadows {
     pub fn add(
         &mut self,
         host: &Host,
-        identity: Identity,
+        layout: &Layout,
         top: &Path,
         show: impl Fn(&Path, FileType) -> Shown + Send + 'static,
     ) -> Result<Step, Error> {
@@ -112,8 +113,8 @@ impl Shadows {
                 return Err(io::Error::other(message));
             }
             let real = Dir::reopen(open_without_links(CWD, top, OFlags::PATH)?)?;
-            let skeleton = Skeleton::take(host, identity, top, rustix::fs::fstat(&real)?.st_dev)?;
-            let on_behalf_of = (host.uid == 0).then_some(identity);
+            let skeleton = Skeleton::take(host, layout, top, rustix::fs::fstat(&real)?.st_dev)?;
+            let on_behalf_of = (host.uid == 0).then_some(layout.identity);
             let mut tree = Tree::new(top.to_owned(), real, skeleton, Box::new(show), on_behalf_of);
             Ok((tree.build()?, tree))
         };

@@ -17,11 +17,13 @@ use rustix::io::Errno;
 
 use super::Shown;
 use super::protocol::{STAGE, VIEW, timestamps};
+use crate::admit::policy::AccessKind;
 use crate::digest::sha256;
 use crate::disk::{Dir, open_without_links};
-use crate::host::{Host, canonicalize_existing, make_private};
+use crate::host::{Host, make_private};
 use crate::identity::Identity;
 use crate::profiles::store::{self, SHADOWS, remove_tree};
+use crate::sandbox::Layout;
 
 /// Removing a placeholder detaches its mount, and a reader that has just looked it up would then
 /// open the empty placeholder. So it waits in the stage this long, or until so many others do.
@@ -39,14 +41,19 @@ pub struct Skeleton {
     lease: File,
 }
 
+/// Where skeletons may be, the best first. No task may reach one that is in use, since a skeleton
+/// can hold another task's private files.
+pub fn places(host: &Host) -> impl Iterator<Item = PathBuf> + Clone {
+    let temporary = host.variable("TMPDIR").map(Path::new).filter(|dir| dir.is_absolute());
+    let temporary = temporary.into_iter().chain(["/var/tmp", "/tmp", "/dev/shm"].map(Path::new));
+    let temporary = temporary.map(|dir| dir.join(format!("pinfold-shadows-{}", host.uid)));
+    [host.state.clone(), host.cache.clone()].into_iter().chain(temporary).map(|it| it.join(SHADOWS))
+}
+
 impl Skeleton {
     /// Prefers the file system of `top`, so that a task finds one device throughout the tree.
-    pub fn take(host: &Host, identity: Identity, top: &Path, device: u64) -> io::Result<Self> {
-        let temporary = host.variable("TMPDIR").map(Path::new).filter(|dir| dir.is_absolute());
-        let temporary =
-            temporary.into_iter().chain(["/var/tmp", "/tmp", "/dev/shm"].map(Path::new));
-        let own = |dir| canonicalize_existing(dir).join(format!("pinfold-shadows-{}", host.uid));
-        let bases = [host.cache.clone(), host.state.clone()].into_iter().chain(temporary.map(own));
+    pub fn take(host: &Host, layout: &Layout, top: &Path, device: u64) -> io::Result<Self> {
+        let bases = places(host).filter(|dir| !layout.rules.allows(dir, AccessKind::Read));
         let is_near = |base: &PathBuf| {
             base.ancestors()
                 .find_map(|dir| dir.metadata().ok())
@@ -54,7 +61,7 @@ impl Skeleton {
         };
         let mut first_error = None;
         for base in bases.clone().filter(is_near).chain(bases) {
-            match Self::take_in(&base.join(SHADOWS), host, identity, top) {
+            match Self::take_in(&base, host, layout.identity, top) {
                 Ok(skeleton) => return Ok(skeleton),
                 Err(error) => first_error.get_or_insert(format!("{}: {error}", base.display())),
             };

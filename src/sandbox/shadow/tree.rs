@@ -15,7 +15,7 @@ use rustix::fs::inotify::ReadFlags;
 use rustix::fs::{AtFlags, FileType, OFlags, Stat, StatVfsMountFlags};
 use rustix::io::Errno;
 
-use super::hold::Holds;
+use super::hold::{self, Holds};
 use super::link::Link;
 use super::protocol::{Bind, DirSpec, RETRIES, Request, STAGE_IN_VIEW};
 use super::skeleton::Skeleton;
@@ -177,29 +177,32 @@ impl Tree {
     }
 
     fn update(&mut self, mut changes: Changes, link: &mut Link) -> io::Result<()> {
-        self.follow_renamed_dirs(&mut changes)?;
+        self.follow_renames(&mut changes)?;
         changes.iter().try_for_each(|(path, heard)| self.refresh(path, *heard, link))
     }
 
-    /// A directory keeps its mount, so that a process in it still has a working directory.
-    fn follow_renamed_dirs(&mut self, changes: &mut Changes) -> io::Result<()> {
-        let shown = changes.keys().filter_map(|path| Some((self.dir_shown(path)?, path.clone())));
+    /// An entry keeps its mount, so that a working directory or an open file there still has a path.
+    fn follow_renames(&mut self, changes: &mut Changes) -> io::Result<()> {
+        let shown = changes.keys().filter_map(|path| Some((self.id_shown(path)?, path.clone())));
         let mut gone: HashMap<_, _> =
-            shown.filter(|(old, path)| self.dir_on_host(path) != Some(*old)).collect();
+            shown.filter(|(old, path)| self.id_on_host(path) != Some(*old)).collect();
         if gone.is_empty() {
             return Ok(());
         }
-        // The event for the new name may not have been read yet.
+        // The event for a directory's new name may not have been read yet.
         let mut candidates: Vec<_> = changes.keys().cloned().collect();
-        for dir in gone.values().filter_map(|path| path.parent()).collect::<HashSet<_>>() {
-            let siblings = self.list(dir, None)?;
+        let dirs = gone.values().filter(|path| is_dir(&self.nodes[*path].real));
+        for parent in dirs.filter_map(|path| path.parent()).collect::<HashSet<_>>() {
+            let siblings = self.list(parent, None)?;
             candidates.extend(siblings.into_iter().filter(|path| !self.nodes.contains_key(path)));
         }
         for to in candidates {
-            if let Some(new) = self.dir_on_host(&to)
+            if let Some(new) = self.id_on_host(&to)
                 && let Some(from) = gone.remove(&new)
-                && self.dir_shown(&from) == Some(new)
+                && self.id_shown(&from) == Some(new)
                 && to.parent().is_some_and(|dir| self.is_shadow(dir))
+                && let Some(moved) = self.look(&to)?
+                && moved.shown == self.nodes[&from].shown
                 // If it cannot be moved, it is mounted afresh.
                 && self.skeleton.rename(&from, &to).is_ok()
             {
@@ -210,19 +213,20 @@ impl Tree {
                         |path: PathBuf| new.iter().chain(path.iter().skip(depth)).collect();
                     self.nodes.extend(nodes.into_iter().map(|(path, node)| (rebase(path), node)));
                 }
-                gone.extend(self.dir_shown(&from).map(|displaced| (displaced, from)));
+                hold::remember(self.on_host(&from));
+                gone.extend(self.id_shown(&from).map(|displaced| (displaced, from)));
                 changes.entry(to).or_insert(ReadFlags::MOVED_TO);
             }
         }
         Ok(())
     }
 
-    fn dir_shown(&self, path: &Path) -> Option<(u64, u64)> {
-        self.nodes.get(path).map(|node| node.real).filter(is_dir).as_ref().map(id)
+    fn id_shown(&self, path: &Path) -> Option<(u64, u64)> {
+        self.nodes.get(path).map(|node| id(&node.real))
     }
 
-    fn dir_on_host(&self, path: &Path) -> Option<(u64, u64)> {
-        self.real.stat(path).ok().filter(is_dir).as_ref().map(id)
+    fn id_on_host(&self, path: &Path) -> Option<(u64, u64)> {
+        self.real.stat(path).ok().as_ref().map(id)
     }
 
     fn refresh(&mut self, path: &Path, heard: ReadFlags, link: &mut Link) -> io::Result<()> {
@@ -310,7 +314,7 @@ impl Tree {
         if self.take_subtree(path).is_empty() {
             return Ok(());
         }
-        super::hold::remember(self.on_host(path));
+        hold::remember(self.on_host(path));
         self.skeleton.retire(path)
     }
 
