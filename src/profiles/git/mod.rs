@@ -43,6 +43,7 @@ const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Git);
 pub(super) fn add(ctx: &mut ProfileContext, repository: Option<Repository>) -> Result<(), Error> {
     let users = user::add(ctx)?;
     guard::nested(ctx, &users)?;
+    settings::watch_future(ctx);
     let Some(mut repository) = repository else { return Ok(()) };
     if !repository.common.starts_with(ctx.workspace) {
         ctx.expose(&repository.common, ORIGIN);

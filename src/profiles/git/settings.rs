@@ -114,6 +114,14 @@ pub fn watch(ctx: &mut ProfileContext, repository: &Repository) {
     }
 }
 
+/// The user may run `git init` in the workspace while the task runs.
+pub fn watch_future(ctx: &mut ProfileContext) {
+    let path = ctx.workspace.join(".git/config");
+    if !ctx.is_granted(&path) {
+        ctx.out.cleaned.push((path, Cleaner::Git));
+    }
+}
+
 /// What a task gets of the configuration at `path`.
 pub fn clean(path: &Path) -> Cleaned {
     match disk::read_text(path) {
