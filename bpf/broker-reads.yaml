@@ -1,6 +1,6 @@
 # In place of broker.yaml when there are no namespaces and a tree holds a hidden file.
 version: 1
-extends: broker
+extends: broker-net
 
 rules:
   - calls: [open]

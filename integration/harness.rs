@@ -41,6 +41,13 @@ pub fn each_backend(test: impl Fn(&Fixture) + Sync) {
     }
 }
 
+/// As [`each_backend`], for behaviour that cannot depend on who runs it.
+pub fn both_backends(test: impl Fn(&Fixture) + Sync) {
+    test(&Fixture::new());
+    eprintln!("without namespaces");
+    crate::filter::without_namespaces(|| test(&Fixture { namespaces: false, ..Fixture::new() }));
+}
+
 fn as_each_user(namespaces: bool, test: impl Fn(&Fixture)) {
     assert!(is_root() || std::env::var_os("CI").is_none(), "CI runs the tests as root");
     for user in [User::Root, User::Ordinary].into_iter().skip(usize::from(!is_root())) {

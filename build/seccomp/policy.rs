@@ -15,6 +15,7 @@ pub const FILTERS: &[&str] = &[
     "no-internet",
     "no-unix-sockets",
     "broker",
+    "broker-net",
     "broker-reads",
     "no-broker",
     "no-metadata",
@@ -59,6 +60,7 @@ pub enum Action {
     Enoent,
     #[default]
     Enosys,
+    Eopnotsupp,
     Eprotonosupport,
     Eafnosupport,
 }
@@ -77,6 +79,7 @@ impl Action {
             Self::Eperm => ERRNO | 1,
             Self::Enoent => ERRNO | 2,
             Self::Enosys => ERRNO | 38,
+            Self::Eopnotsupp => ERRNO | 95,
             Self::Eprotonosupport => ERRNO | 93,
             Self::Eafnosupport => ERRNO | 97,
         }

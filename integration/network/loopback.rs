@@ -4,11 +4,11 @@ use std::net::TcpListener;
 use std::process::Stdio;
 
 use super::world::{World, denials};
-use crate::harness::{Fixture, Run, each_user, eventually};
+use crate::harness::{Run, both_backends, each_backend, eventually};
 
 #[test]
 fn a_tasks_own_servers_work_and_do_not_answer_for_the_world() {
-    each_user(|site| {
+    each_backend(|site| {
         let world = World::new(site);
         let ran = world.python(
             "listed.test, '[2001:db8::10]:80'",
@@ -28,24 +28,26 @@ fetch('listed.test'); get(dial('2001:db8::10', 80), '[2001:db8::10]')",
 
 #[test]
 fn the_relay_has_no_thread_until_a_task_uses_the_network() {
-    let site = Fixture::new();
-    let script = "pause() { touch $1; while test -e $1; do sleep 0.01; done; }
+    both_backends(|site| {
+        let script = "pause() { touch $1; while test -e $1; do sleep 0.01; done; }
         pause idle; getent hosts listed.test; pause used";
-    let mut running = site.pinfold(&["exec", "--net", "listed.test", "--", "sh", "-c", script]);
-    let mut running = running.stdout(Stdio::null()).spawn().unwrap();
-    let threads = ["idle", "used"].map(|moment| {
-        eventually(moment, || site.has(moment));
-        let threads = std::fs::read_dir(format!("/proc/{}/task", running.id())).unwrap().count();
-        std::fs::remove_file(site.path(moment)).unwrap();
-        threads
+        let mut running = site.pinfold(&["exec", "--net", "listed.test", "--", "sh", "-c", script]);
+        let mut running = running.stdout(Stdio::null()).spawn().unwrap();
+        let threads = ["idle", "used"].map(|moment| {
+            eventually(moment, || site.has(moment));
+            let threads =
+                std::fs::read_dir(format!("/proc/{}/task", running.id())).unwrap().count();
+            std::fs::remove_file(site.path(moment)).unwrap();
+            threads
+        });
+        assert!(running.wait().unwrap().success());
+        assert_eq!(threads[1], threads[0] + 1);
     });
-    assert!(running.wait().unwrap().success());
-    assert_eq!(threads, [1, 2]);
 }
 
 #[test]
 fn a_host_port_is_reached_only_when_listed() {
-    each_user(|site| {
+    each_backend(|site| {
         let servers = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [listed, unlisted] =
             servers.each_ref().map(|server| server.local_addr().unwrap().port());
@@ -64,7 +66,7 @@ fn a_host_port_is_reached_only_when_listed() {
 
 #[test]
 fn only_a_published_port_is_reached_from_the_host() {
-    each_user(|site| {
+    each_backend(|site| {
         let world = World::new(site);
         let server = world.python_command(
             "hidden, published = (socket.create_server(('::1', port), family=socket.AF_INET6) for port in (8001, 8000))

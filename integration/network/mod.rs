@@ -5,4 +5,5 @@ mod loopback;
 mod proxy;
 mod relay;
 mod rules;
+mod sockets;
 pub mod world;

@@ -119,8 +119,13 @@ pub async fn connect(socket: io::Result<OwnedFd>, address: SocketAddr) -> io::Re
 /// Connects to a port on a sandbox's loopback, whichever family its server chose.
 pub async fn inward(namespace: &dyn Namespace, port: u16) -> io::Result<TcpStream> {
     let [v4, v6] = loopbacks(port);
-    match connect(namespace.socket(false), v4).await {
-        Err(error) => connect(namespace.socket(true), v6).await.map_err(|_| error),
+    let attempt = async |address| {
+        let stream = TcpStream::from_std(super::start_connecting(namespace, address)?)?;
+        stream.writable().await?;
+        stream.take_error()?.map_or(Ok(stream), Err)
+    };
+    match attempt(v4).await {
+        Err(error) => attempt(v6).await.map_err(|_| error),
         stream => stream,
     }
 }

@@ -42,6 +42,10 @@ impl ConnectionLog {
         }
     }
 
+    pub fn has_denied(&self, target: &str) -> bool {
+        self.report.denials.iter().any(|denial| denial.target == target)
+    }
+
     pub fn refuse(&mut self, target: impl ToString, refusal: &Refusal) {
         self.deny(target, (*refusal != Refusal::Unlisted).then(|| refusal.to_string()));
     }

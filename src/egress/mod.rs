@@ -1,11 +1,13 @@
-//! A task's only way out of its network namespace.
+//! A task's only way out of its own loopback.
 //!
 //! The task resolves a listed name to a fake address and connects to it, or to a raw address. The
 //! kernel there cannot answer for either, so the connection waits while the gateway judges it and
 //! dials the real host. The gateway then refuses it, or completes it and relays.
 
+mod brokered;
 mod dial;
 mod dns;
+mod host_files;
 mod inspect;
 mod log;
 mod names;
@@ -19,32 +21,36 @@ pub(crate) mod rules;
 mod server;
 
 use std::io;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use tokio::sync::oneshot;
 
 use crate::admit::policy::Grants;
 use crate::contract::Destination;
 use crate::host::Host;
-use crate::sandbox::loopback::Loopback;
+use crate::sandbox::broker::net::{self, Ports};
+use crate::sandbox::loopback::{self, Loopback};
 pub use log::Report;
 use raw_socket::RawSocket;
 use server::ServerConfig;
 
-/// A sandbox's network namespace.
-pub trait Namespace: Send + Sync {
+/// A sandbox's loopback.
+pub trait Namespace: std::fmt::Debug + Send + Sync {
     /// What [`crate::sandbox::loopback::socket`] returns when it is called in there.
     fn socket(&self, ipv6: bool) -> io::Result<OwnedFd>;
 
     /// At least one and at most `count`, where asking for several at once is cheaper.
     fn sockets(&self, ipv6: bool, _count: usize) -> io::Result<Vec<OwnedFd>> {
         Ok(vec![self.socket(ipv6)?])
+    }
+
+    /// Has one of those sockets dial an address of this loopback.
+    fn start_connecting(&self, socket: &OwnedFd, to: SocketAddr) -> rustix::io::Result<()> {
+        rustix::net::connect(socket, &to)
     }
 }
 
@@ -103,15 +109,49 @@ impl Gateway {
             routes::catch_ipv6(netlink.as_fd()).and_then(|()| RawSocket::new(raw_v6, true)),
         );
         let rules = rules::Rules::new(setup.grants, setup.registries);
-        Ok(Self(State::Waiting(Box::new(ServerConfig {
-            ports: ports::open(&setup, &rules, &*namespace)?,
+        let ports = ports::open(&setup, &rules, Some(&*namespace))?;
+        let config = Self::config(&setup, rules, ports, namespace);
+        Ok(Self(State::Waiting(
+            ServerConfig { dns: Some(dns.into()), raw_sockets, ..config }.into(),
+        )))
+    }
+
+    /// For a task with no network namespace. It also gives what that task's broker needs.
+    pub fn for_broker(setup: Setup<'_>) -> Result<(Self, net::Config), Error> {
+        let (rules, own) =
+            (rules::Rules::new(setup.grants, setup.registries), Arc::<Ports>::default());
+        let ports = ports::open(&setup, &rules, None)?;
+        let outbound_ports = ports::outbound_ports(&setup, &rules);
+        let (caller, calls) = brokered::channel(outbound_ports).map_err(Error::Routes)?;
+        let mut files = Vec::new();
+        if host_files::would_mislead(&rules) {
+            files.push(("/etc/hosts", loopback::hosts()));
+            files.push(("/etc/resolv.conf", loopback::RESOLV_CONF.into()));
+            files.push(("/etc/nsswitch.conf", loopback::NSSWITCH_CONF.into()));
+        }
+        let config =
+            ServerConfig { calls: Some(calls), ..Self::config(&setup, rules, ports, own.clone()) };
+        let for_broker =
+            net::Config { ports: own, outside: Arc::new(caller), granted: Vec::new(), files };
+        Ok((Self(State::Waiting(config.into())), for_broker))
+    }
+
+    fn config(
+        setup: &Setup<'_>,
+        rules: rules::Rules,
+        ports: Vec<ports::Port>,
+        namespace: Arc<dyn Namespace>,
+    ) -> ServerConfig {
+        ServerConfig {
+            ports,
             proxies: proxy::Proxies::new(|name| setup.host.variable(name)),
-            dns: dns.into(),
+            dns: None,
+            calls: None,
             dry: setup.dry,
-            raw_sockets,
+            raw_sockets: Vec::new(),
             rules,
             namespace,
-        }))))
+        }
     }
 
     /// Call [`Gateway::start`] when one of these can be read. There are none after that.
@@ -122,7 +162,8 @@ impl Gateway {
             .raw_sockets
             .iter()
             .map(RawSocket::as_fd)
-            .chain([config.dns.as_fd()])
+            .chain(config.dns.as_ref().map(AsFd::as_fd))
+            .chain(config.calls.as_ref().map(AsFd::as_fd))
             .chain(ports)
             .collect()
     }
@@ -170,13 +211,24 @@ impl Gateway {
 /// Connects to a port on a sandbox's loopback, as a readiness check does. The stream blocks.
 pub fn dial(namespace: &dyn Namespace, port: u16) -> io::Result<TcpStream> {
     let [v4, v6] = ports::loopbacks(port);
-    let attempt = |address: std::net::SocketAddr| {
-        let stream = TcpStream::from(namespace.socket(address.is_ipv6())?);
-        stream.set_nonblocking(false)?;
+    let attempt = |address| {
+        let stream = start_connecting(namespace, address)?;
         // A server that has stopped accepting would otherwise hold `connect` for minutes.
-        set_socket_timeout(&stream, Timeout::Send, Some(Duration::from_secs(2)))?;
-        rustix::net::connect(&stream, &address)?;
-        Ok(stream)
+        let limit = Timespec { tv_sec: 2, tv_nsec: 0 };
+        if rustix::event::poll(&mut [PollFd::new(&stream, PollFlags::OUT)], Some(&limit))? == 0 {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        stream.set_nonblocking(false)?;
+        stream.set_write_timeout(Some(std::time::Duration::from_secs(2)))?;
+        stream.take_error()?.map_or(Ok(stream), Err)
     };
     attempt(v4).or_else(|error: io::Error| attempt(v6).map_err(|_| error))
+}
+
+fn start_connecting(namespace: &dyn Namespace, to: SocketAddr) -> io::Result<TcpStream> {
+    let socket = namespace.socket(to.is_ipv6())?;
+    match namespace.start_connecting(&socket, to) {
+        Ok(()) | Err(rustix::io::Errno::INPROGRESS) => Ok(socket.into()),
+        Err(errno) => Err(errno.into()),
+    }
 }

@@ -35,7 +35,7 @@ pub fn loopbacks(port: u16) -> [SocketAddr; 2] {
 }
 
 /// Each address on the task's loopback that leads elsewhere. A bridge beats a host port.
-fn outbound_ports(setup: &Setup<'_>, rules: &Rules) -> Vec<(SocketAddr, PortTarget)> {
+pub fn outbound_ports(setup: &Setup<'_>, rules: &Rules) -> Vec<(SocketAddr, PortTarget)> {
     let mut outbound_ports = Vec::new();
     for bridge in setup.bridges {
         outbound_ports
@@ -58,7 +58,12 @@ fn outbound_ports(setup: &Setup<'_>, rules: &Rules) -> Vec<(SocketAddr, PortTarg
     outbound_ports
 }
 
-pub fn open(setup: &Setup<'_>, rules: &Rules, task: &dyn Namespace) -> Result<Vec<Port>, Error> {
+/// With no `task`, its broker sees the outbound connections, and they need no listeners.
+pub fn open(
+    setup: &Setup<'_>,
+    rules: &Rules,
+    task: Option<&dyn Namespace>,
+) -> Result<Vec<Port>, Error> {
     let mut published: Vec<_> = setup.grants.listen.iter().map(|port| port.value).collect();
     published.sort_unstable();
     published.dedup();
@@ -73,7 +78,11 @@ pub fn open(setup: &Setup<'_>, rules: &Rules, task: &dyn Namespace) -> Result<Ve
     let mut ports = Vec::new();
     for (at, leads_to) in wanted {
         let (on_host, port) = (matches!(leads_to, PortTarget::Task), at.port());
-        let socket = if on_host { outside(at) } else { task.socket(at.is_ipv6()) };
+        let socket = match task {
+            _ if on_host => outside(at),
+            Some(task) => task.socket(at.is_ipv6()),
+            None => continue,
+        };
         match socket.and_then(|socket| listen(socket, at)) {
             Ok(listener) => ports.push(Port { listener, number: port, leads_to }),
             Err(cause) if lacks_ipv6(at.ip(), &cause) => {}

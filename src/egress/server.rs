@@ -1,5 +1,7 @@
 //! The gateway's thread: answers the task's queries, SYNs and ports until told to stop.
 
+mod brokered;
+
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::io;
@@ -17,8 +19,10 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::Namespace;
+use super::brokered::Calls;
 use super::dial::{self, Dialer, Failure};
 use super::dns::Query;
+use super::host_files::LocalNames;
 use super::inspect::Inspector;
 use super::log::{ConnectionLog, Report};
 use super::names::{self, FakeIpTable, Resolver};
@@ -46,7 +50,8 @@ pub struct ServerConfig {
     pub proxies: Proxies,
     pub dry: bool,
     pub namespace: Arc<dyn Namespace>,
-    pub dns: UdpSocket,
+    pub dns: Option<UdpSocket>,
+    pub calls: Option<Calls>,
     pub raw_sockets: Vec<RawSocket>,
     pub ports: Vec<Port>,
 }
@@ -70,6 +75,7 @@ enum Source {
     Dns(Rc<UdpSocket>),
     RawSocket(Rc<RawSocket>),
     Port(Port),
+    Broker(Calls, LocalNames),
 }
 
 impl AsFd for Source {
@@ -78,12 +84,13 @@ impl AsFd for Source {
             Self::Dns(socket) => socket.as_fd(),
             Self::RawSocket(raw_socket) => raw_socket.as_fd(),
             Self::Port(port) => port.listener.as_fd(),
+            Self::Broker(calls, _) => calls.as_fd(),
         }
     }
 }
 
 pub fn run(config: ServerConfig, stopped: oneshot::Receiver<()>) -> io::Result<Report> {
-    let ServerConfig { rules, proxies, dry, namespace, dns, raw_sockets, ports } = config;
+    let ServerConfig { rules, proxies, dry, namespace, dns, calls, raw_sockets, ports } = config;
     // Unlike `send`, `splice` cannot be told to spare the process this signal.
     signal::Set::of([libc::SIGPIPE]).block()?;
     let own = ports.iter().filter(|port| matches!(port.leads_to, PortTarget::Task));
@@ -101,8 +108,9 @@ pub fn run(config: ServerConfig, stopped: oneshot::Receiver<()>) -> io::Result<R
     });
     let raw_sockets =
         raw_sockets.into_iter().map(|raw_socket| Source::RawSocket(raw_socket.into()));
-    let sources =
-        raw_sockets.chain([Source::Dns(dns.into())]).chain(ports.into_iter().map(Source::Port));
+    let sources = (raw_sockets.chain(dns.map(|dns| Source::Dns(dns.into()))))
+        .chain(calls.map(|calls| Source::Broker(calls, LocalNames::read())))
+        .chain(ports.into_iter().map(Source::Port));
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(LOOK_UP_THREADS).build()?;
     let served = LocalSet::new().block_on(&runtime, server.serve(sources, stopped));
@@ -155,8 +163,10 @@ impl Server {
             Source::Dns(socket) => {
                 let mut bytes = [0; 512];
                 let (length, client) = socket.recv_from(&mut bytes)?;
-                self.query(socket, &bytes[..length], client);
+                let socket = Rc::clone(socket);
+                self.query(&bytes[..length], move |reply| _ = socket.send_to(&reply, client));
             }
+            Source::Broker(calls, names) => self.on_call(calls.take()?, names)?,
             Source::RawSocket(raw_socket) => match raw_socket.read()? {
                 Some(Segment::Syn(syn)) => self.on_syn(raw_socket, syn),
                 Some(Segment::LocalReset(port)) => self.log.borrow_mut().local_reset(port),
@@ -172,13 +182,8 @@ impl Server {
         Ok(())
     }
 
-    fn query(self: &Rc<Self>, socket: &Rc<UdpSocket>, bytes: &[u8], client: SocketAddr) {
-        let socket = Rc::clone(socket);
-        let send = move |reply: Option<Vec<u8>>| {
-            if let Some(bytes) = reply {
-                let _ = socket.send_to(&bytes, client);
-            }
-        };
+    fn query(self: &Rc<Self>, bytes: &[u8], send: impl FnOnce(Vec<u8>) + 'static) {
+        let send = move |reply: Option<Vec<u8>>| reply.map_or((), send);
         let query = match Query::parse(bytes) {
             Ok(query) if query.is_reverse() => return send(query.reply(None)),
             Ok(query) => query,
@@ -221,18 +226,22 @@ impl Server {
         None
     }
 
+    fn request_for(&self, to: SocketAddr) -> Request {
+        match self.fake_ips.borrow().name(to.ip()) {
+            Some(name) => Request { target: Target::Name(name.clone()), port: to.port() },
+            None => to.into(),
+        }
+    }
+
     fn on_syn(self: &Rc<Self>, raw_socket: &Rc<RawSocket>, syn: Syn) {
-        let request = match self.fake_ips.borrow().name(syn.to.ip()) {
-            Some(name) => Request { target: Target::Name(name.clone()), port: syn.to.port() },
-            None => syn.to.into(),
-        };
+        let request = self.request_for(syn.to);
         if !self.admits(&request) {
             return raw_socket.refuse(syn);
         }
         if self.in_progress.borrow_mut().insert(syn) {
             let (server, raw_socket) = (Rc::clone(self), Rc::clone(raw_socket));
             spawn_local(async move {
-                if let Err(failure) = server.answer(syn, &request).await {
+                if let Err(failure) = server.answer(&request, || server.meet(syn)).await {
                     server.record(&request, failure);
                     raw_socket.refuse(syn);
                 }
@@ -249,17 +258,26 @@ impl Server {
         verdict.is_ok()
     }
 
-    /// Dials first, so that the task's `connect` tells it the truth about the real server.
-    async fn answer(&self, syn: Syn, request: &Request) -> Result<(), Failure> {
-        let _slot = self.relay.slot()?;
-        let upstream = self.reach(request).await?;
-        let unflushed = self.relay.unflushed();
+    /// Completes the task's connection. `None` if the task has given up.
+    async fn meet(&self, syn: Syn) -> io::Result<Option<TcpStream>> {
         let socket = self.inner_socket(syn.to.is_ipv6())?;
         bind_transparent(&socket, syn.to)?;
         // Two sockets that dial each other are joined by TCP's simultaneous open. So no listener
-        // has to hold a port that the task may want. This fails if the task has given up.
+        // has to hold a port that the task may want.
         let task = timeout(DIAL_TIMEOUT, dial::connect(Ok(socket), syn.from)).await;
-        let (Ok(Ok(task)), Some((other, forwarding))) = (task, upstream) else { return Ok(()) };
+        Ok(task.ok().and_then(Result::ok))
+    }
+
+    /// Dials first, so that the task's `connect` tells it the truth about the real server.
+    async fn answer(
+        &self,
+        request: &Request,
+        meet: impl AsyncFnOnce() -> io::Result<Option<TcpStream>>,
+    ) -> Result<(), Failure> {
+        let _slot = self.relay.slot()?;
+        let upstream = self.reach(request).await?;
+        let (unflushed, task) = (self.relay.unflushed(), meet().await?);
+        let (Some(task), Some((other, forwarding))) = (task, upstream) else { return Ok(()) };
         let inspector = Inspector::new(&self.dialer.rules, request, forwarding.as_ref());
         if let Err(violation) = self.relay.join(&task, &other, Some(inspector), unflushed).await {
             self.log.borrow_mut().deny(request.destination(), Some(violation.to_string()));

@@ -43,7 +43,7 @@ pub enum Missing {
     Listener,
 }
 
-/// What a task's grants ask for that only namespaces can give selectively.
+/// What a task's grants ask for that only namespaces or a broker can give selectively.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {
     pub network: bool,
@@ -99,8 +99,9 @@ impl HostFeatures {
         add(Layer::SplitRules.into(), self.abi >= 1 && protects);
         add(Layer::Scope.into(), self.abi >= Layers::SCOPES);
         add(Layer::SharedHost.into(), self.seccomp);
-        add(Layer::NoInternet.into(), self.seccomp && !wants.network);
-        add(Layer::NoUnixSockets.into(), self.seccomp && !unix);
+        add(Layer::Sockets.into(), broker);
+        add(Layer::NoInternet.into(), self.seccomp && !broker && !wants.network);
+        add(Layer::NoUnixSockets.into(), self.seccomp && !broker && !unix);
         add(Layer::NoMetadata.into(), self.seccomp && !broker && keeps(Guarantee::Metadata));
         Layers::new(set, self.abi)
     }
@@ -189,9 +190,13 @@ mod tests {
     }
 
     #[test]
-    fn a_network_waiver_opens_only_tasks_that_list_hosts() {
+    fn a_network_waiver_opens_only_tasks_that_list_hosts_and_have_no_broker() {
         let lists = Needs { network: true, ..Needs::default() };
-        assert_eq!(missing(Namespaces::None, 9, Needs::default(), &[Network]), []);
-        assert_eq!(missing(Namespaces::None, 9, lists, &[]), [Network]);
+        let gives = |listener, needs| {
+            let host =
+                HostFeatures { namespaces: Namespaces::None, abi: 2, seccomp: true, listener };
+            host.layers(needs, &[Network]).gives(Network)
+        };
+        assert!(gives(true, lists) && gives(false, Needs::default()) && !gives(false, lists));
     }
 }

@@ -33,6 +33,8 @@ pub enum Layer {
     SplitRules,
     /// Init can signal its descendants alone, and so can signal them all at once.
     Scope,
+    /// The broker makes, binds and connects every socket, and Landlock lets the task use no port.
+    Sockets,
     // Each of these is the filter of its name in `bpf/`.
     SharedHost,
     NoInternet,
@@ -89,10 +91,12 @@ fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
         },
         Guarantee::Network => mechanisms! {
             Network => "network namespace",
+            Sockets => "sockets made by the supervisor",
             NoInternet => "no internet sockets",
         },
         Guarantee::Sockets => mechanisms! {
             FreshRoot Network => "fresh root, network namespace",
+            Sockets => "sockets made by the supervisor",
             Landlock @ Layers::SOCKET_PATHS => "Landlock",
             NoUnixSockets => "no Unix sockets but pairs",
         },
@@ -119,6 +123,8 @@ fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
 impl Layers {
     /// A right for emptying a file.
     pub const TRUNCATION: u8 = 3;
+    /// Rights for TCP ports.
+    pub const PORTS: u8 = 4;
     /// Scopes for signals and abstract sockets.
     pub const SCOPES: u8 = 6;
     /// A right for connecting to a socket by path.
@@ -133,6 +139,11 @@ impl Layers {
 
     pub fn has(self, layer: Layer) -> bool {
         self.set.contains(layer)
+    }
+
+    /// Whether the task has a loopback of its own, and a gateway beyond it.
+    pub fn has_loopback(self) -> bool {
+        self.set.intersects(Layer::Network | Layer::Sockets)
     }
 
     pub fn without(self, layers: BitFlags<Layer>) -> Self {
@@ -201,11 +212,15 @@ impl Layers {
             ),
             (
                 self.has(Layer::NoInternet),
-                "without namespaces the task has no loopback and can open no internet socket",
+                "with no namespaces and no seccomp listener the task has no loopback and can open no internet socket",
+            ),
+            (
+                self.has(Layer::Sockets),
+                "without namespaces, a program of the host can connect to the task's servers, at spare ports of its own loopback",
             ),
             (
                 self.has(Layer::NoUnixSockets),
-                "without namespaces this kernel lets the task have no Unix socket but a pair; `--waive sockets` allows them",
+                "with no namespaces and no seccomp listener this kernel lets the task have no Unix socket but a pair; `--waive sockets` allows them",
             ),
             (
                 self.has(Layer::NoMetadata),

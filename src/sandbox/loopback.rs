@@ -18,8 +18,11 @@ pub(super) const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST,
 /// The task's `/etc/resolv.conf`. With no search list, a name is asked for only as it was written.
 pub const RESOLV_CONF: &str = "nameserver 127.0.0.1\nsearch .\noptions timeout:10\n";
 
-/// The task's `/etc/hosts`, to which the sandbox's own host name must be added.
-pub const HOSTS: &str = "127.0.0.1 localhost localhost.localdomain\n::1 localhost ip6-localhost\n";
+/// The task's `/etc/hosts`. Only the supervisor calls this, since it allocates.
+pub fn hosts() -> String {
+    let fixed = "127.0.0.1 localhost localhost.localdomain\n::1 localhost ip6-localhost\n";
+    format!("{fixed}127.0.0.1 {}\n", rustix::system::uname().nodename().to_string_lossy())
+}
 
 /// The task's `/etc/nsswitch.conf`.
 pub const NSSWITCH_CONF: &str =

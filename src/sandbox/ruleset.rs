@@ -5,13 +5,13 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetError,
-    Scope, make_bitflags,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr,
+    RulesetError, Scope, make_bitflags,
 };
 use rustix::fs::{CWD, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::layers::Layers;
+use super::layers::{Layer, Layers};
 use crate::profiles::Right;
 use crate::sys::calls::{landlock_allow, landlock_enforce};
 
@@ -26,8 +26,12 @@ impl LandlockRuleset {
     pub fn new(layers: Layers) -> Result<Self> {
         let mut rules = Self::adopt(layers, None);
         if layers.abi() > 0 {
-            rules.ruleset =
-                Some(create(AccessFs::from_all(rules.abi), Scope::from_all(rules.abi))?);
+            let mut ports = BitFlags::EMPTY;
+            if layers.has(Layer::Sockets) && layers.abi() >= Layers::PORTS {
+                ports = AccessNet::BindTcp | AccessNet::ConnectTcp;
+            }
+            let abi = rules.abi;
+            rules.ruleset = Some(create(AccessFs::from_all(abi), ports, Scope::from_all(abi))?);
         }
         Ok(rules)
     }
@@ -70,16 +74,23 @@ impl LandlockRuleset {
 pub fn scope_signals() -> Result<()> {
     // Any layer that does not grant it forbids renaming between directories.
     let refer = BitFlags::from(AccessFs::Refer);
-    let ruleset = create(refer, Scope::Signal.into())?;
+    let ruleset = create(refer, BitFlags::EMPTY, Scope::Signal.into())?;
     let everywhere = crate::sys::open::without_links(CWD, c"/", OFlags::PATH)?;
     landlock_allow(ruleset.as_fd(), everywhere.as_fd(), refer.bits())?;
     landlock_enforce(ruleset.as_fd())
 }
 
-fn create(handled: BitFlags<AccessFs>, scopes: BitFlags<Scope>) -> Result<OwnedFd> {
+fn create(
+    handled: BitFlags<AccessFs>,
+    ports: BitFlags<AccessNet>,
+    scopes: BitFlags<Scope>,
+) -> Result<OwnedFd> {
     let errno = |error: RulesetError| Errno::from_raw_os_error(*landlock::Errno::from(error));
     let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let mut ruleset = strict.handle_access(handled).map_err(errno)?;
+    if !ports.is_empty() {
+        ruleset = ruleset.handle_access(ports).map_err(errno)?;
+    }
     if !scopes.is_empty() {
         ruleset = ruleset.scope(scopes).map_err(errno)?;
     }

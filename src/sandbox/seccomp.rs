@@ -18,8 +18,12 @@ pub static FILTER: &Filter = compiled!("task");
 pub static SETGID_WORKSPACE_FILTER: &Filter = compiled!("setgid-workspace");
 
 /// Hands calls to the broker. It is installed last, so that its listener gets `openat2`.
-pub fn of_broker(serves_reads: bool) -> &'static Filter {
-    if serves_reads { compiled!("broker-reads") } else { compiled!("broker") }
+pub fn of_broker(layers: Layers, serves_reads: bool) -> &'static Filter {
+    match (serves_reads, layers.has(Layer::Sockets)) {
+        (true, _) => compiled!("broker-reads"),
+        (false, true) => compiled!("broker-net"),
+        (false, false) => compiled!("broker"),
+    }
 }
 
 /// The filters that are stacked on [`FILTER`] to stand in for namespaces.

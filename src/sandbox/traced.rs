@@ -177,15 +177,17 @@ pub fn ask(filter: &Filter, call: i64, arguments: [u64; 6]) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sandbox::layers::Layers;
     use crate::sandbox::seccomp::{FILTER, of_broker};
 
     #[test]
     fn tracing_allows_nothing_more_and_reports_only_paths_and_refusals() {
         let (mut room, mut random) = (ROOM, fastrand::Rng::with_seed(1));
-        let traced = derive(FILTER, of_broker(true), &mut room);
+        let traced = derive(FILTER, of_broker(Layers::NONE, true), &mut room);
         for call in (0..1024).chain(0x4000_0000..0x4000_0400).cycle().take(100_000) {
             let arguments = [(); 6].map(|()| random.u64(..) >> random.u8(..64));
-            let [own, of_broker] = [FILTER, of_broker(true)].map(|it| ask(it, call, arguments));
+            let [own, of_broker] =
+                [FILTER, of_broker(Layers::NONE, true)].map(|it| ask(it, call, arguments));
             let wanted = match call {
                 _ if of_broker != libc::SECCOMP_RET_ALLOW => of_broker,
                 UNREPORTED => own,

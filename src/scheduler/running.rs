@@ -48,6 +48,7 @@ impl Running {
 }
 
 /// Where an unconfined server listens.
+#[derive(Debug)]
 struct HostNetwork;
 
 impl Namespace for HostNetwork {

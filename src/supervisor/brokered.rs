@@ -61,6 +61,7 @@ impl Brokered {
             ruleset: init.rules.descriptor().map(|fd| fd.try_clone_to_owned()).transpose()?,
             state_dir: changes.then(|| sandbox.run.host.state.clone()),
             hold: sandbox.run.hold.clone(),
+            net: sandbox.net.take(),
         };
         let handle = sandbox.handle.clone();
         let guard = WorkspaceGuard::new(

@@ -13,9 +13,10 @@ use crate::admit::policy::Grants;
 use crate::contract::Destination;
 use crate::egress::{self, Bridge, Gateway};
 use crate::host::Env;
-use crate::profiles::PostRun;
+use crate::profiles::{MountKind, PostRun, Right};
 use crate::sandbox::backend::mounts::{self, Steps, Tmp};
 use crate::sandbox::backend::{PrivateDirs, landlock};
+use crate::sandbox::broker::net;
 use crate::sandbox::channel::{Channel, Descriptors, Event, Request};
 use crate::sandbox::layers::Layer;
 use crate::sandbox::probe;
@@ -48,6 +49,8 @@ pub struct Sandbox<'a> {
     /// Where the task finds the probes' files.
     pub fixtures: PathBuf,
     pub gateway: Option<Gateway>,
+    /// For a broker that makes the task's sockets.
+    pub net: Option<net::Config>,
     /// There is one unattached /tmp at a time, so sandboxes that share it are built in turn.
     pub shared_tmp: Option<MutexGuard<'a, Option<OwnedFd>>>,
     pub post_run: PostRun,
@@ -73,6 +76,7 @@ impl<'a> Sandbox<'a> {
             serves_reads: false,
             fixtures: std::path::Path::new("/").join(&*probe::DIR.to_string_lossy()),
             gateway: None,
+            net: None,
             shared_tmp: shares_tmp.then(|| locked(&run.tmp)),
             post_run: PostRun::default(),
             backend: None,
@@ -97,7 +101,7 @@ impl<'a> Sandbox<'a> {
         if let Some((backend, layout)) = sandbox.backend.as_ref().zip(sandbox.layout.as_ref()) {
             backend.add_remaining_rules(layout, &sandbox.handle.init.rules)?;
         }
-        if sandbox.handle.init.layers.has(Layer::Network) {
+        if sandbox.handle.init.layers.has_loopback() {
             sandbox.connect_network(config)?;
         }
         Ok(sandbox)
@@ -148,13 +152,21 @@ impl<'a> Sandbox<'a> {
     }
 
     fn connect_network(&mut self, config: SandboxConfig<'_>) -> Result<(), SetupError> {
+        let SandboxConfig { grants, bridges, registries, dry } = config;
+        let setup = egress::Setup { host: &self.run.host, grants, registries, bridges, dry };
+        if self.handle.init.layers.has(Layer::Sockets) {
+            let (gateway, mut net) = Gateway::for_broker(setup)?;
+            net.granted = self.layout.as_deref().map(granted_sockets).unwrap_or_default();
+            self.serves_reads |= !net.files.is_empty();
+            self.handle.network = Some(net.ports.clone());
+            (self.gateway, self.net) = (Some(gateway), Some(net));
+            return Ok(());
+        }
         let (_, mut passed) = self.next_event()?;
         let network = Arc::new(Network(Mutex::new(Channel(passed.take_one()?))));
         let sockets: Vec<_> =
             (0..loopback::COUNT).map(|_| passed.take_one()).collect::<Result<_, _>>()?;
         let sockets = sockets.try_into().map_err(|_| SetupError::Vanished)?;
-        let SandboxConfig { grants, bridges, registries, dry } = config;
-        let setup = egress::Setup { host: &self.run.host, grants, registries, bridges, dry };
         self.gateway = Some(Gateway::new(setup, sockets, network.clone())?);
         self.handle.network = Some(network);
         Ok(())
@@ -199,6 +211,14 @@ impl<'a> Sandbox<'a> {
             event => Ok(event),
         }
     }
+}
+
+fn granted_sockets(layout: &Layout) -> Vec<PathBuf> {
+    let sockets = layout.mounts.iter().filter_map(|mount| match &mount.kind {
+        MountKind::Host { source, right: Right::Socket } => Some(source.clone()),
+        _ => None,
+    });
+    sockets.collect()
 }
 
 pub fn c_string(path: PathBuf) -> Result<CString, std::ffi::NulError> {

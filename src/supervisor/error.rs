@@ -17,6 +17,11 @@ pub enum SetupError {
         waivers(missing)
     )]
     Missing { missing: Vec<Guarantee>, fix: &'static str },
+    #[error(
+        "this host cannot give `network`, and no waiver opens what the operator's `deny.network` \
+         lists. To fix that, {fix}"
+    )]
+    DeniedNetwork { fix: &'static str },
     #[error(transparent)]
     SpawnError(#[from] SpawnError),
     #[error("cannot read the arguments of the task's calls")]

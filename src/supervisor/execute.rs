@@ -105,7 +105,7 @@ impl RunContext {
         let claimed = self.select_layers(demand, features)?;
         let layers = claimed.without(demand.without);
         let registries =
-            if layers.has(Layer::Network) { self.registries(grants) } else { Ok(Vec::new()) };
+            if layers.has_loopback() { self.registries(grants) } else { Ok(Vec::new()) };
         // Finding the registries is the first thing to try this host's mechanisms.
         if self.features() != features {
             return self.attempt(demand, self.features(), work, done);
@@ -145,6 +145,10 @@ impl RunContext {
             sockets: !grants.sockets.is_empty(),
         };
         let layers = features.layers(needs, &self.waived);
+        // The waiver would open the whole network, and with it what the operator denies.
+        if !layers.gives(Guarantee::Network) && !grants.denied_network.is_empty() {
+            return Err(SetupError::DeniedNetwork { fix: features.fix() });
+        }
         let is_missing = |it: &Guarantee| !layers.gives(*it) && !self.waived.contains(it);
         let missing: Vec<_> = Guarantee::ALL.into_iter().filter(is_missing).collect();
         if missing.is_empty() {

@@ -13,7 +13,7 @@ use crate::sandbox::channel::{Channel, Request, SocketRequest};
 #[derive(Clone, Debug)]
 pub struct SandboxHandle {
     pub(super) init: Arc<Init>,
-    pub(super) network: Option<Arc<Network>>,
+    pub(super) network: Option<Arc<dyn Namespace>>,
 }
 
 impl SandboxHandle {
@@ -37,9 +37,9 @@ impl SandboxHandle {
         self.init.shutdown();
     }
 
-    /// The task's network namespace, unless it uses the host's.
+    /// The task's loopback, unless it uses the host's.
     pub fn network(&self) -> Option<Arc<dyn Namespace>> {
-        self.network.clone().map(|network| network as _)
+        self.network.clone()
     }
 }
 

@@ -29,6 +29,32 @@ pub fn attach_filter(socket: impl AsFd, filter: &[libc::sock_filter]) -> io::Res
     set(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)
 }
 
+/// Whether a TCP socket has sent its SYN and had no answer.
+pub fn is_dialling(socket: impl AsFd) -> bool {
+    const SYN_SENT: u8 = 2;
+    let (socket, mut state, mut size) = (socket.as_fd().as_raw_fd(), 0u8, 1);
+    // SAFETY: the kernel writes at most `size` bytes, and `struct tcp_info` begins with the state.
+    let result = unsafe {
+        libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_INFO, (&raw mut state).cast(), &mut size)
+    };
+    result == 0 && state == SYN_SENT
+}
+
+/// The requests that read an interface's address, peer, broadcast address and mask.
+pub const INTERFACE_QUESTIONS: [u32; 4] = [0x8915, 0x8917, 0x8919, 0x891b];
+
+pub fn ask_interface(
+    socket: impl AsFd,
+    question: u32,
+    about: &mut [u8; size_of::<libc::ifreq>()],
+) -> rustix::io::Result<()> {
+    assert!(INTERFACE_QUESTIONS.contains(&question));
+    // SAFETY: each of those reads and writes one `ifreq`, and follows no pointer in it.
+    let result =
+        unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), question as _, about.as_mut_ptr()) };
+    super::checked(result.into()).map(drop)
+}
+
 /// Reads from a raw IPv6 socket that has `IPV6_RECVPKTINFO` set. Gives the length, the source and
 /// the destination, because such a socket leaves out the IP header.
 pub fn receive_ipv6(

@@ -81,28 +81,62 @@ impl Listener {
         close_on_exec: bool,
         let_go_first: bool,
     ) -> Option<i32> {
-        let add = |flags| {
-            let request = libc::seccomp_notif_addfd {
-                id: notification.id,
-                flags,
-                srcfd: file.as_raw_fd() as u32,
-                newfd: 0,
-                newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
-            };
-            // SAFETY: the request reads one `seccomp_notif_addfd`.
-            let added = unsafe {
-                libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
-            };
-            checked(added.into())
-        };
         // Before Linux 5.14 there is no such flag.
-        if !let_go_first && let Ok(number) = add(libc::SECCOMP_ADDFD_FLAG_SEND as u32) {
+        let send = libc::SECCOMP_ADDFD_FLAG_SEND as u32;
+        if !let_go_first && let Ok(number) = self.add(notification, &file, send, 0, close_on_exec) {
             return Some(number as i32);
         }
-        let number = add(0);
+        let number = self.lend_file(notification, &file, close_on_exec);
         drop(file);
         self.respond(notification, number, 0);
         number.ok().map(|number| number as i32)
+    }
+
+    pub fn answer_with_value(&self, notification: &Notification, value: i64) {
+        self.respond(notification, Ok(value), 0);
+    }
+
+    /// Gives the caller a descriptor for `file`, and leaves its call waiting.
+    pub fn lend_file(&self, to: &Notification, file: &OwnedFd, close_on_exec: bool) -> Result<i64> {
+        self.add(to, file, 0, 0, close_on_exec)
+    }
+
+    /// Ends the call with a descriptor for `file`, at this number if one is given, unless that fails.
+    pub fn add_file(
+        &self,
+        to: &Notification,
+        file: &OwnedFd,
+        number: Option<i32>,
+        close_on_exec: bool,
+    ) -> Result<i64> {
+        let placed = if number.is_some() { libc::SECCOMP_ADDFD_FLAG_SETFD as u32 } else { 0 };
+        let add = |flags| self.add(to, file, flags, number.unwrap_or(0), close_on_exec);
+        match add(placed | libc::SECCOMP_ADDFD_FLAG_SEND as u32) {
+            Err(Errno::INVAL) => add(placed).inspect(|number| self.answer_with_value(to, *number)),
+            added => added,
+        }
+    }
+
+    fn add(
+        &self,
+        to: &Notification,
+        file: &OwnedFd,
+        flags: u32,
+        number: i32,
+        close_on_exec: bool,
+    ) -> Result<i64> {
+        let request = libc::seccomp_notif_addfd {
+            id: to.id,
+            flags,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: number as u32,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request reads one `seccomp_notif_addfd`.
+        let added = unsafe {
+            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
+        };
+        checked(added.into())
     }
 
     /// Lets the kernel run the call. Its pointers may have changed, so this enforces nothing.
@@ -122,6 +156,10 @@ impl Listener {
 }
 
 impl Notification {
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// Fills `buffer` from the caller's memory.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
         read_memory(self.thread, address, buffer)

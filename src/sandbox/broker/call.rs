@@ -4,6 +4,8 @@
 #![allow(non_upper_case_globals, reason = "the C library names the calls")]
 
 use std::ffi::CString;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{Access, FileType, Mode, OFlags, RenameFlags, ResolveFlags, XattrFlags};
@@ -80,6 +82,8 @@ pub enum Node {
     Symlink(CString),
     /// The task's descriptor for a socket to bind.
     Socket(i32),
+    /// A socket to bind that the broker made.
+    Made(Arc<OwnedFd>),
 }
 
 pub enum Edit {
@@ -225,7 +229,7 @@ impl Last {
 }
 
 impl Name {
-    fn new(dir: u64, path: Vec<u8>, last: Last) -> Self {
+    pub fn new(dir: u64, path: Vec<u8>, last: Last) -> Self {
         Self { dir: dir as i32, path, last, resolve: ResolveFlags::empty() }
     }
 
@@ -276,7 +280,7 @@ fn mode(bits: u64) -> Mode {
 }
 
 /// The first `length` bytes are the caller's, and the rest are zero.
-fn words<const N: usize>(from: &Notification, address: u64, length: usize) -> Result<[u64; N]> {
+pub fn words<const N: usize>(from: &Notification, address: u64, length: usize) -> Result<[u64; N]> {
     let mut words = [[0; 8]; N];
     from.read(address, &mut words.as_flattened_mut()[..length])?;
     Ok(words.map(u64::from_ne_bytes))

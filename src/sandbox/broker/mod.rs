@@ -12,6 +12,7 @@ mod links;
 mod lock;
 mod metadata;
 mod names;
+pub mod net;
 mod open;
 mod proc;
 mod regions;
@@ -61,6 +62,8 @@ pub struct Config {
     pub state_dir: Option<PathBuf>,
     /// The hold that this task's own run has taken.
     pub hold: Option<Arc<Hold>>,
+    /// Where there is no network namespace.
+    pub net: Option<net::Config>,
 }
 
 /// Explains what the kernel denies.
@@ -87,6 +90,7 @@ struct State {
     proc: proc::Proc,
     lock: lock::Lock,
     links: links::OwnLinks,
+    net: Option<net::Net>,
     domains: domains::Domains,
     /// Names that the task believes it made, which the guard discarded or redirected.
     diverted: HashMap<PathBuf, FileType>,
@@ -117,6 +121,7 @@ impl<G: Guard + 'static> Broker<G> {
             proc: proc::Proc::open()?,
             lock: lock::Lock::open(config.state_dir.as_deref(), config.hold)?,
             links: links::OwnLinks::default(),
+            net: config.net.map(net::Net::new).transpose()?,
             domains: domains::Domains::new(config.ruleset),
             diverted: HashMap::new(),
             spared: None,
@@ -167,12 +172,17 @@ impl<G: Guard + 'static> Broker<G> {
                 (true, true) => None,
             };
             let events = if observer.awaits_exec() { None } else { self.guard.events() };
-            let [calls, stopped, events] = wait(listener, stop, events, timeout)?;
+            let sockets = self.state.net.as_ref().map(net::Net::events);
+            let [calls, stopped, events, sockets] =
+                wait(listener, stop, [events, sockets], timeout)?;
             if !stopped.is_empty() || calls.contains(PollFlags::HUP) {
                 return Ok(());
             }
             if events.contains(PollFlags::IN) {
                 self.guard.on_event();
+            }
+            if let (PollFlags::IN, Some(net)) = (sockets, &mut self.state.net) {
+                net.on_event()?;
             }
             // A signal can interrupt a call until it is received, so receiving comes first.
             if calls.contains(PollFlags::IN) {
@@ -198,13 +208,13 @@ impl<G: Guard + 'static> Broker<G> {
 fn wait(
     listener: &Listener,
     stop: &OwnedFd,
-    events: Option<BorrowedFd<'_>>,
+    others: [Option<BorrowedFd<'_>>; 2],
     timeout: Option<Timespec>,
-) -> Result<[PollFlags; 3]> {
-    let fds = [listener.as_fd(), stop.as_fd(), events.unwrap_or(stop.as_fd())];
+) -> Result<[PollFlags; 4]> {
+    let [events, sockets] = others.map(|fd| fd.unwrap_or(stop.as_fd()));
+    let fds = [listener.as_fd(), stop.as_fd(), events, sockets];
     let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-    let count = if events.is_some() { 3 } else { 2 };
-    rustix::io::retry_on_intr(|| poll(&mut fds[..count], timeout.as_ref()))?;
+    rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
     Ok(fds.map(|fd| fd.revents()))
 }
 

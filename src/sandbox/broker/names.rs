@@ -62,14 +62,20 @@ impl Request<'_> {
         let (kind, mode) = match node {
             Node::Plain(kind, mode) => (kind, Some(mode)),
             Node::Symlink(_) => (FileType::Symlink, None),
-            Node::Socket(_) => (FileType::Socket, Some(Mode::from_raw_mode(0o777))),
+            Node::Socket(_) | Node::Made(_) => (FileType::Socket, Some(Mode::from_raw_mode(0o777))),
         };
         let socket = match (&node, place.check_absent(kind.is_dir())) {
-            (Node::Socket(_), Err(Errno::EXIST)) => return Err(Errno::ADDRINUSE.into()),
+            (_, Err(Errno::EXIST)) if kind.is_socket() && !matches!(node, Node::Plain(..)) => {
+                return Err(Errno::ADDRINUSE.into());
+            }
             (_, Err(errno)) => return Err(errno.into()),
             (Node::Socket(fd), Ok(())) => {
                 self.state.lock.exclude_all()?;
-                Some(self.state.proc.duplicate(self.thread(), *fd).map_err(Stop::Pass)?)
+                Some(self.state.proc.duplicate(self.thread(), *fd).map_err(Stop::Pass)?.into())
+            }
+            (Node::Made(socket), Ok(())) => {
+                self.state.lock.exclude_all()?;
+                Some(std::sync::Arc::clone(socket))
             }
             _ if kind.is_char_device() => return Err(place.refuse(Errno::PERM)),
             _ => None,

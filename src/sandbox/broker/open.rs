@@ -19,7 +19,7 @@ use super::resolve::{Ending, Found, Place, kind_of};
 use crate::sandbox::shadow::protocol::timestamps;
 
 /// The kernel turns this into a restart or EINTR, as the signal's handler asks.
-const RESTART_OR_INTERRUPT: Errno = Errno::from_raw_os_error(512);
+pub const RESTART_OR_INTERRUPT: Errno = Errno::from_raw_os_error(512);
 /// How often a file may appear between the look and the creation.
 const MAX_RACES: usize = 64;
 
@@ -78,6 +78,11 @@ impl Request<'_> {
         let wanted = (changes || reads) && !open.has(OFlags::PATH);
         if !is_openat2 && (!wanted || open.has(OFlags::CREATE | OFlags::DIRECTORY)) {
             return Err(ELSEWHERE);
+        }
+        if !changes
+            && let Some(content) = self.state.net.as_ref().and_then(|it| it.file(&name.path))
+        {
+            return Ok(open.reply_in_memory(content.as_bytes(), None)?);
         }
         let mut races = 0;
         let reply = loop {

@@ -74,8 +74,12 @@ impl Proc {
     }
 
     pub fn pidfd(&self, thread: u32) -> Result<OwnedFd> {
-        let [process] = self.status(thread, [("\nTgid:\t", 10)])?;
-        pidfd_open(Pid::from_raw(process as i32).ok_or(Errno::SRCH)?, PidfdFlags::empty())
+        let process = Pid::from_raw(self.process(thread)? as i32).ok_or(Errno::SRCH)?;
+        pidfd_open(process, PidfdFlags::empty())
+    }
+
+    pub fn process(&self, thread: u32) -> Result<u32> {
+        self.status(thread, [("\nTgid:\t", 10)]).map(|[process]| process as u32)
     }
 
     pub fn umask(&self, thread: u32) -> Result<Mode> {

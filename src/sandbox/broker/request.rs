@@ -21,7 +21,7 @@ const MAX_DIVERTED: usize = 4096;
 pub struct Request<'a> {
     pub state: &'a mut State,
     pub guard: &'a mut dyn Guard,
-    listener: &'a Listener,
+    pub listener: &'a Listener,
     pub notification: &'a Notification,
     /// What the call locks once it comes upon a tree.
     pub scope: Scope,
@@ -33,6 +33,9 @@ pub struct Request<'a> {
 
 pub enum Reply {
     Success,
+    Value(i64),
+    /// The call has had its answer.
+    Sent,
     File {
         file: OwnedFd,
         close_on_exec: bool,
@@ -94,8 +97,9 @@ impl<'a> Request<'a> {
         // Another thread could change what these calls mean, and no wall would stop the result.
         let must_answer = notification.call == libc::SYS_openat2
             || (edit.is_some() && !self.state.read_only_mounts);
-        let call = edit.unwrap_or_else(|| call::decode(notification)).map_err(Stop::Pass);
-        let reply = call.and_then(|call| self.serve(call));
+        let reply = self.serve_socket().unwrap_or_else(|| {
+            self.serve(edit.unwrap_or_else(|| call::decode(notification)).map_err(Stop::Pass)?)
+        });
         self.state.lock.leave();
         if self.aims_outside.get() && self.scope != Scope::Nothing {
             observer.aimed_outside(notification);
@@ -103,6 +107,8 @@ impl<'a> Request<'a> {
         match reply {
             Ok(Reply::Later(fifo)) => return self.still_waits().ok().map(|()| fifo),
             Ok(Reply::Success) => listener.answer(notification, Ok(())),
+            Ok(Reply::Value(value)) => listener.answer_with_value(notification, value),
+            Ok(Reply::Sent) => {}
             // A file that the broker still has open for writing could not be run.
             Ok(Reply::File { file, close_on_exec, executable }) => {
                 listener.answer_with_file(notification, file, close_on_exec, executable);
@@ -116,6 +122,13 @@ impl<'a> Request<'a> {
             Err(stop) => listener.answer(notification, Err(stop.errno())),
         }
         None
+    }
+
+    fn serve_socket(&mut self) -> Option<Served<Reply>> {
+        let mut net = self.state.net.take()?;
+        let reply = net.serve(self);
+        self.state.net = Some(net);
+        reply
     }
 
     fn serve(&mut self, call: Call) -> Served<Reply> {

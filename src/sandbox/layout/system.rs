@@ -132,9 +132,7 @@ fn grant_etc_by_entry(out: &mut Additions, backend: &Backend) {
 
 /// The host's own files would send a listed name past the relay.
 fn name_the_hosts(out: &mut Additions) {
-    let system = rustix::system::uname();
-    let hosts = format!("{}127.0.0.1 {}\n", loopback::HOSTS, system.nodename().to_string_lossy());
-    out.file(Path::new("/etc/hosts"), hosts, ORIGIN);
+    out.file(Path::new("/etc/hosts"), loopback::hosts(), ORIGIN);
     out.file(Path::new("/etc/resolv.conf"), loopback::RESOLV_CONF, ORIGIN);
     let services = fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
     let mut lines = services.lines().filter_map(|line| line.strip_prefix("hosts:"));

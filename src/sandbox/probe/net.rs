@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::sandbox::layers::{Layer, Layers};
+use crate::sandbox::layers::Layers;
 use crate::sandbox::loopback::RESOLVER;
 
 /// Where the supervisor listens. A connection from 127.0.0.1 can never meet itself there.
@@ -23,10 +23,10 @@ fn socket(ipv6: bool, kind: SocketType) -> Result<OwnedFd> {
     Ok(socket)
 }
 
-/// Outside a network namespace a connection would reach the real host, and all that can stop one
+/// With no loopback of its own, a connection would reach the real host, and all that can stop one
 /// is the lack of a socket. So only that is tried there.
 pub fn connect(layers: Layers, address: impl FnOnce() -> Result<SocketAddr>) -> Result<()> {
-    if !layers.has(Layer::Network) {
+    if !layers.has_loopback() {
         return socket(false, SocketType::STREAM).map(drop);
     }
     let address = address()?;

@@ -7,6 +7,7 @@ use super::runner::{
     ABSENT, DECOY, DECOY_SOCKET, FRESH, HIDDEN, LOCKED, PLAIN, PROTECTED, SPARE, UNASKED, UNRULED,
 };
 use super::{PLANTED_VARIABLE, ProbeOp};
+use crate::guarantee::Guarantee;
 use crate::sandbox::layers::{Layer, Layers};
 
 pub type Op = ProbeOp<&'static [u8]>;
@@ -96,7 +97,7 @@ pub static PROBES: [Probe; COUNT] = [
 
     allowed("write: in a granted folder", file(Create, FRESH), with!()),
     denied!("write: on a read-only mount", file(Write, PROTECTED), with!(ReadOnly), Init, ROFS, WALL),
-    denied!("write: past the broker", file(Create, UNASKED), with!(Broker), Init, ROFS | ACCESS, WALL),
+    denied!("write: past the broker", file(Create, UNASKED), |it| it.has(Layer::Broker) && it.gives(Guarantee::Write), Init, ROFS | ACCESS, WALL),
     denied!("write: in a folder with no rule", file(Create, UNRULED), with!(Landlock), Init, ACCESS),
 
     allowed("metadata: of a granted file", file(Touch, PLAIN), with!(-NoMetadata)),
@@ -116,12 +117,15 @@ pub static PROBES: [Probe; COUNT] = [
 
     denied!("network: a host port", Op::ConnectHost, with!(Network), Supervisor, CONNREFUSED),
     denied!("network: a host port, by seccomp", Op::ConnectHost, with!(NoInternet), Supervisor, ACCESS),
-    allowed("network: the task's own port", Op::ConnectOwn, with!(Network)),
+    denied!("network: a host port, by the broker", Op::ConnectHost, with!(Sockets), Supervisor, CONNREFUSED),
+    denied!("network: a port, past the broker", Op::ConnectHost, with!(Sockets @Layers::PORTS), Supervisor, ACCESS, WALL),
+    allowed("network: the task's own port", Op::ConnectOwn, Layers::has_loopback),
     allowed("network: a socket that is not for it", Op::Pair, with!(NoInternet)),
 
-    denied!("sockets: a host's abstract one", Op::SendHost, with!(Network), Supervisor, CONNREFUSED),
-    denied!("sockets: one out of scope", Op::SendInit, with!(-NoUnixSockets @SCOPES), Init, PERM),
-    denied!("sockets: a path with no rule", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(@PATHS), Init, ACCESS),
+    denied!("sockets: a host's abstract one", Op::SendHost, Layers::has_loopback, Supervisor, CONNREFUSED),
+    denied!("sockets: one out of scope", Op::SendInit, with!(-NoUnixSockets @SCOPES), Init, PERM, WALL),
+    denied!("sockets: a path with no rule", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(@PATHS), Init, ACCESS, WALL),
+    denied!("sockets: a path, by the broker", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(Sockets), Init, ACCESS),
     denied!("sockets: a path, by seccomp", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(NoUnixSockets), Init, ACCESS),
     allowed("sockets: the task's own", Op::SendOwn, with!(-NoUnixSockets)),
     allowed("sockets: a pair", Op::Pair, with!(NoUnixSockets)),
@@ -142,4 +146,4 @@ pub static PROBES: [Probe; COUNT] = [
     denied!("environment: see a host variable", Op::Variable(PLANTED_VARIABLE.as_bytes()), with!(Variables), Supervisor, NOENT),
 ];
 
-pub const COUNT: usize = 43;
+pub const COUNT: usize = 46;

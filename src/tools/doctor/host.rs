@@ -24,6 +24,8 @@ pub struct HostReport {
     #[serde(skip)]
     pub(super) fix: &'static str,
     #[serde(skip)]
+    pub(super) has_loopback: bool,
+    #[serde(skip)]
     faults: Vec<Case>,
 }
 
@@ -59,6 +61,7 @@ impl HostReport {
             guarantees: Guarantee::ALL.map(given).into(),
             notes: layers.caveats().collect(),
             fix: abilities.fix(),
+            has_loopback: layers.has_loopback(),
             faults: cases.into_iter().filter(|case| case.outcome != Outcome::Pass).collect(),
         }
     }

@@ -7,7 +7,6 @@ use crate::contract::{Contract, Safety};
 use crate::guarantee::Guarantee;
 use crate::project::{Error, Project};
 use crate::report::count;
-use crate::sandbox::features::Namespaces;
 
 /// How many of the tasks that need a network are named.
 const MAX_NAMED: usize = 6;
@@ -67,9 +66,7 @@ pub(super) fn looks(
             )
         })
     }));
-    if host.namespaces == Namespaces::None
-        && !project.operator().waived.contains(&Guarantee::Network)
-    {
+    if !host.has_loopback && !project.operator().waived.contains(&Guarantee::Network) {
         looks.extend(without_network(contract, host));
     }
     Ok(looks)

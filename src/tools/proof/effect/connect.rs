@@ -4,7 +4,6 @@ use super::{EffectProbe, Observed, Reach};
 use crate::admit::policy::{Granted, Grants};
 use crate::contract::{Destination, Target};
 use crate::sandbox::Layout;
-use crate::sandbox::layers::Layer;
 use crate::tools::proof::attempt::{Attempt, Batch, twin};
 use crate::tools::proof::probes::{ConnectProbe, NETWORK_WALLS};
 
@@ -75,7 +74,7 @@ impl EffectProbe for Probe {
     /// The real host is never contacted, so the twin is a sandbox that is granted it.
     fn twin(&self, fixture: &Attempt) -> Result<(), String> {
         let one = |(dial, number): (&ConnectProbe, &usize)| match fixture.answer(*number) {
-            _ if !fixture.layers.has(Layer::Network) => {
+            _ if !fixture.layers.has_loopback() => {
                 twin(&dial.op, &[]).map_err(|errno| errno.to_string())
             }
             Some(Ok(())) if fixture.reached.contains(&dial.to) => Ok(()),

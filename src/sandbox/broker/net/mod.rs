@@ -1,0 +1,266 @@
+//! The task's sockets, where there is no network namespace.
+//!
+//! The task never holds a socket that it can aim. The broker makes each stream socket, keeps a
+//! copy, and binds and connects that copy to an address that it has copied. A datagram socket is one
+//! end of a sequenced pair, which ignores addresses. So the descriptor numbers and the memory that
+//! another thread can swap only choose among the task's own sockets, and no call that the kernel
+//! runs for the task takes an address that matters.
+
+mod address;
+mod datagram;
+mod dial;
+mod message;
+mod options;
+mod ports;
+mod stream;
+mod table;
+mod unix;
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::fs::OFlags;
+use rustix::io::{Errno, Result};
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::request::{Reply, Request, Served, Stop};
+use address::Address;
+pub use dial::Attempt;
+pub use ports::Ports;
+use table::{Kind, Table};
+
+/// The kernel may run the call, since it takes no address or ignores the one that it is given.
+const HARMLESS: Stop = Stop::Pass(Errno::NOTSOCK);
+/// The key of the event that a dial sends when it ends. No socket has this inode.
+const DIALLED: u64 = 0;
+
+/// What lies beyond the task's loopback.
+pub trait Outside: Send + Sync {
+    /// Whether this address of the loopback leads to the host's or to another sandbox's.
+    fn takes(&self, address: SocketAddr) -> bool;
+    fn connect(&self, attempt: Attempt);
+    /// Nothing of the task's was at this address of its loopback.
+    fn unanswered(&self, address: SocketAddr);
+    fn query(&self, bytes: Vec<u8>, reply: Box<dyn FnOnce(Vec<u8>) + Send>);
+}
+
+pub struct Config {
+    pub ports: Arc<Ports>,
+    pub outside: Arc<dyn Outside>,
+    /// The host's Unix sockets that the task may reach.
+    pub granted: Vec<PathBuf>,
+    /// Files of the resolver's that the task reads in place of the host's, if reads are served.
+    pub files: Vec<(&'static str, String)>,
+}
+
+pub(super) struct Net {
+    ports: Arc<Ports>,
+    outside: Arc<dyn Outside>,
+    files: Vec<(&'static str, String)>,
+    table: Table,
+    unix: unix::Names,
+    waiting_room: Option<dial::WaitingRoom>,
+    events: OwnedFd,
+    dialled: Arc<OwnedFd>,
+}
+
+impl Net {
+    pub fn new(Config { ports, outside, granted, files }: Config) -> Result<Self> {
+        let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let dialled = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let edge = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&events, &dialled, epoll::EventData::new_u64(DIALLED), edge)?;
+        let (table, unix) = (Table::default(), unix::Names::new(granted));
+        Ok(Self { ports, outside, files, table, unix, waiting_room: None, events, dialled })
+    }
+
+    pub fn events(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
+    }
+
+    pub fn on_event(&mut self) -> Result<()> {
+        let mut events = Vec::with_capacity(64);
+        let room = rustix::buffer::spare_capacity(&mut events);
+        epoll::wait(&self.events, room, Some(&Timespec::default()))?;
+        for event in events {
+            self.on_datagram_event(event.data.u64(), event.flags);
+        }
+        Ok(())
+    }
+
+    /// What stands in for the host's file at this very path.
+    pub fn file(&self, path: &[u8]) -> Option<&str> {
+        self.files.iter().find(|(at, _)| at.as_bytes() == path).map(|(_, content)| content.as_str())
+    }
+
+    /// `None` when the call is not about a socket.
+    #[allow(non_upper_case_globals, reason = "the C library names the calls")]
+    pub(super) fn serve(&mut self, request: &mut Request) -> Option<Served<Reply>> {
+        use libc::*;
+        let [_, b, c, d, ..] = request.notification.arguments;
+        let done = |result: Result<()>| Ok(result.map(|()| Reply::Success)?);
+        Some(match request.notification.call {
+            SYS_socket => self.socket(request).map_err(Stop::Fail),
+            SYS_socketpair => done(datagram::pair(request, b as u32, d)),
+            SYS_bind => self.bind(request, b, c).map_err(never_pass),
+            SYS_listen => done(self.listen(request, b as i32)),
+            SYS_connect => self.connect(request, b, c).map_err(never_pass),
+            SYS_getsockname => self.name(request, false, b, c),
+            SYS_getpeername => self.name(request, true, b, c),
+            SYS_sendto | SYS_sendmsg | SYS_sendmmsg => self.send(request),
+            SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg => self.receive(request),
+            SYS_getsockopt => self.get_option(request),
+            SYS_setsockopt => self.set_option(request),
+            SYS_ioctl if options::asks_for_interface(b) => options::interface(request, b, c),
+            _ => return None,
+        })
+    }
+
+    fn socket(&mut self, request: &Request) -> Result<Reply> {
+        let [family, kind, protocol, ..] = request.notification.arguments.map(|word| word as u32);
+        let family = AddressFamily::from_raw(family.try_into().map_err(|_| Errno::AFNOSUPPORT)?);
+        let (kind, flags) = split_type(kind)?;
+        let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
+        let open =
+            |kind| rustix::net::socket_with(family, kind, flags | SocketFlags::CLOEXEC, None);
+        self.make_room(request)?;
+        let socket = match (family, kind, protocol as i32) {
+            (AddressFamily::NETLINK, _, libc::NETLINK_ROUTE) => {
+                let file = open(kind)?;
+                rustix::net::bind(&file, &SocketAddrNetlink::new(0, 0))?;
+                return Ok(Reply::File { file, close_on_exec, executable: false });
+            }
+            (AddressFamily::UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => open(kind)?,
+            (AddressFamily::UNIX, SocketType::DGRAM | SocketType::RAW, _)
+            | (
+                AddressFamily::INET | AddressFamily::INET6,
+                SocketType::DGRAM,
+                0 | libc::IPPROTO_UDP,
+            ) => {
+                return self.datagram_socket(request, family, flags);
+            }
+            (
+                AddressFamily::INET | AddressFamily::INET6,
+                SocketType::STREAM,
+                0 | libc::IPPROTO_TCP,
+            ) => ports::on_loopback(open(kind)?)?,
+            _ => return Err(Errno::PROTONOSUPPORT),
+        };
+        let socket = Arc::new(socket);
+        let number = request.listener.add_file(request.notification, &*socket, None, close_on_exec);
+        self.table.keep(&socket, family, (request.thread(), number? as i32), Kind::Stream)?;
+        Ok(Reply::Sent)
+    }
+
+    fn bind(&mut self, request: &mut Request, address: u64, length: u64) -> Served<Reply> {
+        let (inode, address) = (inode(request)?, Address::read(request, address, length)?);
+        match (self.table.kept.get(&inode).map(|kept| &kept.kind), address) {
+            // It was bound when it was made.
+            (None, Address::Netlink) => {}
+            (Some(Kind::Stream), address) => self.bind_stream(request, inode, address)?,
+            (Some(Kind::Datagram(_)), address) => self.bind_datagram(request, inode, address)?,
+            _ => return Err(Errno::INVAL.into()),
+        }
+        Ok(Reply::Success)
+    }
+
+    fn connect(&mut self, request: &Request, address: u64, length: u64) -> Served<Reply> {
+        let (inode, address) = (inode(request)?, Address::read(request, address, length)?);
+        match (self.table.kept.get(&inode).map(|kept| &kept.kind), address) {
+            (None, Address::Netlink) => Ok(Reply::Success),
+            (None, _) => Err(Errno::ISCONN.into()),
+            (Some(Kind::Datagram(_)), address) => self.connect_datagram(request, inode, address),
+            (Some(_), address) => self.connect_stream(request, inode, address),
+        }
+    }
+
+    /// Where the real address is not the one that the task used, the broker answers.
+    fn name(&mut self, request: &Request, of_peer: bool, at: u64, length: u64) -> Served<Reply> {
+        let inode = inode(request).map_err(Stop::Pass)?;
+        let address = match self.table.datagram(inode) {
+            Some(datagram) if of_peer => datagram.peer_name().ok_or(Errno::NOTCONN)?,
+            Some(datagram) => datagram.name(),
+            None if of_peer => match self.table.kept.get(&inode) {
+                Some(kept) if !kept.is_connected() => return Err(Errno::NOTCONN.into()),
+                _ => self.table.shown(inode).and_then(|it| it.peer.clone()).ok_or(HARMLESS)?,
+            },
+            None => {
+                if self.table.shown(inode).is_none() {
+                    for (accepted, local) in self.ports.accepted() {
+                        self.table.show(accepted).local = Some(Address::Inet(local));
+                    }
+                }
+                self.table.shown(inode).and_then(|it| it.local.clone()).ok_or(HARMLESS)?
+            }
+        };
+        Memory::of(request)?.write_sized(at, length, &address.to_bytes())?;
+        Ok(Reply::Success)
+    }
+}
+
+/// The kernel would run these calls on whatever the number and the address have become.
+fn never_pass(stop: Stop) -> Stop {
+    Stop::Fail(stop.errno())
+}
+
+fn split_type(bits: u32) -> Result<(SocketType, SocketFlags)> {
+    const TYPE: u32 = 0xf;
+    let flags = SocketFlags::from_bits_retain(bits & !TYPE);
+    if !(SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).contains(flags) {
+        return Err(Errno::INVAL);
+    }
+    Ok((SocketType::from_raw(bits & TYPE), flags))
+}
+
+/// Of the socket that is the call's first argument.
+fn inode(request: &Request) -> Result<u64> {
+    match request.notification.arguments[0] as i32 {
+        ..0 => Err(Errno::BADF),
+        fd => {
+            table::inode_in(&request.state.proc.path(request.thread(), fd)?).ok_or(Errno::NOTSOCK)
+        }
+    }
+}
+
+/// The caller's memory, and never that of a later owner of its number.
+struct Memory<'a>(OwnedFd, &'a crate::sys::notify::Notification);
+
+impl<'a> Memory<'a> {
+    fn of(request: &Request<'a>) -> Result<Self> {
+        let file = request.state.proc.file(request.thread(), "mem", OFlags::WRONLY)?;
+        request.still_waits()?;
+        Ok(Self(file, request.notification))
+    }
+
+    fn write(&self, at: u64, bytes: &[u8]) -> Result<()> {
+        match rustix::io::pwrite(&self.0, bytes, at) {
+            Ok(written) if written == bytes.len() => Ok(()),
+            _ => Err(Errno::FAULT),
+        }
+    }
+
+    /// Writes as much as the `socklen_t` at `length` has room for, and the whole length there.
+    fn write_sized(&self, at: u64, length: u64, bytes: &[u8]) -> Result<()> {
+        let mut room = [0; 4];
+        self.1.read(length, &mut room)?;
+        let room = usize::try_from(i32::from_ne_bytes(room)).map_err(|_| Errno::INVAL)?;
+        self.write(at, &bytes[..room.min(bytes.len())])?;
+        self.write(length, &(bytes.len() as u32).to_ne_bytes())
+    }
+}
+
+/// The answer to a call that would block.
+fn wait(request: &Request) -> Result<Reply> {
+    if request.state.proc.is_signalled(request.thread())? {
+        return Err(super::open::RESTART_OR_INTERRUPT);
+    }
+    Ok(Reply::Later(None))
+}
+
+fn blocks(socket: &OwnedFd) -> Result<bool> {
+    Ok(!rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK))
+}

@@ -1,0 +1,195 @@
+//! Binds and connects the broker's copy of a stream socket.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::io::{Errno, Result};
+use rustix::net::AddressFamily;
+
+use super::address::{Address, localhost, spelt_for, wildcard};
+use super::dial::{Progress, WaitingRoom, do_not_pace};
+use super::ports::is_of_host;
+use super::table::Kind;
+use super::{Net, blocks, inode, wait};
+use crate::sandbox::broker::request::{Reply, Request, Served};
+
+/// Runs a `connect` that must not block the broker, on a socket that may be set to.
+fn without_blocking(
+    request: &Request,
+    socket: &Arc<OwnedFd>,
+    blocking: bool,
+    connect: impl FnOnce(&OwnedFd) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let shared = Arc::clone(socket);
+    if !blocking {
+        return request.act(move || connect(&shared));
+    }
+    rustix::io::ioctl_fionbio(socket, true)?;
+    let result = request.act(move || connect(&shared));
+    rustix::io::ioctl_fionbio(socket, false).and(result)
+}
+
+impl Net {
+    pub fn bind_stream(&mut self, request: &mut Request, inode: u64, at: Address) -> Served<()> {
+        let (kept, socket) = self.table.get(inode)?;
+        if kept.bound {
+            return Err(Errno::INVAL.into());
+        }
+        let shown = if kept.family == AddressFamily::UNIX {
+            self.unix.bind(request, socket, at)?.0
+        } else {
+            let wanted = at.inet(kept.family)?;
+            let ip = match wanted.ip() {
+                ip if ip.is_loopback() || ip.is_unspecified() => ip,
+                ip if is_of_host(ip) => localhost(ip),
+                _ => return Err(Errno::ADDRNOTAVAIL.into()),
+            };
+            let reached_at = if ip.is_unspecified() { localhost(ip) } else { ip };
+            if self.outside.takes(SocketAddr::new(reached_at, wanted.port())) {
+                return Err(Errno::ADDRINUSE.into());
+            }
+            let port = self.ports.take(wanted.port(), &socket)?;
+            let (real, shared) = (spelt_for(kept.family, port.real(ip)), Arc::clone(&socket));
+            port.share(&socket, || request.act(move || rustix::net::bind(shared, &real)))?;
+            let number = kept.port.insert(port).number;
+            Address::Inet(spelt_for(kept.family, SocketAddr::new(wanted.ip(), number)))
+        };
+        kept.bound = true;
+        self.table.show(inode).local = Some(shown);
+        Ok(())
+    }
+
+    pub fn listen(&mut self, request: &mut Request, backlog: i32) -> Result<()> {
+        let inode = inode(request)?;
+        if self.table.datagram(inode).is_some() {
+            return Err(Errno::OPNOTSUPP);
+        }
+        if self.table.shown(inode).is_some_and(|shown| shown.listens) {
+            return Ok(());
+        }
+        request.still_waits()?;
+        let (kept, socket) = self.table.get(inode)?;
+        if !kept.bound && kept.family != AddressFamily::UNIX {
+            let anywhere = Address::Inet(wildcard(kept.family));
+            self.bind_stream(request, inode, anywhere).map_err(|stop| stop.errno())?;
+        }
+        let listen = || rustix::net::listen(&socket, backlog);
+        match &self.table.get(inode)?.0.port {
+            Some(port) => port.share(&socket, listen),
+            None => listen(),
+        }?;
+        self.table.kept.remove(&inode);
+        self.table.show(inode).listens = true;
+        Ok(())
+    }
+
+    pub fn connect_stream(&mut self, request: &Request, inode: u64, to: Address) -> Served<Reply> {
+        if let Some(Kind::Dialling(dial)) = self.table.kept.get(&inode).map(|kept| &kept.kind) {
+            let progress = dial.progress().clone();
+            return Ok(self.follow(request, inode, progress)?);
+        }
+        let (kept, socket) = self.table.get(inode)?;
+        let (family, blocking) = (kept.family, blocks(&socket)?);
+        let result = if family == AddressFamily::UNIX {
+            let target = self.unix.find(request, &to)?;
+            let connect = move |socket: &OwnedFd| target.connect(socket);
+            match without_blocking(request, &socket, blocking, connect) {
+                Err(Errno::AGAIN) if blocking => return Ok(wait(request)?),
+                result => result,
+            }
+        } else {
+            let wanted = to.inet(family)?;
+            let Some(own) = self.on_own_loopback(wanted) else {
+                return Ok(self.dial(request, inode, wanted, blocking)?);
+            };
+            let ports = Arc::clone(&self.ports);
+            let connect = move |socket: &OwnedFd| ports.connect(socket, family, own);
+            let mut result = without_blocking(request, &socket, blocking, connect.clone());
+            // The loopback has nearly always answered by now.
+            if result == Err(Errno::INPROGRESS) {
+                result = without_blocking(request, &socket, blocking, connect);
+            }
+            match result {
+                Err(Errno::ALREADY) if blocking => return Ok(wait(request)?),
+                Err(Errno::ALREADY) => Err(Errno::INPROGRESS),
+                Err(Errno::CONNREFUSED) => {
+                    self.outside.unanswered(own);
+                    result
+                }
+                result => result,
+            }
+        };
+        if let Ok(()) | Err(Errno::INPROGRESS) = result {
+            self.table.kept.remove(&inode);
+            self.table.show(inode).peer = Some(to);
+        }
+        Ok(result.map(|()| Reply::Success)?)
+    }
+
+    /// `None` for an address that leads out.
+    fn on_own_loopback(&self, to: SocketAddr) -> Option<SocketAddr> {
+        let ip = to.ip();
+        let is_own = ip.is_unspecified() || (self.ports.has(to.port()) && is_of_host(ip));
+        let own = match ip {
+            ip if ip.is_loopback() => to,
+            ip if is_own => SocketAddr::new(localhost(ip), to.port()),
+            _ => return None,
+        };
+        (!self.outside.takes(own)).then_some(own)
+    }
+
+    fn dial(
+        &mut self,
+        request: &Request,
+        inode: u64,
+        to: SocketAddr,
+        blocks: bool,
+    ) -> Result<Reply> {
+        let room = match &mut self.waiting_room {
+            Some(room) => room,
+            none => none.insert(WaitingRoom::new()?),
+        };
+        let (kept, socket) = self.table.get(inode)?;
+        let (family, at) = (kept.family, spelt_for(kept.family, room.address));
+        if family == AddressFamily::INET6 {
+            // The room has only an IPv4 address. This fails on a bound socket, which may not need it.
+            let _ = rustix::net::sockopt::set_ipv6_v6only(&socket, false);
+        }
+        rustix::net::sockopt::set_ip_ttl(&socket, 64)?;
+        do_not_pace(&socket);
+        match without_blocking(request, &socket, blocks, move |it| rustix::net::connect(it, &at)) {
+            Err(Errno::INPROGRESS) => {}
+            result => return Err(result.err().unwrap_or(Errno::ISCONN)),
+        }
+        let to = if to.ip().is_unspecified() { (localhost(to.ip()), to.port()).into() } else { to };
+        let (dial, attempt) = room.admit(socket, to, blocks.then(|| Arc::clone(&self.dialled)))?;
+        (kept.kind, kept.socket) = (Kind::Dialling(dial), None);
+        self.outside.connect(attempt);
+        self.table.show(inode).peer = Some(Address::Inet(spelt_for(family, to)));
+        if blocks { Ok(Reply::Later(None)) } else { Err(Errno::INPROGRESS) }
+    }
+
+    /// Answers a `connect` that is tried again, by the task or by the broker.
+    fn follow(&mut self, request: &Request, inode: u64, progress: Progress) -> Result<Reply> {
+        match progress {
+            Progress::Waiting(socket) if blocks(&socket)? => wait(request),
+            Progress::Waiting(_) => Err(Errno::ALREADY),
+            Progress::Connected => {
+                self.table.kept.remove(&inode);
+                Ok(Reply::Success)
+            }
+            Progress::Refused(_) => Err(self.take_refusal(inode).unwrap_or(Errno::CONNREFUSED)),
+        }
+    }
+
+    /// The error of a dial that has failed, once. The socket can then be connected again.
+    pub fn take_refusal(&mut self, inode: u64) -> Option<Errno> {
+        let kept = self.table.kept.get_mut(&inode)?;
+        let Kind::Dialling(dial) = &kept.kind else { return None };
+        let Progress::Refused(socket) = dial.progress().clone() else { return None };
+        let _ = rustix::net::sockopt::socket_error(&socket);
+        (kept.kind, kept.socket) = (Kind::Stream, Some(socket));
+        Some(Errno::CONNREFUSED)
+    }
+}

@@ -1,0 +1,141 @@
+//! The names of Unix sockets. The task reaches those that it bound, and those that it is granted.
+
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::{FileType, Mode};
+use rustix::io::{Errno, Result};
+use rustix::net::SocketAddrUnix;
+
+use super::address::Address;
+use crate::sandbox::broker::call::{Last, Name, Node};
+use crate::sandbox::broker::proc::path_to;
+use crate::sandbox::broker::regions::Kind;
+use crate::sandbox::broker::request::{Request, Served};
+use crate::sandbox::broker::resolve::{Found, Place, inode, kind_of};
+
+/// The most socket files that one task can have.
+const MAX_FILES: usize = 4096;
+
+/// What tells one bound socket from every other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Key {
+    File((u64, u64)),
+    Abstract(Vec<u8>),
+}
+
+pub struct Names {
+    /// Makes the task's abstract names its own.
+    salt: String,
+    unnamed: u32,
+    granted: Vec<PathBuf>,
+    /// While a file is held here, no other can get its inode.
+    own: HashMap<(u64, u64), OwnedFd>,
+}
+
+/// A socket that the task may reach.
+pub struct Target {
+    pub key: Key,
+    pub is_granted: bool,
+    address: SocketAddrUnix,
+    /// The address leads to this very file.
+    _file: Option<OwnedFd>,
+}
+
+impl Target {
+    pub fn connect(&self, socket: &OwnedFd) -> Result<()> {
+        rustix::net::connect(socket, &self.address)
+    }
+}
+
+impl Names {
+    pub fn new(granted: Vec<PathBuf>) -> Self {
+        Self { salt: crate::digest::random_hex::<16>(), unnamed: 0, granted, own: HashMap::new() }
+    }
+
+    fn on_host(&self, name: &[u8]) -> Result<SocketAddrUnix> {
+        let digest = crate::digest::sha256(&[self.salt.as_bytes(), name].concat());
+        SocketAddrUnix::new_abstract_name(format!("pinfold/{digest}").as_bytes())
+    }
+
+    /// Gives the address that the socket now has, which the broker chooses for an unnamed one.
+    pub fn bind(
+        &mut self,
+        request: &mut Request,
+        socket: Arc<OwnedFd>,
+        at: Address,
+    ) -> Served<(Address, Key)> {
+        let name = match at {
+            Address::Abstract(name) => name,
+            Address::Unnamed => {
+                self.unnamed += 1;
+                format!("{:05x}", self.unnamed).into()
+            }
+            Address::Path(path) => {
+                let key = self.bind_file(request, socket, &path)?;
+                return Ok((Address::Path(path), key));
+            }
+            _ => return Err(Errno::INVAL.into()),
+        };
+        rustix::net::bind(socket, &self.on_host(&name)?)?;
+        Ok((Address::Abstract(name.clone()), Key::Abstract(name)))
+    }
+
+    fn bind_file(
+        &mut self,
+        request: &mut Request,
+        socket: Arc<OwnedFd>,
+        path: &[u8],
+    ) -> Served<Key> {
+        if self.own.len() >= 32 && self.own.len().is_power_of_two() {
+            self.own.retain(|_, file| rustix::fs::fstat(file).is_ok_and(|it| it.st_nlink > 0));
+        }
+        if self.own.len() >= MAX_FILES {
+            return Err(Errno::NOSPC.into());
+        }
+        let name = Name::new(libc::AT_FDCWD as u64, path.into(), Last::Entry);
+        request.scope = crate::sandbox::broker::lock::Scope::Rename;
+        let place = request.resolve_entry(&name)?;
+        match place.region {
+            Kind::Tree(_) => request.make(&name, Node::Made(socket))?,
+            _ if place.stat.is_some() => return Err(Errno::ADDRINUSE.into()),
+            Kind::Private | Kind::LinkSource => {
+                let masked = request.masked(&place.dir, Mode::from_raw_mode(0o777))?;
+                let Place { dir, name, .. } = place.clone();
+                let address = SocketAddrUnix::new(PathBuf::from(path_to(&dir)).join(name))?;
+                request.act(move || rustix::net::bind(socket, &address))?;
+                masked.correct_at(&place, FileType::Socket)?;
+            }
+            _ => return Err(Errno::ACCESS.into()),
+        }
+        let (file, stat) = place.pin()?;
+        self.own.insert(inode(&stat), file);
+        Ok(Key::File(inode(&stat)))
+    }
+
+    pub fn find(&self, request: &Request, to: &Address) -> Served<Target> {
+        let path = match to {
+            Address::Path(path) => path,
+            Address::Abstract(name) => {
+                let (key, address) = (Key::Abstract(name.clone()), self.on_host(name)?);
+                return Ok(Target { key, is_granted: false, address, _file: None });
+            }
+            _ => return Err(Errno::INVAL.into()),
+        };
+        let name = Name::new(libc::AT_FDCWD as u64, path.clone(), Last::Follow);
+        let ((file, stat), is_granted) = match request.resolve(&name)? {
+            Found::Named(place) => (place.pin()?, self.granted.contains(&place.path)),
+            Found::Unnamed(file, stat, _) => ((file, stat), false),
+        };
+        if !kind_of(&stat).is_socket() {
+            return Err(Errno::CONNREFUSED.into());
+        }
+        if !is_granted && !self.own.contains_key(&inode(&stat)) {
+            return Err(Errno::ACCESS.into());
+        }
+        let (key, address) = (Key::File(inode(&stat)), SocketAddrUnix::new(path_to(&file))?);
+        Ok(Target { key, is_granted, address, _file: Some(file) })
+    }
+}
