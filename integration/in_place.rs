@@ -12,6 +12,11 @@ fn in_place(test: impl Fn(&Fixture) + Sync) {
     without_namespaces(|| each_user(&test));
 }
 
+fn with_no_listener(test: impl Fn(&Fixture) + Sync) {
+    let listener = (libc::SYS_seccomp, Some((1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)));
+    answering(&[listener], libc::EBUSY, || in_place(&test));
+}
+
 fn guarantees(site: &Fixture, flags: &[&str]) -> Value {
     let receipt =
         site.run(&[&["exec", "--json"], flags, &["--", "true"]].concat()).succeeded().json();
@@ -28,7 +33,7 @@ fn waived(guarantees: &Value) -> Vec<&str> {
 fn every_guarantee_is_given_and_probed_without_namespaces() {
     in_place(|site| {
         let guarantees = guarantees(site, &[]);
-        assert_eq!(guarantees["protect"], "grants carved around them");
+        assert_eq!(guarantees["protect"], "broker, rules split around hidden files");
         assert_eq!(guarantees["metadata"], "calls made by the supervisor");
         assert!(waived(&guarantees).is_empty());
     });
@@ -48,8 +53,8 @@ fn tracing_explains_and_changes_no_answer() {
 }
 
 #[test]
-fn protected_paths_are_carved_out_and_the_summary_says_so() {
-    in_place(|site| {
+fn with_no_listener_the_rules_go_around_protected_paths_and_the_summary_says_so() {
+    with_no_listener(|site| {
         site.file(".git/config", "kept")
             .file(".env", "hunter2")
             .file("top", "")
@@ -179,15 +184,11 @@ fn a_host_without_seccomp_needs_a_waiver() {
 
 #[test]
 fn a_taken_listener_makes_metadata_stricter() {
-    let listener = (libc::SYS_seccomp, Some((1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)));
-    answering(&[listener], libc::EBUSY, || {
-        in_place(|site| {
-            site.file("out/file", "");
-            assert_eq!(guarantees(site, &[])["metadata"], "seccomp refuses every change");
-            site.confined("chmod 600 out/file").task_failed().says("--waive metadata");
-            site.run(&["exec", "--waive", "metadata", "--", "chmod", "600", "out/file"])
-                .succeeded();
-        })
+    with_no_listener(|site| {
+        site.file("out/file", "");
+        assert_eq!(guarantees(site, &[])["metadata"], "seccomp refuses every change");
+        site.confined("chmod 600 out/file").task_failed().says("--waive metadata");
+        site.run(&["exec", "--waive", "metadata", "--", "chmod", "600", "out/file"]).succeeded();
     });
 }
 
@@ -212,7 +213,7 @@ fn pinfold_confines_inside_pinfold() {
         site.file("inner/out/seen", "seen").file("secret", "hunter2");
         let pinfold = binary().to_str().unwrap();
         let script = format!(
-            "cd inner; {pinfold} exec -- sh -c 'chmod 600 out/seen; cat out/seen ../secret'"
+            "cd inner; {pinfold} exec --waive metadata -- sh -c 'chmod 600 out/seen; cat out/seen ../secret'"
         );
         site.run(&["exec", "--read", pinfold, "--", "sh", "-c", &script])
             .task_failed()

@@ -34,6 +34,7 @@ mod mcp;
 mod mirror;
 mod names;
 mod network;
+mod new_entries;
 mod no_listener;
 mod ordinary_work;
 mod policy;

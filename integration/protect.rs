@@ -1,6 +1,6 @@
 //! The `protect` guarantee.
 
-use crate::harness::{Fixture, Run, each_user, eventually};
+use crate::harness::{Fixture, Run, each_backend, eventually};
 
 const PROTECTED: [&str; 7] = [
     "pinfold.yaml",
@@ -20,7 +20,7 @@ fn with_script<'a>(site: &'a Fixture, script: &str) -> &'a Fixture {
 
 #[test]
 fn a_protected_file_cannot_be_changed_replaced_or_moved() {
-    each_user(|site| {
+    each_backend(|site| {
         for path in PROTECTED.into_iter().chain(["deep/plain"]) {
             site.file(path, CONTRACT);
         }
@@ -40,23 +40,22 @@ fn a_protected_file_cannot_be_changed_replaced_or_moved() {
 
 #[test]
 fn a_hidden_path_fails_to_open_and_stays_where_it_is() {
-    each_user(|site| {
-        site.file(".env", "hunter2")
-            .file("keys/id", "hunter2")
-            .file("a/token", "hunter2")
-            .file("a/open", "seen");
-        let script = "cat a/open; for p in .env keys/id a/token; do chmod 777 $p keys; cat $p && echo empty; done\n\
-                      ls keys; ln .env link; mv .env x; mv a b; rm -rf keys";
+    each_backend(|site| {
+        let hidden = [".env", "keys/id", "a/token"];
+        for path in hidden {
+            site.file(path, "hunter2");
+        }
+        site.file("a/open", "seen");
+        let script = "cat a/open; for p in .env keys/id a/token; do chmod 777 $p keys; cat $p; ln $p link; cat link; done\n\
+                      mv .env x; cat x; mv a b; cat b/token; rm -r keys; cat keys/id";
         with_script(site, script).run(&["run", "t"]).task_failed().prints("seen");
-        assert!(
-            site.has(".env") && site.has("keys/id") && site.has("a/token") && !site.has("link")
-        );
+        assert!(hidden.iter().all(|path| site.read(path) == "hunter2") && !site.has("link"));
     });
 }
 
 #[test]
 fn the_most_specific_path_wins() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("keys/secret", "hunter2").file("keys/public/key", "seen").dir("gen/out");
         site.contract(
             "tasks:\n  t:\n    run: cat keys/public/key keys/secret; touch gen/out/x gen/y\n    \
@@ -69,54 +68,38 @@ fn the_most_specific_path_wins() {
 
 #[test]
 fn an_absent_protected_path_leaves_no_placeholder() {
-    each_user(|site| {
+    each_backend(|site| {
         with_script(site, "ls -A").run(&["run", "t"]).succeeded().prints("pinfold.yaml\nscript\n");
         site.unconfined("ls -A").prints("pinfold.yaml\nscript\n");
     });
 }
 
 #[test]
-fn a_planted_protected_path_is_set_aside_whole() {
-    each_user(|site| {
-        let script = "mkdir -p .vscode deep/down; echo one >.vscode/tasks.json; echo two >deep/down/lock; touch deep/plain";
-        let receipt = with_script(site, script).run(&["run", "t", "--json"]).json();
-        let reverted = receipt["steps"][0]["reverted"].as_array().unwrap();
-        assert!(
-            reverted.iter().any(|entry| entry["set_aside_as"] == "deep/down/lock.set-aside"),
-            "{receipt}"
-        );
-        assert_eq!(site.read("deep/down/lock.set-aside"), "two\n");
-        assert!(site.has("deep/plain") && site.has(".vscode.set-aside"));
-        assert!(!site.has(".vscode") && !site.has("deep/down/lock"));
-
-        site.file("script", "echo three >deep/down/lock")
-            .run(&["run", "t"])
-            .says("deep/down/lock.set-aside-");
-        assert_eq!(site.read("deep/down/lock.set-aside"), "two\n");
-        assert!(!site.has("deep/down/lock"));
+fn an_absent_protected_path_cannot_be_made_and_each_try_is_recorded() {
+    each_backend(|site| {
+        let script = "mkdir -p .vscode; echo one >.vscode/tasks.json; mkdir -p deep/down; echo two >deep/down/lock\n\
+                      mkdir -p sub; echo three >sub/.envrc; touch deep/plain";
+        let receipt = with_script(site, script).run(&["run", "t", "--json"]).succeeded().json();
+        let denials = receipt["steps"][0]["denials"].to_string();
+        assert!(denials.contains("deep/down/lock") && denials.contains("sub/.envrc"), "{receipt}");
+        site.unconfined("find deep sub .vscode -type f 2>/dev/null; true").prints("deep/plain\n");
     });
 }
 
 #[test]
-fn neither_a_link_nor_a_mode_keeps_a_planted_path_in_place() {
-    each_user(|site| {
-        let script = "mkdir -p real/workflows deep/down; touch real/workflows/ci.yml deep/down/lock\n\
-                      ln -s real .github; chmod 0 deep/down deep .";
+fn neither_a_link_nor_a_rename_plants_a_protected_path() {
+    each_backend(|site| {
+        let script = "mkdir -p real/workflows other/down; touch real/workflows/ci.yml other/down/lock\n\
+                      ln -s real .github; mv real .github; mv other deep; ln -s other deep; ln -s real plain";
         with_script(site, script).run(&["run", "t"]).succeeded();
-        site.command("chmod")
-            .current_dir("/")
-            .args(["-R", "u+rwx"])
-            .arg(&site.workspace)
-            .ran()
-            .succeeded();
-        assert!(!site.has(".github") && site.has(".github.set-aside/workflows/ci.yml"));
-        assert!(!site.has("deep/down/lock") && site.has("deep/down/lock.set-aside"));
+        assert!(site.has("plain/workflows/ci.yml"));
+        assert!(!site.has(".github/workflows/ci.yml") && !site.has("deep/down/lock"));
     });
 }
 
 #[test]
 fn closing_a_dir_does_not_unhide_what_is_in_it() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("a/token", "hunter2").file("a/open", "seen");
         with_script(site, "chmod 700 a; cat a/open a/token; chmod 0 a")
             .run(&["run", "t"])
@@ -127,31 +110,36 @@ fn closing_a_dir_does_not_unhide_what_is_in_it() {
 }
 
 #[test]
-fn moving_the_dirs_above_the_workspace_does_not_blind_the_watch() {
-    each_user(|site| {
+fn the_dirs_above_the_workspace_cannot_be_moved_to_lift_a_protection() {
+    each_backend(|site| {
         let project = site.home.join("code/project");
         site.dir(&project);
-        let mut command =
-            site.pinfold(&["exec", "--", "sh", "-c", "mv ~/code ~/other && mkdir .vscode"]);
-        command.current_dir(&project).ran().succeeded();
-        assert!(!site.has(project.join(".vscode")) && site.has(project.join(".vscode.set-aside")));
+        let script = "echo x >plain; mv ~/code ~/other; echo x >.envrc; true";
+        site.pinfold(&["exec", "--", "sh", "-c", script]).current_dir(&project).ran().succeeded();
+        assert!(site.has(project.join("plain")) && !site.has(project.join(".envrc")));
     });
 }
 
 #[test]
-fn a_planted_path_is_set_aside_while_the_task_still_runs() {
-    each_user(|site| {
-        site.confined(
-            "mkdir .vscode; timeout 60 sh -c 'while test -e .vscode; do sleep 0.01; done'",
-        )
-        .succeeded();
-        assert!(site.has(".vscode.set-aside"));
+fn a_watcher_outside_never_sees_a_protected_name_appear() {
+    use rustix::fs::inotify;
+    each_backend(|site| {
+        let watcher = inotify::init(inotify::CreateFlags::NONBLOCK).unwrap();
+        let events = inotify::WatchFlags::CREATE | inotify::WatchFlags::MOVED_TO;
+        inotify::add_watch(&watcher, &site.workspace, events).unwrap();
+        site.confined("echo x >.envrc; echo x >plain; mv plain .mcp.json; true").succeeded();
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+        let (mut reader, mut names) = (inotify::Reader::new(&watcher, &mut buffer), Vec::new());
+        while let Ok(event) = reader.next() {
+            names.extend(event.file_name().map(|name| name.to_string_lossy().into_owned()));
+        }
+        assert_eq!(names, ["plain"]);
     });
 }
 
 #[test]
 fn a_protected_link_and_its_target_are_both_kept() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("settings/editor/tasks.json", "kept").link(".vscode", "settings/editor");
         let script = "echo x >settings/editor/tasks.json; rm .vscode; mv settings other; touch settings/plain";
         site.confined(script).succeeded();
@@ -161,22 +149,24 @@ fn a_protected_link_and_its_target_are_both_kept() {
 }
 
 #[test]
-fn a_protected_file_with_a_second_hard_link_refuses_the_run() {
-    each_user(|site| {
-        with_script(site, "echo x >>twin").unconfined("ln pinfold.yaml twin").succeeded();
-        site.run(&["run", "t"]).exits(125).says("pinfold.yaml").says("hard link");
-        assert_eq!(site.read("pinfold.yaml"), CONTRACT);
-        site.unconfined("rm twin").succeeded();
+fn a_write_does_not_reach_a_files_other_hard_links() {
+    each_backend(|site| {
+        site.file("../outside/store", "kept");
+        with_script(site, "echo x >>twin && echo x >>module && chmod 777 module")
+            .unconfined("ln pinfold.yaml twin && ln ../outside/store module")
+            .succeeded();
         site.run(&["run", "t"]).succeeded();
+        assert_eq!(site.read("module"), "keptx\n");
+        assert_eq!(site.read("pinfold.yaml"), CONTRACT);
+        site.unconfined("cat ../outside/store; stat -c %a ../outside/store").prints("kept644\n");
     });
 }
 
 #[test]
 fn saving_from_outside_does_not_lift_a_restriction() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file(".env", "old").file("deep/down/lock", "old");
         let script = "touch started; until test -e saved; do sleep 0.01; done\n\
-                      timeout 60 sh -c 'while test -f .env -o -f a/token -o -w deep/down/lock; do sleep 0.01; done'\n\
                       cat .env a/token deep/down/lock; echo x >deep/down/lock";
         std::thread::scope(|scope| {
             let task = scope.spawn(|| with_script(site, script).run(&["run", "t"]));
@@ -193,45 +183,30 @@ fn saving_from_outside_does_not_lift_a_restriction() {
 }
 
 #[test]
-fn a_planted_env_link_does_not_turn_a_protection_into_mere_hiding() {
-    each_user(|site| {
-        site.confined("ln -s .envrc .env.a; ln -s .github .env.b; ln -s plain .env.c").succeeded();
-        site.confined("echo x >.envrc; echo x >plain; mkdir -p new/workflows; mv new .github")
+fn an_env_link_does_not_turn_a_protection_into_mere_hiding() {
+    each_backend(|site| {
+        site.link(".env.a", ".envrc").link(".env.b", ".github");
+        site.confined("echo x >.envrc; mkdir -p new/workflows; touch new/workflows/x; mv new .github; echo x >plain")
             .succeeded();
         assert!(site.has("plain") && !site.has(".envrc") && !site.has(".github"));
-        assert!(site.has(".envrc.set-aside") && site.has(".github.set-aside/workflows"));
     });
 }
 
 #[test]
-fn a_hidden_path_that_is_set_aside_stays_hidden() {
-    each_user(|site| {
-        let script = "echo hunter2 >.env; echo seen >.envrc\n\
-                      timeout 60 sh -c 'while test -e .env -o -f .env.set-aside -o -e .envrc; do sleep 0.01; done'\n\
-                      cat .env.set-aside .envrc.set-aside";
-        site.contract("tasks:\n  t: {run: sh script, sandbox: {protect: [.env]}}\n");
-        site.file("script", script).run(&["run", "t"]).task_failed().prints("seen\n");
-        assert!(!site.has(".env") && site.has(".env.set-aside"));
+fn a_secret_that_a_task_makes_never_reaches_the_host() {
+    each_backend(|site| {
+        let made = site.confined("echo plain >plain; echo own >.env && cat .env; true").succeeded();
+        assert_eq!(made.stdout, if site.namespaces { "own\n" } else { "" });
+        assert!(site.has("plain") && !site.has(".env"));
     });
 }
 
 #[test]
-fn a_task_cannot_starve_the_watch_of_descriptors() {
-    each_user(|site| {
-        let script = "test $PPID = 1 || exit 1; sleep 60 & prlimit --pid $! --nofile=0:0 && echo own\n\
-                      prlimit --pid $PPID --nofile=0:0; mkdir .vscode";
-        site.confined(script).succeeded().prints("own\n");
-        assert!(!site.has(".vscode") && site.has(".vscode.set-aside"));
-    });
-}
-
-#[test]
-fn a_protected_file_that_is_removed_and_made_anew_from_outside_is_kept() {
-    each_user(|site| {
+fn a_protected_file_that_is_removed_or_made_anew_from_outside_stays_so() {
+    each_backend(|site| {
         site.file(".envrc", "old").file(".mcp.json", "old");
         let script = "touch started; until test -e saved; do sleep 0.01; done\n\
-                      timeout 60 sh -c 'while test -w .envrc; do sleep 0.01; done'\n\
-                      sleep 2; echo x >.envrc; echo x >.mcp.json";
+                      echo x >.envrc; echo x >.mcp.json; true";
         std::thread::scope(|scope| {
             let task = scope.spawn(|| site.confined(script));
             eventually("the task starts", || site.has("started"));
@@ -240,16 +215,15 @@ fn a_protected_file_that_is_removed_and_made_anew_from_outside_is_kept() {
             site.file(".envrc", "new").file("saved", "");
             task.join().unwrap().succeeded();
         });
-        assert_eq!(site.read(".envrc"), "new");
-        assert!(!site.has(".mcp.json") && site.has(".mcp.json.set-aside"));
+        assert!(site.read(".envrc") == "new" && !site.has(".mcp.json"));
     });
 }
 
 #[test]
 fn hiding_a_protected_path_does_not_let_a_task_make_it() {
-    each_user(|site| {
-        site.contract("tasks:\n  t: {run: sh script, sandbox: {hide: [.envrc, .github, plain]}}\n");
-        site.file("script", "touch .envrc plain; mkdir -p new/workflows; mv new .github");
+    each_backend(|site| {
+        site.contract("tasks:\n  t: {run: sh script, sandbox: {hide: [.envrc, .github]}}\n");
+        site.file("script", "touch .envrc; mkdir -p new/workflows; mv new .github; touch plain");
         site.run(&["run", "t"]).succeeded();
         assert!(site.has("plain") && !site.has(".envrc") && !site.has(".github"));
     });
@@ -257,7 +231,7 @@ fn hiding_a_protected_path_does_not_let_a_task_make_it() {
 
 #[test]
 fn consent_to_a_variable_does_not_let_a_contract_lift_a_protection() {
-    each_user(|site| {
+    each_backend(|site| {
         site.dir("settings").link(".vscode", "settings");
         site.policy(&format!("allow:\n  - {{workspace: {:?}, env: [TOKEN]}}\n", site.workspace));
         site.contract(

@@ -44,8 +44,7 @@ pub struct Sandbox<'a> {
     pub layout: Option<Arc<Layout>>,
     pub steps: Steps,
     pub shadows: Option<Shadows>,
-    /// Whether the broker must serve reads too.
-    pub serves_reads: bool,
+    pub gaps: landlock::Gaps,
     /// Where the task finds the probes' files.
     pub fixtures: PathBuf,
     pub gateway: Option<Gateway>,
@@ -73,7 +72,7 @@ impl<'a> Sandbox<'a> {
             layout: None,
             steps: Steps::default(),
             shadows: None,
-            serves_reads: false,
+            gaps: landlock::Gaps::default(),
             fixtures: std::path::Path::new("/").join(&*probe::DIR.to_string_lossy()),
             gateway: None,
             net: None,
@@ -134,7 +133,7 @@ impl<'a> Sandbox<'a> {
         for mount in &layout.mounts {
             tracing::debug!(path = ?mount.path, kind = mount.kind.name(), source = %mount.origin, "mount");
         }
-        match backend {
+        match &backend {
             Backend::Namespaces { .. } => {
                 let earlier =
                     self.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
@@ -143,8 +142,8 @@ impl<'a> Sandbox<'a> {
                     init.hand_over(Request::Mount, &List::<Op>::of(ops), earlier.as_slice()).is_ok()
                 })?;
             }
-            Backend::Landlock(_) => {
-                self.serves_reads = landlock::apply(&layout, &init.rules, init.layers)?;
+            Backend::Landlock(private) => {
+                self.gaps = landlock::apply(&run.host, &layout, &init.rules, private)?;
             }
         }
         (self.layout, self.backend) = (Some(layout), Some(backend));

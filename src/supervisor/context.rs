@@ -11,7 +11,7 @@ use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::identity::Identity;
 use crate::receipt::Journal;
-use crate::sandbox::backend::LockedTempDir;
+use crate::sandbox::backend::SharedTmp;
 use crate::sandbox::broker::Hold;
 use crate::sandbox::features::{HostFeatures, Needs};
 use crate::sandbox::layers::{Layer, LayerConfig, Layers};
@@ -70,7 +70,7 @@ pub struct RunContext {
     /// The run's /tmp, unattached, for the next sandbox to take.
     pub(super) tmp: Mutex<Option<OwnedFd>>,
     /// The same, on a host that gives no mounts.
-    pub(crate) tmp_on_host: Mutex<Option<Arc<LockedTempDir>>>,
+    pub(crate) tmp_on_host: Mutex<Option<Arc<SharedTmp>>>,
     pub(super) features: Mutex<HostFeatures>,
     spare: Spare,
     prepares_next: bool,

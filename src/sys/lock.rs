@@ -1,6 +1,6 @@
 //! Locks on a file's bytes that belong to an open file, and so end with its last descriptor.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::io::{Errno, Result};
 
@@ -29,20 +29,4 @@ fn set(file: BorrowedFd<'_>, command: i32, kind: Kind, l_start: i64, l_len: i64)
     // SAFETY: both commands only read one `flock`.
     super::checked(unsafe { libc::fcntl(file.as_raw_fd(), command, &raw const lock) }.into())
         .map(drop)
-}
-
-/// Whether any process can write to `file` through a descriptor or a mapping that it has already.
-/// The kernel then refuses a lease. `file` must be open for reading only.
-pub fn is_open_for_writing(file: OwnedFd) -> Result<bool> {
-    const F_SETSIG: i32 = 10;
-    let call = |command, value: i32| {
-        // SAFETY: both commands take a number.
-        super::checked(unsafe { libc::fcntl(file.as_raw_fd(), command, value) }.into())
-    };
-    // An open that meets the lease would otherwise send SIGIO, which kills.
-    call(F_SETSIG, libc::SIGURG)?;
-    match call(libc::F_SETLEASE, libc::F_RDLCK) {
-        Err(Errno::AGAIN) => Ok(true),
-        leased => leased.and_then(|_| call(libc::F_SETLEASE, libc::F_UNLCK)).map(|_| false),
-    }
 }

@@ -17,7 +17,7 @@ use crate::admit::policy::is_in_output;
 use crate::contract::identity;
 use crate::digest::hex;
 use crate::disk::{self, Dir, DirEntry};
-use crate::sys::lock::is_open_for_writing;
+use crate::sys::lease::has_writer;
 
 const MAX_ENTRIES: usize = 2_000_000;
 const MAX_BYTES: u64 = 16 << 30;
@@ -111,7 +111,7 @@ impl Snapshot {
             if is_in_output(path) && file.metadata().map_err(unbound(path))?.nlink() > 1 {
                 return busy("has another hard link, which may be in a cache");
             }
-            match is_open_for_writing(file.into()) {
+            match has_writer(std::os::fd::AsFd::as_fd(&file)) {
                 Ok(true) => return busy("is open for writing"),
                 // There are no leases on another user's file, or on some file systems.
                 Ok(false) | Err(Errno::ACCESS | Errno::INVAL) => {}

@@ -8,16 +8,20 @@ use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 
-use crate::admit::policy::{AccessKind, BuiltIn, Origin};
+use super::split_dirs::SplitDirs;
+use super::{HostTmp, PrivateDirs};
+use crate::admit::policy::{Access, AccessKind, BuiltIn, Origin};
 use crate::disk::{self, Dir, open_without_links};
+use crate::host::Host;
 use crate::profiles::{Error, Mount, MountKind, Right};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::Readable;
-use crate::sandbox::layers::{Layer, Layers};
+use crate::sandbox::layers::Layer;
 use crate::sandbox::layout::{is_granted_tree, is_host_tree};
 use crate::sandbox::ruleset::LandlockRuleset;
 
@@ -29,11 +33,24 @@ struct Splitter<'a> {
     brokered: bool,
 }
 
-/// Fills the task's home and adds its rules. Returns whether the broker must serve reads too, since
-/// a split directory's rules miss whatever is made there later.
-pub fn apply(layout: &Layout, ruleset: &LandlockRuleset, layers: Layers) -> Result<bool, Error> {
+/// What the rules leave to the broker, since they miss whatever is made later in a directory that
+/// has no rule itself.
+#[derive(Default)]
+pub struct Gaps {
+    pub serves_reads: bool,
+    pub split: SplitDirs,
+    pub by_name: Vec<Arc<HostTmp>>,
+}
+
+/// Fills the task's home and adds its rules.
+pub fn apply(
+    host: &Host,
+    layout: &Layout,
+    ruleset: &LandlockRuleset,
+    private: &PrivateDirs,
+) -> Result<Gaps, Error> {
     super::make_missing(layout)?;
-    let brokered = layers.has(Layer::Broker);
+    let brokered = private.layers.has(Layer::Broker);
     let is_secret =
         |mount: &Mount| layout.withholds(mount) && mount.origin != Origin::BuiltIn(BuiltIn::Probes);
     let mut with_secrets = layout.dirs_above(is_secret);
@@ -78,7 +95,18 @@ pub fn apply(layout: &Layout, ruleset: &LandlockRuleset, layers: Layers) -> Resu
                 .map_err(Error::at(&mount.path))?;
         }
     }
-    Ok(serves_reads)
+    let mut gaps = Gaps { serves_reads, ..Gaps::default() };
+    if serves_reads {
+        gaps.split = SplitDirs::new(host, layout, splitter.reading, ruleset)
+            .map_err(Error::at(&layout.workspace))?;
+    }
+    for tmp in private.by_name() {
+        if layout.rules.nearest(&tmp.top).is_none_or(|rule| rule.access == Access::Read) {
+            tmp.add_rules(ruleset).map_err(Error::at(&tmp.top))?;
+            gaps.by_name.push(Arc::clone(tmp));
+        }
+    }
+    Ok(gaps)
 }
 
 impl Splitter<'_> {

@@ -1,16 +1,20 @@
 //! The two ways to enforce a layout. Everything that differs between them starts here.
 
+mod host_tmp;
 pub mod landlock;
 pub mod mounts;
 mod private_dirs;
+pub mod spares;
+pub mod split_dirs;
 mod temp_dir;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-pub use private_dirs::PrivateDirs;
+pub use host_tmp::HostTmp;
+pub use private_dirs::{PrivateDirs, SharedTmp};
 use rustix::fs::{CWD, Mode, OFlags};
-pub use temp_dir::LockedTempDir;
+use temp_dir::LockedTempDir;
 
 use super::Layout;
 use super::layers::Layers;

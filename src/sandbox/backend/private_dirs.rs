@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::LockedTempDir;
+use super::{HostTmp, LockedTempDir};
 use crate::admit::policy::{BuiltIn, Grants, Origin};
 use crate::disk::Dir;
 use crate::host::Host;
@@ -15,9 +15,15 @@ use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::layout::system::{ORIGIN, SYSTEM};
 use crate::sandbox::probe;
 
+/// What a run's tasks have in common in place of a `/tmp`.
+pub struct SharedTmp {
+    dir: LockedTempDir,
+    by_name: Vec<Arc<HostTmp>>,
+}
+
 pub struct PrivateDirs {
     own: LockedTempDir,
-    tmp: Arc<LockedTempDir>,
+    tmp: Arc<SharedTmp>,
     pub(super) layers: Layers,
 }
 
@@ -28,19 +34,28 @@ impl PrivateDirs {
         grants: &Grants,
         identity: Identity,
         layers: Layers,
-        shared: &mut Option<Arc<LockedTempDir>>,
+        shared: &mut Option<Arc<SharedTmp>>,
     ) -> io::Result<Self> {
         let take = |kind| LockedTempDir::take(host, grants, kind, identity);
+        let take_tmp = || -> io::Result<_> {
+            let brokered = layers.has(Layer::Broker) && layers.has(Layer::Landlock);
+            let by_name = if brokered { HostTmp::take_all(host, identity) } else { Vec::new() };
+            Ok(Arc::new(SharedTmp { dir: take("tmp")?, by_name }))
+        };
         let tmp = match shared {
-            _ if grants.isolated => Arc::new(take("tmp")?),
+            _ if grants.isolated => take_tmp()?,
             Some(tmp) => Arc::clone(tmp),
-            None => Arc::clone(shared.insert(Arc::new(take("tmp")?))),
+            None => Arc::clone(shared.insert(take_tmp()?)),
         };
         let own = take("task")?;
         let dir = Dir::open(own.path())?.filled_for(identity);
         dir.make("home")?;
         probe::lay_out(&dir.make("probes")?, identity.switched.then_some(identity))?;
         Ok(Self { own, tmp, layers })
+    }
+
+    pub(super) fn by_name(&self) -> &[Arc<HostTmp>] {
+        &self.tmp.by_name
     }
 
     pub(super) fn own(&self) -> &Path {
@@ -61,9 +76,9 @@ impl PrivateDirs {
         }
         let out = &mut ctx.out;
         out.variables.append(&mut out.fallback_variables);
-        out.variables.entry("TMPDIR".into()).or_insert_with(|| self.tmp.path().into());
+        out.variables.entry("TMPDIR".into()).or_insert_with(|| self.tmp.dir.path().into());
         out.put(&self.own().join("home"), MountKind::Private, ORIGIN);
-        out.put(self.tmp.path(), MountKind::Private, ORIGIN);
+        out.put(self.tmp.dir.path(), MountKind::Private, ORIGIN);
 
         // The probes' fixtures get their rules from the code that gives the workspace its own.
         const PROBES: Origin = Origin::BuiltIn(BuiltIn::Probes);

@@ -6,10 +6,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FlockOperation;
+use rustix::fs::{FlockOperation, Mode, OFlags, openat};
 use rustix::io::Errno;
 
 use crate::admit::policy::{Access, Grants};
@@ -17,6 +17,52 @@ use crate::disk::Dir;
 use crate::host::{Host, canonicalize_existing};
 use crate::identity::Identity;
 use crate::profiles::store::remove_tree;
+
+pub const PREFIX: &str = "pinfold-";
+
+/// Where this user's Pinfold keeps its directories in `top`.
+pub fn own_dir(top: &Path, host: &Host) -> PathBuf {
+    top.join(format!("{PREFIX}{}", host.uid))
+}
+
+/// A name in a directory of this user's, which nobody else has while the lock is open.
+pub struct Slot {
+    pub parent: Dir,
+    pub name: String,
+    pub lock: File,
+}
+
+impl Slot {
+    pub fn take(parent_dir: &Path, kind: &str, owner: Identity) -> io::Result<Self> {
+        // Others may pass through, since root's tasks can run as them, but only into their own directory.
+        let made = std::fs::DirBuilder::new().mode(0o711).create(parent_dir);
+        let found = parent_dir.symlink_metadata().map_err(|absent| made.err().unwrap_or(absent))?;
+        let is_own = found.uid() == rustix::process::geteuid().as_raw();
+        if !found.is_dir() || !is_own || found.mode() & 0o022 != 0 {
+            let fix = "remove it, or set TMPDIR to another folder";
+            return Err(io::Error::other(format!(
+                "{} is not this user's alone; {fix}",
+                parent_dir.display()
+            )));
+        }
+        let parent = Dir::open(parent_dir)?.filled_for(owner);
+        if owner.switched {
+            // The umask may have closed it.
+            rustix::fs::fchmod(&parent, Mode::from_raw_mode(0o711))?;
+        }
+        for number in 0.. {
+            let name = format!("{kind}{number}");
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let lock = openat(&parent, format!("{name}.lock"), flags, Mode::RUSR | Mode::WUSR)?;
+            match rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive) {
+                Err(Errno::WOULDBLOCK) => continue,
+                locked => locked?,
+            }
+            return Ok(Self { parent, name, lock: lock.into() });
+        }
+        Err(Errno::MFILE.into())
+    }
+}
 
 #[derive(Debug)]
 pub struct LockedTempDir {
@@ -33,46 +79,19 @@ impl LockedTempDir {
         let ungranted = |dir: &PathBuf| {
             grants.paths.nearest(dir).is_none_or(|rule| rule.access < Access::Write)
         };
-        dirs.find(ungranted).unwrap_or_else(|| "/tmp".into()).join(format!("pinfold-{}", host.uid))
+        own_dir(&dirs.find(ungranted).unwrap_or_else(|| "/tmp".into()), host)
     }
 
     pub fn take(host: &Host, grants: &Grants, kind: &str, owner: Identity) -> io::Result<Self> {
         let parent_dir = Self::parent_dir(host, grants);
-        // Others may pass through, since root's tasks can run as them, but only into their own directory.
-        let made = std::fs::DirBuilder::new().mode(0o711).create(&parent_dir);
-        let found = parent_dir.symlink_metadata().map_err(|absent| made.err().unwrap_or(absent))?;
-        if !found.is_dir() || found.uid() != host.uid || found.mode() & 0o022 != 0 {
-            let fix = "remove it, or set TMPDIR to another folder";
-            return Err(io::Error::other(format!(
-                "{} is not this user's alone; {fix}",
-                parent_dir.display()
-            )));
+        let Slot { parent, name, lock } = Slot::take(&parent_dir, kind, owner)?;
+        // Landlock's rules are on inodes, so a straggler of the last holder has none on the new directory.
+        let path = parent_dir.join(&name);
+        if path.symlink_metadata().is_ok() {
+            remove_tree(&path)?;
         }
-        let dir = Dir::open(&parent_dir)?.filled_for(owner);
-        if owner.switched {
-            // The umask may have closed it.
-            rustix::fs::fchmod(&dir, rustix::fs::Mode::from_raw_mode(0o711))?;
-        }
-        for number in 0.. {
-            let name = format!("{kind}{number}");
-            let lock = File::options()
-                .create(true)
-                .append(true)
-                .mode(0o600)
-                .open(parent_dir.join(format!("{name}.lock")))?;
-            match rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive) {
-                Err(Errno::WOULDBLOCK) => continue,
-                locked => locked?,
-            }
-            // Landlock's rules are on inodes, so a straggler of the last holder has none on the new directory.
-            let path = parent_dir.join(&name);
-            if path.symlink_metadata().is_ok() {
-                remove_tree(&path)?;
-            }
-            rustix::fs::fchmod(dir.make(&name)?, rustix::fs::Mode::RWXU)?;
-            return Ok(Self { path, _lock: lock });
-        }
-        Err(Errno::MFILE.into())
+        rustix::fs::fchmod(parent.make(&name)?, Mode::RWXU)?;
+        Ok(Self { path, _lock: lock })
     }
 
     pub fn path(&self) -> &Path {

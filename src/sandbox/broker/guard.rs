@@ -9,6 +9,8 @@ use std::sync::Arc;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
+use crate::sandbox::backend::spares::Spares;
+
 /// A name in a real directory of the host. `path` is absolute and holds no symlink, and `dir` is
 /// its parent, opened with `O_PATH`. For the top of a tree, `dir` is that directory and `name` is `.`.
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +105,11 @@ pub trait Guard: Send {
     }
     /// Whether `path` may be a link to a file in a cache, through which any task could change it.
     fn may_share(&self, path: &Path) -> bool;
+    /// The pool from which a new entry at `path` must come for the task to read or run it, and how
+    /// many spares a plain file should leave there.
+    fn spares(&self, _path: &Path) -> Option<(Arc<Spares>, usize)> {
+        None
+    }
     /// Only when the broker serves reads.
     fn read(&mut self, path: &Path) -> Readable;
     /// Polled beside the listener.

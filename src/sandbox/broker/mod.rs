@@ -32,6 +32,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 use crate::identity::Identity;
+use crate::sandbox::backend::HostTmp;
 use crate::sys::notify::{Listener, Notification, read_memory};
 use crate::sys::{privilege, signal};
 pub use guard::{Caller, Change, Entry, Guard, Readable, Verdict};
@@ -47,6 +48,8 @@ pub struct Config {
     pub trees: Vec<PathBuf>,
     /// More trees: where the task sees a directory, and that directory on a writable mount.
     pub opened_trees: Vec<(PathBuf, OwnedFd)>,
+    /// Trees of which the task has only the names that its run made.
+    pub by_name: Vec<Arc<HostTmp>>,
     /// Where the task writes by itself.
     pub private: Vec<PathBuf>,
     /// Private places whose files may be linked into a tree: the task's path, and the host's.

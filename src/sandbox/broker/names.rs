@@ -82,6 +82,11 @@ impl Request<'_> {
         };
         self.guarded(Change::Create { at: place.entry(), kind }, |this, dir| {
             let place = place.redirected(dir)?;
+            if let (FileType::Directory, Some(mode)) = (kind, mode)
+                && this.make_from_spare(&place, OFlags::DIRECTORY, mode)?.is_some()
+            {
+                return Ok(());
+            }
             let masked = mode.map(|mode| this.masked(&place.dir, mode)).transpose()?;
             let mode = masked.map_or(Mode::empty(), |masked| masked.mode);
             let place = this.act(move || {
@@ -116,8 +121,11 @@ impl Request<'_> {
         }
         let flags = if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         self.guarded(Change::Remove { at: place.entry(), kind }, |this, dir| {
-            let Place { dir, name, .. } = place.redirected(dir)?;
-            this.act(move || rustix::fs::unlinkat(dir, name, flags))
+            let (place, spares) = (place.redirected(dir)?, this.guard.spares(&place.path));
+            this.act(move || match spares.zip(place.stat) {
+                Some(((spares, _), stat)) if spares.reclaim(place.entry(), &stat) => Ok(()),
+                _ => rustix::fs::unlinkat(&place.dir, &place.name, flags),
+            })
         })?;
         Ok(())
     }

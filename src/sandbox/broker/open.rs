@@ -16,6 +16,7 @@ use super::guard::{Change, Readable};
 use super::proc::path_to;
 use super::request::{ELSEWHERE, Reply, Request, Served, Stop};
 use super::resolve::{Ending, Found, Place, kind_of};
+use crate::sandbox::backend::spares::New;
 use crate::sandbox::shadow::protocol::timestamps;
 
 /// The kernel turns this into a restart or EINTR, as the signal's handler asks.
@@ -145,7 +146,10 @@ impl Request<'_> {
         let opened = self.guarded(change, |this, dir| {
             let place = place.redirected(dir)?;
             if place.stat.is_none() && creates {
-                return this.create(&place.dir, place.name.as_ref(), open);
+                return match this.make_from_spare(&place, open.flags, open.mode)? {
+                    Some(file) => Ok(open.reply(file, is_executable(open.mode))),
+                    None => this.create(&place.dir, place.name.as_ref(), open),
+                };
             }
             if open.has(OFlags::CREATE | OFlags::EXCL) {
                 return Err(Errno::EXIST);
@@ -166,6 +170,19 @@ impl Request<'_> {
         let file = self.act(move || openat(dir, name, flags, masked.mode))?;
         masked.correct(&file)?;
         Ok(open.reply(file, is_executable(masked.mode)))
+    }
+
+    /// A file, or with `O_DIRECTORY` a directory. `None` where it is to be made as usual.
+    pub fn make_from_spare(
+        &self,
+        place: &Place,
+        flags: OFlags,
+        mode: Mode,
+    ) -> Result<Option<OwnedFd>> {
+        let Some((spares, reserve)) = self.guard.spares(&place.path) else { return Ok(None) };
+        let new = New { flags, mode, umask: self.state.proc.umask(self.thread())? };
+        let (place, reserve) = (place.clone(), if is_executable(mode) { 0 } else { reserve });
+        self.act(move || spares.place(place.entry(), new, reserve))
     }
 
     /// Opens a pinned regular file.

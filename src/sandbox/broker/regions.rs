@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use super::Config;
 use crate::disk::open_without_links;
+use crate::sandbox::backend::HostTmp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -25,6 +26,8 @@ pub struct Region {
     pub kind: Kind,
     /// A directory of the host at or above `top`, and its path in the view.
     pub base: Option<(Arc<OwnedFd>, PathBuf)>,
+    /// It holds only what this run made or can make there.
+    only: Option<Arc<HostTmp>>,
 }
 
 pub struct Regions {
@@ -44,13 +47,13 @@ impl Regions {
         let mut all = Self { regions: Vec::new(), root: OnceLock::new() };
         let open = |path: &Path| open_without_links(CWD, path, OFlags::PATH | OFlags::DIRECTORY);
         for top in config.private.drain(..) {
-            all.regions.push(Region { top, kind: Kind::Private, base: None });
+            all.regions.push(Region { top, kind: Kind::Private, base: None, only: None });
         }
         for (top, source) in config.link_sources.drain(..) {
             // Without its directory, links from it fail as they do between file systems.
             let base = open(&source).ok().map(|dir| (Arc::new(dir), top.clone()));
             let kind = if base.is_some() { Kind::LinkSource } else { Kind::Private };
-            all.regions.push(Region { top, kind, base });
+            all.regions.push(Region { top, kind, base, only: None });
         }
         config.trees.sort();
         for top in config.trees.drain(..) {
@@ -70,23 +73,31 @@ impl Regions {
         for (top, dir) in config.opened_trees.drain(..) {
             all.add_tree(top.clone(), dir, top);
         }
+        for tmp in config.by_name.drain(..) {
+            let (top, kind) = (tmp.top.clone(), Kind::Tree(all.regions.len()));
+            let base = Some((Arc::new(open(&top)?), top.clone()));
+            all.regions.push(Region { top, kind, base, only: Some(tmp) });
+        }
         Ok(all)
     }
 
     fn add_tree(&mut self, top: PathBuf, dir: OwnedFd, path: PathBuf) {
         let kind = Kind::Tree(self.regions.len());
-        self.regions.push(Region { top, kind, base: Some((Arc::new(dir), path)) });
+        self.regions.push(Region { top, kind, base: Some((Arc::new(dir), path)), only: None });
     }
 
     /// The innermost that holds `path`, which is spelt with no spare slash or dot.
-    pub fn find(&self, path: &Path) -> Option<&Region> {
-        let path = path.as_os_str().as_encoded_bytes();
+    pub fn find(&self, whole: &Path) -> Option<&Region> {
+        let path = whole.as_os_str().as_encoded_bytes();
         let holds = |region: &&Region| {
             let top = region.top.as_os_str().as_encoded_bytes();
             path.strip_prefix(top)
                 .is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || top == b"/")
         };
-        self.regions.iter().filter(holds).max_by_key(|region| region.top.as_os_str().len())
+        let region = self.regions.iter().filter(holds).max_by_key(|it| it.top.as_os_str().len())?;
+        let is_ours =
+            |tmp: &Arc<HostTmp>| whole == tmp.top || tmp.owns(whole) || tmp.is_free(whole);
+        region.only.as_ref().is_none_or(is_ours).then_some(region)
     }
 
     pub fn kind(&self, path: &Path) -> Kind {

@@ -266,10 +266,7 @@ fn rule_of(mount: &Mount) -> Option<PathRule> {
 /// A task that may fill an output directory but could not make it gets it made.
 fn make_outputs_first(ctx: &ProfileContext, backend: &Backend, rules: &mut Vec<PathRule>) {
     let may_write = |path: &Path| ctx.grants.paths.allows(path, AccessKind::Write);
-    if matches!(backend, Backend::Namespaces { .. })
-        && backend.layers().has(Layer::Broker)
-        && may_write(ctx.workspace)
-    {
+    if backend.layers().has(Layer::Broker) && may_write(ctx.workspace) {
         return;
     }
     for dir in ctx.out.make_first.iter().filter(|dir| may_write(dir)) {

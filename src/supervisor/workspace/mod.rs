@@ -1,5 +1,6 @@
 //! What the broker asks about each change: the rules decide, and the rest is kept in step.
 
+mod by_name;
 mod denials;
 mod git;
 mod rules;
@@ -14,10 +15,14 @@ use rustix::io::Errno;
 use super::SandboxHandle;
 use super::error::SetupError;
 use crate::admit::policy::is_in_output;
-use crate::admit::policy::{AccessKind, PathRule, PathRules};
+use crate::admit::policy::{Access, AccessKind, PathRule, PathRules};
 use crate::paths::Within;
 use crate::receipt::{Journal, Step};
 use crate::sandbox::Layout;
+use crate::sandbox::backend::HostTmp;
+use crate::sandbox::backend::landlock::Gaps;
+use crate::sandbox::backend::spares::Spares;
+use crate::sandbox::backend::split_dirs::FOR_PROGRAMS;
 use crate::sandbox::broker::{Caller, Change, Entry, Guard, Readable, Verdict};
 use crate::sandbox::shadow::{self, Shadows};
 use denials::Denials;
@@ -29,6 +34,9 @@ pub struct WorkspaceGuard {
     /// For the probes' own directory, which is in no layout.
     fixtures: PathRules,
     shadows: Option<Shadows>,
+    gaps: Gaps,
+    /// Where the call that is being served aims, if at a name of the run's own.
+    aimed_at: Option<Arc<HostTmp>>,
     journal: Option<Arc<Journal>>,
     git: GitGuard,
     denials: Denials,
@@ -42,6 +50,7 @@ impl WorkspaceGuard {
         layout: Arc<Layout>,
         fixtures: Vec<PathRule>,
         shadows: Option<Shadows>,
+        gaps: Gaps,
         journal: Option<Arc<Journal>>,
         git: GitGuard,
         handle: SandboxHandle,
@@ -51,6 +60,8 @@ impl WorkspaceGuard {
             layout,
             fixtures,
             shadows,
+            gaps,
+            aimed_at: None,
             journal,
             git,
             denials: Denials::default(),
@@ -62,6 +73,12 @@ impl WorkspaceGuard {
     /// Call it once the task has ended.
     pub fn finish(self, step: &mut Step) -> Result<(), SetupError> {
         step.warnings.extend(self.git.finish());
+        if self.gaps.split.pools.iter().any(|(_, pool)| pool.ran_out()) {
+            step.warnings.push("without namespaces, programs can be run from only so many new entries beside a hidden file; the rest can be from the next run on".into());
+        }
+        for tmp in self.gaps.by_name.iter().filter(|tmp| tmp.spares.ran_out()) {
+            step.warnings.push(format!("without namespaces, only so many entries at a time can be read directly in {}; use $TMPDIR, which has no such limit", tmp.top.display()));
+        }
         if let Some(journal) = &self.journal {
             journal.task_ended();
         }
@@ -111,6 +128,11 @@ impl Guard for WorkspaceGuard {
             return rules::check(&self.fixtures, change)
                 .map_or(Verdict::Deny(Errno::ACCESS), |()| Verdict::Allow);
         }
+        let allows = |tmp: &&Arc<HostTmp>| by_name::allows(tmp, &self.layout.rules, change);
+        self.aimed_at = self.gaps.by_name.iter().find(allows).cloned();
+        if self.aimed_at.is_some() {
+            return Verdict::Allow;
+        }
         let (refused, refusal) = match self.git.check(change, caller) {
             Some(Ok(Verdict::Allow)) => return self.allow(change),
             Some(Ok(verdict)) => return verdict,
@@ -132,9 +154,18 @@ impl Guard for WorkspaceGuard {
     }
 
     fn done(&mut self, change: &Change, succeeded: bool) {
-        if let Err(error) = self.git.done(change, succeeded) {
+        let tmp = self.aimed_at.take();
+        let recorded = match &tmp {
+            Some(tmp) if succeeded => by_name::record(tmp, change),
+            Some(_) => Ok(()),
+            None => self.git.done(change, succeeded),
+        };
+        if let Err(error) = recorded {
             self.handle.kill();
             self.failure = Some(SetupError::Broker(error));
+        }
+        if tmp.is_some() {
+            return;
         }
         if let Some(journal) = &self.journal {
             journal.after(change, succeeded);
@@ -155,6 +186,12 @@ impl Guard for WorkspaceGuard {
     }
 
     fn may_write(&self, path: &Path) -> bool {
+        let is_own = |tmp: &Arc<HostTmp>| {
+            path == tmp.top || by_name::may_take(tmp, &self.layout.rules, path)
+        };
+        if self.gaps.by_name.iter().any(is_own) {
+            return true;
+        }
         self.git
             .may_write(path)
             .unwrap_or_else(|| self.layout.rules.allows(path, AccessKind::Write))
@@ -168,7 +205,23 @@ impl Guard for WorkspaceGuard {
         path.strip_prefix(&self.layout.workspace).is_ok_and(is_in_output)
     }
 
+    fn spares(&self, path: &Path) -> Option<(Arc<Spares>, usize)> {
+        let dir = path.parent()?;
+        if let Some(tmp) = self.gaps.by_name.iter().find(|tmp| tmp.top == dir) {
+            // A semaphore is always opened for writing, and so by the broker.
+            let is_semaphore = path.file_name()?.as_encoded_bytes().starts_with(b"sem.");
+            return (!is_semaphore).then(|| (Arc::clone(&tmp.spares), 0));
+        }
+        let pool = self.gaps.split.spares(dir)?;
+        // Its rule would cover all that is ever put in it.
+        let is_open = !self.layout.rules.beneath(path).iter().any(|it| it.access == Access::Hide);
+        is_open.then(|| (Arc::clone(pool), FOR_PROGRAMS))
+    }
+
     fn read(&mut self, path: &Path) -> Readable {
+        if self.gaps.by_name.iter().any(|tmp| tmp.owns(path)) {
+            return Readable::Real;
+        }
         if self.fixtures.all().first().is_some_and(|top| path.is_within(&top.path)) {
             return if self.layout.rules.hides(path) { Readable::Denied } else { Readable::Real };
         }
@@ -178,6 +231,8 @@ impl Guard for WorkspaceGuard {
                 Readable::Copy(Vec::new())
             }
             Readable::Absent if path.exists() => Readable::Denied,
+            // Someone else may just have taken a name in `/tmp` that was free.
+            Readable::Real if !self.layout.rules.allows(path, AccessKind::Read) => Readable::Denied,
             other => other,
         }
     }

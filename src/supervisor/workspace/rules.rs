@@ -73,7 +73,7 @@ fn name(rules: &PathRules, path: &Path, kind: FileType) -> Result<(), PathBuf> {
     if redirects || !rules.allows(path, AccessKind::Write) { Err(path.into()) } else { Ok(()) }
 }
 
-fn kind_of(entry: Entry) -> FileType {
+pub fn kind_of(entry: Entry) -> FileType {
     let stat = rustix::fs::statat(entry.dir, entry.name, rustix::fs::AtFlags::SYMLINK_NOFOLLOW);
     stat.map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode))
 }

@@ -1,0 +1,90 @@
+//! The granted directories whose read rules go around a hidden file, and the spares that let a
+//! task run what it makes in them.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{AtFlags, CWD, StatxFlags};
+
+use super::spares::{Size, Spares};
+use super::temp_dir::own_dir;
+use crate::admit::policy::AccessKind;
+use crate::host::Host;
+use crate::paths::Within;
+use crate::profiles::store::remove_tree;
+use crate::sandbox::Layout;
+use crate::sandbox::ruleset::LandlockRuleset;
+
+const SIZE: Size = Size { files: 48, dirs: 32 };
+/// Files that are not made executable leave this many spares to those that are.
+pub const FOR_PROGRAMS: usize = 16;
+
+#[derive(Default)]
+pub struct SplitDirs {
+    dirs: BTreeSet<PathBuf>,
+    /// One for each mount, since a spare cannot be moved to another.
+    pub pools: Vec<(u64, Arc<Spares>)>,
+    /// Pools that had no place but in a granted tree itself.
+    temporary: Vec<PathBuf>,
+}
+
+fn mount_of(path: &Path) -> Option<u64> {
+    let stat = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok()?;
+    Some(stat.stx_mnt_id)
+}
+
+impl SplitDirs {
+    pub fn new(
+        host: &Host,
+        layout: &Layout,
+        mut dirs: BTreeSet<PathBuf>,
+        ruleset: &LandlockRuleset,
+    ) -> io::Result<Self> {
+        let git = layout.git.as_ref().map(|git| git.repository.common.as_path());
+        dirs.retain(|dir| {
+            layout.rules.allows(dir, AccessKind::Write)
+                && !git.is_some_and(|git| dir.is_within(git))
+        });
+        let mut this = Self::default();
+        // The outermost directory of a mount comes first.
+        for (dir, mount) in dirs.iter().filter_map(|dir| Some((dir, mount_of(dir)?))) {
+            if this.pools.iter().any(|(known, _)| *known == mount) {
+                continue;
+            }
+            let places = [Some(Path::new("/tmp")), Some(&host.state), git, Some(dir)];
+            let places = places.into_iter().flatten().filter(|it| mount_of(it) == Some(mount));
+            let mut pools = places.filter_map(|place| {
+                let parent = own_dir(place, host);
+                Some((Spares::take(&parent, "entries", SIZE, layout.identity).ok()?, place))
+            });
+            if let Some((pool, place)) = pools.next() {
+                if place == dir || Some(place) == git {
+                    this.temporary.push(pool.path().to_owned());
+                }
+                pool.add_rules(ruleset)?;
+                this.pools.push((mount, Arc::new(pool)));
+            }
+        }
+        this.dirs = dirs;
+        Ok(this)
+    }
+
+    /// The pool for a new entry of `dir`.
+    pub fn spares(&self, dir: &Path) -> Option<&Arc<Spares>> {
+        let mount = mount_of(self.dirs.get(dir)?)?;
+        self.pools.iter().find(|(known, _)| *known == mount).map(|(_, pool)| pool)
+    }
+}
+
+impl Drop for SplitDirs {
+    /// What cannot be removed now is taken over by the next run.
+    fn drop(&mut self) {
+        for pool in &self.temporary {
+            let _ = remove_tree(pool);
+            let _ = std::fs::remove_file(pool.with_extension("lock"));
+            let _ = pool.parent().map(std::fs::remove_dir);
+        }
+    }
+}
