@@ -70,7 +70,7 @@ fn with_no_listener_the_rules_go_around_protected_paths_and_the_summary_says_so(
                 .any(|path| site.has(path))
         );
 
-        site.run(&["exec", "--waive", "protect", "--", "touch", "new"]).succeeded();
+        site.run(&["exec", "--waive", "protect", "--", "mkdir", "new"]).succeeded();
         assert_eq!(waived(&guarantees(site, &["--waive", "protect"])), ["protect"]);
     });
 }

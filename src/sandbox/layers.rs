@@ -204,7 +204,11 @@ impl Layers {
             ),
             (
                 on_host,
-                "this host gives no namespaces: /tmp and /dev/shm are closed (use $TMPDIR), and host command lines are visible; `pinfold doctor` has the fix",
+                "this host gives no namespaces: host command lines and file names are visible; `pinfold doctor` has the fix",
+            ),
+            (
+                on_host && !self.has(Layer::Broker),
+                "with no namespaces and no seccomp listener, /tmp and /dev/shm are closed (use $TMPDIR)",
             ),
             (
                 self.gives(Guarantee::Protect) && !self.has(Layer::Broker),

@@ -75,7 +75,9 @@ impl PrivateDirs {
             ctx.out.mount(&device.path, &device.path, Right::Device, ORIGIN);
         }
         let out = &mut ctx.out;
-        out.variables.append(&mut out.fallback_variables);
+        if !self.layers.has(Layer::Broker) {
+            out.variables.append(&mut out.fallback_variables);
+        }
         out.variables.entry("TMPDIR".into()).or_insert_with(|| self.tmp.dir.path().into());
         out.put(&self.own().join("home"), MountKind::Private, ORIGIN);
         out.put(self.tmp.dir.path(), MountKind::Private, ORIGIN);

@@ -29,6 +29,7 @@ use crate::paths::{Key, Within};
 use crate::profiles::Cleaner;
 use crate::profiles::{Error, Mount, MountKind, ProfileContext, Right};
 use crate::resolve::{Found, Resolver};
+use crate::{disk, pattern};
 use resolve::Resolved;
 
 /// What the kernel is asked to build, and what `explain` and the hook read.
@@ -113,6 +114,17 @@ impl Layout {
             slots.entry(Key(rule.path.clone())).or_default();
         }
 
+        if !backend.layers().has(Layer::Broker) && !ctx.out.at_risk.is_empty() {
+            // Only a wall around `.github` can then keep a task from making its `workflows`.
+            let entries = disk::entries(ctx.workspace).map_err(Error::at(ctx.workspace))?;
+            let dirs = entries.into_iter().filter(|entry| entry.kind.is_dir());
+            let dirs = dirs.map(|entry| ctx.workspace.join(entry.name));
+            let is_at_risk = |dir: &PathBuf| {
+                rules.allows(dir, AccessKind::Write)
+                    && rules.names().pass_through(&pattern::names(dir))
+            };
+            ctx.out.at_risk.extend(dirs.filter(is_at_risk));
+        }
         let mut layout = Self {
             identity: ctx.identity,
             workspace: ctx.workspace.to_owned(),
