@@ -273,6 +273,9 @@ fn root_undoes_in_another_users_workspace_and_keeps_the_owners() {
 fn a_run_says_so_when_the_journal_cannot_be_written() {
     let site = Fixture::new();
     site.file("a", "1").file(site.home.join(".local/state/pinfold/journals"), "");
-    site.confined("rm a").succeeded().says("undo cannot put them all back");
+    site.confined("rm a; touch b c")
+        .succeeded()
+        .says("2 made, 1 removed")
+        .says("undo cannot put them all back");
     assert!(!site.has("a"));
 }

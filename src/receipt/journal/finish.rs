@@ -24,15 +24,18 @@ pub struct Finished {
 }
 
 pub fn finish(recorder: &mut Recorder, root: Option<BorrowedFd<'_>>, store: &Store) -> Finished {
-    if let (Some(root), Some(_)) = (root, &recorder.writer) {
-        close(recorder, &mut Cursor::new(root));
+    match root {
+        Some(root) if recorder.writer.is_some() => close(recorder, &mut Cursor::new(root)),
+        _ => recorder.tree.fold(),
     }
     let mut changes = Changes::of(&recorder.tree, MAX_LISTED);
     changes.moved_out = std::mem::take(&mut recorder.moves).named(&recorder.tree);
     let is_empty = changes.is_empty() && changes.moved_out.is_empty();
-    if let Some(writer) = recorder.writer.take() {
+    if let Some(writer) = recorder.stopped_writer.take() {
+        store.prune_if_due(writer.kept_bytes);
+    } else if let Some(writer) = recorder.writer.take() {
         // If any of this fails, the journal is pruned in time, or an undo leaves more alone.
-        if is_empty && recorder.stopped.is_none() && recorder.retimed.is_empty() {
+        if is_empty && recorder.retimed.is_empty() {
             let _ = std::fs::remove_dir_all(&recorder.dir);
         } else {
             if !recorder.retimed.is_empty() {

@@ -50,6 +50,7 @@ pub struct Recorder {
     pub bounds: Bounds,
     /// Why nothing more is recorded.
     pub stopped: Option<String>,
+    pub stopped_writer: Option<Writer>,
     /// The files that could not be kept, and why.
     pub unkept: BTreeMap<PathBuf, String>,
     /// The files that the task may still have open.
@@ -79,6 +80,7 @@ impl Recorder {
             dir,
             bounds: Bounds::default(),
             stopped: None,
+            stopped_writer: None,
             unkept: BTreeMap::new(),
             unsettled: Vec::new(),
             dir_moves: 0,
@@ -116,20 +118,23 @@ impl Recorder {
     }
 
     pub fn flush(&mut self) {
-        if self.stopped.is_none()
-            && let Some(writer) = &mut self.writer
-            && let Err(error) = writer.flush()
-        {
-            self.stopped = Some(error.to_string());
+        if let Some(Err(error)) = self.writer.as_mut().map(Writer::flush) {
+            self.stop(error.to_string());
+        }
+    }
+
+    /// The log stays locked, and the tree goes on for the receipt's counts.
+    fn stop(&mut self, why: String) {
+        self.stopped.get_or_insert(why);
+        if let Some(writer) = self.writer.take() {
+            self.stopped_writer = Some(writer);
         }
     }
 
     /// False if the change cannot be undone.
     pub fn before(&mut self, change: &Change) -> bool {
-        if self.stopped.is_none() && self.tree.ids().len() > self.bounds.paths {
-            self.stopped = Some(format!("one run's paths are at most {}", self.bounds.paths));
-        }
-        if self.stopped.is_some() {
+        if self.tree.ids().len() > self.bounds.paths {
+            self.stop(format!("one run's paths are at most {}", self.bounds.paths));
             return false;
         }
         self.is_reversible = true;
@@ -394,6 +399,7 @@ impl Recorder {
 
     fn watch(&mut self, id: Option<Id>) {
         if let Some(id) = id
+            && self.writer.is_some()
             && !self.tree[id].is_dir
             && self.tree[id].end.is_none()
             && self.unsettled.last() != Some(&id)
