@@ -214,6 +214,40 @@ fn a_commit_is_undone_but_never_over_a_later_one() {
 }
 
 #[test]
+fn other_work_of_gits_is_undone() {
+    let scripts = [
+        "echo 2 >src/a && git stash -q",
+        "git rm -rq src && git commit -qm gone && git tag v1",
+        "git branch -qD side",
+        "git merge -q --no-edit side && git branch -qu side",
+        "git rebase -q side",
+        "git worktree add -q wt -b more && cd wt && git commit -q --allow-empty -m more",
+        "git clone -q . copy && cd copy && echo 2 >src/a && git commit -qam copy",
+        "git init -q --bare b.git && git push -q b.git main",
+    ];
+    let state = "git status -s; git show-ref --head; git stash list; git worktree list; cat .git/config; ls -A";
+    each_backend(|site| {
+        prepare(site, REPOSITORY);
+        prepare(
+            site,
+            "git switch -qc side; echo 1 >s; git add s; git commit -qm side; git switch -q main; git commit -q --allow-empty -m two",
+        );
+        let first = site.unconfined(state).stdout;
+        for script in scripts {
+            eprintln!("{script}");
+            site.run(&["exec", "--git", "commit", "--", "sh", "-c", script]).succeeded();
+            let second = site.unconfined(state).stdout;
+            assert_ne!(second, first);
+            for expected in [&first, &second, &first] {
+                site.run(&["undo"]).succeeded();
+                site.unconfined(state).prints(expected);
+            }
+        }
+        site.unconfined("git fsck --no-dangling").succeeded();
+    });
+}
+
+#[test]
 fn a_file_that_was_moved_to_a_private_folder_is_named_and_comes_back() {
     each_backend(|site| {
         let moves = [

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::changes::{Changes, MAX_LISTED};
-use super::files::Cursor;
-use super::record::{Content, End, Record, Stamp};
+use super::files::{self, Cursor};
+use super::record::{Content, End, Op, Record, Stamp};
 use super::recorder::Recorder;
 use super::retimed::Retimed;
 use super::store::Store;
@@ -52,10 +52,21 @@ pub fn finish(recorder: &mut Recorder, root: Option<BorrowedFd<'_>>, store: &Sto
 fn close(recorder: &mut Recorder, cursor: &mut Cursor) {
     for id in recorder.tree.preorder() {
         let node = &recorder.tree[id];
-        if node.end.is_none() && (node.is_made() || node.old.is_some()) {
+        if node.end.is_none()
+            && (node.is_made() || node.old.is_some())
+            && recorder.tree.is_present(id)
+        {
             let path = recorder.tree.path(id);
-            if let Ok(stat) = cursor.stat(&path) {
-                recorder.record(Record::Settled { path: path.into(), stamp: Stamp::of(&stat) });
+            match cursor.stat(&path) {
+                Ok(stat) => drop(
+                    recorder.record(Record::Settled { path: path.into(), stamp: Stamp::of(&stat) }),
+                ),
+                // The guard has cleared it away, or the user has.
+                Err(error) if files::is_absent(&error) && node.is_made() => {
+                    recorder.record(Record::Begin(Op::Remove { path: path.into() }));
+                    recorder.record(Record::Done(true));
+                }
+                Err(_) => {}
             }
         }
     }

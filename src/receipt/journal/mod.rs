@@ -192,6 +192,11 @@ impl Journal {
         }
     }
 
+    /// The guard has put a checked copy in place of a file of the task's, which is no outside edit.
+    pub fn replaced(&self, path: &Path) {
+        locked(&self.shared.state).recorder.replaced(path);
+    }
+
     /// A rename to a private directory was refused, so `mv` will copy the file and remove it.
     pub fn moving_out(&self, from: &Entry, to: &Entry) {
         locked(&self.shared.state).recorder.moving_out(from, to);

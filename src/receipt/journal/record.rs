@@ -47,6 +47,10 @@ pub enum Record {
         path: OsString,
         old: Old,
     },
+    /// Pinfold has replaced a file on the task's behalf, so its stamp no longer holds.
+    Unsettled {
+        path: OsString,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -194,6 +198,7 @@ impl Record {
             | Self::Rescued { path, .. }
             | Self::Output { path }
             | Self::Settled { path, .. }
+            | Self::Unsettled { path }
             | Self::Foreign { path } => is_plain(path),
             Self::Start { .. } | Self::Git(_) | Self::Done(_) | Self::End(_) => true,
         }

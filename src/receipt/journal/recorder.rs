@@ -201,6 +201,14 @@ impl Recorder {
         }
     }
 
+    pub fn replaced(&mut self, path: &Path) {
+        let path = self.scope.relative(path);
+        if self.tree.find(path).is_some() {
+            let id = self.record(Record::Unsettled { path: owned(path) });
+            self.watch(id);
+        }
+    }
+
     pub fn moving_out(&mut self, from: &Entry, to: &Entry) {
         let path = self.scope.relative(from.path);
         let is_kept = match self.scope.zone(&self.tree, from.path, || is_dir(from)) {

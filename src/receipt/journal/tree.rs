@@ -199,6 +199,12 @@ impl Tree {
                 let id = self.find(path)?;
                 self[id].end = Some(stamp);
             }
+            Record::Unsettled { path } => {
+                let id = self.find(path)?;
+                self[id].end = None;
+                self[id].generation += 1;
+                return Some(id);
+            }
             Record::Foreign { path } => {
                 let id = self.find(path)?;
                 self[id].foreign = true;

@@ -57,8 +57,10 @@ impl Undo<'_> {
             (Action::Revert, ..) if self.tree[id].is_dir => drop(dirs.insert(id)),
             (Action::Revert, _, Some(old)) => {
                 let path = self.reach(&self.tree[id].at.clone())?;
+                // Git distrusts the entries that are as new as the index itself.
+                let is_index = self.tree.git.as_ref().is_some_and(|git| git.index() == path);
                 match self.tree[id].written {
-                    true => self.editor.restore(&path, &old, true, false)?,
+                    true => self.editor.restore(&path, &old, true, is_index)?,
                     false => self.editor.restore_metadata(&path, &old)?,
                 }
                 self.note(Event::Reverted(id));

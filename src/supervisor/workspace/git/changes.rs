@@ -191,6 +191,7 @@ impl GitGuard {
         // The task must still be able to remove its file once that is a copy.
         let made = FileId::of(&source).and_then(|id| self.made.remove(&id));
         let decision = self.install(&source, to);
+        self.replaced(&source);
         if let Some(made) = made {
             self.record(&source, made.thread);
         }

@@ -38,6 +38,7 @@ use crate::admit::policy::{AccessKind, Grants, PathRule, Priority};
 use crate::disk;
 use crate::paths::Within;
 use crate::profiles::git::{Config, Hash, Repository};
+use crate::receipt::Journal;
 use crate::sandbox::Layout;
 use crate::sandbox::broker::{Caller, Change, Verdict};
 use crate::supervisor::RunContext;
@@ -62,6 +63,7 @@ pub struct GitGuard {
     leaving: Option<FileId>,
     thread: u32,
     notes: Notes,
+    journal: Option<Arc<Journal>>,
 }
 
 struct Made {
@@ -107,6 +109,7 @@ impl GitGuard {
             leaving: None,
             thread: 0,
             notes: Notes::default(),
+            journal: run.journal.clone(),
         })
     }
 
@@ -188,6 +191,7 @@ impl GitGuard {
         for (path, id) in temps.map(|(id, made)| (&made.path, id)).chain(placeholders) {
             let flags = if path.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
             let remove = |(dir, name)| Ok(rustix::fs::unlinkat(dir, name, flags)?);
+            self.replaced(path);
             // What the user has put there meanwhile stays.
             if FileId::of(path) == Some(*id)
                 && path.metadata().is_ok_and(|it| it.is_dir() || it.len() == 0 || is_temp(path))
@@ -217,9 +221,17 @@ impl GitGuard {
             let installed = self.check_content(&place, content).and_then(|checked| {
                 Ok(files::replace(&path, checked.content.as_slice(), checked.modified)?)
             });
+            self.replaced(&path);
             if let Err(why) = installed {
                 self.notes.empty.insert(path, why.to_string());
             }
+        }
+    }
+
+    /// The journal would take a change that it is not told of for someone else's.
+    fn replaced(&self, path: &Path) {
+        if let Some(journal) = &self.journal {
+            journal.replaced(path);
         }
     }
 

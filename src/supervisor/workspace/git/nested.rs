@@ -67,7 +67,10 @@ impl GitGuard {
                 (FileType::RegularFile, Some(Kind::Temp)) => {
                     is_sound = is_new("HEAD") && entry.name == "HEAD.lock"
                 }
-                (FileType::RegularFile, Some(Kind::Config)) => is_sound = is_harmless(&path)?,
+                (FileType::RegularFile, Some(Kind::Config)) => {
+                    is_sound = is_harmless(&path)?;
+                    self.replaced(&path);
+                }
                 _ => is_sound = false,
             }
         }

@@ -44,6 +44,7 @@ impl GitGuard {
                 let (place, _) = self.deferred.swap_remove(index);
                 self.after = After::Fill(line("gitdir: ", &place.private));
                 let named = files::replace(&place.path(), line("", at.path).as_slice(), None);
+                self.replaced(&place.path());
                 Some(named.map(|()| Verdict::Allow).map_err(Refusal::from))
             }
             Change::Remove { at, kind: FileType::RegularFile } if at.name == ".git" => {
