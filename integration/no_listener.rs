@@ -91,3 +91,14 @@ fn an_entry_that_the_host_mounted_read_only_stays_so() {
         assert!(site.has("open/x") && !site.has("frozen/x"));
     });
 }
+
+#[test]
+fn a_pattern_protects_the_files_that_exist() {
+    without_listener(|site| {
+        site.contract("sandbox: {protect: ['*.sql']}");
+        let paths = ["db/a/1.sql", "dist/2.sql", "db/a/plain"];
+        paths.iter().for_each(|path| _ = site.file(path, ""));
+        site.confined(&format!("for p in {}; do echo x >>$p; done", paths.join(" "))).succeeded();
+        assert_eq!(paths.map(|path| site.read(path)), ["", "", "x\n"]);
+    });
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::scan::WorkspaceScan;
 use super::{Additions, Error, TaskDirs, toolchain};
-use crate::admit::policy::{Grants, Origin, Priority};
+use crate::admit::policy::{Access, Grants, Origin, Priority};
 use crate::disk;
 use crate::host::Host;
 use crate::identity::Identity;
@@ -45,12 +45,22 @@ impl<'a> ProfileContext<'a> {
             identity,
             dirs,
             resolver: Resolver::new(workspace, written),
-            scan: WorkspaceScan::of(host, workspace, &grants.paths)?,
+            scan: WorkspaceScan::of(host, workspace, &grants.paths, false)?,
             bounds: toolchain::Bounds::on(host),
             has_caches: true,
             dry: false,
             out: Additions::default(),
         })
+    }
+
+    /// Gives each file that a pattern protects a rule of its own, as mounts, proofs and git's excludes
+    /// need. The broker does not.
+    pub fn find_protected(&mut self) -> Result<(), Error> {
+        let rules = &self.grants.paths;
+        if rules.names().patterns().iter().any(|it| it.rule.access == Access::Protect) {
+            self.scan = WorkspaceScan::of(self.host, self.workspace, rules, true)?;
+        }
+        Ok(())
     }
 
     /// [`Additions::expose`], which also returns where `path` really is.

@@ -34,7 +34,8 @@ pub struct WorkspaceScan {
 }
 
 impl WorkspaceScan {
-    pub fn of(host: &Host, workspace: &Path, rules: &PathRules) -> Result<Self, Error> {
+    /// The files that a pattern only protects may be very many, and are found only with `all`.
+    pub fn of(host: &Host, workspace: &Path, rules: &PathRules, all: bool) -> Result<Self, Error> {
         let mut names = rules.names().clone();
         names.add(rules.names().patterns().iter().filter_map(|pattern| {
             let real = crate::host::canonicalize_existing(&pattern.base);
@@ -46,7 +47,7 @@ impl WorkspaceScan {
         let skipped: Vec<_> = hidden.map(|rule| rule.path.as_path()).filter(is_whole).collect();
 
         let texts = [builtin_names::TEXT[0], builtin_names::TEXT[1], obeyed::TEXT];
-        let mut key = vec![VERSION];
+        let mut key = vec![VERSION, if all { b"all" } else { b"" }];
         for text in texts.into_iter().chain(toolchain::telling_names()) {
             key.push(text.as_bytes());
         }
@@ -55,6 +56,7 @@ impl WorkspaceScan {
         let filter = Filter {
             workspace: pattern::names(workspace),
             names: &names,
+            all,
             skipped: skipped.into_iter().map(pattern::names).collect(),
             telling: toolchain::telling_names().collect(),
         };
@@ -84,6 +86,7 @@ impl WorkspaceScan {
 struct Filter<'a> {
     workspace: Vec<&'a [u8]>,
     names: &'a NameRules,
+    all: bool,
     skipped: Vec<Vec<&'a [u8]>>,
     telling: Vec<&'static str>,
 }
@@ -94,7 +97,12 @@ impl Filter<'_> {
         let path = &names[self.workspace.len()..];
         let Some((name, dir)) = path.split_last() else { return Wanted::default() };
         let mut report = false;
-        self.names.matching(names, |_| report = true);
+        self.names.matching(names, |it| {
+            report |= self.all
+                || it.builtin.is_some()
+                || it.rule.access == Access::Hide
+                || kind == FileType::Symlink;
+        });
         report |= !builtin_names::is_exempt(dir)
             && (*name == b".git"
                 || toolchain::Cleaner::for_name(name).is_some()
@@ -107,14 +115,13 @@ impl Filter<'_> {
         Wanted { report, enter: is_dir && self.enters(names, path) }
     }
 
-    /// An output directory is entered only for what must be hidden there, or for a pattern that
-    /// starts in it. A protection needs no search.
+    /// An output directory is entered only for what a pattern must find there.
     fn enters(&self, names: &[&[u8]], path: &[&[u8]]) -> bool {
         let mut patterns = self.names.patterns().iter();
         !self.skipped.iter().any(|skipped| names.starts_with(skipped))
             && (!builtin_names::is_exempt(path)
                 || patterns.any(|it| {
-                    (it.rule.access == Access::Hide || !it.floats()) && it.reaches_into(names)
+                    (it.rule.access == Access::Hide || self.all) && it.reaches_into(names)
                 }))
     }
 }

@@ -17,10 +17,11 @@ use rustix::fs::{CWD, Mode, OFlags};
 use temp_dir::LockedTempDir;
 
 use super::Layout;
-use super::layers::Layers;
+use super::layers::{Layer, Layers};
 use super::layout::{etc, system};
 use super::ruleset::LandlockRuleset;
 use crate::admit::policy::Grants;
+use crate::contract::Git;
 use crate::disk::Dir;
 use crate::disk::open_without_links;
 use crate::host::Host;
@@ -57,7 +58,12 @@ impl Backend {
     ) -> Result<ProfileContext<'a>, Error> {
         let own = self.private_dirs().map(|private| private.own().to_owned());
         let home = system::home(host, grants, own.as_ref().map(|own| own.join("home")));
-        ProfileContext::new(host, workspace, grants, identity, TaskDirs::new(home, own))
+        let mut ctx =
+            ProfileContext::new(host, workspace, grants, identity, TaskDirs::new(home, own))?;
+        if !self.layers().has(Layer::Broker) || grants.git == Git::Commit {
+            ctx.find_protected()?;
+        }
+        Ok(ctx)
     }
 
     /// Where the supervisor has laid out the probes' files, when there is no root to hold them.

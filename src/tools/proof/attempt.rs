@@ -134,6 +134,7 @@ pub fn layout(
     let (backend, permit) = (Backend::assuming(layers), ProofPermit::new(grants.clone()));
     let lay_out = || {
         let mut ctx = backend.context(host, workspace, &permit, identity)?;
+        ctx.find_protected()?;
         let _caches = ctx.prepare()?;
         ctx.out.make_first.clear();
         Layout::new(ctx, &backend)
