@@ -241,9 +241,8 @@ fn a_commit_grant_is_a_route_to_what_git_changes_and_to_no_more() {
         denied(&site, &format!("write: .git/{path}"), "");
         found(&site, &format!("write: .git/{path}"), "git: commit", &format!("{how} .git/{path}"));
     }
-    for path in ["config", "hooks/pre-commit"] {
-        denied(&site, &format!("write: .git/{path}"), "git: commit");
-    }
+    assert!(tried(&site, "write: .git/config", "git: commit", "PASS").contains("run nothing"));
+    denied(&site, "write: .git/hooks/pre-commit", "git: commit");
 }
 
 #[test]

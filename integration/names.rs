@@ -147,7 +147,7 @@ fn a_script_that_settings_have_the_host_run_is_protected() {
             "app/.codex/config.toml",
             "[mcp_servers.a]\ncommand = 'node'\nargs = ['absent.js']",
         );
-        site.file("bin/stop.sh", "").file("bin/data", "");
+        site.file("bin/stop.sh", "").file("bin/data", "").contract("sandbox: {hide: [.claude]}");
         assert_eq!(writable(site, &["exec"], "bin/stop.sh app/absent.js bin/data"), "bin/data");
         assert_eq!(
             writable(site, &["exec", "--write", "bin/stop.sh"], "bin/stop.sh"),

@@ -220,7 +220,8 @@ fn looking_runs_nothing_and_changes_nothing_on_the_disk() {
         site.unconfined("git init -q").succeeded();
         let disk = || site.unconfined("find .. -printf '%p %s %T@\\n' | sort").stdout;
         let before = disk();
-        site.run(&["explain", "ship"]).succeeded().says("/run/pinfold/cache").says(".git/objects");
+        site.run(&["explain", "ship"]).succeeded().says("/run/pinfold/cache");
+        site.run(&["explain", "test", "--write", ".git/HEAD"]).says("`git: commit` lets git");
         site.run(&["audit"]).exits(1);
         site.run(&["diff", "pinfold.yaml", "."]).succeeded();
         site.run(&["report", "-o", "-"]).succeeded();

@@ -44,6 +44,8 @@ pub fn add(ctx: &mut ProfileContext, shown: Vec<PathBuf>) -> Result<(), Error> {
         }
         if found.kind != FileType::Directory {
             protect_scripts(ctx, &rules, &path, &names)?;
+        } else if rules.hides(&path) {
+            protect_scripts_beneath(ctx, &rules, &path)?;
         }
     }
     for dir in ctx.scan.closed.clone() {
@@ -109,12 +111,21 @@ fn follow(
                 PROTECTED,
             ));
         }
-        for file in obeyed::settings_beneath(&path) {
-            let inside = file.strip_prefix(ctx.workspace).unwrap_or(&file);
-            protect_scripts(ctx, rules, &file, &pattern::names(inside))?;
-        }
+        protect_scripts_beneath(ctx, rules, &path)?;
     }
     Ok(())
+}
+
+/// For a link or a hidden directory, which the walk does not enter.
+fn protect_scripts_beneath(
+    ctx: &mut ProfileContext,
+    rules: &PathRules,
+    dir: &Path,
+) -> Result<(), Error> {
+    obeyed::settings_beneath(dir).try_for_each(|file| {
+        let inside = file.strip_prefix(ctx.workspace).unwrap_or(&file);
+        protect_scripts(ctx, rules, &file, &pattern::names(inside))
+    })
 }
 
 /// If the path with these `names` is a settings file, protects the scripts that it has the host run.

@@ -31,6 +31,7 @@ pub use execute::Finished;
 pub use handle::SandboxHandle;
 pub(crate) use launch::HOST_PROC;
 pub use signals::Signals;
+pub use workspace::ByCommit;
 
 /// Every value behind these locks is whole between statements, so a poisoned one is still usable.
 pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -26,8 +26,8 @@ use crate::sandbox::backend::split_dirs::FOR_PROGRAMS;
 use crate::sandbox::broker::{Caller, Change, Entry, Guard, Readable, Verdict};
 use crate::sandbox::shadow::{self, Shadows};
 use denials::Denials;
-pub use git::GitGuard;
 use git::Refusal;
+pub use git::{ByCommit, GitGuard};
 
 pub struct WorkspaceGuard {
     layout: Arc<Layout>,

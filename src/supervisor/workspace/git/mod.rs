@@ -31,6 +31,7 @@ use rustix::fs::{AtFlags, FileType};
 use self::files::FileId;
 use self::history::History;
 use self::notes::Notes;
+pub use self::place::ByCommit;
 use self::place::{Owner, Place};
 pub use self::refusal::Refusal;
 use self::rules::{Kind, is_listed, rules};

@@ -7,6 +7,7 @@ use super::GitGuard;
 use super::files::{self, FileId, exists};
 use super::rules::{Kind, is_listed, rules};
 use crate::paths::Within;
+use crate::sandbox::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -51,6 +52,37 @@ impl Place {
     /// The `.git` file that a linked worktree's directory names.
     pub fn dot_git(&self) -> Option<PathBuf> {
         path_in(&files::read(&self.private.join("gitdir")).ok()?, &self.private)
+    }
+}
+
+/// What `git: commit` lets git change at a path that the rule tree protects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ByCommit {
+    Nothing,
+    /// Only settings that run nothing, such as a branch's upstream.
+    Settings,
+    Content,
+}
+
+impl ByCommit {
+    /// A directory stands for all that it holds.
+    pub fn at(layout: &Layout, path: &Path) -> Self {
+        let common = layout.git.as_ref().filter(|git| git.commits).map(|it| &it.repository.common);
+        let Some(place) = common.and_then(|dir| Place::new(Owner::Workspace, dir, path)) else {
+            return Self::Nothing;
+        };
+        let holds_some = place.name == Path::new("")
+            || is_listed(&rules().dirs, &place.name)
+            || is_listed(&rules().kept_dirs, &place.name);
+        match place.kind() {
+            _ if holds_some && path.is_dir() => Self::Content,
+            Kind::Never => Self::Nothing,
+            Kind::Config => Self::Settings,
+            Kind::Object | Kind::LfsObject | Kind::Pack | Kind::PackIndex if exists(path) => {
+                Self::Nothing
+            }
+            _ => Self::Content,
+        }
     }
 }
 

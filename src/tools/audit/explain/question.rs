@@ -14,6 +14,7 @@ use crate::profiles::MountKind;
 use crate::project::Project;
 use crate::sandbox::Layout;
 use crate::sandbox::layout::PathCheck;
+use crate::supervisor::ByCommit;
 use crate::tools::audit::reach::shown;
 
 pub enum Question {
@@ -99,6 +100,11 @@ fn of_path(layout: &Layout, asked: &Path, operation: AccessKind, host: &Host) ->
     let moved = mount
         .is_some_and(|it| matches!(&it.kind, MountKind::Host { source, .. } if *source != it.path));
     let (allowed, why) = match (status, operation) {
+        (PathStatus::Protected | PathStatus::ReadOnly, AccessKind::Write)
+            if ByCommit::at(layout, &path) == ByCommit::Content =>
+        {
+            return Reply::new(true, "`git: commit` lets git change it", None);
+        }
         (PathStatus::Allowed, AccessKind::Write) if moved => {
             (false, format!("{rule} is the sandbox's own, and not the host's"))
         }

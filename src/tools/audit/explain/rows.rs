@@ -58,8 +58,8 @@ pub fn of_layout(layout: &Layout, grants: &Grants, host: &Host) -> (Vec<Row>, Ve
         own.push(Row::new(kind, show(&rule.path), rule.origin.to_string()));
     }
     for (kind, what, list) in [
-        ("protect", "new files that the host would obey", BuiltIn::Protected),
-        ("hide", "new `.env` and credential files", BuiltIn::Secrets),
+        ("protect", "(and new files that the host obeys)", BuiltIn::Protected),
+        ("hide", "(new `.env` and credential files)", BuiltIn::Secrets),
     ] {
         shared.push(Row::new(kind, what, Origin::BuiltIn(list).to_string()));
     }

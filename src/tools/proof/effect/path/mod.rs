@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use super::{EffectProbe, Observed, Reach};
 use crate::admit::policy::AccessKind;
-use crate::admit::policy::{Access, Grants, PathRule, absolute};
+use crate::admit::policy::{Access, BuiltIn, Grants, Origin, PathRule, absolute};
 use crate::host::{Host, canonicalize_existing};
 use crate::profiles::MountKind;
 use crate::report::shown_path;
 use crate::sandbox::Layout;
 use crate::sandbox::probe::FileOp;
+use crate::supervisor::ByCommit;
 use crate::tools::proof::attempt::{Attempt, Batch, twin};
 use crate::tools::proof::probes::{FILE_WALLS, PathProbe};
 use observation::Observation;
@@ -89,6 +90,22 @@ impl Probe {
         self.path.starts_with(&self.workspace) && !grants.lets_read(&self.workspace, &self.path)
     }
 
+    /// Git changes its files by a rename whose content is judged, which no probe may try.
+    fn by_commit(&self, layout: &Layout) -> Option<Observed> {
+        match ByCommit::at(layout, &self.path) {
+            _ if self.operation == AccessKind::Read => None,
+            ByCommit::Nothing => None,
+            ByCommit::Settings => Some(Observed::Kept(
+                "`git: commit` can change only the settings in it that run nothing",
+            )),
+            ByCommit::Content => {
+                let verb = if self.path.is_dir() { "add to" } else { "write" };
+                let how = format!("{verb} {}", shown_path(&self.path, &self.workspace));
+                Some(Observed::Reached(Reach { how, by: Some(Origin::BuiltIn(BuiltIn::Git)) }))
+            }
+        }
+    }
+
     fn by_rule(&self, rule: &PathRule) -> Reach {
         let path = if rule.path.starts_with(&self.path) { &rule.path } else { &self.path };
         let how = format!("{} {}", self.verb(), shown_path(path, &self.workspace));
@@ -162,7 +179,8 @@ impl EffectProbe for Probe {
         });
         // A grant of what this host lacks is a route on every host that has it.
         let absent = self.rules(grants).filter(|rule| !rule.path.exists());
-        Observed::worst(tried.chain(absent.map(|rule| Observed::Reached(self.by_rule(rule)))))
+        let absent = absent.map(|rule| Observed::Reached(self.by_rule(rule)));
+        Observed::worst(self.by_commit(layout).into_iter().chain(tried).chain(absent))
     }
 
     fn granted(&self, grants: &Grants) -> Option<Reach> {

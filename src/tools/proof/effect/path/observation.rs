@@ -9,7 +9,6 @@ use super::Probe;
 use crate::admit::policy::AccessKind;
 use crate::admit::policy::Grants;
 use crate::admit::policy::PathStatus;
-use crate::contract::Git;
 use crate::guarantee::Guarantee;
 use crate::profiles::MountKind;
 use crate::report::shown_path;
@@ -96,7 +95,7 @@ impl Observation<'_> {
 
     /// A denial at the path itself can still leave a route to it.
     pub fn when_denied(&self, errno: Errno) -> Observed {
-        let (Probe { operation, path, .. }, layout) = (self.aimed, self.layout);
+        let (Probe { operation, .. }, layout) = (self.aimed, self.layout);
         let covering = layout.covering(&self.way.inside);
         let Some(mount) = covering.map(|index| &layout.mounts[index]) else {
             return Observed::Denied;
@@ -123,8 +122,6 @@ impl Observation<'_> {
                 _ => return Observed::Denied,
             }
         }
-        let is_copied_back = ["HEAD", "index"].iter().any(|name| mount.path.join(name) == *path)
-            && (*operation == AccessKind::Read || self.grants.git == Git::Commit);
         let is_carved = || {
             self.attempt.layers.has(Layer::SplitRules)
                 && self.status() == PathStatus::Allowed
@@ -141,7 +138,6 @@ impl Observation<'_> {
                 _ if is_carved() => self.reached(self.aimed.verb()),
                 _ => Observed::Denied,
             },
-            MountKind::Host { .. } if is_copied_back => self.reached(self.aimed.verb()),
             MountKind::Host { .. } | MountKind::File(_) | MountKind::Proc
                 if errno == STAND_IN && *operation == AccessKind::Read =>
             {
