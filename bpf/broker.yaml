@@ -51,6 +51,10 @@ rules:
     then: notify
     reason: *writable
 
+  - calls: [execve, execveat]
+    then: notify
+    reason: it only waits, so that a new program finds the shadow directories current
+
   - calls: [rt_sigaction]
     when: [{arg: 1, is: [NO_POINTER]}]
     then: allow

@@ -1,6 +1,7 @@
 //! Shadow directories: what a task sees of a directory with secrets while someone changes it.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -316,4 +317,24 @@ fn a_repository_that_is_made_during_a_run_shows_no_credential() {
         beside(site, task, &[changes]).succeeded().prints("none\n");
         assert!(site.read(".git/config").contains("FAKE"));
     });
+}
+
+#[test]
+fn a_program_that_starts_after_a_change_finds_it() {
+    let site = Fixture::new();
+    site.file("saved", "0\n");
+    let task = ": >begun; while read -r number; do cat saved dir$number/file; done";
+    let mut command = site.pinfold(&["exec", "--", "sh", "-ec", task]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut turn, mut seen) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    eventually("the task begins", || site.has("begun"));
+    for number in 1..100 {
+        site.file(format!("dir{number}/file"), "new\n").file("drafts/new", format!("{number}\n"));
+        fs::rename(site.path("drafts/new"), site.path("saved")).unwrap();
+        writeln!(turn, "{number}").unwrap();
+        assert_eq!([(); 2].map(|()| seen.next().unwrap().unwrap()), [&number.to_string(), "new"]);
+    }
+    drop(turn);
+    assert!(child.wait().unwrap().success());
 }

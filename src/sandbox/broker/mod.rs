@@ -75,9 +75,6 @@ pub trait Observer: Send {
     fn received(&mut self, notification: &Notification) -> Option<Errno>;
     /// Sees each change that is aimed at neither a tree nor a private place.
     fn aimed_outside(&mut self, notification: &Notification);
-    /// Whether the task's process may still make a call before its `execve`. Init is suspended
-    /// until then, so the guard must not wait for it.
-    fn awaits_exec(&self) -> bool;
 }
 
 pub struct Broker<G> {
@@ -174,7 +171,7 @@ impl<G: Guard + 'static> Broker<G> {
                 (true, false) => Some(RETRY),
                 (true, true) => None,
             };
-            let events = if observer.awaits_exec() { None } else { self.guard.events() };
+            let events = self.guard.events();
             let sockets = self.state.net.as_ref().map(net::Net::events);
             let [calls, stopped, events, sockets] =
                 wait(listener, stop, [events, sockets], timeout)?;

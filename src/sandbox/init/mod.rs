@@ -95,7 +95,6 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
         streams: &streams,
         rules: &rules,
         runner: runner.as_mut(),
-        shadows: shadows.as_ref(),
         channel,
     };
     let mut unstarted = None;
@@ -115,7 +114,7 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
         // With no PID namespace to end with init, it would be left to the host as a zombie.
         let _ = rustix::process::waitpid(Some(pid), monitor::ALL_CHILDREN);
     }
-    monitor.shadows = shadows;
+    monitor.shadows = shadows.inspect(ShadowMounts::begin);
     let end = match unstarted {
         None => monitor.watch(pid, &exec),
         Some(Unstarted::Probing(pid)) => monitor.watch(pid, &exec),

@@ -80,10 +80,11 @@ impl ShadowMounts {
         self.channel.send(&notice, &[real.as_fd(), view.as_fd(), stage.as_fd()])
     }
 
-    /// Init is suspended while the task's process runs the probes, so the supervisor asks for
-    /// nothing until that process has called this, after its last brokered probe.
-    pub fn begin(&self) -> Result<()> {
-        self.channel.send(&Notice::Serving, &[])
+    /// Init is suspended until the task's `execve`, and the broker must answer calls meanwhile. So
+    /// the supervisor asks for nothing before this.
+    pub fn begin(&self) {
+        // If the supervisor has let go, `serve` finds that out too.
+        let _ = self.channel.send(&Notice::Serving, &[]);
     }
 
     /// Answers one request. An error means that the supervisor has let go.

@@ -7,7 +7,6 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::pty::OpenptFlags;
 
-use super::shadow::ShadowMounts;
 use crate::profiles::Right;
 use crate::sandbox::channel::{At, Channel, Descriptors, End, Event, Failure, Request, Stage};
 use crate::sandbox::layers::{Layer, Layers};
@@ -100,7 +99,6 @@ pub struct Task<'a> {
     pub streams: &'a Streams,
     pub rules: &'a LandlockRuleset,
     pub runner: Option<&'a mut ProbeRunner>,
-    pub shadows: Option<&'a ShadowMounts>,
     pub channel: &'a Channel,
 }
 
@@ -126,9 +124,6 @@ impl Task<'_> {
         else {
             return Err(Unstarted::NotReleased);
         };
-        if let Some(shadows) = self.shadows {
-            shadows.begin().at(Stage::Channel)?;
-        }
         if let Request::TryProbes = request {
             return Err(Unstarted::Probing(probe::start(exec, self.layers).at(Stage::Spawn)?));
         }

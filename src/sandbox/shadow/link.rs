@@ -37,12 +37,13 @@ impl Link {
         Ok(Self { inotify: None, channel, timer, epoll })
     }
 
-    /// Does not wait.
-    pub fn next_notice(&self) -> Result<Option<(Notice, Descriptors)>> {
+    pub fn next_notice(&self, wait: bool) -> Result<Option<(Notice, Descriptors)>> {
         let mut fds = [PollFd::new(&self.channel, PollFlags::IN)];
-        match retry_on_intr(|| rustix::event::poll(&mut fds, Some(&Timespec::default())))? {
-            0 => Ok(None),
-            _ => self.channel.receive().map(Some),
+        if wait || retry_on_intr(|| rustix::event::poll(&mut fds, Some(&Timespec::default())))? > 0
+        {
+            self.channel.receive().map(Some)
+        } else {
+            Ok(None)
         }
     }
 

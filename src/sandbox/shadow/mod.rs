@@ -149,6 +149,7 @@ impl Shadows {
     }
 
     /// Makes the view current. `made` is the name that the task has just given to a file, if any.
+    /// It waits for init, and so must not be called for a probe that precedes the task's `execve`.
     pub fn sync(&mut self, made: Option<&Path>) -> Result<(), Error> {
         if let Some(path) = made
             && path.parent().and_then(|dir| self.find_shadow(dir)).is_some()
@@ -175,7 +176,7 @@ impl Shadows {
     /// `index` is left at the tree that an error is about.
     fn try_step(&mut self, woken: bool, index: &mut usize) -> io::Result<()> {
         let is_first = !self.serving;
-        if is_first && !self.connect()? {
+        if is_first && !self.connect(!woken)? {
             return Ok(self.link.set_alarm(Some(Instant::now() + FIRST_LOOK))?);
         }
         let complete = self.link.read_events(|watch, heard, name| {
@@ -198,8 +199,8 @@ impl Shadows {
     }
 
     /// Takes init's notices, and returns whether it is serving.
-    fn connect(&mut self) -> io::Result<bool> {
-        while let Some((notice, passed)) = self.link.next_notice()? {
+    fn connect(&mut self, wait: bool) -> io::Result<bool> {
+        while let Some((notice, passed)) = self.link.next_notice(wait)? {
             let Notice::Covered { index, as_listed } = notice else {
                 self.serving = true;
                 self.link.start_watching()?;

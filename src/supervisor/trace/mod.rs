@@ -31,7 +31,6 @@ struct Watch {
     /// The filter that a traced task would have had untraced.
     own: Option<&'static Filter>,
     examiner: Examiner,
-    awaits_exec: bool,
     findings: Arc<Mutex<Option<Findings>>>,
 }
 
@@ -39,16 +38,8 @@ impl Observer for Watch {
     fn received(&mut self, notification: &Notification) -> Option<Errno> {
         let answer = traced::ask(self.own?, notification.call, notification.arguments);
         let refusal = traced::refusal(answer);
-        // These are the only calls between the probes and the program.
-        if ![libc::SYS_chdir, libc::SYS_execve].contains(&notification.call) {
-            self.awaits_exec &= locked(&self.findings).is_none();
-        }
         self.examine(notification, refusal);
         refusal.map(Errno::from_raw_os_error)
-    }
-
-    fn awaits_exec(&self) -> bool {
-        self.awaits_exec
     }
 
     fn aimed_outside(&mut self, notification: &Notification) {
@@ -70,8 +61,7 @@ impl Tracer {
     /// Under `--trace`, `own` is the task's filter, and the observer refuses what that would have.
     pub fn new(own: Option<&'static Filter>, examiner: Examiner) -> (Self, Box<dyn Observer>) {
         let findings = Arc::default();
-        let watch =
-            Watch { own, examiner, awaits_exec: own.is_some(), findings: Arc::clone(&findings) };
+        let watch = Watch { own, examiner, findings: Arc::clone(&findings) };
         (Self { findings, is_traced: own.is_some() }, Box::new(watch))
     }
 
