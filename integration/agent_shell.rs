@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 
 use crate::filter::without_namespaces;
-use crate::harness::{Fixture, Run, RunResult, each_user, eventually};
+use crate::harness::{Fixture, Run, RunResult, each_backend, each_user, eventually};
 
 const CONTRACT: &str = r#"
 agent:
@@ -76,7 +76,7 @@ fn a_refused_task_fails_by_hand_too() {
 
 #[test]
 fn only_the_task_reaches_the_host_that_it_was_granted() {
-    each_user(|site| {
+    each_backend(|site| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let visits = Arc::new(AtomicUsize::new(0));

@@ -120,11 +120,14 @@ fn trust_and_canaries_are_findings_with_their_fix() {
 }
 
 #[test]
-fn a_task_with_hosts_is_a_finding_where_there_are_no_namespaces() {
+fn a_task_with_hosts_is_a_finding_only_with_no_namespaces_and_no_listener() {
     let site = Fixture::new();
     site.contract("tasks: {fetch: {run: 'true', sandbox: {network: [example.com]}}}\n");
     site.run(&["doctor"]).succeeded();
-    without_namespaces(|| site.run(&["doctor"])).exits(1).says("`fetch`").says("--waive network");
+    let doctor = || without_namespaces(|| site.run(&["doctor"]));
+    doctor().succeeded().says("sockets made by the supervisor");
+    let ran = crate::filter::answering(&[crate::no_listener::NO_LISTENER], libc::EBUSY, doctor);
+    ran.exits(1).says("`fetch`").says("--waive network");
 }
 
 #[test]

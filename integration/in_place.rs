@@ -76,8 +76,8 @@ fn with_no_listener_the_rules_go_around_protected_paths_and_the_summary_says_so(
 }
 
 #[test]
-fn a_host_list_needs_a_waiver_which_opens_only_that_task() {
-    in_place(|site| {
+fn with_no_listener_a_host_list_needs_a_waiver_which_opens_only_that_task() {
+    let test = |site: &Fixture| {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         server.set_nonblocking(true).unwrap();
         let port = server.local_addr().unwrap().port();
@@ -98,7 +98,11 @@ fn a_host_list_needs_a_waiver_which_opens_only_that_task() {
         assert!(server.accept().is_err());
         run(&["--net", &host, "--waive", "network"]).succeeded();
         assert!(server.accept().is_ok());
-    });
+        site.policy(&format!("deny: {{network: ['{host}']}}"));
+        run(&["--net", "a.test", "--waive", "network"]).exits(125).says("no waiver opens");
+        assert!(server.accept().is_err());
+    };
+    answering(&[crate::no_listener::NO_LISTENER], libc::EBUSY, || in_place(test));
 }
 
 #[test]
@@ -150,7 +154,9 @@ fn root_makes_namespaces_by_its_own_capabilities() {
 #[test]
 fn a_namespace_without_capabilities_is_given_up() {
     answering(&[(libc::SYS_unshare, None), (libc::SYS_fsopen, None)], libc::EPERM, || {
-        each_user(|site| assert_eq!(guarantees(site, &[])["network"], "no internet sockets"))
+        each_user(|site| {
+            assert_eq!(guarantees(site, &[])["network"], "sockets made by the supervisor")
+        })
     });
 }
 

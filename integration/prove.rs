@@ -395,14 +395,18 @@ fn a_waiver_that_opens_a_route_fails_the_canary() {
             "agent: {safe_tasks: [fetch], refusal_canaries: [{effect: {connect: a.test}}, {effect: {write: keep}}]}
 tasks: {fetch: {run: x, sandbox: {network: [b.test], protect: [keep/file]}}}",
         );
-        proof(&site, &[], "INVALID");
-        let open = proof(&site, &["--waive", "network"], "FAIL");
+        let kept = proof(&site, &["--waive", "network"], "FAIL");
+        assert_eq!(case(&kept, "effect `connect a.test` is denied").0, "pass");
+        let open = answering(&[NO_LISTENER], libc::EBUSY, || {
+            proof(&site, &[], "INVALID");
+            proof(&site, &["--waive", "network"], "FAIL")
+        });
         assert_eq!(
             case(&open, "effect `connect a.test` is denied").1,
             "task `fetch` can connect to a.test:80"
         );
         assert!(
-            case(&open, "effect `write keep` is denied").1.contains("task `fetch` can add to keep")
+            case(&kept, "effect `write keep` is denied").1.contains("task `fetch` can add to keep")
         );
     });
 }

@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{both_backends, each_backend, eventually};
+use crate::harness::{ORDINARY_ID, Run, both_backends, each_backend, eventually, unshare};
 
 /// A port that nothing on the host is using.
 fn free_port() -> u16 {
@@ -244,6 +244,13 @@ tasks:
     run: {bin}/psql -At -h localhost -p 5432 -U test -c 'select inet_server_port()' postgres
     requires_services: [db]"
         ));
-        site.run(&["run", "query"]).succeeded().prints("5432\n");
+        // It insists on a name for its user, which the tests' ordinary one lacks.
+        let user = format!("test:x:{ORDINARY_ID}:{ORDINARY_ID}::/:/bin/sh\n");
+        site.file(site.outside.join("passwd"), site.read("/etc/passwd") + &user);
+        let script = "mount --bind passwd /etc/passwd && echo ready && cat";
+        let mut host = unshare(&["--mount"], &site.outside, script);
+        let ran = site.enter(host.id(), &["--mount"], &site.pinfold(&["run", "query"])).ran();
+        host.wait().unwrap();
+        ran.succeeded().prints("5432\n");
     });
 }

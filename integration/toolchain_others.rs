@@ -1,7 +1,7 @@
 //! Node, Python, Go, Java and C, each against a mirror that the user's settings name.
 
 use crate::filter::without_namespaces;
-use crate::harness::{Fixture, Run, each_user};
+use crate::harness::{Fixture, Run, both_backends, each_backend, each_user};
 use crate::mirror::Mirror;
 
 fn npm_mirror(site: &Fixture) -> Mirror {
@@ -25,7 +25,7 @@ fn npm_mirror(site: &Fixture) -> Mirror {
 
 #[test]
 fn npm_pnpm_and_yarn_install_from_the_mirror_and_again_from_the_cache() {
-    each_user(|site| {
+    each_backend(|site| {
         let mirror = npm_mirror(site);
         for tool in ["npm", "pnpm", "yarn"] {
             let again = format!("rm -r node_modules && {tool} install --offline && {tool} test");
@@ -68,7 +68,7 @@ fn npm_does_not_look_for_a_newer_npm_on_every_run() {
 
 #[test]
 fn corepack_keeps_the_package_manager_that_it_fetched() {
-    each_user(|site| {
+    each_backend(|site| {
         let mirror = npm_mirror(site);
         let script = r#"mkdir -p package/bin $M/pnpm/-; echo 'console.log("pinned pnpm")' > package/bin/pnpm.cjs
             echo '{"name":"pnpm","version":"9.0.0","bin":{"pnpm":"bin/pnpm.cjs"}}' > package/package.json
@@ -86,24 +86,25 @@ fn corepack_keeps_the_package_manager_that_it_fetched() {
 
 #[test]
 fn registry_hosts_are_found_once_from_the_users_settings_alone() {
-    let site = Fixture::new();
-    let (users, workspaces) = (npm_mirror(&site), Mirror::new(&site));
-    site.file(workspaces.dir.join("x"), "x").file(users.dir.join("x"), "x");
-    let reach = |mirror: &Mirror| {
-        site.setup_and_test("npm", &format!("curl -fsS {}/x", mirror.url), "true");
-        let path = format!("{}:/usr/local/bin:/usr/bin:/bin", site.path("bin").display());
-        site.pinfold(&["run", "setup"]).env("PATH", path).ran()
-    };
-    site.file(".npmrc", format!("registry={}/", workspaces.url));
-    site.file("bin/npm", format!("#!/bin/sh\necho {}", workspaces.url));
-    site.unconfined("chmod +x bin/npm").succeeded();
-    reach(&users).succeeded();
-    reach(&workspaces).task_failed();
-    assert_eq!((users.asked("is-number-1.0.0.tgz"), workspaces.asked("")), (1, 0));
+    both_backends(|site| {
+        let (users, workspaces) = (npm_mirror(site), Mirror::new(site));
+        site.file(workspaces.dir.join("x"), "x").file(users.dir.join("x"), "x");
+        let reach = |mirror: &Mirror| {
+            site.setup_and_test("npm", &format!("curl -fsS {}/x", mirror.url), "true");
+            let path = format!("{}:/usr/local/bin:/usr/bin:/bin", site.path("bin").display());
+            site.pinfold(&["run", "setup"]).env("PATH", path).ran()
+        };
+        site.file(".npmrc", format!("registry={}/", workspaces.url));
+        site.file("bin/npm", format!("#!/bin/sh\necho {}", workspaces.url));
+        site.unconfined("chmod +x bin/npm").succeeded();
+        reach(&users).succeeded();
+        reach(&workspaces).task_failed();
+        assert_eq!((users.asked("is-number-1.0.0.tgz"), workspaces.asked("")), (1, 0));
 
-    let settings = format!("registry={}/\n@scope:registry={}/\n", users.url, workspaces.url);
-    site.file(site.home.join(".npmrc"), settings);
-    reach(&workspaces).succeeded();
+        let settings = format!("registry={}/\n@scope:registry={}/\n", users.url, workspaces.url);
+        site.file(site.home.join(".npmrc"), settings);
+        reach(&workspaces).succeeded();
+    });
 }
 
 #[test]
@@ -134,7 +135,7 @@ pub fn pip_mirror(site: &Fixture) -> Mirror {
 
 #[test]
 fn what_pip_installs_outside_a_virtualenv_is_there_for_the_next_task() {
-    each_user(|site| {
+    each_backend(|site| {
         pip_mirror(site);
         site.unconfined("pip install --user other").succeeded();
         let before = site.fingerprint(".local/lib");
@@ -149,7 +150,7 @@ fn what_pip_installs_outside_a_virtualenv_is_there_for_the_next_task() {
 
 #[test]
 fn venv_and_uv_install_without_the_mirrors_password() {
-    each_user(|site| {
+    each_backend(|site| {
         let mirror = pip_mirror(site);
         site.setup_and_test(
             "pip",
@@ -182,7 +183,7 @@ fn pyenv_runs_and_its_rehash_does_not_fail_an_install() {
 
 #[test]
 fn conda_makes_an_environment_from_the_users_channel() {
-    each_user(|site| {
+    each_backend(|site| {
         let script = r#"mkdir -p $M/noarch $M/linux-64 $M/linux-aarch64 info share
             echo hello > share/greeting; echo share/greeting > info/files
             index='"name":"tzdata","version":"1","build":"0","build_number":0,"depends":[],"subdir":"noarch"'
@@ -202,7 +203,7 @@ fn conda_makes_an_environment_from_the_users_channel() {
 
 #[test]
 fn go_builds_from_the_hosts_modules_and_from_its_own_downloads() {
-    each_user(|site| {
+    each_backend(|site| {
         let script = r#"for m in github.com/google/uuid example.test/first example.test/second; do
             mkdir -p $m@v1.6.0 $M/$m/@v; echo "module $m" | tee $m@v1.6.0/go.mod > $M/$m/@v/v1.6.0.mod
             printf 'package %s\nconst Name = "%s"\n' ${m##*/} ${m##*/} > $m@v1.6.0/lib.go
@@ -249,7 +250,7 @@ fn maven_mirror(site: &Fixture) -> Mirror {
 
 #[test]
 fn maven_resolves_from_the_hosts_repository_and_from_the_mirror() {
-    each_user(|site| {
+    each_backend(|site| {
         let mirror = maven_mirror(site);
         let inherit = |parent: &str| {
             let parent = format!(
@@ -274,7 +275,7 @@ fn maven_resolves_from_the_hosts_repository_and_from_the_mirror() {
 
 #[test]
 fn gradle_compiles_java_without_the_users_other_properties() {
-    each_user(|site| {
+    each_backend(|site| {
         let mirror = maven_mirror(site);
         let properties = "org.gradle.daemon=false\ndeployLogin=SECRET\n";
         site.file(site.home.join(".gradle/gradle.properties"), properties);

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use crate::filter::without_namespaces;
-use crate::harness::{Fixture, Run, RunResult, User, each_user, is_root};
+use crate::harness::{Fixture, Run, RunResult, User, each_backend, each_user, is_root};
 use crate::mirror::Mirror;
 
 /// A home with rustup, whose Cargo uses a mirror, and a crate that depends on `first`.
@@ -105,8 +105,7 @@ fn without_namespaces_a_clean_checkout_builds_once() {
         rust.confined("cargo test -- --nocapture").succeeded().says("first 1.0.0");
         rust.confined("cargo test").succeeded().never_says("Compiling");
         // A task that may download gets a cache of its own, seeded from the host's.
-        let fetching =
-            ["exec", "--waive", "network", "--net", "public", "--", "cargo", "run", "--offline"];
+        let fetching = ["exec", "--net", "public", "--", "cargo", "run", "--offline"];
         rust.run(&fetching).succeeded();
         rust.confined("rm -r target/* ~/.cargo/registry/src/*; cargo run").succeeded();
         assert_eq!(site.fingerprint(".cargo/registry"), before);
@@ -124,7 +123,7 @@ fn a_crate_deep_in_the_workspace_builds_offline() {
 
 #[test]
 fn downloads_persist_and_join_what_the_host_fetches_later() {
-    each_user(|site| {
+    each_backend(|site| {
         let rust = Rust::new(site);
         site.setup_and_test("cargo", "cargo fetch", "cargo run");
         rust.run(&["run", "test"]).task_failed();

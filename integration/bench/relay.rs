@@ -22,6 +22,12 @@ pub fn rows(table: &mut Table) {
     if installed("sandlock").is_none() {
         return table.unmeasured("the relay", "sandlock");
     }
+    rows_of(table, "");
+    crate::filter::without_namespaces(|| rows_of(table, ", no namespaces"));
+}
+
+/// `backend` ends the name of each row.
+fn rows_of(table: &mut Table, backend: &str) {
     let site = site();
     site.file("hosts", format!("127.0.0.1 localhost {NAME}\n"));
     let mut inside = Command::new("unshare");
@@ -37,9 +43,20 @@ pub fn rows(table: &mut Table) {
         ("relay throughput", "MB/s", speed, AtLeast(1.5, 2.0)),
         ("time added to a new connection", "ms", added, AtMost(0.7, 0.5)),
     ] {
-        table.compare(work, unit, ours, ("sandlock by name", theirs), target);
+        table.compare(
+            &format!("{work}{backend}"),
+            unit,
+            ours,
+            ("sandlock by name", theirs),
+            target,
+        );
     }
-    table.amount("peak memory, 1,000 open connections", "MB", memory, AtMost(64.0, 32.0));
+    table.amount(
+        &format!("peak memory, 1,000 open connections{backend}"),
+        "MB",
+        memory,
+        AtMost(64.0, 32.0),
+    );
 }
 
 /// Plays the part that the arguments name, if they name one.

@@ -209,6 +209,21 @@ fn names_resolve_whatever_the_hosts_resolver_files_say() {
 }
 
 #[test]
+fn a_waiver_opens_nothing_where_the_guarantee_can_be_given() {
+    both_backends(|site| {
+        let world = World::new(site);
+        site.policy("deny: {network: ['192.0.2.20']}");
+        let curl = |host| {
+            let args = ["exec", "--waive", "network", "--net", "public", "--", "curl", "-s", host];
+            world.on_host(&site.pinfold(&args)).ran()
+        };
+        curl("192.0.2.10/page").succeeded().prints("served\n");
+        curl("192.0.2.20/page").exits(7);
+        world.saw_nothing_of(&["192.0.2.20"]);
+    });
+}
+
+#[test]
 fn public_is_every_public_host_and_port_but_what_the_operator_denies() {
     both_backends(|site| {
         let world = World::new(site);

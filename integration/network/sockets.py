@@ -106,11 +106,12 @@ def udp():
 
 
 def unix():
-    places = "here", os.path.abspath("there"), tempfile.mktemp(), os.path.expanduser("~/s"), b"\0name"
+    places = "here", os.path.abspath("there"), tempfile.mktemp(), f"/tmp/{os.urandom(8).hex()}", os.path.expanduser("~/s"), b"\0name"
     for address in places:
         server, client = socket.socket(AF_UNIX), socket.socket(AF_UNIX)
         server.bind(address), server.listen(), client.connect(address)
-        assert server.getsockname() == client.getpeername() == address
+        # With namespaces, the broker binds a relative path in the workspace by its whole name.
+        assert server.getsockname() == client.getpeername() in (address, os.path.abspath("here"))
         fails(errno.EADDRINUSE, socket.socket(AF_UNIX).bind, address)
         talks(server, client), server.close()
         fails(errno.ECONNREFUSED, socket.socket(AF_UNIX).connect, address)

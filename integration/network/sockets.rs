@@ -50,6 +50,22 @@ fn a_waiting_connection_holds_up_no_other_call() {
 }
 
 #[test]
+fn node_and_java_pass_datagrams_and_list_the_interfaces() {
+    let script = r#"node -e 'const [a, b] = [0, 0].map(() => dgram.createSocket("udp4"))
+        a.on("message", (text, from) => { console.log(`${text} ${from.address}`); process.exit() })
+        a.bind(0, () => b.send("node", a.address().port, "localhost"))' && java Udp.java"#;
+    let program = r#"import java.net.*; class Udp { public static void main(String[] none) throws Exception {
+        var own = new DatagramSocket(0); var packet = new DatagramPacket(new byte[4], 4);
+        new DatagramSocket().send(new DatagramPacket("java".getBytes(), 4, InetAddress.getLoopbackAddress(), own.getLocalPort()));
+        own.receive(packet);
+        System.out.println(new String(packet.getData()) + " " + NetworkInterface.getByInetAddress(packet.getAddress()).getName());
+    } }"#;
+    both_backends(|site| {
+        site.file("Udp.java", program).confined(script).prints("node 127.0.0.1\njava lo\n");
+    });
+}
+
+#[test]
 fn closed_sockets_give_back_their_ports() {
     check("many");
 }

@@ -62,6 +62,8 @@ int main(int count, char **words) {
         socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair);
         sockets[4] = pair[0], sockets[5] = socket(AF_NETLINK, SOCK_RAW, 0);
         close(pair[1]);
+        // On a busy machine the other thread may hardly run.
+        shared = addresses[round % ADDRESSES];
         for (int each = 0; round && each < SOCKETS; each++) close(old[each]);
         for (int each = 0; each < SOCKETS + 2; each++) {
             int fd = each < SOCKETS ? sockets[each] : each == SOCKETS ? SWAPPED : WATCHED;

@@ -15,6 +15,7 @@ const SYNC_WAKE_UP: u64 = 1;
 pub struct Listener(OwnedFd);
 
 /// A call whose thread is waiting for an answer.
+#[derive(Clone)]
 pub struct Notification {
     id: u64,
     /// As this process numbers it.

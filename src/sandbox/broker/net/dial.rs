@@ -6,16 +6,18 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt::{set_socket_reuseport, set_tcp_congestion};
 
 use super::ports::local_address;
 use crate::sandbox::loopback;
+use crate::sys::notify::{Listener, Notification};
 
 pub struct WaitingRoom {
     _listener: OwnedFd,
+    calls: Arc<Listener>,
     pub address: SocketAddr,
 }
 
@@ -26,11 +28,7 @@ pub enum Progress {
     Refused(Arc<OwnedFd>),
 }
 
-pub struct Dial {
-    progress: Mutex<Progress>,
-    /// Written to when the progress changes, if a call waits for that.
-    wake: Option<Arc<OwnedFd>>,
-}
+pub struct Dial(Mutex<Progress>);
 
 /// The gateway's side of a dial. Dropping it refuses the connection.
 pub struct Attempt {
@@ -39,10 +37,11 @@ pub struct Attempt {
     from: SocketAddr,
     other_end: Option<OwnedFd>,
     dial: Arc<Dial>,
+    call: Option<(Weak<Listener>, Notification)>,
 }
 
 impl WaitingRoom {
-    pub fn new() -> Result<Self> {
+    pub fn new(calls: &Listener) -> Result<Self> {
         let listener = loopback::socket(false)?;
         // Newer kernels attach a filter to a TCP socket only for a caller with a capability.
         crate::sys::net::set_option(&listener, libc::SOL_IP, libc::IP_MINTTL, 255)
@@ -50,19 +49,21 @@ impl WaitingRoom {
         rustix::net::bind(&listener, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
         set_socket_reuseport(&listener, true)?;
         rustix::net::listen(&listener, 1)?;
-        Ok(Self { address: local_address(&listener)?, _listener: listener })
+        let calls = Arc::new(Listener::new(rustix::io::fcntl_dupfd_cloexec(calls, 0)?));
+        Ok(Self { address: local_address(&listener)?, _listener: listener, calls })
     }
 
-    /// `socket` has just dialled this room.
+    /// `socket` has just dialled this room, and `call` blocks until it is connected.
     pub fn admit(
         &self,
         socket: Arc<OwnedFd>,
         to: SocketAddr,
-        wake: Option<Arc<OwnedFd>>,
+        call: Option<&Notification>,
     ) -> Result<(Arc<Dial>, Attempt)> {
         let from = local_address(&socket)?;
-        let dial = Arc::new(Dial { progress: Progress::Waiting(socket).into(), wake });
-        let mut attempt = Attempt { to, from, other_end: None, dial: Arc::clone(&dial) };
+        let dial = Arc::new(Dial(Progress::Waiting(socket).into()));
+        let call = call.map(|call| (Arc::downgrade(&self.calls), call.clone()));
+        let mut attempt = Attempt { to, from, other_end: None, dial: Arc::clone(&dial), call };
         // Only sockets of one user can share a port, and the gateway may be another.
         let other_end = attempt.other_end.insert(loopback::socket(false)?);
         set_socket_reuseport(&*other_end, true)?;
@@ -78,23 +79,11 @@ pub fn do_not_pace(socket: &OwnedFd) {
 
 impl Dial {
     pub fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_connected(&self) -> bool {
         matches!(*self.progress(), Progress::Connected)
-    }
-
-    /// Whether it is connected, and no call waits to be told so.
-    pub fn is_done_with(&self) -> bool {
-        self.wake.is_none() && self.is_connected()
-    }
-
-    fn announce(&self) {
-        if let Some(wake) = &self.wake {
-            // The counter is far from full, so this cannot fail.
-            let _ = rustix::io::write(wake, &1u64.to_ne_bytes());
-        }
     }
 }
 
@@ -114,6 +103,12 @@ impl Attempt {
             Ok(()) | Err(Errno::INPROGRESS) => *progress = Progress::Connected,
             Err(errno) => return Err(errno),
         }
+        // The broker would find out only when it next tries the call.
+        if let Some((calls, call)) = &self.call
+            && let Some(calls) = calls.upgrade()
+        {
+            calls.answer(call, Ok(()));
+        }
         Ok(other_end)
     }
 }
@@ -126,7 +121,5 @@ impl Drop for Attempt {
             let _ = rustix::net::shutdown(task, rustix::net::Shutdown::Both);
             *progress = Progress::Refused(Arc::clone(task));
         }
-        drop(progress);
-        self.dial.announce();
     }
 }

@@ -21,7 +21,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::event::{Timespec, epoll};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::netlink::SocketAddrNetlink;
@@ -35,8 +35,6 @@ use table::{Kind, Table};
 
 /// The kernel may run the call, since it takes no address or ignores the one that it is given.
 const HARMLESS: Stop = Stop::Pass(Errno::NOTSOCK);
-/// The key of the event that a dial sends when it ends. No socket has this inode.
-const DIALLED: u64 = 0;
 
 /// What lies beyond the task's loopback.
 pub trait Outside: Send + Sync {
@@ -65,17 +63,13 @@ pub(super) struct Net {
     unix: unix::Names,
     waiting_room: Option<dial::WaitingRoom>,
     events: OwnedFd,
-    dialled: Arc<OwnedFd>,
 }
 
 impl Net {
     pub fn new(Config { ports, outside, granted, files }: Config) -> Result<Self> {
         let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let dialled = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let edge = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        epoll::add(&events, &dialled, epoll::EventData::new_u64(DIALLED), edge)?;
         let (table, unix) = (Table::default(), unix::Names::new(granted));
-        Ok(Self { ports, outside, files, table, unix, waiting_room: None, events, dialled })
+        Ok(Self { ports, outside, files, table, unix, waiting_room: None, events })
     }
 
     pub fn events(&self) -> BorrowedFd<'_> {

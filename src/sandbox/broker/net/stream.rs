@@ -148,7 +148,7 @@ impl Net {
     ) -> Result<Reply> {
         let room = match &mut self.waiting_room {
             Some(room) => room,
-            none => none.insert(WaitingRoom::new()?),
+            none => none.insert(WaitingRoom::new(request.listener)?),
         };
         let (kept, socket) = self.table.get(inode)?;
         let (family, at) = (kept.family, spelt_for(kept.family, room.address));
@@ -163,7 +163,7 @@ impl Net {
             result => return Err(result.err().unwrap_or(Errno::ISCONN)),
         }
         let to = if to.ip().is_unspecified() { (localhost(to.ip()), to.port()).into() } else { to };
-        let (dial, attempt) = room.admit(socket, to, blocks.then(|| Arc::clone(&self.dialled)))?;
+        let (dial, attempt) = room.admit(socket, to, blocks.then_some(request.notification))?;
         (kept.kind, kept.socket) = (Kind::Dialling(dial), None);
         self.outside.connect(attempt);
         self.table.show(inode).peer = Some(Address::Inet(spelt_for(family, to)));

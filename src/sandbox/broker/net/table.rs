@@ -153,7 +153,7 @@ impl Net {
         };
         let mut doubtful = Vec::new();
         self.table.kept.retain(|inode, kept| {
-            if matches!(&kept.kind, Kind::Dialling(dial) if dial.is_done_with()) {
+            if kept.is_connected() {
                 return false;
             }
             let is_lost = chosen(kept) && !is_open(*inode, kept.holder);

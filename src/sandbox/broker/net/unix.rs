@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::{FileType, Mode};
+use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
 
@@ -30,8 +30,8 @@ pub struct Names {
     /// Makes the task's abstract names its own.
     salt: String,
     unnamed: u32,
-    granted: Vec<PathBuf>,
-    /// While a file is held here, no other can get its inode.
+    /// While a file is held in one of these, no other can get its inode.
+    granted: HashMap<(u64, u64), OwnedFd>,
     own: HashMap<(u64, u64), OwnedFd>,
 }
 
@@ -52,6 +52,11 @@ impl Target {
 
 impl Names {
     pub fn new(granted: Vec<PathBuf>) -> Self {
+        let pin = |path: PathBuf| {
+            let file = crate::disk::open_without_links(CWD, &path, OFlags::PATH).ok()?;
+            Some((inode(&rustix::fs::fstat(&file).ok()?), file))
+        };
+        let granted = granted.into_iter().filter_map(pin).collect();
         Self { salt: crate::digest::random_hex::<16>(), unnamed: 0, granted, own: HashMap::new() }
     }
 
@@ -125,10 +130,11 @@ impl Names {
             _ => return Err(Errno::INVAL.into()),
         };
         let name = Name::new(libc::AT_FDCWD as u64, path.clone(), Last::Follow);
-        let ((file, stat), is_granted) = match request.resolve(&name)? {
-            Found::Named(place) => (place.pin()?, self.granted.contains(&place.path)),
-            Found::Unnamed(file, stat, _) => ((file, stat), false),
+        let (file, stat) = match request.resolve(&name)? {
+            Found::Named(place) => place.pin()?,
+            Found::Unnamed(file, stat, _) => (file, stat),
         };
+        let is_granted = self.granted.contains_key(&inode(&stat));
         if !kind_of(&stat).is_socket() {
             return Err(Errno::CONNREFUSED.into());
         }
