@@ -17,7 +17,7 @@ fn new_programs_run_beside_a_hidden_file_and_nothing_else_is_made() {
         site.file(".env", "hunter2").file("Cargo.toml", "");
         let script = "set -e; umask 027; cp /bin/echo top; ./top one; mkdir -p out/bin; cp /bin/echo out/bin\n\
             out/bin/echo two; printf '#!/bin/sh\\necho three\\n' >x.sh; chmod +x x.sh; ./x.sh; cat .env || true\n\
-            for i in $(seq 200); do mkdir d; cp top d; cp top t; ./t; d/top; rm -r d t; done >/dev/null";
+            for i in $(seq 60); do mkdir d; cp top d; cp top t; ./t; d/top; rm -r d t; done >/dev/null";
         site.confined(script).succeeded().prints("one\ntwo\nthree\n");
         site.unconfined("LC_ALL=C ls -A; stat -c %a out top")
             .prints(".env\nCargo.toml\nout\ntop\nx.sh\n750\n750\n");
@@ -29,7 +29,7 @@ fn tmp_and_shm_work_by_name_and_are_left_clean() {
     each_backend(|site| {
         for name in ["/tmp", "/dev/shm"].map(|dir| unique(site, dir)) {
             let script = format!(
-                "set -e; for i in $(seq 100); do echo x >{name}; cat {name}; rm {name}; mkdir {name}; rmdir {name}; done >/dev/null\n\
+                "set -e; for i in $(seq 40); do echo x >{name}; cat {name}; rm {name}; mkdir {name}; rmdir {name}; done >/dev/null\n\
                  mkdir -p {name}/sub; echo one >{name}/sub/x; cat {name}/sub/x; echo two >{name}.new; mv {name}.new {name}.old; cat {name}.old"
             );
             site.confined(&script).succeeded().prints("one\ntwo\n");

@@ -23,8 +23,7 @@ pub fn changes(table: &mut Table) {
 }
 
 pub fn rows(table: &mut Table) {
-    compare(table, "`tar` of 9,000 files", "tar", files, TAR, (60, NEGLIGIBLE));
-    floor(table);
+    reading(table);
     compare(
         table,
         "`cargo build`",
@@ -33,6 +32,8 @@ pub fn rows(table: &mut Table) {
         "rm -rf target/*; cargo build -q --offline",
         (15, NEGLIGIBLE),
     );
+    let install = "npm ci --offline --no-audit --no-fund";
+    compare(table, "`npm ci` of 30 packages", "npm", dependencies, install, (15, NEGLIGIBLE));
     compare(table, "`npm test`", "npm", a_package, "npm test", (15, NEGLIGIBLE));
     compare(table, "pytest", "pytest", a_suite, "pytest -q -p no:cacheprovider", (15, NEGLIGIBLE));
 }
@@ -64,9 +65,9 @@ fn compare(
     table.compare(work, "ms", ours, ("no sandbox", bare), target);
 }
 
-/// What the kernel charges any sandbox with both layers: a filter that allows every call, and one
-/// Landlock rule on the workspace. Nothing is started or mounted.
-fn floor(table: &mut Table) {
+/// Beside what the kernel charges any sandbox with both layers: a filter that allows every call,
+/// and one Landlock rule on the workspace, with nothing started or mounted.
+fn reading(table: &mut Table) {
     let site = site();
     files(&site);
     let time = |runs| {
@@ -83,14 +84,13 @@ fn floor(table: &mut Table) {
         seccompiler::apply_filter(&[seccompiler::sock_filter { code, jt: 0, jf: 0, k }]).unwrap();
         time(runs)
     };
-    let pair = |_| (std::thread::scope(|it| it.spawn(|| confined(3)).join().unwrap()), time(3));
-    let (ours, bare) = (0..15).map(pair).unzip();
-    table.beside(
-        "the same under bare Landlock and seccomp",
-        "ms",
-        median(ours),
-        ("no sandbox", median(bare)),
-    );
+    let ours = |runs| medians(runs, [(site.pinfold(&["exec", "--", "sh", "-c", TAR]), 0)])[0];
+    let floor = |runs| std::thread::scope(|it| it.spawn(|| confined(runs)).join().unwrap());
+    let rounds: Vec<_> = (0..15).map(|_| [ours(3), floor(3), time(3)]).collect();
+    let [ours, floor, bare] = [0, 1, 2].map(|at| median(rounds.iter().map(|it| it[at]).collect()));
+    let peer = ("bare Landlock and seccomp", floor);
+    table.compare("`tar` of 9,000 files", "ms", ours, peer, AtMost(1.08, 1.02));
+    table.beside("the same", "ms", ours, ("no sandbox", bare));
 }
 
 pub fn files(site: &Fixture) {
@@ -135,6 +135,20 @@ fn a_package(site: &Fixture) {
         let test = "require('node:test')('reads', () => require('node:assert').ok(require('node:fs').readFileSync(__filename)));";
         site.file(format!("test/{number}.test.js"), test);
     }
+}
+
+fn dependencies(site: &Fixture) {
+    for package in 0..30 {
+        let manifest = format!(r#"{{"name": "part{package}", "version": "1.0.0"}}"#);
+        site.file(format!("part{package}/package/package.json"), manifest);
+        for file in 0..40 {
+            site.file(format!("part{package}/package/lib/{}/{file}.js", file % 4), [b';'; 4096]);
+        }
+    }
+    let pack = "for p in part*; do tar czf $p.tgz -C $p package && rm -r $p; done";
+    site.file("package.json", "{}")
+        .unconfined(&format!("{pack}; npm install --offline --no-audit ./*.tgz"))
+        .succeeded();
 }
 
 fn a_suite(site: &Fixture) {
