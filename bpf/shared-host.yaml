@@ -1,5 +1,5 @@
-# Stacked on task.yaml when there are no namespaces. It closes what a PID namespace, an IPC
-# namespace and read-only mounts would have closed, and Landlock does not see.
+# Stacked on task.yaml when there are no namespaces. It closes what an IPC namespace and read-only
+# mounts would have closed, and neither Landlock nor the broker sees.
 version: 1
 otherwise: allow
 
@@ -14,35 +14,14 @@ constants:
   FS_IOC_SETVERSION: 0x40087602
   FS_IOC_SET_ENCRYPTION_POLICY: 0x800c6613
   IOCTL_TYPE: 0xff00
-  IOPRIO_WHO_PROCESS: 1
   O_ACCMODE: 3
   O_RDONLY: 0
   O_TRUNC: 0x200
-  PRIO_PROCESS: 0
-  SELF: 0
 
 rules:
-  - calls: [shmget, shmat, shmctl, semget, semop, semtimedop, semctl, msgget, msgsnd, msgrcv, msgctl,
-            mq_open, mq_unlink]
+  - calls: [semget, semop, semtimedop, semctl, msgget, msgsnd, msgrcv, msgctl, mq_open, mq_unlink]
     then: ENOSYS
     reason: without an IPC namespace these objects are the host's
-
-  - calls: [sched_setaffinity, sched_setparam, sched_setscheduler, sched_setattr, prlimit64]
-    when: [{arg: 0, is: [SELF]}]
-    then: allow
-    reason: &own a process may schedule and limit itself
-  - calls: [setpriority]
-    when: [{arg: 0, is: [PRIO_PROCESS]}, {arg: 1, is: [SELF]}]
-    then: allow
-    reason: *own
-  - calls: [ioprio_set]
-    when: [{arg: 0, is: [IOPRIO_WHO_PROCESS]}, {arg: 1, is: [SELF]}]
-    then: allow
-    reason: *own
-  - calls: [sched_setaffinity, sched_setparam, sched_setscheduler, sched_setattr, prlimit64,
-            setpriority, ioprio_set]
-    then: EPERM
-    reason: without a PID namespace another number may be a host process
 
   - calls: [open]
     when: [{arg: 1, has: [O_TRUNC]}, {arg: 1, mask: O_ACCMODE, is: [O_RDONLY, O_ACCMODE]}]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::harness::{Fixture, Run, RunResult, each_backend, eventually};
+use crate::harness::{Fixture, Run, RunResult, each_kernel, eventually};
 
 /// How many processes have this site's home in their environment: supervisors, inits and tasks.
 fn processes_of(site: &Fixture) -> usize {
@@ -30,7 +30,7 @@ fn start(site: &Fixture, args: &[&str]) -> Child {
 
 #[test]
 fn no_process_outlives_the_task_or_the_supervisor() {
-    each_backend(|site| {
+    each_kernel(|site| {
         site.file("out/lock", "");
         let alive = || site.unconfined("flock -n out/lock true").code != 0;
         let daemon = "rm -f out/up; setsid flock out/lock sh -c 'touch out/up; exec sleep 600' >&- 2>&- &\n\
@@ -49,7 +49,7 @@ fn no_process_outlives_the_task_or_the_supervisor() {
 
 #[test]
 fn a_daemon_does_not_outlive_its_task() {
-    each_backend(|site| {
+    each_kernel(|site| {
         site.dir("out");
         let daemon = "setsid sh -c 'echo $$ >out/pid; exec sleep 600' >/dev/null 2>&1 & until test -s out/pid; do sleep 0.01; done";
         site.confined(daemon).succeeded();
@@ -110,12 +110,12 @@ pub fn kill_at_random_moments(site: &Fixture, rounds: usize) -> usize {
 
 #[test]
 fn killing_the_supervisor_at_any_moment_leaves_nothing_behind() {
-    each_backend(|site| assert!(kill_at_random_moments(site, 24) > 0));
+    each_kernel(|site| assert!(kill_at_random_moments(site, 24) > 0));
 }
 
 #[test]
 fn a_signal_reaches_the_task_and_ends_the_run() {
-    each_backend(|site| {
+    each_kernel(|site| {
         site.dir("out").contract(
             "tasks:\n  next: {run: touch out/next, depends_on: [t]}\n  \
              t: {run: 'trap \"echo caught; exit 0\" TERM INT HUP; touch out/ready; while :; do sleep 0.01; done'}\n",
@@ -134,7 +134,7 @@ fn a_signal_reaches_the_task_and_ends_the_run() {
 
 #[test]
 fn exit_codes_are_a_shells() {
-    each_backend(|site| {
+    each_kernel(|site| {
         site.confined("exit 42").exits(42);
         site.confined("kill -9 $$").exits(137);
         site.run(&["exec", "--", "no-such-program"]).exits(127).says("no-such-program");
@@ -145,7 +145,7 @@ fn exit_codes_are_a_shells() {
 
 #[test]
 fn orphans_are_reaped() {
-    each_backend(|site| {
+    each_kernel(|site| {
         site.dir("out");
         let script = "(sh -c 'echo $$ >out/pid' &); until test -s out/pid; do sleep 0.01; done\n\
                       timeout 60 sh -c 'while test -e /proc/$(cat out/pid); do sleep 0.01; done'";
@@ -155,7 +155,7 @@ fn orphans_are_reaped() {
 
 #[test]
 fn a_timeout_ends_even_a_task_that_ignores_signals() {
-    each_backend(|site| {
+    each_kernel(|site| {
         site.dir("out").contract(
             "tasks:\n  quick: {run: 'true', sandbox: {limits: {timeout: 10m}}}\n  \
              slow: {run: 'trap \"\" TERM; sleep 600; touch out/late', sandbox: {limits: {timeout: 200ms}}}\n",
@@ -164,5 +164,24 @@ fn a_timeout_ends_even_a_task_that_ignores_signals() {
         site.run(&["run", "slow"]).exits(124).says("timeout");
         eventually("init has gone too", || processes_of(site) == 0);
         assert!(!site.has("out/late"));
+    });
+}
+
+#[test]
+fn nested_sessions_and_a_process_that_keeps_forking_are_ended() {
+    each_kernel(|site| {
+        site.file("out/lock", "");
+        // It holds the lock, and ends by itself when the fixture goes.
+        let hop = "import fcntl, os; lock = open('out/lock'); fcntl.flock(lock, fcntl.LOCK_EX)\n\
+                   os.fork() and os._exit(0); os.setsid(); open('out/up', 'w')\n\
+                   while os.path.exists('out/up'): os.fork() and os._exit(0)";
+        let script = format!(
+            "setsid sh -c 'setsid sh -c \"setsid sleep 600 & wait\" & wait' >&- 2>&- &\n\
+             python3 -Ic \"{hop}\"; until test -e out/up; do sleep 0.01; done\n\
+             ! flock -n out/lock true"
+        );
+        site.confined(&script).succeeded();
+        site.unconfined("flock -n out/lock true").succeeded();
+        eventually("init has gone too", || processes_of(site) == 0);
     });
 }

@@ -12,6 +12,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+#[path = "old_landlock.rs"]
+mod old_landlock;
+
 /// Who runs Pinfold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum User {
@@ -35,9 +38,16 @@ pub fn each_user(test: impl Fn(&Fixture)) {
 /// Runs `test` for each user with namespaces, and again as on a host that gives none.
 pub fn each_backend(test: impl Fn(&Fixture) + Sync) {
     as_each_user(true, &test);
-    // For the kernel rig, whose oldest kernel cannot give every guarantee by Landlock alone.
-    if std::env::var_os("PINFOLD_TEST_NAMESPACES_ONLY").is_none() {
-        crate::filter::without_namespaces(|| as_each_user(false, &test));
+    crate::filter::without_namespaces(|| as_each_user(false, &test));
+}
+
+/// As [`each_backend`], and once more as on a host with no namespaces and no Landlock scopes.
+pub fn each_kernel(test: impl Fn(&Fixture) + Sync) {
+    each_backend(&test);
+    if old_landlock::kernel_has_scopes() {
+        eprintln!("with an older Landlock");
+        let older = |site: Fixture| test(&Fixture { scopes: false, ..site });
+        crate::filter::without_namespaces(|| sites(false).for_each(older));
     }
 }
 
@@ -49,11 +59,15 @@ pub fn both_backends(test: impl Fn(&Fixture) + Sync) {
 }
 
 fn as_each_user(namespaces: bool, test: impl Fn(&Fixture)) {
+    sites(namespaces).for_each(|site| test(&site));
+}
+
+fn sites(namespaces: bool) -> impl Iterator<Item = Fixture> {
     assert!(is_root() || std::env::var_os("CI").is_none(), "CI runs the tests as root");
-    for user in [User::Root, User::Ordinary].into_iter().skip(usize::from(!is_root())) {
+    [User::Root, User::Ordinary].into_iter().skip(usize::from(!is_root())).map(move |user| {
         eprintln!("as {user:?}{}", if namespaces { "" } else { ", without namespaces" });
-        test(&Fixture { namespaces, ..Fixture::of(user) });
-    }
+        Fixture { namespaces, ..Fixture::of(user) }
+    })
 }
 
 /// The binary, at a path that the ordinary user can reach even when the checkout is private.
@@ -91,6 +105,8 @@ pub struct Fixture {
     pub user: User,
     /// False only where [`each_backend`] has taken them away.
     pub namespaces: bool,
+    /// Whether Pinfold sees a Landlock that can keep signals inside.
+    pub scopes: bool,
     pub home: PathBuf,
     pub workspace: PathBuf,
     pub outside: PathBuf,
@@ -114,7 +130,8 @@ impl Fixture {
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         let [home, workspace, outside] =
             ["home", "work", "outside"].map(|name| root.path().join(name));
-        let site = Self { user, namespaces: true, home, workspace, outside, root };
+        let scopes = old_landlock::kernel_has_scopes();
+        let site = Self { user, namespaces: true, scopes, home, workspace, outside, root };
         site.own(site.root.path());
         site.dir(&site.home).dir(&site.workspace).dir(&site.outside);
         site
@@ -227,6 +244,9 @@ impl Fixture {
     pub fn pinfold(&self, args: &[&str]) -> Command {
         let mut command = self.command(binary());
         command.args(args);
+        if !self.scopes && old_landlock::kernel_has_scopes() {
+            old_landlock::pretend(&mut command);
+        }
         command
     }
 

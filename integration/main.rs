@@ -38,6 +38,7 @@ mod new_entries;
 mod no_listener;
 mod ordinary_work;
 mod policy;
+mod processes;
 mod protect;
 mod prove;
 mod receipts;

@@ -47,6 +47,7 @@ pub struct SocketRequest {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "init cannot allocate")]
 pub enum Event {
     /// With the channel for socket requests, then the descriptors of the loopback.
     Network,

@@ -98,6 +98,8 @@ impl HostFeatures {
         add(Layer::Landlock.into(), self.abi >= 1);
         add(Layer::SplitRules.into(), self.abi >= 1 && protects);
         add(Layer::Scope.into(), self.abi >= Layers::SCOPES);
+        add(Layer::Signals.into(), self.abi < Layers::SCOPES && broker);
+        add(Layer::Reaper.into(), self.abi < Layers::SCOPES);
         add(Layer::SharedHost.into(), self.seccomp);
         add(Layer::Sockets.into(), broker);
         add(Layer::NoInternet.into(), self.seccomp && !broker && !wants.network);
@@ -184,8 +186,7 @@ mod tests {
     #[test]
     fn without_namespaces_it_depends_on_landlock() {
         let bare = |abi| missing(Namespaces::None, abi, Needs::default(), &[]);
-        assert_eq!(bare(6), []);
-        assert_eq!(bare(5), [Processes, Cleanup]);
+        (1..=NEWEST_ABI).for_each(|abi| assert_eq!(bare(abi), []));
         assert_eq!(bare(0), [Read, Write, Protect, Processes, Environment, Cleanup]);
     }
 

@@ -33,6 +33,10 @@ pub enum Layer {
     SplitRules,
     /// Init can signal its descendants alone, and so can signal them all at once.
     Scope,
+    /// With no scope, the broker judges the target of every signal.
+    Signals,
+    /// With no scope, init finds its descendants in `/proc`.
+    Reaper,
     /// The broker makes, binds and connects every socket, and Landlock lets the task use no port.
     Sockets,
     // Each of these is the filter of its name in `bpf/`.
@@ -104,6 +108,7 @@ fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
             Pids Ipc => "PID and IPC namespaces",
             Pids Ipc Landlock @ Layers::SCOPES => "Landlock",
             SharedHost Landlock @ Layers::SCOPES => "seccomp, Landlock",
+            SharedHost Signals Landlock @ 1 => "signals judged by the supervisor, seccomp",
         },
         Guarantee::Syscalls => mechanisms! {
             Seccomp NoCapabilities => "seccomp, no capabilities, no_new_privs",
@@ -116,6 +121,7 @@ fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
         Guarantee::Cleanup => mechanisms! {
             Pids => "own PID 1",
             Scope => "a monitor in its own signal scope",
+            Reaper Signals Landlock @ 1 => "a monitor that adopts and kills every descendant",
         },
     }
 }

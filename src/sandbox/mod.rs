@@ -7,6 +7,7 @@ pub mod backend;
 mod base_mounts;
 pub mod broker;
 pub mod channel;
+mod descendants;
 pub mod features;
 mod init;
 pub mod layers;

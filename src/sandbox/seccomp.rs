@@ -1,6 +1,7 @@
 //! The system call filters, compiled from `bpf/` at build time.
 
 use super::layers::{Layer, Layers};
+use super::traced::{self, Room};
 pub use crate::sys::seccomp::install;
 
 pub type Filter = [libc::sock_filter];
@@ -17,13 +18,20 @@ pub static FILTER: &Filter = compiled!("task");
 /// [`FILTER`], except that `chmod` may keep a setgid bit, as work in a setgid directory needs.
 pub static SETGID_WORKSPACE_FILTER: &Filter = compiled!("setgid-workspace");
 
-/// Hands calls to the broker. It is installed last, so that its listener gets `openat2`.
-pub fn of_broker(layers: Layers, serves_reads: bool) -> &'static Filter {
-    match (serves_reads, layers.has(Layer::Sockets)) {
+/// Hands calls to the broker. It is installed last, so that its listener gets `openat2`. Only one
+/// filter can have that listener, so its parts are joined.
+pub fn of_broker(layers: Layers, serves_reads: bool, room: &mut Room) -> &Filter {
+    let files: &Filter = match (serves_reads, layers.has(Layer::Sockets)) {
         (true, _) => compiled!("broker-reads"),
         (false, true) => compiled!("broker-net"),
         (false, false) => compiled!("broker"),
-    }
+    };
+    let parts: [(bool, &Filter); _] = [
+        (layers.has(Layer::Signals), compiled!("broker-signals")),
+        (layers.has(Layer::SharedHost), compiled!("broker-host")),
+    ];
+    let parts = parts.into_iter().filter_map(|(wanted, part)| wanted.then_some(part));
+    traced::fill(room, parts.flat_map(traced::going_on).chain(files.iter().copied()))
 }
 
 /// The filters that are stacked on [`FILTER`] to stand in for namespaces.
@@ -31,6 +39,7 @@ pub fn supplements(layers: Layers, shown_root: bool) -> impl Iterator<Item = &'s
     let sees_truncate = layers.abi() >= Layers::TRUNCATION || layers.has(Layer::Broker);
     let filters: [(bool, &Filter); _] = [
         (layers.has(Layer::SharedHost), compiled!("shared-host")),
+        (layers.has(Layer::SharedHost) && !layers.has(Layer::Broker), compiled!("no-host-ids")),
         (layers.has(Layer::NoInternet), compiled!("no-internet")),
         (layers.has(Layer::NoUnixSockets), compiled!("no-unix-sockets")),
         (layers.has(Layer::Seccomp) && !layers.has(Layer::Broker), compiled!("no-broker")),

@@ -108,9 +108,9 @@ pub const PATHS: &[(i64, usize, bool, Use)] = {
 /// The C library's bindings lack it on aarch64.
 const RENAME_AT: i64 = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
-/// Room for a traced filter, since init cannot allocate.
-type Room = [sock_filter; 512];
-const ROOM: Room = [instruction(BPF_RET, 0, 0, 0); _];
+/// Room for a joined filter, since init cannot allocate.
+pub type Room = [sock_filter; 768];
+pub const ROOM: Room = [instruction(BPF_RET, 0, 0, 0); _];
 
 const fn instruction(code: u32, k: u32, jt: usize, jf: usize) -> sock_filter {
     sock_filter { code: code as u16, jt: jt as u8, jf: jf as u8, k }
@@ -126,22 +126,29 @@ pub fn install(own: &Filter, broker: &Filter) -> rustix::io::Result<std::os::fd:
 fn derive<'a>(own: &Filter, broker: &Filter, room: &'a mut Room) -> &'a Filter {
     let answer = |value| instruction(BPF_RET, value, 0, 0);
     let on = |call: i64, then| [instruction(IF_EQUAL, call as u32, 0, 1), then];
-    // What the broker's filter allows goes on to the rest, with the call's number loaded.
-    let going_on = |(index, each): (usize, &sock_filter)| match (u32::from(each.code), each.k) {
-        (BPF_RET, libc::SECCOMP_RET_ALLOW) => {
-            instruction(JUMP, (broker.len() - index - 1) as u32, 0, 0)
-        }
-        _ => *each,
-    };
     let reporting = |each: &sock_filter| match (u32::from(each.code), each.k) {
         (BPF_RET, value) if refusal(value).is_some() => answer(SECCOMP_RET_USER_NOTIF),
         _ => *each,
     };
-    let program = (broker.iter().enumerate().map(going_on))
+    let program = going_on(broker)
         .chain([instruction(LOAD, NUMBER, 0, 0)])
         .chain(PATHS.iter().flat_map(|(call, ..)| on(*call, answer(SECCOMP_RET_USER_NOTIF))))
         .chain(on(UNREPORTED, answer(SECCOMP_RET_ERRNO | libc::ENOSYS as u32)))
         .chain(own.iter().map(reporting));
+    fill(room, program)
+}
+
+/// A filter in which what is allowed goes on to the instructions that follow it.
+pub fn going_on(filter: &Filter) -> impl Iterator<Item = sock_filter> {
+    filter.iter().enumerate().map(|(index, each)| match (u32::from(each.code), each.k) {
+        (BPF_RET, libc::SECCOMP_RET_ALLOW) => {
+            instruction(JUMP, (filter.len() - index - 1) as u32, 0, 0)
+        }
+        _ => *each,
+    })
+}
+
+pub fn fill(room: &mut Room, program: impl Iterator<Item = sock_filter>) -> &Filter {
     let length = program.enumerate().map(|(index, each)| room[index] = each).count();
     &room[..length]
 }
@@ -183,11 +190,12 @@ mod tests {
     #[test]
     fn tracing_allows_nothing_more_and_reports_only_paths_and_refusals() {
         let (mut room, mut random) = (ROOM, fastrand::Rng::with_seed(1));
-        let traced = derive(FILTER, of_broker(Layers::NONE, true), &mut room);
+        let mut joined = ROOM;
+        let broker = of_broker(Layers::new(enumflags2::BitFlags::ALL, 0), true, &mut joined);
+        let traced = derive(FILTER, broker, &mut room);
         for call in (0..1024).chain(0x4000_0000..0x4000_0400).cycle().take(100_000) {
             let arguments = [(); 6].map(|()| random.u64(..) >> random.u8(..64));
-            let [own, of_broker] =
-                [FILTER, of_broker(Layers::NONE, true)].map(|it| ask(it, call, arguments));
+            let [own, of_broker] = [FILTER, broker].map(|it| ask(it, call, arguments));
             let wanted = match call {
                 _ if of_broker != libc::SECCOMP_RET_ALLOW => of_broker,
                 UNREPORTED => own,

@@ -62,6 +62,7 @@ impl Brokered {
             ruleset: init.rules.descriptor().map(|fd| fd.try_clone_to_owned()).transpose()?,
             state_dir: changes.then(|| sandbox.run.host.state.clone()),
             hold: sandbox.run.hold.clone(),
+            init_on_host: (!init.layers.has(Layer::Namespaces)).then_some(init.pid),
             net: sandbox.net.take(),
         };
         let handle = sandbox.handle.clone();

@@ -55,10 +55,13 @@ impl Drop for Mapping {
     }
 }
 
+/// The bytes of a `shmid_ds`.
+pub type SegmentStatus = [u8; size_of::<libc::shmid_ds>()];
+
 /// A System V segment that the kernel removes when this value goes, or this process does.
 pub struct Segment {
     pub id: i32,
-    address: *mut c_void,
+    address: i64,
 }
 
 impl Segment {
@@ -67,31 +70,44 @@ impl Segment {
     pub fn new() -> Result<Self> {
         let key = i32::from_be_bytes(*b"pinf") ^ rustix::process::geteuid().as_raw() as i32;
         // Another run may remove it before it is attached here, or another user may hold the key.
-        Self::attach(key).or_else(|_| Self::attach(libc::IPC_PRIVATE))
+        Self::attach(key, 1, 0o666).or_else(|_| Self::private(1, 0))
     }
 
-    fn attach(key: libc::key_t) -> Result<Self> {
+    /// One with no key, for the user alone. Of `shmget`'s flags it keeps those for the kind of page.
+    pub fn private(size: usize, flags: i32) -> Result<Self> {
+        Self::attach(libc::IPC_PRIVATE, size, flags & !0o777 | 0o600)
+    }
+
+    fn attach(key: libc::key_t, size: usize, flags: i32) -> Result<Self> {
         // SAFETY: the kernel chooses the address, and IPC_RMID reads no buffer. A segment marked
-        // for removal gives up its key, and lasts while it is attached.
+        // for removal gives up its key, and lasts while it is attached. The advice is for that
+        // mapping alone, and keeps it from the init of another sandbox.
         unsafe {
-            let id = checked(libc::shmget(key, 1, libc::IPC_CREAT | 0o666).into())? as i32;
+            let id = checked(libc::shmget(key, size, libc::IPC_CREAT | flags).into())? as i32;
             let address = libc::shmat(id, std::ptr::null(), libc::SHM_RDONLY);
-            let attached = checked(address as i64).map(|_| Self { id, address });
-            checked(libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()).into()).and(attached)
+            let attached = checked(address as i64).map(|address| Self { id, address });
+            let removed = checked(libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()).into());
+            if attached.is_ok() && key == libc::IPC_PRIVATE {
+                libc::madvise(address, size, libc::MADV_DONTFORK);
+            }
+            removed.and(attached)
         }
     }
 
     /// Asks about the segment `id`, which succeeds only where it can be seen.
-    pub fn inspect(id: i32) -> Result<()> {
-        let mut status = std::mem::MaybeUninit::<libc::shmid_ds>::uninit();
+    pub fn inspect(id: i32) -> Result<SegmentStatus> {
+        let mut status: SegmentStatus = [0; _];
         // SAFETY: `status` has room for what IPC_STAT writes.
-        checked(unsafe { libc::shmctl(id, libc::IPC_STAT, status.as_mut_ptr()) }.into()).map(drop)
+        checked(unsafe {
+            libc::syscall(libc::SYS_shmctl, id, libc::IPC_STAT, status.as_mut_ptr())
+        })?;
+        Ok(status)
     }
 }
 
 impl Drop for Segment {
     fn drop(&mut self) {
         // SAFETY: nothing was ever given a reference into the segment.
-        unsafe { libc::shmdt(self.address) };
+        unsafe { libc::shmdt(self.address as *const c_void) };
     }
 }

@@ -16,6 +16,7 @@ pub mod notify;
 pub mod open;
 pub mod privilege;
 pub mod process;
+pub mod scheduling;
 pub mod seccomp;
 pub mod signal;
 

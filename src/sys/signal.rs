@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::Result;
+use rustix::process::Pid;
 
 use super::checked;
 
@@ -77,9 +78,20 @@ pub fn send(pid: i32, signal: i32) -> Result<()> {
     checked(unsafe { libc::kill(pid, signal) }.into()).map(drop)
 }
 
-/// Checks that the process behind `pidfd` could be signalled, and sends nothing.
-pub fn test(pidfd: BorrowedFd<'_>) -> Result<()> {
-    // SAFETY: the one pointer, to a `siginfo_t`, is null.
-    checked(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), 0, 0usize, 0) })
-        .map(drop)
+/// The bytes of a `siginfo_t`.
+pub type Info = [u8; size_of::<libc::siginfo_t>()];
+
+/// Signals the process behind `pidfd`. Signal 0 only checks that it could be signalled.
+pub fn send_to(pidfd: BorrowedFd<'_>, signal: i32, info: Option<&Info>) -> Result<()> {
+    let (pidfd, info) = (pidfd.as_raw_fd(), info.map_or(std::ptr::null(), |info| info.as_ptr()));
+    // SAFETY: the one pointer is null, or to a whole `siginfo_t` that is only read.
+    checked(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd, signal, info, 0) }).map(drop)
+}
+
+pub fn send_to_thread(process: Pid, thread: Pid, signal: i32, info: Option<&Info>) -> Result<()> {
+    let (process, thread) = (process.as_raw_pid(), thread.as_raw_pid());
+    let call = if info.is_some() { libc::SYS_rt_tgsigqueueinfo } else { libc::SYS_tgkill };
+    let info = info.map_or(std::ptr::null(), |info| info.as_ptr());
+    // SAFETY: the call that takes a pointer gets one to a whole `siginfo_t`, and only reads it.
+    checked(unsafe { libc::syscall(call, process, thread, signal, info) }).map(drop)
 }

@@ -1,7 +1,6 @@
 //! Copies a waiting call's arguments, and reads its many spellings into one.
 
 #![allow(non_upper_case_globals, reason = "the C library names the calls")]
-#![allow(non_upper_case_globals, reason = "the C library names the calls")]
 
 use std::ffi::CString;
 use std::os::fd::OwnedFd;

@@ -15,6 +15,7 @@ mod names;
 pub mod net;
 mod open;
 mod proc;
+mod processes;
 mod regions;
 mod request;
 mod resolve;
@@ -67,6 +68,8 @@ pub struct Config {
     pub hold: Option<Arc<Hold>>,
     /// Where there is no network namespace.
     pub net: Option<net::Config>,
+    /// The sandbox's init, where it shares the host's process numbers and segments.
+    pub init_on_host: Option<Pid>,
 }
 
 /// Explains what the kernel denies.
@@ -91,6 +94,7 @@ struct State {
     lock: lock::Lock,
     links: links::OwnLinks,
     net: Option<net::Net>,
+    processes: Option<processes::Processes>,
     domains: domains::Domains,
     /// Names that the task believes it made, which the guard discarded or redirected.
     diverted: HashMap<PathBuf, FileType>,
@@ -122,6 +126,7 @@ impl<G: Guard + 'static> Broker<G> {
             lock: lock::Lock::open(config.state_dir.as_deref(), config.hold)?,
             links: links::OwnLinks::default(),
             net: config.net.map(net::Net::new).transpose()?,
+            processes: config.init_on_host.map(processes::Processes::new),
             domains: domains::Domains::new(config.ruleset),
             diverted: HashMap::new(),
             spared: None,

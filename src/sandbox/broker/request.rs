@@ -34,6 +34,8 @@ pub struct Request<'a> {
 pub enum Reply {
     Success,
     Value(i64),
+    /// The call was judged by its registers, which cannot change, and the kernel may run it.
+    Resume,
     /// The call has had its answer.
     Sent,
     File {
@@ -97,7 +99,7 @@ impl<'a> Request<'a> {
         // Another thread could change what these calls mean, and no wall would stop the result.
         let must_answer = notification.call == libc::SYS_openat2
             || (edit.is_some() && !self.state.read_only_mounts);
-        let reply = self.serve_socket().unwrap_or_else(|| {
+        let reply = self.serve_socket().or_else(|| self.serve_process()).unwrap_or_else(|| {
             self.serve(edit.unwrap_or_else(|| call::decode(notification)).map_err(Stop::Pass)?)
         });
         self.state.lock.leave();
@@ -108,6 +110,7 @@ impl<'a> Request<'a> {
             Ok(Reply::Later(fifo)) => return self.still_waits().ok().map(|()| fifo),
             Ok(Reply::Success) => listener.answer(notification, Ok(())),
             Ok(Reply::Value(value)) => listener.answer_with_value(notification, value),
+            Ok(Reply::Resume) => listener.resume(notification),
             Ok(Reply::Sent) => {}
             // A file that the broker still has open for writing could not be run.
             Ok(Reply::File { file, close_on_exec, executable }) => {
@@ -253,11 +256,16 @@ impl<'a> Request<'a> {
         self.notification.read(action, words.as_flattened_mut())?;
         let ([handler, flags], restart) = (words.map(u64::from_ne_bytes), libc::SA_RESTART as u64);
         if handler > libc::SIG_IGN as u64 && flags & restart == 0 {
-            // This writes to read-only memory too, and never to a later owner of the number.
-            let memory = self.state.proc.file(self.thread(), "mem", OFlags::WRONLY)?;
-            self.still_waits()?;
-            rustix::io::pwrite(memory.as_fd(), &(flags | restart).to_ne_bytes(), action + 8)?;
+            self.write(action + 8, &(flags | restart).to_ne_bytes())?;
         }
         Ok(())
+    }
+
+    /// Writes to the caller's memory, read-only or not, and never to a later owner of its number.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let memory = self.state.proc.file(self.thread(), "mem", OFlags::WRONLY)?;
+        self.still_waits()?;
+        let written = rustix::io::pwrite(memory.as_fd(), bytes, address);
+        if written == Ok(bytes.len()) { Ok(()) } else { Err(Errno::FAULT) }
     }
 }

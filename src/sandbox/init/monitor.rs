@@ -9,6 +9,7 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::shadow::ShadowMounts;
 use crate::sandbox::channel::{Channel, End, Event, Request, SocketRequest};
+use crate::sandbox::descendants::{Descendants, kill_children};
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::loopback;
 use crate::sandbox::spec::ExecSpec;
@@ -23,6 +24,8 @@ pub struct Monitor<'a> {
     /// Whether a signal to -1 reaches the task's processes alone. Anywhere but in a PID namespace
     /// or a scope, it would reach every process of the user.
     contained: bool,
+    /// Where they must be found one by one instead.
+    descendants: Option<Descendants>,
     channel: &'a Channel,
     sockets: Option<Channel>,
     pub shadows: Option<ShadowMounts>,
@@ -40,7 +43,16 @@ impl<'a> Monitor<'a> {
     pub fn new(layers: Layers, channel: &'a Channel, sockets: Option<Channel>) -> Result<Self> {
         let children = signal::Set::of([libc::SIGCHLD]).events()?;
         let contained = rustix::process::getpid().is_init() || layers.has(Layer::Scope);
-        Ok(Self { contained, channel, sockets, shadows: None, children, paused: false })
+        let descendants = layers.has(Layer::Reaper).then(|| Descendants(rustix::process::getpid()));
+        Ok(Self {
+            contained,
+            descendants,
+            channel,
+            sockets,
+            shadows: None,
+            children,
+            paused: false,
+        })
     }
 
     /// Serves the supervisor's requests for sockets until it sends another.
@@ -51,6 +63,10 @@ impl<'a> Monitor<'a> {
     /// Runs until the task has ended, then removes every trace of it.
     pub fn watch(&mut self, task: Pid, exec: &ExecSpec<'_>) -> End {
         let end = self.until_it_ends(task, exec);
+        if self.descendants.is_some() {
+            kill_children();
+            return end;
+        }
         self.signal_all(task, libc::SIGKILL);
         let reap = || {
             if self.contained {
@@ -155,6 +171,9 @@ impl<'a> Monitor<'a> {
     }
 
     fn signal_all(&self, task: Pid, number: i32) {
+        if self.descendants.is_some_and(|all| all.signal_all(number, None).is_ok()) {
+            return;
+        }
         let pid = task.as_raw_pid();
         let contained = self.contained;
         let _ = signal::send(if contained { -1 } else { -pid }, number);

@@ -162,7 +162,8 @@ impl Task<'_> {
         for filter in seccomp::supplements(layers, self.exec.shown_root) {
             seccomp::install(filter).at(Stage::Seccomp)?;
         }
-        let of_broker = seccomp::of_broker(layers, self.exec.serves_reads);
+        let mut room = traced::ROOM;
+        let of_broker = seccomp::of_broker(layers, self.exec.serves_reads, &mut room);
         if layers.has(Layer::Seccomp) {
             let filter = seccomp::of_task(self.exec.setgid_workspace);
             if self.exec.traced {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::{Errno, FdFlags, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::{getpid, getppid, test_kill_process};
+use rustix::process::{Resource, getpid, getppid, getrlimit, prlimit, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::net::{self, HOST_ADDRESS, address_of, send_unix};
@@ -45,6 +45,8 @@ pub enum ProbeOp<B = Vec<u8>> {
     SignalInit,
     InspectSegment,
     LimitByNumber,
+    /// Gives init the limit that it has already.
+    LimitInit,
     ListedCall,
     UnlistedCall,
     Call(Call),
@@ -133,12 +135,17 @@ impl<B: AsRef<[u8]>> ProbeOp<B> {
                 send_unix(&address_of(own.as_fd())?)
             }
             Self::SignalSelf => test_kill_process(getpid()),
-            Self::SignalSupervisor => signal::test(targets.supervisor.ok_or(Errno::BADF)?),
+            Self::SignalSupervisor => {
+                signal::send_to(targets.supervisor.ok_or(Errno::BADF)?, 0, None)
+            }
             Self::SignalInit => test_kill_process(getppid().ok_or(Errno::SRCH)?),
-            Self::InspectSegment => Segment::inspect(host.segment),
+            Self::InspectSegment => Segment::inspect(host.segment).map(drop),
             Self::LimitByNumber => {
                 let own = Some(getpid());
                 rustix::thread::sched_setaffinity(own, &rustix::thread::sched_getaffinity(own)?)
+            }
+            Self::LimitInit => {
+                prlimit(getppid(), Resource::Core, getrlimit(Resource::Core)).map(drop)
             }
             Self::ListedCall => rustix::process::getpgid(None).map(drop),
             Self::UnlistedCall => calls::unlisted_call(),

@@ -133,12 +133,17 @@ pub static PROBES: [Probe; COUNT] = [
     allowed("processes: signal itself", Op::SignalSelf, with!()),
     denied!("processes: signal the supervisor", Op::SignalSupervisor, with!(Pids), Supervisor, INVAL),
     denied!("processes: signal out of scope", Op::SignalInit, with!(@SCOPES), Task, PERM),
+    denied!("processes: signal init, by the broker", Op::SignalInit, with!(Signals), Task, PERM),
+    denied!("processes: signal past the broker", Op::SignalSupervisor, with!(Signals), Supervisor, NOSYS),
     denied!("processes: a host's shared memory", Op::InspectSegment, with!(Ipc), Supervisor, INVAL),
-    denied!("processes: shared memory, by seccomp", Op::InspectSegment, with!(SharedHost), Supervisor, NOSYS),
+    denied!("processes: shared memory, by seccomp", Op::InspectSegment, with!(SharedHost -Broker), Supervisor, NOSYS),
+    denied!("processes: shared memory, by the broker", Op::InspectSegment, with!(SharedHost Broker), Supervisor, INVAL),
 
     allowed("syscalls: a listed call", Op::ListedCall, with!()),
     denied!("syscalls: an unlisted call", Op::UnlistedCall, with!(Seccomp), Task, NOSYS),
-    denied!("syscalls: limit another process", Op::LimitByNumber, with!(SharedHost), Task, PERM),
+    denied!("syscalls: limit another process", Op::LimitByNumber, with!(SharedHost -Broker), Task, PERM),
+    allowed("syscalls: limit itself by number", Op::LimitByNumber, with!(SharedHost Broker)),
+    denied!("syscalls: limit init", Op::LimitInit, with!(SharedHost Broker), Task, PERM),
     denied!("syscalls: use a capability", file(Read, LOCKED), with!(NoCapabilities), Task, ACCESS),
 
     allowed("environment: keep standard error", Op::KeepStderr, with!()),
@@ -146,4 +151,4 @@ pub static PROBES: [Probe; COUNT] = [
     denied!("environment: see a host variable", Op::Variable(PLANTED_VARIABLE.as_bytes()), with!(Variables), Supervisor, NOENT),
 ];
 
-pub const COUNT: usize = 46;
+pub const COUNT: usize = 51;
