@@ -134,8 +134,7 @@ profiles:
         written: true
         set: {PYTHONUSERBASE: "{path}", PATH: "{path}/bin"}
         user_site: ~/.local/lib
-      # Hard links cannot cross from the cache into the workspace.
-      - {name: uv, path: $UV_CACHE_DIR, written: true, set: {UV_LINK_MODE: copy}}
+      - {name: uv, path: $UV_CACHE_DIR, written: true}
       - name: uv-python
         path: $UV_PYTHON_INSTALL_DIR
         lend: true

@@ -110,7 +110,8 @@ fn a_wheel(site: &Fixture) {
     files(site);
     site.file("tree-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tree\nVersion: 1\n")
         .file("tree-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        .file("tree-1.dist-info/RECORD", "");
+        .file("tree-1.dist-info/RECORD", "")
+        .file("requirements.txt", "");
     let pack = "python3 -m zipfile -c tree-1-py3-none-any.whl tree tree-1.dist-info";
     site.unconfined(&format!("{pack} && rm -r tree tree-1.dist-info && mkdir .venv")).succeeded();
 }

@@ -241,3 +241,20 @@ fn a_nested_pinfold_writes_what_both_allow() {
         assert_eq!([site.read("inner/out/file"), site.read("other/file")], ["changed", "kept"]);
     });
 }
+
+#[test]
+fn a_cached_file_is_linked_only_into_an_output_folder() {
+    each_backend(|site| {
+        site.file("requirements.txt", "").dir(".venv").dir("src");
+        let code = "
+cached = subprocess.check_output(['uv', 'cache', 'dir'], text=True).strip() + '/file'
+put(cached, 'cached')
+os.link(cached, '.venv/file')
+assert fails(os.link, cached, 'src/file') == 'EXDEV'
+print(os.stat(cached).st_nlink)
+put('.venv/file')
+print(open(cached).read())";
+        python(site, &[], code).succeeded().prints("2\ncached\n");
+        assert_eq!(site.read(".venv/file"), "changed");
+    });
+}

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -111,7 +112,7 @@ impl Snapshot {
             if is_in_output(path) && file.metadata().map_err(unbound(path))?.nlink() > 1 {
                 return busy("has another hard link, which may be in a cache");
             }
-            match has_writer(std::os::fd::AsFd::as_fd(&file)) {
+            match has_writer(file.as_fd()) {
                 Ok(true) => return busy("is open for writing"),
                 // There are no leases on another user's file, or on some file systems.
                 Ok(false) | Err(Errno::ACCESS | Errno::INVAL) => {}

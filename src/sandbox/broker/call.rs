@@ -124,6 +124,14 @@ fn modern(call: i64, [a, b, c, d, e, _]: [u64; 6]) -> (i64, [u64; 5]) {
     }
 }
 
+/// The descriptor of `fchmod`, `fchown` or `futimens`.
+pub fn edited_descriptor(from: &Notification) -> Option<i32> {
+    let [fd, path, ..] = from.arguments;
+    let by_descriptor = matches!(from.call, libc::SYS_fchmod | libc::SYS_fchown)
+        || (from.call == libc::SYS_utimensat && path == 0);
+    by_descriptor.then_some(fd as i32)
+}
+
 /// `None` when the call is not one that changes metadata.
 pub fn decode_edit(from: &Notification) -> Option<Result<Call>> {
     use libc::*;

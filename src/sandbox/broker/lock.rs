@@ -43,6 +43,7 @@ pub enum Scope {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Taken {
+    /// The call has come upon no tree that another broker could change.
     Nothing,
     /// There is no hold anywhere.
     Everything,
@@ -131,12 +132,16 @@ impl Lock {
     /// Waits until no other broker is at work. Only [`Scope::Rename`] may, so no two wait for each
     /// other.
     pub fn exclude_all(&self) -> Result<()> {
-        self.wait(Kind::Exclusive, PATHS, 1)
+        if self.taken.get() == Taken::Nothing {
+            Ok(())
+        } else {
+            self.wait(Kind::Exclusive, PATHS, 1)
+        }
     }
 
     /// Whether another run holds `path` still, or something that would go with it if it `moves`.
     pub fn is_held(&self, path: &Path, moves: bool) -> Result<bool> {
-        if self.taken.get() == Taken::Everything {
+        if self.taken.get() != Taken::Part {
             return Ok(false);
         }
         let is_free = |kind, byte| lock::attempt(self.file.as_fd(), kind, byte, 1);

@@ -47,7 +47,7 @@ const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 pub struct Config {
     /// Directories and files of the host, which the task sees at the same paths.
     pub trees: Vec<PathBuf>,
-    /// More trees: where the task sees a directory, and that directory on a writable mount.
+    /// Trees of this task alone: where it sees a directory, and that directory on a writable mount.
     pub opened_trees: Vec<(PathBuf, OwnedFd)>,
     /// Trees of which the task has only the names that its run made.
     pub by_name: Vec<Arc<HostTmp>>,
@@ -170,6 +170,7 @@ impl<G: Guard + 'static> Broker<G> {
         // A signal in the middle of handing over a descriptor would end the call with 0.
         signal::Set::ALL.block()?;
         let (mut received, mut postponed) = (VecDeque::new(), Vec::new());
+        let mut last_caller = 0;
         loop {
             let timeout = match (received.is_empty(), postponed.is_empty()) {
                 (false, _) => Some(Timespec::default()),
@@ -189,14 +190,19 @@ impl<G: Guard + 'static> Broker<G> {
             if let (PollFlags::IN, Some(net)) = (sockets, &mut self.state.net) {
                 net.on_event()?;
             }
-            // A signal can interrupt a call until it is received, so receiving comes first.
+            // A signal can interrupt a call until it is received, so receiving comes first, unless
+            // one thread is making call after call.
             if calls.contains(PollFlags::IN) {
                 let Some(notification) = listener.receive()? else { continue };
+                let is_alone = received.is_empty() && last_caller == notification.thread;
+                last_caller = notification.thread;
                 match observer.received(&notification) {
                     Some(errno) => listener.answer(&notification, Err(errno)),
                     None => received.push_back((notification, None)),
                 }
-                continue;
+                if !is_alone {
+                    continue;
+                }
             }
             let retried = std::mem::take(&mut postponed);
             for (notification, fifo) in received.pop_front().into_iter().chain(retried) {

@@ -6,7 +6,7 @@
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, linkat};
 use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
 
@@ -231,7 +231,13 @@ impl Request<'_> {
         self.guarded(change, |this, dir| {
             let Place { dir, name, .. } = to.redirected(dir)?;
             this.act(move || {
-                rustix::fs::linkat(CWD, path_to(&file), dir, name, AtFlags::SYMLINK_FOLLOW)
+                match linkat(&file, c"", &dir, &name, AtFlags::EMPTY_PATH) {
+                    // Before Linux 6.10 the quicker form needs a capability.
+                    Err(Errno::NOENT) => {
+                        linkat(CWD, path_to(&file), dir, name, AtFlags::SYMLINK_FOLLOW)
+                    }
+                    linked => linked,
+                }
             })?;
             if !is_cached {
                 this.state.links.linked(&stat, from.as_ref(), &to);

@@ -4,12 +4,13 @@
 //! the listener has confirmed that the call still waits.
 
 use std::cell::{OnceCell, RefCell};
-use std::ffi::OsString;
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use rustix::fs::{CWD, Mode, OFlags, openat, readlinkat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, readlinkat_raw, statat};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -31,7 +32,8 @@ pub fn name_of(file: &OwnedFd) -> Result<PathBuf> {
 }
 
 pub fn read_link(dir: impl AsFd, name: impl rustix::path::Arg) -> Result<PathBuf> {
-    Ok(OsString::from_vec(readlinkat(dir, name, Vec::new())?.into_bytes()).into())
+    let mut buffer = [MaybeUninit::uninit(); libc::PATH_MAX as usize];
+    Ok(OsStr::from_bytes(readlinkat_raw(dir, name, &mut buffer)?.0).into())
 }
 
 fn link(thread: u32, fd: i32) -> String {
@@ -54,6 +56,12 @@ impl Proc {
             Err(Errno::NOENT | Errno::ACCESS) => name_of(&self.handle(thread, fd)?),
             path => path,
         }
+    }
+
+    /// The mode of a descriptor's link shows how it was opened.
+    pub fn is_open_for_writing(&self, thread: u32, fd: i32) -> bool {
+        let link = statat(&self.dir, format!("{thread}/fd/{fd}"), AtFlags::SYMLINK_NOFOLLOW);
+        link.is_ok_and(|link| link.st_mode & libc::S_IWUSR != 0)
     }
 
     /// The file behind a descriptor. A process that is not dumpable shows none in `/proc`.

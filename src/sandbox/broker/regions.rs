@@ -24,6 +24,8 @@ pub enum Kind {
 pub struct Region {
     pub top: PathBuf,
     pub kind: Kind,
+    /// Other brokers may change it too.
+    pub is_shared: bool,
     /// A directory of the host at or above `top`, and its path in the view.
     pub base: Option<(Arc<OwnedFd>, PathBuf)>,
     /// It holds only what this run made or can make there.
@@ -47,13 +49,13 @@ impl Regions {
         let mut all = Self { regions: Vec::new(), root: OnceLock::new() };
         let open = |path: &Path| open_without_links(CWD, path, OFlags::PATH | OFlags::DIRECTORY);
         for top in config.private.drain(..) {
-            all.regions.push(Region { top, kind: Kind::Private, base: None, only: None });
+            all.regions.push(Region { top, kind: Kind::Private, is_shared: false, base: None, only: None });
         }
         for (top, source) in config.link_sources.drain(..) {
             // Without its directory, links from it fail as they do between file systems.
             let base = open(&source).ok().map(|dir| (Arc::new(dir), top.clone()));
             let kind = if base.is_some() { Kind::LinkSource } else { Kind::Private };
-            all.regions.push(Region { top, kind, base, only: None });
+            all.regions.push(Region { top, kind, is_shared: false, base, only: None });
         }
         config.trees.sort();
         for top in config.trees.drain(..) {
@@ -68,22 +70,22 @@ impl Regions {
             let (dir, path) = base.map_err(|errno| {
                 io::Error::new(errno.kind(), format!("cannot open {}: {errno}", top.display()))
             })?;
-            all.add_tree(top.clone(), dir, path.to_owned());
+            all.add_tree(top.clone(), dir, path.to_owned(), true);
         }
         for (top, dir) in config.opened_trees.drain(..) {
-            all.add_tree(top.clone(), dir, top);
+            all.add_tree(top.clone(), dir, top, false);
         }
         for tmp in config.by_name.drain(..) {
             let (top, kind) = (tmp.top.clone(), Kind::Tree(all.regions.len()));
             let base = Some((Arc::new(open(&top)?), top.clone()));
-            all.regions.push(Region { top, kind, base, only: Some(tmp) });
+            all.regions.push(Region { top, kind, is_shared: true, base, only: Some(tmp) });
         }
         Ok(all)
     }
 
-    fn add_tree(&mut self, top: PathBuf, dir: OwnedFd, path: PathBuf) {
+    fn add_tree(&mut self, top: PathBuf, dir: OwnedFd, path: PathBuf, is_shared: bool) {
         let kind = Kind::Tree(self.regions.len());
-        self.regions.push(Region { top, kind, base: Some((Arc::new(dir), path)), only: None });
+        self.regions.push(Region { top, kind, is_shared, base: Some((Arc::new(dir), path)), only: None });
     }
 
     /// The innermost that holds `path`, which is spelt with no spare slash or dot.

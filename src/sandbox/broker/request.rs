@@ -95,6 +95,14 @@ impl<'a> Request<'a> {
     /// When the call must wait, returns the `fifo` for its next try.
     pub fn answer(mut self, observer: &mut dyn Observer) -> Option<Option<OwnedFd>> {
         let Self { listener, notification, .. } = self;
+        // The guard was asked when the file was opened, and the descriptor's mount is writable.
+        if self.state.read_only_mounts
+            && let Some(fd) = call::edited_descriptor(notification)
+            && self.state.proc.is_open_for_writing(notification.thread, fd)
+        {
+            listener.resume(notification);
+            return None;
+        }
         let edit = call::decode_edit(notification);
         // Another thread could change what these calls mean, and no wall would stop the result.
         let must_answer = notification.call == libc::SYS_openat2

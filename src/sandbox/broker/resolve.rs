@@ -220,7 +220,7 @@ impl Request<'_> {
         let found = self.state.regions.find(&path);
         let region = found.map_or(Kind::Other, |region| region.kind);
         self.aims_outside.set(region == Kind::Other);
-        if region.is_tree() {
+        if found.is_some_and(|region| region.is_shared) {
             self.state.lock.enter(self.scope)?;
         }
         let (base, top) = match found.and_then(|region| region.base.as_ref()) {
