@@ -400,10 +400,10 @@ fn the_shell_cannot_change_the_workspace_while_its_approved_task_runs() {
         }
 
         let script = "pinfold run publish > out/log & until [ -e out/begun ]; do sleep 0.02; done
-            for path in release.sh during 'a b/during' .git/refs/during; do
+            for path in release.sh during 'a b/during' .git/refs/heads/during.lock; do
                 (echo >> \"$path\") && exit 1
             done
-            echo tried; wait $! && touch after 'a b/after' .git/refs/after && ! touch 'a b/kept'";
+            echo tried; wait $! && touch after 'a b/after' && git tag after && ! touch 'a b/kept'";
         let mut agent = shell(script).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let mut said = String::new();
         BufReader::new(agent.stdout.as_mut().unwrap()).read_line(&mut said).unwrap();
