@@ -64,3 +64,13 @@ fn killing_the_supervisor_stops_the_task() {
         assert_eq!(site.read("kept"), "kept");
     });
 }
+
+#[test]
+fn a_broker_that_fails_ends_the_run() {
+    let receive = (libc::SYS_ioctl, Some((1, libc::SECCOMP_IOCTL_NOTIF_RECV)));
+    each_backend(|site| {
+        crate::filter::answering(&[receive], libc::EIO, || site.confined("touch made").exits(125));
+        assert!(!site.has("made"));
+        site.confined("touch made").succeeded();
+    });
+}

@@ -49,7 +49,13 @@ impl Regions {
         let mut all = Self { regions: Vec::new(), root: OnceLock::new() };
         let open = |path: &Path| open_without_links(CWD, path, OFlags::PATH | OFlags::DIRECTORY);
         for top in config.private.drain(..) {
-            all.regions.push(Region { top, kind: Kind::Private, is_shared: false, base: None, only: None });
+            all.regions.push(Region {
+                top,
+                kind: Kind::Private,
+                is_shared: false,
+                base: None,
+                only: None,
+            });
         }
         for (top, source) in config.link_sources.drain(..) {
             // Without its directory, links from it fail as they do between file systems.
@@ -85,7 +91,13 @@ impl Regions {
 
     fn add_tree(&mut self, top: PathBuf, dir: OwnedFd, path: PathBuf, is_shared: bool) {
         let kind = Kind::Tree(self.regions.len());
-        self.regions.push(Region { top, kind, is_shared, base: Some((Arc::new(dir), path)), only: None });
+        self.regions.push(Region {
+            top,
+            kind,
+            is_shared,
+            base: Some((Arc::new(dir), path)),
+            only: None,
+        });
     }
 
     /// The innermost that holds `path`, which is spelt with no spare slash or dot.

@@ -134,28 +134,43 @@ impl Request<'_> {
         }
     }
 
-    /// The usual case, in one step: plain names, of which none is a link to follow.
+    /// The usual case, in few steps: the path ends in a plain name that is no link to follow.
     fn direct(&self, start: &Path, name: &Name) -> Option<Served<Place>> {
         let text = name.path.as_slice();
-        if text.ends_with(b"/") || (text.starts_with(b"/") && !name.resolve.is_empty()) {
+        let parts = || text.split(|byte| *byte == b'/');
+        let last = parts().next_back().filter(|last| !matches!(*last, b"" | b"." | b".."))?;
+        if text.starts_with(b"/") && !name.resolve.is_empty() {
             return None;
         }
         let mut path = start.to_owned();
-        let mut parts = text.split(|byte| *byte == b'/').peekable();
-        while let Some(part) = parts.next() {
-            match part {
-                b"" | b"." if parts.peek().is_some() => {}
-                b"." | b".." => return None,
-                _ => path.push(OsStr::from_bytes(part)),
+        path.extend(parts().filter(|part| !matches!(*part, b"" | b".")).map(OsStr::from_bytes));
+        let place = if parts().any(|part| part == b"..") {
+            Err(Errno::LOOP.into())
+        } else {
+            self.look(path.clone())
+        };
+        let place = match place {
+            Err(stop) if !matches!(stop.errno(), Errno::LOOP | Errno::NOTDIR) => {
+                return Some(Err(stop));
             }
-        }
-        match self.look(path) {
-            Ok(place) if name.last.follows(false) && place.kind() == Some(FileType::Symlink) => {
-                None
+            Err(_) if !name.resolve.is_empty() => return None,
+            Err(_) => {
+                self.look(self.real_dir(path.parent()?)?.join(OsStr::from_bytes(last))).ok()?
             }
-            Err(stop) if matches!(stop.errno(), Errno::LOOP | Errno::NOTDIR) => None,
-            place => Some(place),
-        }
+            Ok(place) => place,
+        };
+        let goes_on = name.last.follows(false) && place.kind() == Some(FileType::Symlink);
+        if goes_on { None } else { Some(Ok(place)) }
+    }
+
+    /// Has the kernel follow a directory's links in the view, which is much quicker than a walk.
+    fn real_dir(&self, path: &Path) -> Option<PathBuf> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let dir =
+            rustix::fs::openat2(self.root().ok()?, path, flags, Mode::empty(), resolve).ok()?;
+        // In `/proc` it would have found this process's own directory.
+        proc::name_of(&dir).ok().filter(|real| real.is_absolute() && !real.starts_with("/proc"))
     }
 
     /// One name at a time, as the kernel would for the task. `root` is where `/` leads.
