@@ -218,13 +218,13 @@ fn check_narrowed(site: &Fixture) {
 
 #[test]
 fn a_process_that_narrows_itself_writes_only_what_its_own_rules_allow() {
-    each_backend(|site| check_narrowed(site));
+    each_backend(check_narrowed);
 }
 
 #[test]
 fn narrowing_holds_where_descriptors_cannot_be_copied() {
     answering(&[(libc::SYS_pidfd_getfd, None)], libc::EPERM, || {
-        each_backend(|site| check_narrowed(site));
+        each_backend(check_narrowed);
     });
 }
 

@@ -221,8 +221,8 @@ pub fn decode(from: &Notification) -> Result<Call> {
             Call::AddRule { ruleset: a as i32, access, beneath: beneath as i32 }
         }
         SYS_landlock_restrict_self if a as i32 >= 0 => Call::Restrict { ruleset: a as i32 },
-        SYS_setrlimit if a as u32 == RLIMIT_LOCKS as u32 => Call::SetLockLimit { wants_old: false },
-        SYS_prlimit64 if b as u32 == RLIMIT_LOCKS as u32 && c != 0 => {
+        SYS_setrlimit if a as u32 == RLIMIT_LOCKS => Call::SetLockLimit { wants_old: false },
+        SYS_prlimit64 if b as u32 == RLIMIT_LOCKS && c != 0 => {
             Call::SetLockLimit { wants_old: d != 0 }
         }
         _ => return Err(Errno::NOSYS),

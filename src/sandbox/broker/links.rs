@@ -67,7 +67,7 @@ impl Request<'_> {
         names.sort();
         names.dedup();
         let found = names.into_iter().filter_map(|name| self.look(name).ok()?.stat);
-        found.filter(|found| inode(found) == inode(stat)).count() as u64 == u64::from(stat.st_nlink)
+        found.filter(|found| inode(found) == inode(stat)).count() == stat.st_nlink as usize
     }
 
     /// Whether a file that has lost its name in a tree, or never had one, is the task's to change.
