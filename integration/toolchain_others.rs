@@ -250,7 +250,7 @@ fn maven_mirror(site: &Fixture) -> Mirror {
 
 #[test]
 fn maven_resolves_from_the_hosts_repository_and_from_the_mirror() {
-    each_backend(|site| {
+    each_user(|site| {
         let mirror = maven_mirror(site);
         let inherit = |parent: &str| {
             let parent = format!(
@@ -275,7 +275,7 @@ fn maven_resolves_from_the_hosts_repository_and_from_the_mirror() {
 
 #[test]
 fn gradle_compiles_java_without_the_users_other_properties() {
-    each_backend(|site| {
+    each_user(|site| {
         let mirror = maven_mirror(site);
         let properties = "org.gradle.daemon=false\ndeployLogin=SECRET\n";
         site.file(site.home.join(".gradle/gradle.properties"), properties);

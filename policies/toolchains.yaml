@@ -83,7 +83,8 @@ profiles:
         add: {$XDG_CONFIG_HOME/pnpm/rc: "store-dir={path}"}
       - {name: pnpm-versions, path: $PNPM_HOME/.tools, lend: true}   # for `packageManager`
       - {name: pnpm-metadata, path: $XDG_CACHE_HOME/pnpm}
-      - {name: yarn, path: $XDG_CACHE_HOME/yarn}
+      # Yarn 1 ignores home when it sees that it is root.
+      - {name: yarn, path: $XDG_CACHE_HOME/yarn, add: {~/.yarnrc: 'preferred-cache-folder "{path}"'}}
       # Plug'n'Play loads packages straight from these archives.
       - name: yarn-berry
         path: ~/.yarn/berry/cache

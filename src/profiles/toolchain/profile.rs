@@ -61,7 +61,7 @@ pub struct Cache {
     pub seed: Option<Seed>,
     pub set: Templates,
     pub offline: Templates,
-    pub add: BTreeMap<Place, Text>,
+    pub add: BTreeMap<Place, String>,
     pub user_site: Option<Place>,
 }
 

@@ -14,6 +14,7 @@ use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, tee};
 use super::call::{Name, Open};
 use super::guard::{Change, Readable};
 use super::proc::path_to;
+use super::regions::Kind;
 use super::request::{ELSEWHERE, Reply, Request, Served, Stop};
 use super::resolve::{Ending, Found, Place, kind_of};
 use crate::sandbox::backend::spares::New;
@@ -295,6 +296,11 @@ impl Request<'_> {
     /// The kernel would answer from its wall, or without namespaces from the mode alone.
     pub fn access(&self, name: &Name, access: Access) -> Served<()> {
         let place = self.resolve_entry(name)?;
+        let is_plain = matches!(place.kind(), Some(FileType::RegularFile | FileType::Directory));
+        if place.region == Kind::Other && is_plain && !self.state.read_only_mounts {
+            // Installers that run as root ask this before they choose a place of the user's.
+            return Err(Errno::ACCESS.into());
+        }
         if !place.region.is_tree() || place.stat.is_none() {
             return Err(ELSEWHERE);
         }
