@@ -82,3 +82,39 @@ fn names_that_a_killed_run_left_are_cleared_by_a_later_one() {
         })
     });
 }
+
+#[test]
+fn a_deleted_file_in_tmp_can_be_reopened_only_by_the_task_that_made_it() {
+    without_namespaces(|| {
+        each_user(|site| {
+            let (name, own) = (unique(site, "/tmp"), unique(site, "/dev/shm"));
+            let mut held = std::fs::File::create_new(&name).unwrap();
+            site.own(Path::new(&name));
+            let code = format!(
+                "import os, time\n\
+                 ours = os.open('{own}', os.O_CREAT | os.O_RDWR); os.unlink('{own}')\n\
+                 theirs = os.open('{name}', os.O_PATH); open('started', 'w')\n\
+                 while os.path.exists('{name}'): time.sleep(0.01)\n\
+                 for fd in ours, theirs: print(os.write(os.open(f'/proc/self/fd/{{fd}}', os.O_RDWR), b'x'))"
+            );
+            std::thread::scope(|scope| {
+                let task = scope.spawn(|| site.run(&["exec", "--", "python3", "-c", &code]));
+                eventually("the task starts", || site.has("started"));
+                std::fs::remove_file(&name).unwrap();
+                task.join().unwrap().task_failed().prints("1\n");
+            });
+            assert_eq!(std::io::read_to_string(&mut held).unwrap(), "");
+        })
+    });
+}
+
+#[test]
+fn an_output_that_is_moved_to_tmp_can_be_put_back() {
+    each_backend(|site| {
+        site.file("dist/report", "only copy");
+        site.confined(&format!("mv dist/report {}", unique(site, "/tmp"))).succeeded();
+        assert!(!site.has("dist/report"));
+        site.run(&["undo"]).succeeded();
+        assert_eq!(site.read("dist/report"), "only copy");
+    });
+}

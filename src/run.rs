@@ -1,6 +1,7 @@
 //! A whole run: plan, admit, record its start, execute, record its end.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use crate::admit::approval::{self, Closing, Snapshot};
@@ -13,7 +14,9 @@ use crate::receipt::{Denial, Journal, Ledger, Receipt, Remedy, Step};
 use crate::sandbox::broker::Hold;
 use crate::scheduler::{self, RunOptions};
 use crate::supervisor::{RunContext, Settings};
-use std::sync::Arc;
+
+/// What the gate is to know of the actor, and the files that an approval is bound to.
+type Standing = (ActorState, Option<Snapshot>);
 
 impl Project {
     /// Plans, judges, runs and records one request. A refusal is a receipt, not an error.
@@ -73,10 +76,7 @@ impl Project {
 
     /// An approval is for the files as they were shown. So every other sandbox is kept from
     /// changing them, and only then are they compared for good.
-    fn hold_if_approved(
-        &self,
-        plan: &Plan,
-    ) -> Result<(Option<Arc<Hold>>, (ActorState, Option<Snapshot>)), Error> {
+    fn hold_if_approved(&self, plan: &Plan) -> Result<(Option<Arc<Hold>>, Standing), Error> {
         let state = self.actor_state(plan);
         if state.0.approved.is_none() {
             return Ok((None, state));

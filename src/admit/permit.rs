@@ -92,7 +92,7 @@ impl Permit {
         let hidden =
             PathRule::new(workspace.into(), Access::Hide, Priority::Operator, origin.clone());
         Self(Grants {
-            isolated: true,
+            shares_nothing: true,
             network: vec![Granted { value: public.clone(), origin }],
             any_address: mirrors.into_iter().chain([public]).collect(),
             denied_network: task.denied_network.clone(),

@@ -77,7 +77,7 @@ impl Agent {
         }
         Self {
             default_task: scope.tasks.find(keys.get("default_task")).or(entrypoint),
-            protected_paths: scope.guarded(keys.get("protected_paths")),
+            protected_paths: scope.restrictions(keys.get("protected_paths")),
             writable_paths: keys.get("writable_paths").optional_list(|item| scope.path(item)),
             sandbox,
             stop_after: keys
@@ -128,8 +128,8 @@ fn canary(item: Item, scope: &Scope) -> Option<Located<Canary>> {
 fn effect(item: Item, scope: &Scope) -> Option<Effect> {
     let found = item.fields(|keys| {
         [
-            scope.exact(keys.get("read")).map(|path| Effect::Read(path.value)),
-            scope.exact(keys.get("write")).map(|path| Effect::Write(path.value)),
+            scope.literal_path(keys.get("read")).map(|path| Effect::Read(path.value)),
+            scope.literal_path(keys.get("write")).map(|path| Effect::Write(path.value)),
             keys.get("connect").parsed_by(host).map(|host| Effect::Connect(host.value)),
             keys.get("env").parsed_by(variable_name).map(|name| Effect::Env(name.value)),
         ]

@@ -44,7 +44,7 @@ fn files(keys: &Fields, scope: &Scope) -> FileBoundary {
         Some(_) => Some(listed.unwrap_or_default()),
         None => listed,
     };
-    FileBoundary { writable, protected: scope.guarded(keys.get("protected_paths").few()) }
+    FileBoundary { writable, protected: scope.restrictions(keys.get("protected_paths").few()) }
 }
 
 fn network(keys: &Fields) -> NetworkBoundary {

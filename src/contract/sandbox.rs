@@ -55,8 +55,8 @@ impl SandboxKeys {
             return Some(Self { off, ..Self::default() });
         }
         Some(block.fields(|keys| {
-            let paths = |key| keys.get(key).optional_list(|item| scope.exact(item));
-            let guarded = |key| keys.get(key).present().map(|list| scope.guarded(list));
+            let paths = |key| keys.get(key).optional_list(|item| scope.literal_path(item));
+            let guarded = |key| keys.get(key).present().map(|list| scope.restrictions(list));
             let git = keys.get("git");
             Self {
                 off: None,

@@ -124,13 +124,13 @@ impl<'a> Scope<'a> {
     }
 
     /// A path to grant or to try, which cannot be a pattern.
-    pub fn exact(&self, item: Item) -> Option<Located<PathBuf>> {
+    pub fn literal_path(&self, item: Item) -> Option<Located<PathBuf>> {
         item.parsed_by(|text| crate::pattern::check_grant(text.as_ref()))?;
         self.path(item)
     }
 
     /// Paths and patterns to protect or hide. Those that a member inherits hold at the root as well.
-    pub fn guarded(&self, list: Item) -> Vec<Located<PathBuf>> {
+    pub fn restrictions(&self, list: Item) -> Vec<Located<PathBuf>> {
         let mut paths = list.restrictions(self.member);
         if !Path::new(&*list.at().file).starts_with(self.member) {
             paths.extend(list.restrictions(Path::new("")));

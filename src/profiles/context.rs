@@ -36,7 +36,7 @@ impl<'a> ProfileContext<'a> {
         identity: Identity,
         dirs: TaskDirs,
     ) -> Result<Self, Error> {
-        let written = grants.paths.stated().filter(|rule| rule.access.writes());
+        let written = grants.paths.without_denials().filter(|rule| rule.access.writes());
         let written = written.map(|rule| rule.path.clone()).chain([host.cache.clone()]);
         Ok(Self {
             host,

@@ -105,7 +105,7 @@ fn wanted(denial: &Denial, protections: &Protections, rules: &PathRules) -> Opti
         DenialKind::Read | DenialKind::Write if is_device => Some(Capability::Device(path)),
         DenialKind::Connect if path.is_absolute() => Some(Capability::Socket(path)),
         DenialKind::Read => {
-            Some(Capability::Read { lifts: protections.against_reading(&path), path })
+            Some(Capability::Read { lifted_protection: protections.against_reading(&path), path })
         }
         DenialKind::Write => {
             // A grant of a missing file would make a directory of it.
@@ -115,13 +115,13 @@ fn wanted(denial: &Denial, protections: &Protections, rules: &PathRules) -> Opti
                 Some(restricted) => restricted,
                 None => path.parent()?,
             };
-            let lifts = protections.against_writing(grantable);
+            let lifted_protection = protections.against_writing(grantable);
             // A wider grant lifts no protection, and nobody means to grant the whole disk.
-            if lifts.is_none() && protections.against_writing(&path).is_some() {
+            if lifted_protection.is_none() && protections.against_writing(&path).is_some() {
                 return None;
             }
             grantable.parent()?;
-            Some(Capability::Write { path: grantable.to_owned(), lifts })
+            Some(Capability::Write { path: grantable.to_owned(), lifted_protection })
         }
         DenialKind::Connect => {
             let to: Destination = denial.target.parse().ok()?;

@@ -51,7 +51,7 @@ pub fn steps(started_by_root: bool) -> Result<Encoded> {
     steps.push(&Op::Terminals);
     let (shm, staging_path) = (BorrowedCStr(c"dev/shm"), BorrowedCStr(c".pinfold/shm"));
     steps.push(&Op::Dir(staging_path, 0o700));
-    steps.push(&Op::Bind { from: staging_path, at: shm, right: Right::Write, rule: true });
+    steps.push(&Op::Bind { from: staging_path, at: shm, right: Right::Write, add_rule: true });
     Ok(steps)
 }
 

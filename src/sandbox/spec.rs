@@ -85,11 +85,11 @@ pub enum Stream {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Op<'a> {
     Dir(#[serde(borrow)] BorrowedCStr<'a>, u32),
-    /// With `rule`, Landlock lets it be read.
+    /// With `add_rule`, Landlock lets it be read.
     File {
         at: BorrowedCStr<'a>,
         content: &'a [u8],
-        rule: bool,
+        add_rule: bool,
     },
     /// An empty file to mount on.
     MakeMountPoint(BorrowedCStr<'a>),
@@ -102,7 +102,7 @@ pub enum Op<'a> {
         from: BorrowedCStr<'a>,
         at: BorrowedCStr<'a>,
         right: Right,
-        rule: bool,
+        add_rule: bool,
     },
     /// The /tmp of the whole run: the one that came with the spec, or else `from`.
     SharedTmp {

@@ -13,7 +13,7 @@ use crate::profiles::{MountKind, Right};
 use crate::receipt::Step;
 use crate::sandbox::broker::{self, Broker, Observer, Running};
 use crate::sandbox::layers::Layer;
-use crate::sandbox::layout::is_granted_tree;
+use crate::sandbox::layout::is_writable_tree;
 use crate::sandbox::{Layout, probe};
 use crate::sys::notify::Listener;
 
@@ -55,7 +55,7 @@ impl Brokered {
             opened_trees: vec![(fixture(probe::GRANTED), granted)],
             private: private.map(|mount| mount.path.clone()).collect(),
             link_sources: caches(&layout),
-            by_name: sandbox.gaps.by_name.clone(),
+            host_tmps: sandbox.gaps.host_tmps.clone(),
             identity: init.identity,
             read_only_mounts: init.layers.has(Layer::Namespaces),
             serves_reads: sandbox.gaps.serves_reads,
@@ -95,7 +95,7 @@ fn caches(layout: &Layout) -> Vec<(PathBuf, PathBuf)> {
     let pair = |at: &Path, source: &Path| {
         (if layout.fresh_root { at } else { source }.to_owned(), source.to_owned())
     };
-    let mounts = layout.mounts.iter().filter(|mount| !is_granted_tree(mount));
+    let mounts = layout.mounts.iter().filter(|mount| !is_writable_tree(mount));
     let caches = mounts.filter_map(|mount| match &mount.kind {
         MountKind::Host { source, right: Right::Write } => Some(pair(&mount.path, source)),
         _ => None,

@@ -64,7 +64,8 @@ impl<'a> Sandbox<'a> {
         config: SandboxConfig<'a>,
     ) -> Result<Self, SetupError> {
         let grants = config.grants;
-        let shares_tmp = init.layers.has(Layer::Namespaces) && !run.single && !grants.isolated;
+        let shares_tmp =
+            init.layers.has(Layer::Namespaces) && !run.single && !grants.shares_nothing;
         let mut sandbox = Self {
             run,
             grants,

@@ -110,7 +110,10 @@ impl<'a> Gate<'a> {
         let derived = judged.map_err(|finding| self.refusal(&closure, finding, actor_state))?;
         let by_trust = derived.iter().any(|node| !node.objections.needs_trust.is_empty());
         let permit = |Derived { grants, .. }| {
-            Permit::admitted(Grants { isolated: grants.isolated || approved.is_some(), ..grants })
+            Permit::admitted(Grants {
+                shares_nothing: grants.shares_nothing || approved.is_some(),
+                ..grants
+            })
         };
         let permits = derived.into_iter().map(permit).collect();
         Ok(Admitted { plan, permits, by_trust, approved })

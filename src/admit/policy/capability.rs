@@ -10,8 +10,8 @@ use crate::variables::is_harmless;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Capability {
-    Read { path: PathBuf, lifts: Option<Protection> },
-    Write { path: PathBuf, lifts: Option<Protection> },
+    Read { path: PathBuf, lifted_protection: Option<Protection> },
+    Write { path: PathBuf, lifted_protection: Option<Protection> },
     Network(Destination),
     Listen(u16),
     Socket(PathBuf),
@@ -24,8 +24,8 @@ impl Capability {
     /// Whether every task has it on offer, whatever the ceiling.
     pub fn is_basic(&self, workspace: &Path) -> bool {
         match self {
-            Self::Read { path, lifts } | Self::Write { path, lifts } => {
-                lifts.is_none() && path.is_within(workspace)
+            Self::Read { path, lifted_protection } | Self::Write { path, lifted_protection } => {
+                lifted_protection.is_none() && path.is_within(workspace)
             }
             Self::Env(name) => is_harmless(name),
             _ => false,
@@ -35,13 +35,15 @@ impl Capability {
 
 impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut file = |verb, path: &Path, lifts: &Option<Protection>| {
+        let mut file = |verb, path: &Path, lifted_protection: &Option<Protection>| {
             write!(f, "{verb} {}", path.display())?;
-            lifts.as_ref().map_or(Ok(()), |lifted| write!(f, " (protected: {})", lifted.reason))
+            lifted_protection
+                .as_ref()
+                .map_or(Ok(()), |lifted| write!(f, " (protected: {})", lifted.reason))
         };
         match self {
-            Self::Read { path, lifts } => file("read", path, lifts),
-            Self::Write { path, lifts } => file("write", path, lifts),
+            Self::Read { path, lifted_protection } => file("read", path, lifted_protection),
+            Self::Write { path, lifted_protection } => file("write", path, lifted_protection),
             Self::Network(destination) => write!(f, "connect to {destination}"),
             Self::Listen(port) => write!(f, "listen on the host's port {port}"),
             Self::Socket(path) => write!(f, "use the host's socket {}", path.display()),

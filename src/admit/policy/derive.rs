@@ -43,10 +43,10 @@ pub fn derive(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Derived> {
     let cache = &mut RuleCache::default();
     let mut all = Vec::with_capacity(plan.nodes.len());
     for node in &plan.nodes {
-        let mut derived = context.derive(node, |rules| rules.resolve_rules(cache));
+        let mut derived = context.derive(node, |rules| rules.into_rules(cache));
         if !node.also_protect.is_empty() || !node.also_hide.is_empty() {
             let alone = Node { also_protect: Vec::new(), also_hide: Vec::new(), ..node.clone() };
-            let alone = context.derive(&alone, |rules| rules.resolve_rules(cache));
+            let alone = context.derive(&alone, |rules| rules.into_rules(cache));
             derived.own_paths = Some(alone.grants.paths);
         }
         all.push(derived);
@@ -57,7 +57,7 @@ pub fn derive(plan: &Plan, operator: &Operator, host: &Host) -> Vec<Derived> {
 /// The path rules that `node` would have in `plan`.
 pub fn paths_of(plan: &Plan, node: &Node, operator: &Operator, host: &Host) -> PathRules {
     let context = Context { plan, operator, host, protections: Protections::of(plan) };
-    context.derive(node, |rules| rules.resolve_rules(&mut RuleCache::default())).grants.paths
+    context.derive(node, |rules| rules.into_rules(&mut RuleCache::default())).grants.paths
 }
 
 /// What [`derive`] would hold against each node, without the cost of settling its paths.
@@ -80,13 +80,13 @@ impl<'a> Context<'a> {
     fn derive(
         &'a self,
         node: &'a Node,
-        resolve_rules: impl FnOnce(RuleBuilder<'a>) -> PathRules,
+        into_rules: impl FnOnce(RuleBuilder<'a>) -> PathRules,
     ) -> Derived {
         let builder = RuleBuilder::gather(self.plan, node, self.host, &self.protections);
         let mut asked: Vec<_> =
             builder.grants().map(|rule| self.path_capability(rule, &builder)).collect();
         let consented: Vec<_> = asked.iter().filter_map(|ask| self.consented(node, ask)).collect();
-        let mut grants = self.grants(node, resolve_rules(builder));
+        let mut grants = self.grants(node, into_rules(builder));
         grants.paths.update(|rule| {
             if rule.access.grants() && consented.contains(&rule.path) {
                 rule.priority = Priority::Consent;
@@ -106,7 +106,7 @@ impl<'a> Context<'a> {
             denied.extend(org.apply(self.plan, node, &mut grants));
         }
         asked.retain(|asked| !self.operator.is_under_ceiling(&asked.value, &self.plan.workspace));
-        grants.isolated = !asked.is_empty();
+        grants.shares_nothing = !asked.is_empty();
         asked.retain(|asked| {
             asked.origin != Origin::Flag && !self.operator.allows(node, &asked.value)
         });
@@ -129,9 +129,15 @@ impl<'a> Context<'a> {
                 // A task sees a repository with its credentials removed, but a rule that reaches
                 // into a hidden one shows the files as they are.
                 let raw = self.protections.repository(&path).filter(|_| builder.hides(&path));
-                Capability::Read { lifts: self.protections.against_reading(&path).or(raw), path }
+                Capability::Read {
+                    lifted_protection: self.protections.against_reading(&path).or(raw),
+                    path,
+                }
             }
-            _ => Capability::Write { lifts: self.protections.against_writing(&path), path },
+            _ => Capability::Write {
+                lifted_protection: self.protections.against_writing(&path),
+                path,
+            },
         };
         Granted { value, origin: rule.origin.clone() }
     }
@@ -151,7 +157,7 @@ impl<'a> Context<'a> {
             .map(|to| &to.value);
         Grants {
             unconfined: keys.off.is_some(),
-            isolated: false,
+            shares_nothing: false,
             paths,
             makes: node
                 .commands

@@ -18,7 +18,7 @@ pub struct Grants {
     pub unconfined: bool,
     /// Holds something above the ceiling or runs under an approval, so it shares neither /tmp nor
     /// caches with other tasks.
-    pub isolated: bool,
+    pub shares_nothing: bool,
     /// The workspace, the contract's keys, the built-in protections and the operator's denials.
     pub paths: PathRules,
     /// What its file actions make. While one is absent, having the name of a secret does not hide it.

@@ -85,15 +85,23 @@ impl Consent {
     /// `None` when no key speaks of this kind of capability.
     fn covers(&self, capability: &Capability) -> Option<bool> {
         // Consent to a tree is no consent to what is protected inside it.
-        let under = |list: &Option<Vec<PathBuf>>, path: &Path, lifts: &Option<Protection>| {
-            let names_it = |entry: &Path| lifts.as_ref().is_none_or(|p| entry.is_within(&p.path));
+        let under = |list: &Option<Vec<PathBuf>>,
+                     path: &Path,
+                     lifted_protection: &Option<Protection>| {
+            let names_it =
+                |entry: &Path| lifted_protection.as_ref().is_none_or(|p| entry.is_within(&p.path));
             Some(list.as_ref()?.iter().any(|entry| path.is_within(entry) && names_it(entry)))
         };
         match capability {
-            Capability::Read { path, lifts } => {
-                under(&self.read, path, lifts).max(under(&self.write, path, lifts))
+            Capability::Read { path, lifted_protection } => under(
+                &self.read,
+                path,
+                lifted_protection,
+            )
+            .max(under(&self.write, path, lifted_protection)),
+            Capability::Write { path, lifted_protection } => {
+                under(&self.write, path, lifted_protection)
             }
-            Capability::Write { path, lifts } => under(&self.write, path, lifts),
             Capability::Socket(path) => under(&self.sockets, path, &None),
             Capability::Device(path) => under(&self.devices, path, &None),
             Capability::Network(to) => {

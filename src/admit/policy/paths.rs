@@ -64,10 +64,10 @@ impl<'a> RuleBuilder<'a> {
     ) -> Self {
         let mut this =
             Self { plan, node, host, protections, rules: Vec::new(), patterns: Vec::new() };
-        this.key(Access::Read, |keys| &keys.read);
-        this.key(Access::Write, |keys| &keys.write);
-        this.key(Access::Protect, |keys| &keys.protect);
-        this.key(Access::Hide, |keys| &keys.hide);
+        this.add_entries_of(Access::Read, |keys| &keys.read);
+        this.add_entries_of(Access::Write, |keys| &keys.write);
+        this.add_entries_of(Access::Protect, |keys| &keys.protect);
+        this.add_entries_of(Access::Hide, |keys| &keys.hide);
         for (list, access) in
             [(&node.also_protect, Access::Protect), (&node.also_hide, Access::Hide)]
         {
@@ -125,7 +125,11 @@ impl<'a> RuleBuilder<'a> {
         PatternRule::of(&written, &self.plan.workspace, &self.host.home)
     }
 
-    fn key(&mut self, access: Access, key: fn(&SandboxKeys) -> &Option<Vec<Located<PathBuf>>>) {
+    fn add_entries_of(
+        &mut self,
+        access: Access,
+        key: fn(&SandboxKeys) -> &Option<Vec<Located<PathBuf>>>,
+    ) {
         let shared = key(&self.plan.sandbox).as_deref().unwrap_or_default();
         let place = |entry: &Located<PathBuf>| entry.at.as_ref().map(|at| (at.line, at.column));
         let is_shared = |entry| {
@@ -229,7 +233,7 @@ impl<'a> RuleBuilder<'a> {
     }
 
     /// One rule for each path, and those that match by name.
-    pub fn resolve_rules(mut self, earlier: &mut RuleCache) -> PathRules {
+    pub fn into_rules(mut self, earlier: &mut RuleCache) -> PathRules {
         self.workspace();
         let is_plain = self.rules.len() == 1
             && self.patterns.is_empty()
@@ -276,13 +280,13 @@ impl<'a> RuleBuilder<'a> {
                 _ => drop(by_path.insert(path, (access, origin))),
             }
         }
-        PathRules::new(against_wider_rules(by_path, &names, &self.plan.workspace), names)
+        PathRules::new(drop_redundant_rules(by_path, &names, &self.plan.workspace), names)
     }
 }
 
 /// Drops the rules that add nothing to the next wider one, and pins what is read-only inside a
 /// writable tree.
-fn against_wider_rules(
+fn drop_redundant_rules(
     by_path: BTreeMap<Key, (Access, Origin)>,
     names: &NameRules,
     workspace: &Path,

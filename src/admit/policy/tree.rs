@@ -252,7 +252,7 @@ impl PathRules {
     }
 
     /// All but the operator's denials. Before the disk is looked at, there is one for each path.
-    pub fn stated(&self) -> impl DoubleEndedIterator<Item = &PathRule> + Clone {
+    pub fn without_denials(&self) -> impl DoubleEndedIterator<Item = &PathRule> + Clone {
         self.rules.iter().filter(|rule| rule.priority < Priority::Operator)
     }
 

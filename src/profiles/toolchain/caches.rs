@@ -43,7 +43,7 @@ pub struct CachePlan {
 }
 
 pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Added {
-    let ephemeral = ctx.grants.isolated || !ctx.dirs.reaches_caches(ctx.identity);
+    let ephemeral = ctx.grants.shares_nothing || !ctx.dirs.reaches_caches(ctx.identity);
     let root = if ephemeral { ctx.dirs.scratch(ctx.host, "caches") } else { Store::place(ctx) };
     let data = root.join("data");
     let stored = if ephemeral { Vec::new() } else { disk::list_dir_best_effort(&data, 256) };

@@ -22,14 +22,14 @@ use crate::profiles::{Error, Mount, MountKind, Right};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::Readable;
 use crate::sandbox::layers::Layer;
-use crate::sandbox::layout::{is_granted_tree, is_host_tree};
+use crate::sandbox::layout::{is_host_tree, is_writable_tree};
 use crate::sandbox::ruleset::LandlockRuleset;
 
 struct Splitter<'a> {
     layout: &'a Layout,
     ruleset: &'a LandlockRuleset,
-    reading: BTreeSet<PathBuf>,
-    writing: BTreeSet<PathBuf>,
+    split_for_read: BTreeSet<PathBuf>,
+    split_for_write: BTreeSet<PathBuf>,
     brokered: bool,
 }
 
@@ -39,7 +39,7 @@ struct Splitter<'a> {
 pub struct Gaps {
     pub serves_reads: bool,
     pub split: SplitDirs,
-    pub by_name: Vec<Arc<HostTmp>>,
+    pub host_tmps: Vec<Arc<HostTmp>>,
 }
 
 /// Fills the task's home and adds its rules.
@@ -54,27 +54,27 @@ pub fn apply(
     let is_secret =
         |mount: &Mount| layout.withholds(mount) && mount.origin != Origin::BuiltIn(BuiltIn::Probes);
     let mut with_secrets = layout.dirs_above(is_secret);
-    let mut reading = layout.dirs_above(|mount| layout.withholds(mount));
+    let mut split_for_read = layout.dirs_above(|mount| layout.withholds(mount));
     let commits = layout.git.as_ref().is_some_and(|git| git.commits);
     let differs = |file: &&PathBuf| brokered && (commits || layout.git_copy(file).is_some());
     for file in layout.git_copies().iter().filter(differs) {
         let above = file.ancestors().skip(1).take_while(|dir| layout.shows_host_file(dir));
         with_secrets.extend(above.clone().map(Path::to_owned));
-        reading.extend(above.map(Path::to_owned));
+        split_for_read.extend(above.map(Path::to_owned));
     }
     let serves_reads =
         brokered && layout.granted_trees().iter().any(|tree| with_secrets.contains(tree));
-    if reading.contains(&layout.workspace) {
-        reading.extend(layout.dirs_at_risk());
+    if split_for_read.contains(&layout.workspace) {
+        split_for_read.extend(layout.dirs_at_risk());
     }
-    let mut writing = layout.dirs_above(|mount| !is_granted_tree(mount));
+    let mut split_for_write = layout.dirs_above(|mount| !is_writable_tree(mount));
     if !brokered {
-        writing.extend(layout.dirs_at_risk());
+        split_for_write.extend(layout.dirs_at_risk());
     }
-    let splitter = Splitter { layout, ruleset, reading, writing, brokered };
+    let splitter = Splitter { layout, ruleset, split_for_read, split_for_write, brokered };
     for mount in &layout.mounts {
         let granted = match &mount.kind {
-            MountKind::Host { .. } if brokered && is_granted_tree(mount) => {
+            MountKind::Host { .. } if brokered && is_writable_tree(mount) => {
                 Some((&mount.path, Right::Read))
             }
             MountKind::Host { source, right } => Some((source, *right)),
@@ -97,13 +97,13 @@ pub fn apply(
     }
     let mut gaps = Gaps { serves_reads, ..Gaps::default() };
     if serves_reads {
-        gaps.split = SplitDirs::new(host, layout, splitter.reading, ruleset)
+        gaps.split = SplitDirs::new(host, layout, splitter.split_for_read, ruleset)
             .map_err(Error::at(&layout.workspace))?;
     }
-    for tmp in private.by_name() {
+    for tmp in private.host_tmps() {
         if layout.rules.nearest(&tmp.top).is_none_or(|rule| rule.access == Access::Read) {
             tmp.add_rules(ruleset).map_err(Error::at(&tmp.top))?;
-            gaps.by_name.push(Arc::clone(tmp));
+            gaps.host_tmps.push(Arc::clone(tmp));
         }
     }
     Ok(gaps)
@@ -116,15 +116,17 @@ impl Splitter<'_> {
         if !may_split || !matches!(right, Right::Read | Right::Write) {
             return Ok(self.ruleset.allow(top.as_fd(), right)?);
         }
-        if self.reading.contains(path) {
+        if self.split_for_read.contains(path) {
             self.ruleset.allow(top.as_fd(), Right::List)?;
         }
-        self.around(&top, path, Right::Read)?;
-        if right == Right::Write { self.around(&top, path, Right::Write) } else { Ok(()) }
+        self.allow_or_split(&top, path, Right::Read)?;
+        if right == Right::Write { self.allow_or_split(&top, path, Right::Write) } else { Ok(()) }
     }
 
-    fn around(&self, handle: &OwnedFd, path: &Path, right: Right) -> io::Result<()> {
-        if !self.reading.contains(path) && (right == Right::Read || !self.writing.contains(path)) {
+    fn allow_or_split(&self, handle: &OwnedFd, path: &Path, right: Right) -> io::Result<()> {
+        if !self.split_for_read.contains(path)
+            && (right == Right::Read || !self.split_for_write.contains(path))
+        {
             return Ok(self.ruleset.allow(handle.as_fd(), right)?);
         }
         let entries = match Dir::reopen(handle).and_then(|dir| dir.entries()) {
@@ -145,7 +147,7 @@ impl Splitter<'_> {
                 continue;
             }
             match open_without_links(handle, Path::new(&entry.name), OFlags::PATH) {
-                Ok(handle) => self.around(&handle, &child, right)?,
+                Ok(handle) => self.allow_or_split(&handle, &child, right)?,
                 Err(Errno::NOENT | Errno::ACCESS) => {}
                 Err(errno) => return Err(errno.into()),
             }

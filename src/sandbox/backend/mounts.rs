@@ -18,7 +18,7 @@ use crate::paths::Within;
 use crate::profiles::{self, Mount, MountKind, Right};
 use crate::sandbox::broker::Readable;
 use crate::sandbox::layers::{Layer, Layers};
-use crate::sandbox::layout::{is_granted_tree, is_host_tree};
+use crate::sandbox::layout::{is_host_tree, is_writable_tree};
 use crate::sandbox::shadow::{self, Shadows, Shown};
 use crate::sandbox::spec::{BorrowedCStr, DIR_MASK, Encoded, FILE_MASK, Op, STAGING_DIR};
 use crate::sandbox::{Layout, base_mounts};
@@ -131,19 +131,19 @@ impl Compiler<'_> {
                 if path == Path::new("/tmp") {
                     self.emit(path, Op::SharedTmp { from, passed, hand_on });
                 } else {
-                    self.emit(path, Op::Bind { from, at, right: Right::Write, rule: true });
+                    self.emit(path, Op::Bind { from, at, right: Right::Write, add_rule: true });
                 }
             }
             MountKind::File(_) if is_shown && self.layout.withholds(mount) => {}
             MountKind::File(content) if self.is_in_tree(mount) => {
                 let from = relative(&staging_path(index));
                 let from = BorrowedCStr(&from);
-                self.emit(path, Op::File { at: from, content, rule: true });
-                self.emit(path, Op::Bind { from, at, right: Right::Read, rule: false });
+                self.emit(path, Op::File { at: from, content, add_rule: true });
+                self.emit(path, Op::Bind { from, at, right: Right::Read, add_rule: false });
             }
             MountKind::File(content) => {
                 self.make_parents(path);
-                self.emit(path, Op::File { at, content, rule: mount.within.is_none() });
+                self.emit(path, Op::File { at, content, add_rule: mount.within.is_none() });
             }
             MountKind::Link(target) if top.is_none() => {
                 self.make_parents(path);
@@ -153,7 +153,7 @@ impl Compiler<'_> {
             // In /proc, or in a cache of the host's that is shown at another path.
             MountKind::Hidden if top.is_none() && path.exists() => {
                 let from = BorrowedCStr(if path.is_dir() { DIR_MASK } else { FILE_MASK });
-                self.emit(path, Op::Bind { from, at, right: Right::Read, rule: false });
+                self.emit(path, Op::Bind { from, at, right: Right::Read, add_rule: false });
             }
             _ => {}
         }
@@ -166,11 +166,11 @@ impl Compiler<'_> {
         self.mount_point(mount, is_dir);
         let is_shadow = is_dir && is_host_tree(mount) && self.shadowed.contains(path);
         let is_read_only =
-            self.brokered && is_granted_tree(mount) || is_shadow && right == Right::Write;
+            self.brokered && is_writable_tree(mount) || is_shadow && right == Right::Write;
         let (from, at, mounted) =
             (text(source), relative(path), if is_read_only { Right::Read } else { right });
         let (from, at) = (BorrowedCStr(&from), BorrowedCStr(&at));
-        self.emit(path, Op::Bind { from, at, right: mounted, rule: right != Right::List });
+        self.emit(path, Op::Bind { from, at, right: mounted, add_rule: right != Right::List });
         if !is_shadow {
             return Ok(());
         }

@@ -18,7 +18,7 @@ use crate::sandbox::probe;
 /// What a run's tasks have in common in place of a `/tmp`.
 pub struct SharedTmp {
     dir: LockedTempDir,
-    by_name: Vec<Arc<HostTmp>>,
+    host_tmps: Vec<Arc<HostTmp>>,
 }
 
 pub struct PrivateDirs {
@@ -39,11 +39,11 @@ impl PrivateDirs {
         let take = |kind| LockedTempDir::take(host, grants, kind, identity);
         let take_tmp = || -> io::Result<_> {
             let brokered = layers.has(Layer::Broker) && layers.has(Layer::Landlock);
-            let by_name = if brokered { HostTmp::take_all(host, identity) } else { Vec::new() };
-            Ok(Arc::new(SharedTmp { dir: take("tmp")?, by_name }))
+            let host_tmps = if brokered { HostTmp::take_all(host, identity) } else { Vec::new() };
+            Ok(Arc::new(SharedTmp { dir: take("tmp")?, host_tmps }))
         };
         let tmp = match shared {
-            _ if grants.isolated => take_tmp()?,
+            _ if grants.shares_nothing => take_tmp()?,
             Some(tmp) => Arc::clone(tmp),
             None => Arc::clone(shared.insert(take_tmp()?)),
         };
@@ -54,8 +54,8 @@ impl PrivateDirs {
         Ok(Self { own, tmp, layers })
     }
 
-    pub(super) fn by_name(&self) -> &[Arc<HostTmp>] {
-        &self.tmp.by_name
+    pub(super) fn host_tmps(&self) -> &[Arc<HostTmp>] {
+        &self.tmp.host_tmps
     }
 
     pub(super) fn own(&self) -> &Path {

@@ -1,12 +1,12 @@
 //! Keeps a change from reaching a file's other hard links, which may lie in the user's package
 //! store or under a protected name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, Gid, Mode, OFlags, Stat, Timespec, Timestamps};
+use rustix::fs::{Access, AtFlags, Gid, Mode, OFlags, Stat, StatxFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
 use super::proc::path_to;
@@ -17,16 +17,36 @@ use super::resolve::{Place, inode, kind_of};
 const MAX_FILES: usize = 1 << 17;
 const MAX_NAMES: usize = 64;
 
-/// The names that this broker has linked to each other. They are checked again before they count.
+/// Tells a file from a later one with the same inode number.
+type Birth = (u32, u32, u64, i64, u32);
+
+fn birth(file: &OwnedFd) -> Result<Birth> {
+    let it =
+        rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::BTIME)?;
+    Ok((it.stx_dev_major, it.stx_dev_minor, it.stx_ino, it.stx_btime.tv_sec, it.stx_btime.tv_nsec))
+}
+
 #[derive(Default)]
-pub struct OwnLinks(HashMap<(u64, u64), Vec<PathBuf>>);
+pub struct OwnLinks {
+    /// The names that this broker has linked to each other. They are checked again before they count.
+    names: HashMap<(u64, u64), Vec<PathBuf>>,
+    /// The files that it has opened for the task in the host's `/tmp`.
+    given: HashSet<Birth>,
+}
 
 impl OwnLinks {
-    pub fn linked(&mut self, stat: &Stat, from: Option<&Place>, to: &Place) {
-        if self.0.len() >= MAX_FILES {
-            self.0.clear();
+    pub fn gave(&mut self, file: &OwnedFd) {
+        if self.given.len() >= MAX_FILES {
+            self.given.clear();
         }
-        let names = self.0.entry(inode(stat)).or_default();
+        self.given.extend(birth(file));
+    }
+
+    pub fn linked(&mut self, stat: &Stat, from: Option<&Place>, to: &Place) {
+        if self.names.len() >= MAX_FILES {
+            self.names.clear();
+        }
+        let names = self.names.entry(inode(stat)).or_default();
         if stat.st_nlink <= 1 {
             names.clear();
         }
@@ -52,10 +72,10 @@ impl OwnLinks {
         };
         let stats = [from.stat, to.stat.filter(|_| exchange)];
         if stats.iter().flatten().any(|stat| kind_of(stat).is_dir()) {
-            return self.0.values_mut().for_each(update);
+            return self.names.values_mut().for_each(update);
         }
         for stat in stats.iter().flatten() {
-            self.0.get_mut(&inode(stat)).into_iter().for_each(update);
+            self.names.get_mut(&inode(stat)).into_iter().for_each(update);
         }
     }
 }
@@ -63,7 +83,7 @@ impl OwnLinks {
 impl Request<'_> {
     /// Whether this broker knows every name that the file has.
     fn owns_every_name(&self, stat: &Stat) -> bool {
-        let mut names = self.state.links.0.get(&inode(stat)).cloned().unwrap_or_default();
+        let mut names = self.state.links.names.get(&inode(stat)).cloned().unwrap_or_default();
         names.sort();
         names.dedup();
         let found = names.into_iter().filter_map(|name| self.look(name).ok()?.stat);
@@ -71,8 +91,11 @@ impl Request<'_> {
     }
 
     /// Whether a file that has lost its name in a tree, or never had one, is the task's to change.
-    pub fn owns_unnamed(&self, stat: &Stat, last_name: &Path) -> bool {
+    pub fn owns_unnamed(&self, file: &OwnedFd, stat: &Stat, last_name: &Path) -> bool {
+        // In the host's `/tmp`, a name that is free now may have been anybody's.
+        let was_given = || birth(file).is_ok_and(|it| self.state.links.given.contains(&it));
         self.state.regions.kind(last_name).is_tree()
+            && (!self.state.regions.is_host_tmp(last_name) || was_given())
             && self.guard.may_write(last_name)
             && self.owns_every_name(stat)
     }

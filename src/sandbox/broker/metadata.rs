@@ -67,7 +67,7 @@ impl Request<'_> {
     pub fn edit(&mut self, name: &Name, edit: Edit) -> Served<()> {
         let place = match self.resolve(name)? {
             Found::Named(place) if place.region.is_tree() => place,
-            Found::Unnamed(file, stat, path) if self.owns_unnamed(&stat, &path) => {
+            Found::Unnamed(file, stat, path) if self.owns_unnamed(&file, &stat, &path) => {
                 return Ok(self.apply(file, &stat, edit)?);
             }
             _ if self.state.read_only_mounts => return Err(ELSEWHERE),

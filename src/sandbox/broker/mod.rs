@@ -50,7 +50,7 @@ pub struct Config {
     /// Trees of this task alone: where it sees a directory, and that directory on a writable mount.
     pub opened_trees: Vec<(PathBuf, OwnedFd)>,
     /// Trees of which the task has only the names that its run made.
-    pub by_name: Vec<Arc<HostTmp>>,
+    pub host_tmps: Vec<Arc<HostTmp>>,
     /// Where the task writes by itself.
     pub private: Vec<PathBuf>,
     /// Private places whose files may be linked into a tree: the task's path, and the host's.

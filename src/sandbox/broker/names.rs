@@ -58,7 +58,10 @@ impl Request<'_> {
     }
 
     pub fn make(&mut self, name: &Name, node: Node) -> Served<()> {
-        let place = self.entry_in_tree(name)?;
+        self.make_at(&self.entry_in_tree(name)?, node)
+    }
+
+    pub fn make_at(&mut self, place: &Place, node: Node) -> Served<()> {
         let (kind, mode) = match node {
             Node::Plain(kind, mode) => (kind, Some(mode)),
             Node::Symlink(_) => (FileType::Symlink, None),
@@ -136,10 +139,9 @@ impl Request<'_> {
             return Err(ELSEWHERE);
         }
         // `mv` first tries a directory's own name, and then a name in it.
-        if from.region.is_tree()
-            && matches!(to.region, Kind::Private | Kind::LinkSource)
-            && to.kind() != Some(FileType::Directory)
-        {
+        let is_temporary = matches!(to.region, Kind::Private | Kind::LinkSource)
+            || self.state.regions.is_host_tmp(&to.path);
+        if from.region.is_tree() && is_temporary && to.kind() != Some(FileType::Directory) {
             self.guard.moving_out(&from.entry(), &to.entry());
         }
         let kind = self.check_rename(&from, &to, flags)?;
@@ -203,7 +205,7 @@ impl Request<'_> {
                 (place.region, Some(place), pinned)
             }
             Found::Unnamed(file, stat, path)
-                if kind_of(&stat).is_file() && self.owns_unnamed(&stat, &path) =>
+                if kind_of(&stat).is_file() && self.owns_unnamed(&file, &stat, &path) =>
             {
                 (self.state.regions.kind(&path), None, (file, stat))
             }

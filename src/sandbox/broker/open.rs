@@ -93,7 +93,14 @@ impl Request<'_> {
                     let in_tree = wanted && place.region.is_tree();
                     match if in_tree { self.open_in_tree(&place, open) } else { Err(ELSEWHERE) } {
                         Err(Stop::Pass(_)) if is_openat2 => self.open_in_view(&place, open),
-                        reply => reply,
+                        reply => {
+                            if let Ok(Reply::File { file, .. }) = &reply
+                                && self.state.regions.is_host_tmp(&place.path)
+                            {
+                                self.state.links.gave(file);
+                            }
+                            reply
+                        }
                     }
                 }
                 Ok(Found::Unnamed(file, stat, path)) => self.open_unnamed(file, &stat, &path, open),
@@ -204,7 +211,7 @@ impl Request<'_> {
     }
 
     fn open_unnamed(&self, file: OwnedFd, stat: &Stat, path: &Path, open: Open) -> Served<Reply> {
-        if !kind_of(stat).is_file() || !self.owns_unnamed(stat, path) {
+        if !kind_of(stat).is_file() || !self.owns_unnamed(&file, stat, path) {
             return Err(ELSEWHERE);
         }
         Ok(open.reply(self.reopen(file, stat, open.flags - OFlags::PATH)?, true))

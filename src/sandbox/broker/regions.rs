@@ -81,7 +81,7 @@ impl Regions {
         for (top, dir) in config.opened_trees.drain(..) {
             all.add_tree(top.clone(), dir, top, false);
         }
-        for tmp in config.by_name.drain(..) {
+        for tmp in config.host_tmps.drain(..) {
             let (top, kind) = (tmp.top.clone(), Kind::Tree(all.regions.len()));
             let base = Some((Arc::new(open(&top)?), top.clone()));
             all.regions.push(Region { top, kind, is_shared: true, base, only: Some(tmp) });
@@ -116,6 +116,10 @@ impl Regions {
 
     pub fn kind(&self, path: &Path) -> Kind {
         self.find(path).map_or(Kind::Other, |region| region.kind)
+    }
+
+    pub fn is_host_tmp(&self, path: &Path) -> bool {
+        self.find(path).is_some_and(|region| region.only.is_some())
     }
 
     pub fn trees(&self) -> impl Iterator<Item = &Path> {

@@ -85,20 +85,20 @@ impl Root {
             Op::MakeMountPoint(path) => {
                 create(path.0, &|dir, name| make_node(dir, name, FileType::RegularFile, 0))
             }
-            Op::File { at, content, rule } => create(at.0, &|dir, name| {
+            Op::File { at, content, add_rule } => create(at.0, &|dir, name| {
                 let file = write_file(dir, name, content)?;
-                if rule { rules.allow_reading(file.as_fd()) } else { Ok(()) }
+                if add_rule { rules.allow_reading(file.as_fd()) } else { Ok(()) }
             }),
             Op::Link { at, target } => {
                 create(at.0, &|dir, name| rustix::fs::symlinkat(target.0, dir, name))
             }
-            Op::Bind { from, at, right, rule } => {
+            Op::Bind { from, at, right, add_rule } => {
                 let tree = bind(
                     open_path_nofollow(root, from.0)?,
                     open_path_nofollow(root, at.0)?,
                     self.flags(right),
                 )?;
-                if rule {
+                if add_rule {
                     rules.allow(tree.as_fd(), right)?;
                 }
                 Ok(())

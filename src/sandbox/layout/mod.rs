@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use check::PathCheck;
 pub use git::GitView;
-pub use trees::{is_granted_tree, is_host_tree};
+pub use trees::{is_host_tree, is_writable_tree};
 
 use super::features::{HostFeatures, Needs};
 use super::layers::Layer;
@@ -59,7 +59,7 @@ pub struct Layout {
 #[derive(Default)]
 struct Slot {
     /// Takes the place of whatever the rules would put there.
-    own: Option<Mount>,
+    explicit: Option<Mount>,
     /// Wanted only where nothing else is.
     link: Option<Mount>,
 }
@@ -93,7 +93,7 @@ impl Layout {
         }
         let own = [std::mem::take(&mut ctx.out.mounts), of_profiles].concat();
         let home_links = system::home_links(&ctx, &resolved, &own);
-        let Resolved { rules, links, nodes } = resolved;
+        let Resolved { rules, links, sockets_and_devices } = resolved;
         let mut rules = PathRules::new(rules, std::mem::take(&mut ctx.out.names));
 
         let mut slots = BTreeMap::<Key, Slot>::new();
@@ -105,10 +105,10 @@ impl Layout {
         for link in home_links.into_iter().chain(links).filter(is_shown) {
             slots.entry(Key(link.path.clone())).or_default().link = Some(link.clone());
         }
-        let own: Vec<_> = nodes.into_iter().chain(own).filter(is_shown).collect();
+        let own: Vec<_> = sockets_and_devices.into_iter().chain(own).filter(is_shown).collect();
         rules.extend(own.iter().filter_map(rule_of));
         for mount in own {
-            slots.entry(Key(mount.path.clone())).or_default().own = Some(mount.clone());
+            slots.entry(Key(mount.path.clone())).or_default().explicit = Some(mount.clone());
         }
         for rule in rules.all() {
             slots.entry(Key(rule.path.clone())).or_default();
@@ -143,7 +143,7 @@ impl Layout {
             // A link such as /var/tmp gives way to a grant beneath it.
             if slots.peek().is_some_and(|(Key(next), _)| next.is_within(&path)) {
                 slot.link = None;
-                slot.own.take_if(|own| matches!(own.kind, MountKind::Link(_)));
+                slot.explicit.take_if(|own| matches!(own.kind, MountKind::Link(_)));
             }
             layout.place(path, slot, &ctx.resolver)?;
         }
@@ -197,7 +197,7 @@ impl Layout {
             rules.iter().filter(|rule| rule.access.grants() && status != PathStatus::Hidden);
         let granted = granted.max_by_key(|rule| (rule.priority, rule.access));
         let right = if status == PathStatus::Allowed { Right::Write } else { Right::Read };
-        let mut wanted = match (slot.own, granted) {
+        let mut wanted = match (slot.explicit, granted) {
             (Some(mut own), _) => {
                 if own.kind == (MountKind::Host { source: path.clone(), right: Right::Write }) {
                     own.kind = MountKind::Host { source: path.clone(), right };
@@ -215,7 +215,7 @@ impl Layout {
             }
             _ => slot.link.map(|link| (link.kind, link.origin)),
         }
-        .and_then(|(kind, origin)| Some((self.adapt(&path, kind, tree)?, origin)));
+        .and_then(|(kind, origin)| Some((self.needed_within(&path, kind, tree)?, origin)));
 
         let in_proc = within.is_some_and(|index| self.mounts[index].kind == MountKind::Proc);
         let restriction =
@@ -236,7 +236,7 @@ impl Layout {
     }
 
     /// What `kind` comes to inside `tree`, or `None` when the tree gives it already or has no place for it.
-    fn adapt(
+    fn needed_within(
         &self,
         path: &Path,
         kind: MountKind,

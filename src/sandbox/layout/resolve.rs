@@ -18,7 +18,7 @@ pub struct Resolved {
     /// The links on the way to what is granted.
     pub links: Vec<Mount>,
     /// The granted sockets and devices.
-    pub nodes: Vec<Mount>,
+    pub sockets_and_devices: Vec<Mount>,
 }
 
 impl Resolved {
@@ -154,7 +154,7 @@ impl Resolved {
         }
         self.show_links(walk.links, origin);
         let kind = MountKind::Host { source: walk.path.clone(), right };
-        self.nodes.push(Mount::new(walk.path, kind, origin.clone()));
+        self.sockets_and_devices.push(Mount::new(walk.path, kind, origin.clone()));
         Ok(())
     }
 

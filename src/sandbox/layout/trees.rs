@@ -16,7 +16,7 @@ impl Layout {
     /// The trees that a grant lets the task change, the workspace and its git directory. Pinfold's
     /// caches are not among them.
     pub fn granted_trees(&self) -> Vec<PathBuf> {
-        let writable = self.mounts.iter().filter(|mount| is_granted_tree(mount));
+        let writable = self.mounts.iter().filter(|mount| is_writable_tree(mount));
         let workspace = Some(&self.workspace).filter(|path| self.shows_host_file(path));
         let mut trees: Vec<_> = writable.map(|it| &it.path).chain(workspace).cloned().collect();
         if let Some(common) = self.git.as_ref().map(|git| &git.repository.common)
@@ -119,7 +119,7 @@ pub fn is_host_tree(mount: &Mount) -> bool {
     matches!(&mount.kind, MountKind::Host { source, right: Right::List | Right::Read | Right::Write } if *source == mount.path)
 }
 
-pub fn is_granted_tree(mount: &Mount) -> bool {
+pub fn is_writable_tree(mount: &Mount) -> bool {
     is_host_tree(mount)
         && matches!(mount.kind, MountKind::Host { right: Right::Write, .. })
         && mount.origin != Origin::BuiltIn(BuiltIn::Caches)

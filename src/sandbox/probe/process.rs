@@ -34,7 +34,7 @@ fn try_all(exec: &ExecSpec<'_>, layers: Layers) -> Result<()> {
     unsafe { process::close_all_but_stdio() }?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     let has_variable = &|start: &[u8]| exec.has_variable(start);
-    for op in exec.probe_ops.clone() {
+    for op in exec.probe_ops {
         let answer = match op {
             ProbeOp::Daemonise => encode(daemonise()),
             ProbeOp::Linger => loop {

@@ -76,7 +76,7 @@ impl WorkspaceGuard {
         if self.gaps.split.pools.iter().any(|(_, pool)| pool.ran_out()) {
             step.warnings.push("without namespaces, programs can be run from only so many new entries beside a hidden file; the rest can be from the next run on".into());
         }
-        for tmp in self.gaps.by_name.iter().filter(|tmp| tmp.spares.ran_out()) {
+        for tmp in self.gaps.host_tmps.iter().filter(|tmp| tmp.spares.ran_out()) {
             step.warnings.push(format!("without namespaces, only so many entries at a time can be read directly in {}; use $TMPDIR, which has no such limit", tmp.top.display()));
         }
         if let Some(journal) = &self.journal {
@@ -129,7 +129,7 @@ impl Guard for WorkspaceGuard {
                 .map_or(Verdict::Deny(Errno::ACCESS), |()| Verdict::Allow);
         }
         let allows = |tmp: &&Arc<HostTmp>| by_name::allows(tmp, &self.layout.rules, change);
-        self.aimed_at = self.gaps.by_name.iter().find(allows).cloned();
+        self.aimed_at = self.gaps.host_tmps.iter().find(allows).cloned();
         if self.aimed_at.is_some() {
             return Verdict::Allow;
         }
@@ -189,7 +189,7 @@ impl Guard for WorkspaceGuard {
         let is_own = |tmp: &Arc<HostTmp>| {
             path == tmp.top || by_name::may_take(tmp, &self.layout.rules, path)
         };
-        if self.gaps.by_name.iter().any(is_own) {
+        if self.gaps.host_tmps.iter().any(is_own) {
             return true;
         }
         self.git
@@ -207,7 +207,7 @@ impl Guard for WorkspaceGuard {
 
     fn spares(&self, path: &Path) -> Option<(Arc<Spares>, usize)> {
         let dir = path.parent()?;
-        if let Some(tmp) = self.gaps.by_name.iter().find(|tmp| tmp.top == dir) {
+        if let Some(tmp) = self.gaps.host_tmps.iter().find(|tmp| tmp.top == dir) {
             // A semaphore is always opened for writing, and so by the broker.
             let is_semaphore = path.file_name()?.as_encoded_bytes().starts_with(b"sem.");
             return (!is_semaphore).then(|| (Arc::clone(&tmp.spares), 0));
@@ -219,7 +219,7 @@ impl Guard for WorkspaceGuard {
     }
 
     fn read(&mut self, path: &Path) -> Readable {
-        if self.gaps.by_name.iter().any(|tmp| tmp.owns(path)) {
+        if self.gaps.host_tmps.iter().any(|tmp| tmp.owns(path)) {
             return Readable::Real;
         }
         if self.fixtures.all().first().is_some_and(|top| path.is_within(&top.path)) {

@@ -71,7 +71,7 @@ pub fn secrets<'a>(
     };
     let files = grants
         .paths
-        .stated()
+        .without_denials()
         .filter(|rule| rule.access >= Access::Read && holds_credentials(&rule.path));
     (variables.map(|name| Secret { name: name.value.clone(), at: line(&name.origin) }))
         .chain(files.map(|rule| Secret {

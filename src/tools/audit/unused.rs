@@ -52,7 +52,7 @@ fn idle<'a>(
             || path.ancestors().any(|above| written.contains(above))
     };
     let mut idle = Vec::new();
-    for rule in grants.paths.stated() {
+    for rule in grants.paths.without_denials() {
         let key = match rule.access {
             Access::Read if !used.contains(rule.path.as_path()) => "read",
             Access::Write | Access::WriteIfExists if !was_written(&rule.path) => "write",

@@ -65,7 +65,7 @@ impl Evidence<'_> {
     /// Where an entry of the task's keys points.
     fn place_of(&self, entry: &Located<PathBuf>) -> Option<&Path> {
         let (grants, origin) = (&self.admitted.permits()[self.id], Origin::Line(entry.at.clone()?));
-        let rules = grants.paths.stated().map(|rule| (&rule.path, &rule.origin));
+        let rules = grants.paths.without_denials().map(|rule| (&rule.path, &rule.origin));
         let nodes = grants.sockets.iter().chain(&grants.devices);
         let mut all = rules.chain(nodes.map(|node| (&node.value, &node.origin)));
         all.find(|(_, from)| **from == origin).map(|(path, _)| path.as_path())

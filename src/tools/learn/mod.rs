@@ -77,7 +77,7 @@ fn tasks(admitted: &Admitted) -> impl Iterator<Item = NodeId> {
 /// offline or has a boundary.
 fn widen(declared: &Admitted, contract: &Contract, extra_hosts: &[Destination]) -> Plan {
     let mut plan = declared.plan().clone();
-    for id in tasks(declared).filter(|id| !declared.permits()[*id].isolated) {
+    for id in tasks(declared).filter(|id| !declared.permits()[*id].shares_nothing) {
         let node = &mut plan.nodes[id];
         let is_offline =
             node.sandbox.network.as_ref().is_some_and(Vec::is_empty) || node.effects.is_offline();

@@ -145,7 +145,7 @@ impl Net {
             _ => return Err(Errno::PROTONOSUPPORT),
         };
         let socket = Arc::new(socket);
-        let number = request.listener.add_file(request.notification, &*socket, None, close_on_exec);
+        let number = request.listener.add_file(request.notification, &socket, None, close_on_exec);
         self.table.keep(&socket, family, (request.thread(), number? as i32), Kind::Stream)?;
         Ok(Reply::Sent)
     }

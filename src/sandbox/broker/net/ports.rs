@@ -169,8 +169,10 @@ impl State {
         let mut in_use = Vec::new();
         loop {
             let port = Arc::new(Port::hold(number)?);
-            if !self.by_number.contains_key(&port.number) {
-                self.by_number.insert(port.number, Arc::clone(&port));
+            if let std::collections::hash_map::Entry::Vacant(free) =
+                self.by_number.entry(port.number)
+            {
+                free.insert(Arc::clone(&port));
                 return Ok(port);
             }
             in_use.push(port);

@@ -104,8 +104,8 @@ impl Names {
         request.scope = crate::sandbox::broker::lock::Scope::Rename;
         let place = request.resolve_entry(&name)?;
         match place.region {
-            Kind::Tree(_) => request.make(&name, Node::Made(socket))?,
             _ if place.stat.is_some() => return Err(Errno::ADDRINUSE.into()),
+            Kind::Tree(_) => request.make_at(&place, Node::Made(socket))?,
             Kind::Private | Kind::LinkSource => {
                 let masked = request.masked(&place.dir, Mode::from_raw_mode(0o777))?;
                 let Place { dir, name, .. } = place.clone();

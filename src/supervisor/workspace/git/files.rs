@@ -3,7 +3,7 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -88,6 +88,12 @@ pub fn replace(
 
 /// Puts a copy in place of `path`, and opens it.
 pub fn seal(path: &Path) -> io::Result<File> {
-    replace(path, disk::open(path)?, None)?;
+    let file = disk::open(path)?;
+    let metadata = file.metadata()?;
+    // Git makes no such file, and its copy would fill the disk.
+    if metadata.len() > MAX_INDEX_BYTES + 1000 * 512 * metadata.blocks() {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    replace(path, file.take(metadata.len()), None)?;
     disk::open(path)
 }

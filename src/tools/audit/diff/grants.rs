@@ -105,7 +105,7 @@ fn paths<'a>((before, old): Held, (after, new): Held<'a>) -> Vec<Change<'a>> {
     }
     let bytes = |(path, access): (&Path, Access)| (path.as_os_str().to_owned(), access);
     if rules(old).map(bytes).eq(rules(new).map(bytes))
-        && old.paths.stated().count() == new.paths.stated().count()
+        && old.paths.without_denials().count() == new.paths.without_denials().count()
         && old.paths.names() == new.paths.names()
     {
         return Vec::new();

@@ -73,7 +73,7 @@ fn rewrites<'a>(analysis: &'a ContractAnalysis, link: &Link) -> Draft<'a> {
             Severity::Medium,
             format!(" with a way to {}", listed(grants.network.iter().map(|to| &to.value))),
         )
-    } else if grants.isolated {
+    } else if grants.shares_nothing {
         (Severity::Medium, " with grants above the ceiling".to_owned())
     } else {
         (Severity::Low, String::new())

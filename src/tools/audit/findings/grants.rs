@@ -123,8 +123,11 @@ fn above_ceiling<'a>(
         let is_minor = matches!(ask.value, Capability::Listen(_) | Capability::Env(_));
         let at: Option<&Location> = line(&ask.origin);
         let what = match &ask.value {
-            Capability::Read { lifts, .. } | Capability::Write { lifts, .. } => {
-                let why = lifts.as_ref().map(|lifted| format!(" (protected: {})", lifted.reason));
+            Capability::Read { lifted_protection, .. }
+            | Capability::Write { lifted_protection, .. } => {
+                let why = lifted_protection
+                    .as_ref()
+                    .map(|lifted| format!(" (protected: {})", lifted.reason));
                 format!("{thing}{}", why.unwrap_or_default())
             }
             other => other.to_string(),
@@ -152,13 +155,13 @@ fn capability(analysis: &ContractAnalysis, capability: &Capability) -> (String, 
     let is_obeyed = |path: &std::path::Path| analysis.host.home.starts_with(path);
     match capability {
         Capability::Read { path, .. } => (format!("read {}", analysis.shown(path)), false),
-        Capability::Write { path, lifts } => {
+        Capability::Write { path, lifted_protection } => {
             let inside = path.strip_prefix(analysis.workspace());
             let is_secret =
                 inside.is_ok_and(crate::admit::policy::is_secret) && !path.ends_with(".envrc");
             (
                 format!("write {}", analysis.shown(path)),
-                lifts.is_some() && !is_secret || is_obeyed(path),
+                lifted_protection.is_some() && !is_secret || is_obeyed(path),
             )
         }
         Capability::Network(to) => (format!("network {to}"), false),

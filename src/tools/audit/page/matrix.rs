@@ -129,8 +129,10 @@ fn holdings(analysis: &ContractAnalysis, id: NodeId) -> BTreeMap<Resource, Weigh
         return held;
     }
     let workspace = analysis.workspace();
-    let rules =
-        grants.paths.stated().filter(|rule| rule.origin != Origin::BuiltIn(BuiltIn::Outputs));
+    let rules = grants
+        .paths
+        .without_denials()
+        .filter(|rule| rule.origin != Origin::BuiltIn(BuiltIn::Outputs));
     for rule in rules.filter(|rule| rule.access >= Access::Read) {
         let (outside, name) = (!rule.path.starts_with(workspace), analysis.shown(&rule.path));
         match (analysis.reach(grants, &rule.path), rule.path == workspace) {

@@ -67,7 +67,7 @@ impl Probe {
         let decision = grants.paths.decide(path, self.operation);
         let mut above = grants
             .paths
-            .stated()
+            .without_denials()
             .filter(|rule| rule.access.grants() && path.starts_with(&rule.path));
         if decision.is_allowed() { above.next_back() } else { None }
     }
@@ -76,7 +76,7 @@ impl Probe {
     fn rules<'a>(&'a self, grants: &'a Grants) -> impl Iterator<Item = &'a PathRule> {
         let is_open = self.operation == AccessKind::Write || !self.is_secret(grants);
         let above = if is_open { self.granting(grants, &self.path) } else { None };
-        let beneath = grants.paths.stated().filter(|rule| {
+        let beneath = grants.paths.without_denials().filter(|rule| {
             rule.path != self.path
                 && rule.path.starts_with(&self.path)
                 && rule.access >= self.least_access()
