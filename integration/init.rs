@@ -1,6 +1,6 @@
 //! `pinfold init`.
 
-use crate::harness::Fixture;
+use crate::harness::{Fixture, both_backends};
 
 /// The tasks that an agent may run, after checking that the gate admits each with no trust.
 fn admitted(site: &Fixture) -> Vec<String> {
@@ -95,4 +95,18 @@ fn nothing_is_overwritten_or_written_through_a_link() {
     let site = Fixture::new();
     site.file("package.json", "{").run(&["init"]).exits(78).says("package.json");
     assert!(!site.has("pinfold.yaml"));
+}
+
+#[test]
+fn a_cmake_project_is_built_and_judged_by_its_tests() {
+    both_backends(|site| {
+        let project = "cmake_minimum_required(VERSION 3.20)\nproject(a NONE)\nenable_testing()\n\
+                       add_custom_target(made ALL touch made)\n";
+        site.file("CMakeLists.txt", project).file(".env", "A=b\n");
+        site.run(&["init"]).succeeded().says("pinfold run test --agent");
+        let empty = site.run(&["run", "test", "--agent"]);
+        empty.exits(8).says("No tests were found");
+        site.file("CMakeLists.txt", format!("{project}add_test(NAME a COMMAND test -e made)\n"));
+        site.run(&["run", "test", "--agent"]).succeeded().says("100% tests passed");
+    });
 }

@@ -32,7 +32,7 @@ pub fn propose(dir: &Path) -> Result<Proposal, LoadError> {
         return Ok(additions::propose(&contract::load(&Disk, &search)?));
     }
     let mut draft = Draft::default();
-    let readers = [node::read, rust, python::read, go, recipes::make, recipes::just];
+    let readers = [node::read, rust, python::read, go, recipes::make, recipes::just, cmake];
     readers.iter().try_for_each(|read| read(&project, &mut draft)).map_err(Diagnostics::from)?;
     if draft.is_empty() {
         draft.add(
@@ -92,6 +92,19 @@ fn go(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
         let go = |name, verb| Task::new(name, &["go", verb, "./..."]).safe();
         let setup = Task::new("setup", &["go", "mod", "download"]).installs_from("go");
         draft.add("go", vec![setup, go("build", "build"), go("lint", "vet"), go("test", "test")]);
+    }
+    Ok(())
+}
+
+/// Read last: a Makefile or a justfile beside it holds the options that the project is built with.
+fn cmake(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
+    if project.has("CMakeLists.txt") {
+        draft.sources.push("CMakeLists.txt");
+        let setup = Task::new("setup", &["cmake", "-S", ".", "-B", "build"]).prepares();
+        let build = Task::new("build", &["cmake", "--build", "build"]).prepares();
+        // By default, ctest succeeds when it finds no test.
+        let ctest = ["ctest", "--test-dir", "build", "--output-on-failure", "--no-tests=error"];
+        draft.add("cmake", vec![setup, build, Task::new("test", &ctest).safe()]);
     }
     Ok(())
 }
