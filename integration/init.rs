@@ -29,6 +29,15 @@ fn package_scripts_become_tasks_and_only_ordinary_work_is_safe() {
 }
 
 #[test]
+fn a_pnpm_workspace_with_no_lock_file_is_installed_by_pnpm() {
+    let site = Fixture::new();
+    site.file("package.json", "{}");
+    site.run(&["init", "--dry-run"]).succeeded().says("registry:npm");
+    site.file("pnpm-workspace.yaml", "packages: [a]");
+    site.run(&["init", "--dry-run"]).succeeded().says("{exe: pnpm, args: [install]}");
+}
+
+#[test]
 fn every_kind_of_project_gets_tasks_and_names_do_not_collide() {
     let site = Fixture::new();
     site.file("Cargo.toml", "")

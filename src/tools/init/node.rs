@@ -54,7 +54,7 @@ fn install(project: &Project, manifest: &Value) -> (&'static [&'static str], &'s
         (&["yarn", "install"], "yarn")
     } else if project.has("bun.lock") || project.has("bun.lockb") {
         (&["bun", "install", "--frozen-lockfile"], "npm")
-    } else if named == Some("pnpm") {
+    } else if named == Some("pnpm") || project.has("pnpm-workspace.yaml") {
         (&["pnpm", "install"], "pnpm")
     } else {
         (&["npm", "install"], "npm")
