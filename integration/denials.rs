@@ -292,6 +292,15 @@ fn a_denied_write_is_explained_without_tracing() {
 }
 
 #[test]
+fn writing_to_a_pipe_by_its_name_is_no_denial() {
+    crate::harness::each_backend(|site| {
+        let script = "for name in /dev/stdout /dev/fd/1 /dev/fd/4 /proc/self/fd/4 /proc/self/fd/9
+            do echo a 4>&1 9>&1 >$name; done | wc -l";
+        site.confined(script).succeeded().prints("5\n").never_says("denied");
+    });
+}
+
+#[test]
 fn tracing_a_program_that_is_absent_ends() {
     Fixture::new().run(&["exec", "--trace", "--", "absent-program"]).exits(127);
 }

@@ -91,6 +91,10 @@ impl Layout {
             Some(Mount { path: at, kind: MountKind::Link(target), .. }) if at == path => {
                 Ok(target.clone())
             }
+            // Read here, they would lead to the supervisor's own files.
+            _ if path.starts_with("/proc") => Err(io::ErrorKind::NotFound.into()),
+            // Landlock lets a task follow any link of the host's.
+            None if !self.fresh_root => path.read_link(),
             _ => {
                 let source = self.tree(covering).and_then(|(tree, _)| self.source(tree, path));
                 source.ok_or(io::ErrorKind::NotFound)?.read_link()
