@@ -136,6 +136,19 @@ fn root_runs_a_task_as_the_workspaces_owner() {
 }
 
 #[test]
+fn a_containers_root_has_a_broker_for_every_task_of_the_workspaces_owner() {
+    if !is_root() {
+        return;
+    }
+    let (site, home) = (Fixture::of(User::Ordinary), Fixture::of(User::Root));
+    site.contract("tasks:\n  a: {run: touch a}\n  b: {run: touch b, depends_on: [a]}");
+    let (workspace, pinfold) = (site.workspace.display(), binary().display());
+    let script = format!("cd {workspace} && setpriv --bounding-set -sys_ptrace {pinfold} run b");
+    without_namespaces(|| drop(home.unconfined(&script).succeeded()));
+    assert_eq!(site.path("b").metadata().unwrap().uid(), ORDINARY_ID);
+}
+
+#[test]
 fn root_makes_namespaces_by_its_own_capabilities() {
     answering(&[(libc::SYS_clone, Some((0, libc::CLONE_NEWUSER as u64)))], libc::EPERM, || {
         each_user(|site| {

@@ -25,6 +25,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -111,7 +112,13 @@ pub struct Running<G> {
 /// Whether this host lets the supervisor read the arguments of a child's calls.
 pub fn can_read(child: Pid) -> bool {
     static INHERITED: u8 = 1;
-    read_memory(child.as_raw_pid() as u32, (&raw const INHERITED) as u64, &mut [0]).is_ok()
+    // A broker that changes its user makes the supervisor not dumpable, which keeps that user out
+    // of it. Later children are born so, and cannot be read until they have changed theirs.
+    static HAS_READ: AtomicBool = AtomicBool::new(false);
+    if read_memory(child.as_raw_pid() as u32, (&raw const INHERITED) as u64, &mut [0]).is_ok() {
+        HAS_READ.store(true, Ordering::SeqCst);
+    }
+    HAS_READ.load(Ordering::SeqCst)
 }
 
 impl<G: Guard + 'static> Broker<G> {
