@@ -26,7 +26,7 @@ pub fn repository(
     users: &Config,
 ) -> Result<Config, Error> {
     let Repository { top, private, common, config, .. } = repository;
-    if !common.iter().any(|name| name == ".git") {
+    if *common != top.join(".git") && !common.starts_with(ctx.workspace.join(".git")) {
         protect(ctx, common);
     }
     let mut files =
