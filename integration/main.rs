@@ -43,6 +43,7 @@ mod protect;
 mod prove;
 mod receipts;
 mod scenarios;
+mod secrets;
 mod servers;
 mod shadows;
 mod shipped;

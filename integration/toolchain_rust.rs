@@ -12,17 +12,20 @@ pub struct Rust<'a> {
     mirror: Mirror,
 }
 
-impl<'a> Rust<'a> {
-    pub fn new(site: &'a Fixture) -> Self {
-        // The caller's own toolchain may be closed to the site's user.
-        let install = "set -e; root=$(rustc --print sysroot); to=$0/.rustup/toolchains/fixture
+pub fn install_toolchain(site: &Fixture) {
+    // The caller's own toolchain may be closed to the site's user.
+    let install = "set -e; root=$(rustc --print sysroot); to=$0/.rustup/toolchains/fixture
             take() { cp -RLl \"$@\" 2>/dev/null || cp -RLn \"$@\"; }
             mkdir -p $to $0/.cargo/bin; take $root/bin $root/lib $to; take $(command -v rustup) $0/.cargo/bin
             for tool in cargo rustc rustdoc; do ln -s rustup $0/.cargo/bin/$tool; done";
-        let settings = "version = \"12\"\ndefault_toolchain = \"fixture\"\n";
-        site.file(site.home.join(".rustup/settings.toml"), settings).dir(site.home.join(".cargo"));
-        Command::new("sh").args(["-c", install]).arg(&site.home).ran().succeeded();
+    let settings = "version = \"12\"\ndefault_toolchain = \"fixture\"\n";
+    site.file(site.home.join(".rustup/settings.toml"), settings).dir(site.home.join(".cargo"));
+    Command::new("sh").args(["-c", install]).arg(&site.home).ran().succeeded();
+}
 
+impl<'a> Rust<'a> {
+    pub fn new(site: &'a Fixture) -> Self {
+        install_toolchain(site);
         let mirror = Mirror::new(site);
         let url = &mirror.url;
         site.file(mirror.dir.join("config.json"), format!("{{\"dl\": \"{url}/dl\"}}"));

@@ -1,5 +1,38 @@
-# What is taken out of a settings file on its way into a sandbox. Names are compared in lower case
-# without `-` and `_`, and `*` in a pattern stands for any text.
+# What a task gets of a settings file. Names are compared in lower case without `-`, `_` and `.`, and
+# `*` in a pattern stands for any text.
+#
+# Of the user's and the machine's settings for a toolchain, only these stay: the `harmless` ones, and
+# any other whose value is a switch, a small number, an HTTP URL or a granted variable. A project's
+# file, which a task may edit, loses only what `words`, `names` and `sections` say is a credential.
+
+harmless: [
+  # Where packages come from, and where files are
+  "*registry", "*registryserver", "*url", "*index", "*mirror", "*mirrorof", repository, indexservers,
+  findlinks, trustedhost, "*channels", channelalias, replacewith, protocol, directory, default, path,
+  git, branch, tag, rev, paths, "*home", "*dir", prefix, python, scope, http, https, file, email,
+  # How a tool behaves
+  "*level", "*strategy", "*mode", "*format", "*encoding", "*version", "*timeout", "*priority", "*linker",
+  "*hoistpattern", "*importmethod", "*shell", "*console", "*problems", "*color", access, omit, include,
+  saveprefix, before, resolution, prerelease, excludenewer, pythonpreference, pythondownloads,
+  keyringprovider, authenticate, allowinsecurehost, "*binary", rootuseraction, progressbar, solver,
+  # Compilers
+  "*flags", target, runner, rustc, rustdoc, "*wrapper", optlevel, debug, splitdebuginfo, strip, lto,
+  panic, inherits, vcs, when, incompatiblerustversions, cc, cxx, ar, pkgconfig,
+  goproxy, gonoproxy, goprivate, gosumdb, gonosumdb, goinsecure, govcs, gotoolchain, goos, goarch,
+  goamd64, goarm, goexperiment,
+  # Maven's profiles, repositories and toolchains
+  id, name, layout, "*layouts", "*policy", activeprofile, plugingroup, jdk, family, arch, exists,
+  missing, type, vendor, "*paths", "*jvmargs",
+]
+
+# These stay while they are made of words.
+plain: [value, username]
+plain_sections: [alias]
+
+# Of `*jvmargs`, these stay, and so does any `-D` that is a switch.
+jvm_arguments: ["-Xm*", "-Xss*", "-XX:[+-]*", "-XX:*Size=*", "-XX:*Level=*", "-XX:*Percentage=*",
+                "-XX:*Threads=*", "--add-*", "--enable-*", -server, -ea, "-D*.encoding=*",
+                -Duser.language=*, -Duser.country=*, -Duser.timezone=*, -Djavax.net.ssl.trustStore=*]
 
 # A setting, or a URL's query, holds a credential when its name has one of these in it.
 words: [token, password, passwd, passphrase, secret, credential, apikey, accesskey, privatekey,
@@ -13,7 +46,6 @@ names:
   - "*keyfile"
   - certfile
   - clientcert
-  - username
   - otp
   - sig
   - extraheader           # where CI checkouts leave the job's token for git
@@ -22,7 +54,7 @@ names:
 sections:
   - env                   # Cargo's: any variable at all, which would get round `env` grants
   - credentialalias
-  - servers               # Maven's logins
+  - servers               # Maven's logins, but for those that name only granted variables
   - proxies
   - proxyservers
 

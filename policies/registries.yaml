@@ -3,7 +3,8 @@
 # every host that it connects to is granted. So is every URL that it prints, which is how it names
 # registries that the one package does not come from.
 #
-# `aliases` are other names for the same grant, and `with` adds another client's hosts.
+# `aliases` are other names for the same grant, and `with` adds another client's hosts. `requests`
+# are those that an install makes beside GET and HEAD. `upload_probe` is run too for `publish:TOOL`.
 cargo:
   aliases: [rust, crates]
   probe: |
@@ -12,12 +13,19 @@ cargo:
     mkdir src; : > src/lib.rs
     printf '[package]\nname = "probe"\nversion = "0.0.0"\n[dependencies]\nitoa = "1"\n' > Cargo.toml
     cargo fetch >&2
+  requests: [POST /**/git-upload-pack]      # an index that is a git repository
+  upload_probe: |
+    cargo search --limit 1 --registry crates-io itoa >&2
 
 npm:
   aliases: [node, npx, bun]
   probe: |
     npm config list | sed -n 's/^@[^ ]*:registry = //p'
     npm pack --ignore-scripts --fetch-retries=0 is-number >&2
+  requests:
+    - POST /**/-/npm/v1/security/advisories/bulk
+    - POST /**/-/npm/v1/security/audits
+    - POST /**/-/npm/v1/security/audits/quick
 
 pnpm:
   with: [npm]
@@ -42,6 +50,10 @@ pip:
   probe: |
     set -- download --no-deps --only-binary :all: --retries 0 six
     if command -v pip > /dev/null; then pip "$@"; else python3 -m pip "$@"; fi >&2
+  upload_probe: |
+    sed -n 's/^repository *[=:] *//p' ~/.pypirc 2>/dev/null
+    python3 -c 'import twine.utils; print(twine.utils.DEFAULT_REPOSITORY)' 2>/dev/null ||
+      uv help publish | grep -A1 "Defaults to PyPI's publish URL"
 
 uv:
   with: [pip]
@@ -68,7 +80,7 @@ maven:
     echo '<project><modelVersion>4.0.0</modelVersion><artifactId>probe</artifactId><parent>
       <groupId>org.apache</groupId><artifactId>apache</artifactId><version>33</version>
       </parent></project>' > pom.xml
-    MAVEN_OPTS=-XX:TieredStopAtLevel=1 mvn --batch-mode --quiet validate >&2
+    MAVEN_OPTS="$MAVEN_OPTS -XX:TieredStopAtLevel=1" mvn --batch-mode --quiet validate >&2
 
 gradle:
   with: [maven]

@@ -26,6 +26,7 @@ dirs:
   GOCACHE: $XDG_CACHE_HOME/go-build
   GRADLE_USER_HOME: ~/.gradle
   ASDF_DATA_DIR: ~/.asdf
+  NETRC: ~/.netrc
 
 profiles:
   - name: rust
@@ -35,6 +36,8 @@ profiles:
     settings:
       - {path: $CARGO_HOME/config.toml, format: toml}
       - {path: $CARGO_HOME/config, format: toml}
+    logins: [[$CARGO_HOME, cargo]]
+    mirror_variables: [CARGO_REGISTRIES_*_INDEX]
     private: [$CARGO_HOME/credentials.toml, $CARGO_HOME/credentials]
     offline: {CARGO_NET_OFFLINE: "true"}      # or a crate with no lock file retries the index
     # Two runs that unpack into one cache must take the same locks.
@@ -63,6 +66,8 @@ profiles:
       - {path: $XDG_CONFIG_HOME/pnpm/rc, format: ini}
       - {path: ~/.yarnrc, format: ini}
       - {path: ~/.yarnrc.yml, format: yaml}
+    logins: [[$NPM_CONFIG_USERCONFIG, npmrc], [$XDG_CONFIG_HOME/pnpm/rc, npmrc], [~/.yarnrc.yml, yarn]]
+    mirror_variables: [NPM_CONFIG_REGISTRY, "*npm_config_registry", YARN_*REGISTRY*, COREPACK_NPM_REGISTRY]
     system_settings: [{path: /etc/npmrc, format: ini}, {path: /usr/etc/npmrc, format: ini},
                       {path: /usr/local/etc/npmrc, format: ini}]
     workspace_settings: [{path: .npmrc, format: ini}, {path: .yarnrc, format: ini},
@@ -109,6 +114,9 @@ profiles:
       - {path: ~/.pip/pip.conf, format: ini}
       - {path: $UV_CONFIG_FILE, format: toml}
       - {path: $CONDARC, format: yaml}
+      - {path: ~/.pypirc, format: ini}
+    logins: [[$UV_CONFIG_FILE, uv], [~/.pypirc, pypirc], [$NETRC, netrc]]
+    mirror_variables: [PIP_*INDEX_URL, UV_INDEX, UV_*INDEX_URL, UV_DEFAULT_INDEX, CONDA_CHANNEL*]
     system_settings:
       - {path: /etc/pip.conf, format: ini}
       - {path: /etc/xdg/pip/pip.conf, format: ini}
@@ -150,6 +158,8 @@ profiles:
     markers: [go.mod, go.work]
     registries: [go]
     settings: [{path: $XDG_CONFIG_HOME/go/env, format: ini}]
+    logins: [[$NETRC, netrc]]
+    mirror_variables: [GOPROXY]
     caches:
       # A module cache is also a valid module proxy.
       - name: go-modules
@@ -165,6 +175,9 @@ profiles:
     settings:
       - {path: ~/.m2/settings.xml, format: xml}
       - {path: ~/.m2/toolchains.xml, format: xml}
+    logins: [[~/.m2/settings.xml, maven]]
+    # Java takes the home folder from the user database, which only a mount can replace.
+    moved_home: {MAVEN_OPTS: "-Duser.home={home}"}
     system_settings: [{path: /etc/maven/settings.xml, format: xml}]
     caches:
       # `mvn install` overwrites what it installed before, so those artifacts are copied.
@@ -182,6 +195,7 @@ profiles:
   - name: gradle
     markers: [gradlew, "build.gradle*", "settings.gradle*"]
     registries: [gradle, maven]
+    moved_home: {GRADLE_OPTS: "-Duser.home={home}"}
     settings:
       # People keep any secret here, under any name.
       - {path: $GRADLE_USER_HOME/gradle.properties, format: ini,

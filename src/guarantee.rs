@@ -1,4 +1,4 @@
-//! The ten things that a confined task cannot do.
+//! The things that a confined task cannot do.
 
 use std::fmt;
 
@@ -21,9 +21,11 @@ pub enum Guarantee {
     Syscalls,
     Environment,
     Cleanup,
+    Secrets,
 }
 
 impl Guarantee {
+    /// Those of every sandbox. Only a task that has secrets has [`Guarantee::Secrets`] too.
     pub const ALL: [Self; 10] = [
         Self::Read,
         Self::Write,
@@ -49,6 +51,7 @@ impl Guarantee {
             Self::Syscalls => "syscalls",
             Self::Environment => "environment",
             Self::Cleanup => "cleanup",
+            Self::Secrets => "secrets",
         }
     }
 }

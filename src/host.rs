@@ -64,6 +64,20 @@ impl Host {
             .find(|program| program.is_file() && is_outside(program))
     }
 
+    /// The same host, without the variables and the entries of `PATH` that lead into `workspace`.
+    pub(crate) fn outside(&self, workspace: &Path) -> Self {
+        let mut host = self.clone();
+        let outside = |entry: &PathBuf| entry.is_absolute() && !entry.starts_with(workspace);
+        let path = host.variables.remove(OsStr::new("PATH"));
+        let path = path.and_then(|path| {
+            std::env::join_paths(std::env::split_paths(&path).filter(outside)).ok()
+        });
+        host.variables
+            .retain(|_, value| !std::env::split_paths(value).any(|p| p.starts_with(workspace)));
+        host.variables.extend(path.map(|path| ("PATH".into(), path)));
+        host
+    }
+
     /// The value of a variable that is set and not empty.
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         let value = self.variables.get(OsStr::new(name))?;

@@ -15,6 +15,11 @@ pub struct Client {
     with: Vec<&'static str>,
     /// A shell script.
     pub probe: String,
+    /// The same, for hosts that only an upload goes to.
+    pub upload_probe: Option<String>,
+    /// What an install sends beside GET and HEAD, as `METHOD /PATH`.
+    #[serde(default)]
+    pub requests: Vec<&'static str>,
 }
 
 static CLIENTS: LazyLock<BTreeMap<&'static str, Client>> = builtin!("registries");
@@ -33,6 +38,11 @@ pub fn clients(tool: &str) -> impl Iterator<Item = (&'static str, &'static Clien
     let found = CLIENTS.iter().find(|(name, it)| **name == tool || it.aliases.contains(&tool));
     let names = found.into_iter().flat_map(|(name, client)| [name].into_iter().chain(&client.with));
     names.map(|name| (*name, &CLIENTS[name]))
+}
+
+/// Whether two tools have a client in common, as `yarn` and `npm` do.
+pub fn overlap(one: &str, other: &str) -> bool {
+    clients(one).any(|(name, _)| clients(other).any(|(it, _)| it == name))
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::project::{Ask, Error, Project, Unrecorded};
 use crate::receipt::{Denial, Journal, Ledger, Receipt, Remedy, Step};
 use crate::sandbox::broker::Hold;
 use crate::scheduler::{self, RunOptions};
-use crate::supervisor::{RunContext, Settings};
+use crate::supervisor::{RunContext, Settings, secrets};
 
 /// What the gate is to know of the actor, and the files that an approval is bound to.
 type Standing = (ActorState, Option<Snapshot>);
@@ -55,6 +55,13 @@ impl Project {
         let (began, ledger) = (Instant::now(), Ledger::under(&self.host().state));
         (receipt.by_trust, receipt.approval) = (admitted.by_trust(), admitted.approved().cloned());
         ledger.append(&receipt).map_err(Unrecorded::Start)?;
+        // An agent's shell outlives this plan, and may ask for any task of the contract.
+        let tasks = self.contract().into_iter().flat_map(|contract| &contract.tasks);
+        let blocks = tasks.flat_map(|task| &task.sandbox);
+        let mut blocks = blocks.chain(plan.nodes.iter().map(|node| &node.sandbox));
+        if blocks.any(|keys| keys.secrets.is_some()) {
+            secrets::expect();
+        }
         let single = scheduler::is_single(plan);
         let context = context.insert(self.context(Settings { single, ..settings }));
         context.hold = hold;

@@ -13,6 +13,7 @@ mod audit;
 mod in_place;
 mod proof;
 mod relay;
+mod secrets;
 mod start;
 mod work;
 
@@ -30,6 +31,7 @@ const SUBJECTS: &[Subject] = &[
     ("scale", start::at_scale),
     ("prove", proof::rows),
     ("relay", relay::rows),
+    ("secrets", secrets::rows),
     ("audit", audit::rows),
     ("agents", agents::rows),
     ("work", work::rows),

@@ -123,7 +123,7 @@ fn sandlock(site: &Fixture, port: u16, argv: &[&str]) -> Command {
 }
 
 /// Reads a head, and gives its first line.
-fn head(stream: &mut impl BufRead) -> String {
+pub fn head(stream: &mut impl BufRead) -> String {
     let lines: Vec<_> =
         stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     lines.into_iter().next().unwrap_or_default()

@@ -33,6 +33,29 @@ unknown('unlisted.test'); refused('private.test', 443); fetch('listed.test')",
 }
 
 #[test]
+fn requests_that_are_read_go_through_the_proxy_too() {
+    both_backends(|site| {
+        let world = World::new(site);
+        let script =
+            "curl -sS http://listed.test/page https://listed.test/page http://listed.test/other";
+        let mut task = world.task("network: [GET listed.test/page]", script);
+        task.env("all_proxy", "http://me:secret@10.0.0.10:3128")
+            .env("SSL_CERT_FILE", world.web_root().join("ca.pem"));
+        task.ran()
+            .says("proxied\nserved\n")
+            .says("Pinfold refused GET listed.test/other")
+            .never_says("bWU6c2VjcmV0");
+        let seen = world.seen();
+        let forwarded = "proxy GET http://listed.test/page HTTP/1.1 | Host: listed.test | Proxy-Authorization: Basic bWU6c2VjcmV0";
+        assert!(
+            seen.contains(forwarded) && seen.contains("proxy CONNECT listed.test:443"),
+            "{seen}"
+        );
+        world.saw_nothing_of(&["other"]);
+    });
+}
+
+#[test]
 fn an_unusable_proxy_is_not_gone_around() {
     both_backends(|site| {
         let world = World::new(site);

@@ -5,11 +5,12 @@
 ceiling:
   network: ["registry:npm", "registry:cargo"]
 
-# Only the release checkout's `publish` task sees the token.
+# Only the release checkout's `publish` task may upload, with a token that it never sees.
 allow:
   - workspace: /srv/release
     tasks: [publish]
-    env: [NPM_TOKEN]
+    network: ["publish:npm"]
+    secrets: ["NPM_TOKEN@registry:npm"]
 
 deny:
   tasks: [deploy]

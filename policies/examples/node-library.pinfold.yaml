@@ -23,8 +23,8 @@ tasks:
     run: npm publish
     instead: verify
     sandbox:
-      network: ["registry:npm"]
-      env: [NPM_TOKEN]   # above the ceiling: needs a policy or `pinfold trust`
+      network: ["publish:npm"]
+      secrets: ["NPM_TOKEN@registry:npm"]   # above the ceiling: needs a policy or `pinfold trust`
 
 workflows:
   ci:

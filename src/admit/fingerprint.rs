@@ -64,7 +64,7 @@ structs! {
         "off": off, "read": read, "write": write, "protect": protect, "hide": hide,
         "network": network, "listen": listen, "sockets": sockets, "devices": devices, "env": env,
         "git": git, "limits": limits
-    };
+    } unless_empty { "secrets": secrets };
     Limits { "timeout": timeout, "memory": memory, "processes": processes };
     Approval { "approvers": approvers, "max_duration": max_duration };
     // Its words bind what it makes.
@@ -177,6 +177,7 @@ matches_of! {
         }
     }
     type Destination { to => to.to_string().canonical() }
+    type SecretGrant { grant => grant.to_string().canonical() }
     type Duration {
         time => object(&[("secs", time.as_secs().to_string()), ("nanos", time.subsec_nanos().to_string())])
     }

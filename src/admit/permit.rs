@@ -45,7 +45,8 @@ impl Permit {
 
     /// The same files, with no network and no commits.
     pub(crate) fn files_only(&self) -> Self {
-        Self(Grants { network: Vec::new(), listen: Vec::new(), git: Git::Read, ..self.0.clone() })
+        let (network, listen, secrets) = Default::default();
+        Self(Grants { network, listen, secrets, git: Git::Read, ..self.0.clone() })
     }
 
     /// For the check of a server, which publishes none of its ports and has the time that is `left`.
@@ -86,7 +87,7 @@ impl Permit {
         mirrors: Vec<Destination>,
     ) -> Self {
         let origin = Origin::BuiltIn(BuiltIn::RegistryProbe);
-        let public = Destination { target: Target::Public, port: None };
+        let public = Destination::new(Target::Public, None);
         let names = task.paths.names().of_operator();
         let denials = task.paths.all().iter().filter(|rule| rule.priority == Priority::Operator);
         let hidden =
@@ -117,7 +118,7 @@ impl Permit {
         listener: &std::net::TcpListener,
     ) -> std::io::Result<Self> {
         let (mut grants, port) = (self.0.clone(), Some(listener.local_addr()?.port()));
-        grants.any_address.push(Destination { target: Target::Localhost, port });
+        grants.any_address.push(Destination::new(Target::Localhost, port));
         Ok(Self(grants))
     }
 }
@@ -127,6 +128,8 @@ impl ProofPermit {
         // Probes take milliseconds. This only ends a proof that would otherwise hang.
         grants.limits = Limits { timeout: Some(Duration::from_secs(60)), ..Limits::default() };
         make_no_dirs(&mut grants);
+        // A proof fetches no secret of the user's.
+        grants.secrets.retain(|secret| secret.origin == Origin::BuiltIn(BuiltIn::Probes));
         Self(grants)
     }
 }

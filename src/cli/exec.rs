@@ -9,7 +9,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use super::launch::Launch;
 use super::{CommandOutput, Context, Failure};
 use crate::agent::shell::Profile;
-use crate::contract::{Destination, Git, Located, SandboxKeys, variable_name};
+use crate::contract::{Destination, Git, Located, SandboxKeys, SecretGrant, variable_name};
 use crate::host::Host;
 use crate::project::Ask;
 
@@ -37,7 +37,7 @@ pub struct GrantFlags {
     /// Let it write here. A path inside the workspace makes the rest of the workspace read-only
     #[arg(long, value_name = "PATH", value_parser = PathBufValueParser::new().try_map(granted))]
     write: Vec<PathBuf>,
-    /// Let it connect here: NAME, NAME:PORT, *.NAME, IP:PORT, localhost:PORT, registry:TOOL or public
+    /// Let it connect here: NAME, NAME:PORT, *.NAME, IP:PORT, localhost:PORT, registry:TOOL, publish:TOOL, public, or "METHOD HOST/PATH"
     #[arg(long, value_name = "HOST")]
     net: Vec<Destination>,
     /// Let it connect to this Unix socket of the host's
@@ -49,6 +49,9 @@ pub struct GrantFlags {
     /// Pass in this variable of the host's
     #[arg(long, value_name = "NAME", value_parser = variable_name)]
     env: Vec<String>,
+    /// Put this variable, or your `login`, into its requests to HOST. It sees only a placeholder
+    #[arg(long, value_name = "NAME@HOST")]
+    secret: Vec<SecretGrant>,
     /// What it may do to the repository
     #[arg(long)]
     git: Option<Git>,
@@ -74,6 +77,7 @@ impl GrantFlags {
             devices: key(self.device.into_iter().map(from_here)),
             network: key(self.net),
             env: key(self.env),
+            secrets: key(self.secret),
             git: self.git.map(Located::from),
             ..SandboxKeys::default()
         }

@@ -40,7 +40,7 @@ pub struct Explain {
 fn one_host(text: &str) -> Result<Destination, &'static str> {
     let to: Destination = text.parse()?;
     let is_one = matches!(to.target, Target::Name(_) | Target::Address(_) | Target::Localhost);
-    is_one.then_some(to).ok_or("ask about one name or address")
+    (is_one && to == to.host()).then_some(to).ok_or("ask about one name or address")
 }
 
 impl Explain {

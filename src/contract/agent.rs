@@ -138,7 +138,8 @@ fn effect(item: Item, scope: &Scope) -> Option<Effect> {
 }
 
 fn host(text: &str) -> Result<Destination, &'static str> {
-    let is_host = |to: &Destination| !matches!(to.target, super::Target::Registry(_));
+    let is_host =
+        |to: &Destination| !matches!(to.target, super::Target::Registry(_)) && *to == to.host();
     Some(text.parse()?).filter(is_host).ok_or("name the registry's host, which is what is dialled")
 }
 

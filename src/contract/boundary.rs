@@ -63,7 +63,7 @@ fn network(keys: &Fields) -> NetworkBoundary {
             let Some(host) = value.parsed::<Destination>() else { return };
             if let (Some("domain"), Target::Name(name)) = (kind, &host.value.target) {
                 let target = Target::Beneath(name.clone());
-                targets.push(host.with(Destination { target, port: host.value.port }));
+                targets.push(host.with(Destination::new(target, host.value.port)));
             }
             targets.push(host);
         });

@@ -1,6 +1,6 @@
 //! Whether one entry of `network` includes another.
 
-use super::{Destination, Target};
+use super::{Destination, Requests, Target};
 use crate::address::is_public;
 
 fn includes(wide: &Target, narrow: &Target) -> bool {
@@ -23,13 +23,20 @@ impl Destination {
         let any_port = |to: &Self| to.target == Target::Public && to.port.is_none();
         let has_ports =
             !any_port(grant) && grant.ports().iter().all(|port| self.ports().contains(port));
-        includes(&self.target, &grant.target) && (any_port(self) || has_ports)
+        let has_requests = match (&self.requests, &grant.requests) {
+            (Requests::Only(wide), Requests::Only(narrow)) => wide.covers(narrow),
+            (Requests::Only(_), _) => false,
+            (Requests::Usual, Requests::Publish) => self.target == Target::Public,
+            _ => true,
+        };
+        includes(&self.target, &grant.target) && (any_port(self) || has_ports) && has_requests
     }
 
     /// Whether denying this leaves nothing of `grant`. A denial with no port is of every port.
     pub(crate) fn rules_out(&self, grant: &Self) -> bool {
         includes(&self.target, &grant.target)
             && self.port.is_none_or(|port| grant.ports() == [port])
+            && (self.requests != Requests::Publish || grant.requests == Requests::Publish)
     }
 }
 
@@ -67,6 +74,18 @@ mod tests {
     }
 
     #[test]
+    fn a_rule_holds_narrower_rules_and_downloads_are_not_uploads() {
+        let covers = |wide, narrow| both(wide, narrow).0;
+        assert!(covers("a.test", "GET a.test/x") && covers("* a.test/**", "PUT a.test/*/b/**"));
+        assert!(!covers("GET a.test/**", "a.test") && !covers("GET a.test/**", "* a.test/x"));
+        assert!(
+            !covers("GET a.test/*", "GET a.test/**") && !covers("GET a.test/x", "GET a.test/*")
+        );
+        assert_eq!(both("registry:npm", "publish:npm"), (false, true));
+        assert_eq!(both("publish:npm", "registry:npm"), (true, false));
+    }
+
+    #[test]
     fn a_damaged_grant_is_refused_or_shown_as_what_it_means() {
         let grants = [
             "*.A.test:8080",
@@ -77,6 +96,8 @@ mod tests {
             "localhost:5432",
             "registry:npm",
             "public:22",
+            "publish:npm",
+            "GET a.test:8443/a/*/b%2Fc/**",
         ];
         crate::fuzz::text(&grants, 20_000, |text| {
             let Ok(grant) = text.parse::<Destination>() else { return false };

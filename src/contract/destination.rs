@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
+use super::{RequestRule, Requests};
+
 /// A DNS name in lower case, with no trailing dot, that no resolver reads as a number.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HostName(String);
@@ -69,10 +71,25 @@ pub struct Destination {
     pub target: Target,
     /// `None` stands for [`Destination::DEFAULT_PORTS`].
     pub port: Option<u16>,
+    pub requests: Requests,
 }
 
 impl Destination {
     pub(crate) const DEFAULT_PORTS: [u16; 2] = [80, 443];
+
+    pub fn new(target: Target, port: Option<u16>) -> Self {
+        Self { target, port, requests: Requests::Usual }
+    }
+
+    /// The same hosts and ports, with no word on requests.
+    pub fn host(&self) -> Self {
+        Self::new(self.target.clone(), self.port)
+    }
+
+    /// Whether it is a `registry:TOOL`, and no `publish:TOOL`.
+    pub(crate) fn only_downloads(&self) -> bool {
+        matches!(self.target, Target::Registry(_)) && self.requests == Requests::Usual
+    }
 
     /// The way that a contract would list one host and port.
     pub(crate) fn shortest(mut self) -> Self {
@@ -98,15 +115,24 @@ impl FromStr for Destination {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if let Some(tool) = text.strip_prefix("registry:") {
-            let port = None;
-            return match tool.parse::<HostName>() {
-                Ok(tool) => Ok(Self { target: Target::Registry(tool.0), port }),
-                Err(_) => Err("name a tool, as in `registry:npm`"),
-            };
+        if let Some((method, rest)) = text.split_once(' ') {
+            let form = "write METHOD HOST/PATH, as in `GET api.example.com/repos/**`";
+            let start = rest.find('/').filter(|_| !rest.contains("://")).ok_or(form)?;
+            let (host, path) = rest.split_at(start);
+            let host: Self = host.parse()?;
+            if matches!(host.target, Target::Public | Target::Registry(_)) {
+                return Err(form);
+            }
+            let requests = Requests::Only(RequestRule::new(method, path)?.into());
+            return Ok(Self { requests, ..host });
+        }
+        if let Some((kind @ ("registry" | "publish"), tool)) = text.split_once(':') {
+            let tool = tool.parse::<HostName>().or(Err("name a tool, as in `registry:npm`"))?;
+            let requests = if kind == "publish" { Requests::Publish } else { Requests::Usual };
+            return Ok(Self { target: Target::Registry(tool.0), port: None, requests });
         }
         if text.contains('/') {
-            return Err("write the host alone, with no scheme, path or mask");
+            return Err("write the host alone, with no scheme, path or mask, or METHOD HOST/PATH");
         }
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => {
@@ -130,18 +156,24 @@ impl FromStr for Destination {
         if target == Target::Localhost && port.is_none() {
             return Err("name the port, as in `localhost:5432`");
         }
-        Ok(Self { target, port })
+        Ok(Self::new(target, port))
     }
 }
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Requests::Only(rule) = &self.requests {
+            return f.write_str(&rule.around(self.host()));
+        }
         match &self.target {
             Target::Name(name) => write!(f, "{name}"),
             Target::Beneath(name) => write!(f, "*.{name}"),
             Target::Address(IpAddr::V4(address)) => write!(f, "{address}"),
             Target::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
             Target::Localhost => f.write_str("localhost"),
+            Target::Registry(tool) if self.requests == Requests::Publish => {
+                write!(f, "publish:{tool}")
+            }
             Target::Registry(tool) => write!(f, "registry:{tool}"),
             Target::Public => f.write_str("public"),
         }?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scope::Scope;
 use super::yaml::Item;
-use super::{Destination, Located, Target, parse_size, variable_name};
+use super::{Destination, Located, SecretGrant, Target, parse_size, variable_name};
 use crate::registries;
 
 /// A `sandbox` block. `None` is an absent key, which differs from an empty list. Paths are as
@@ -25,6 +25,7 @@ pub struct SandboxKeys {
     pub sockets: Option<Vec<Located<PathBuf>>>,
     pub devices: Option<Vec<Located<PathBuf>>>,
     pub env: Option<Vec<Located<String>>>,
+    pub secrets: Option<Vec<Located<SecretGrant>>>,
     pub git: Option<Located<Git>>,
     pub limits: Option<Located<Limits>>,
 }
@@ -69,6 +70,7 @@ impl SandboxKeys {
                 sockets: paths("sockets"),
                 devices: paths("devices"),
                 env: keys.get("env").optional_list(|item| item.parsed_by(variable_name)),
+                secrets: keys.get("secrets").optional_list(Item::parsed),
                 git: git
                     .choice(&[("read", Git::Read), ("commit", Git::Commit)])
                     .map(|g| git.locate(g)),
@@ -97,6 +99,7 @@ impl SandboxKeys {
             sockets: pick(&self.sockets, &base.sockets),
             devices: pick(&self.devices, &base.devices),
             env: pick(&self.env, &base.env),
+            secrets: pick(&self.secrets, &base.secrets),
             git: pick(&self.git, &base.git),
             limits,
         }

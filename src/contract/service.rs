@@ -78,7 +78,7 @@ impl Service {
                 service.on_host = local
                     .filter_map(|endpoint| {
                         let port = Some(port(endpoint.peek("port"))?);
-                        Some(endpoint.locate(Destination { target: Target::Localhost, port }))
+                        Some(endpoint.locate(Destination::new(Target::Localhost, port)))
                     })
                     .collect();
                 if service.on_host.is_empty() && unsupported.is_empty() {

@@ -1,15 +1,21 @@
 //! What a task's network did, in bounded space.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use super::rules::Refusal;
+use crate::admit::policy::Grants;
 use crate::contract::Destination;
-use crate::receipt::{Denial, DenialKind};
+use crate::host::Host;
+use crate::receipt::{Connection, Denial, DenialKind, HttpRequest};
 
 const MAX_DENIALS: usize = 256;
 const MAX_USED: usize = 1024;
+const MAX_REQUESTS: usize = 2048;
+const MAX_PATH_CHARS: usize = 512;
+/// A granted variable that is shorter is taken for no secret.
+const MIN_HIDDEN_BYTES: usize = 8;
 const MAX_NOTES: usize = 16;
 /// The longest name and port.
 const MAX_TARGET_CHARS: usize = 260;
@@ -22,6 +28,10 @@ pub struct Report {
     pub used: BTreeSet<Destination>,
     /// Failures that were not denials, such as a granted host that could not be reached.
     pub notes: Vec<String>,
+    /// The same hosts, as a receipt has them.
+    pub connections: Vec<Connection>,
+    /// Logins that a registry asked for in vain.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Default)]
@@ -30,9 +40,72 @@ pub struct ConnectionLog {
     /// The lists that were cut, each with its limit.
     overflowed: BTreeSet<(usize, &'static str)>,
     unanswered_ports: BTreeSet<u16>,
+    connections: BTreeMap<Destination, u64>,
+    /// How often each host was sent a method and path, and answered with a status.
+    requests: BTreeMap<(Destination, String, String, Option<u16>), u64>,
+    /// `None` once a registry has accepted a login that the task holds itself.
+    login_hints: BTreeMap<Destination, Option<String>>,
+    /// The task's granted variables, each with its value, which a path may hold.
+    hidden: Vec<(String, String)>,
 }
 
 impl ConnectionLog {
+    pub fn hiding(host: &Host, grants: &Grants) -> Self {
+        let value = |name: &String| Some((name.clone(), host.variable(name)?.to_str()?.to_owned()));
+        let granted = grants.env.iter().filter_map(|name| value(&name.value));
+        Self {
+            hidden: granted.filter(|(_, value)| value.len() >= MIN_HIDDEN_BYTES).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Text of the task's, as a receipt may hold it.
+    fn shown(&self, text: &str) -> String {
+        let hide = |text: String, (name, value): &(String, String)| {
+            text.replace(value, &format!("${name}"))
+        };
+        let text = self.hidden.iter().fold(text.to_owned(), hide);
+        percent_encoding::utf8_percent_encode(&text, percent_encoding::CONTROLS)
+            .flat_map(str::chars)
+            .take(MAX_PATH_CHARS)
+            .collect()
+    }
+
+    pub fn request(&mut self, to: &Destination, method: &str, path: &str, status: Option<u16>) {
+        let (method, path) = (self.shown(method), self.shown(path));
+        tracing::debug!(%to, method, path, status, "request");
+        let key = (to.clone(), method, path, status);
+        if self.requests.len() < MAX_REQUESTS || self.requests.contains_key(&key) {
+            *self.requests.entry(key).or_default() += 1;
+        } else {
+            self.overflowed.insert((MAX_REQUESTS, "requests"));
+        }
+    }
+
+    /// `asked` is `METHOD HOST/PATH`, and `grant` the entry of `network` that would have let it pass.
+    pub fn deny_request(&mut self, asked: &str, reason: String, grant: Option<String>) {
+        let denial = Denial::new(DenialKind::Request, self.shown(asked), Some(self.shown(&reason)));
+        let grant = grant.filter(|entry| self.shown(entry) == *entry);
+        if !push_bounded(&mut self.report.denials, Denial { grant, ..denial }, MAX_DENIALS) {
+            self.overflowed.insert((MAX_DENIALS, "network denials"));
+        }
+    }
+
+    /// Some clients send their login only after a 401.
+    pub fn registry_answered(
+        &mut self,
+        to: &Destination,
+        status: Option<u16>,
+        had_login: bool,
+        hint: impl FnOnce() -> Option<String>,
+    ) {
+        if had_login && status.is_some_and(|status| status < 400) {
+            self.login_hints.insert(to.clone(), None);
+        } else if let Some(hint) = hint() {
+            self.login_hints.entry(to.clone()).or_insert(Some(hint));
+        }
+    }
+
     pub fn deny(&mut self, target: impl ToString, reason: Option<String>) {
         let target: String = target.to_string().escape_default().take(MAX_TARGET_CHARS).collect();
         tracing::debug!(to = %target, verdict = "denied", "connection");
@@ -53,6 +126,7 @@ impl ConnectionLog {
     pub fn used(&mut self, destination: Destination) {
         tracing::debug!(to = %destination, verdict = "allowed", "connection");
         if self.report.used.len() < MAX_USED || self.report.used.contains(&destination) {
+            *self.connections.entry(destination.clone()).or_default() += 1;
             self.report.used.insert(destination);
         } else {
             self.overflowed.insert((MAX_USED, "hosts that were reached"));
@@ -78,6 +152,21 @@ impl ConnectionLog {
                 self.deny(format!("localhost:{port}"), None);
             }
         }
+        for (to, count) in self.connections {
+            let here = self.requests.iter().filter(|((host, ..), _)| *host == to);
+            let requests = here.map(|((_, method, path, status), count)| HttpRequest {
+                method: method.clone(),
+                path: path.clone(),
+                status: *status,
+                count: *count,
+            });
+            self.report.connections.push(Connection {
+                to: to.to_string(),
+                count,
+                requests: requests.collect(),
+            });
+        }
+        self.report.warnings.extend(self.login_hints.into_values().flatten());
         for (limit, list) in self.overflowed {
             self.report.notes.push(format!("only the first {limit} {list} are listed"));
         }

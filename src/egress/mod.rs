@@ -18,7 +18,9 @@ mod raw_socket;
 mod relay;
 mod routes;
 pub(crate) mod rules;
+pub(crate) mod secrets;
 mod server;
+mod terminate;
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
@@ -37,6 +39,7 @@ use crate::sandbox::loopback::{self, Loopback};
 pub use log::Report;
 use raw_socket::RawSocket;
 use server::ServerConfig;
+pub use terminate::{Authority, Registry, Termination};
 
 /// A sandbox's loopback.
 pub trait Namespace: std::fmt::Debug + Send + Sync {
@@ -69,6 +72,8 @@ pub struct Setup<'a> {
     /// What the task's `registry:TOOL` grants stand for. These may be on private addresses.
     pub registries: &'a [Destination],
     pub bridges: &'a [Bridge],
+    /// `None` when no request is to be read.
+    pub termination: Option<&'a Arc<Termination>>,
     /// Judges and records connections, but looks nothing up and contacts nobody. One that would
     /// have been dialled is accepted and closed.
     pub dry: bool,
@@ -148,6 +153,8 @@ impl Gateway {
             dns: None,
             calls: None,
             dry: setup.dry,
+            termination: setup.termination.cloned(),
+            log: log::ConnectionLog::hiding(setup.host, setup.grants),
             raw_sockets: Vec::new(),
             rules,
             namespace,

@@ -55,7 +55,7 @@ fn excepts(entry: &str, request: &Request) -> bool {
         };
         return bits.parse().is_ok_and(|bits| differing.leading_zeros() >= bits);
     }
-    let Ok(Destination { target, port }) = entry.trim_start_matches(['*', '.']).parse() else {
+    let Ok(Destination { target, port, .. }) = entry.trim_start_matches(['*', '.']).parse() else {
         return entry == "*";
     };
     port.is_none_or(|port| port == request.port)
@@ -75,7 +75,7 @@ impl Proxy {
     pub fn parse(url: &str) -> Option<Self> {
         let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
         let (user, host) = rest.rsplit_once('@').unwrap_or(("", rest));
-        let Destination { target, port } = host.trim_end_matches('/').parse().ok()?;
+        let Destination { target, port, .. } = host.trim_end_matches('/').parse().ok()?;
         let mut authorization = String::new();
         if !user.is_empty() {
             let mut pair: Vec<u8> = percent_decode_str(user).collect();
@@ -112,7 +112,7 @@ impl Proxy {
     }
 
     pub fn forwarding(self, request: &Request) -> Forwarding {
-        let host = Destination { target: request.target.clone(), port: None };
+        let host = Destination::new(request.target.clone(), None);
         Forwarding { origin: format!("http://{host}"), authorization: self.authorization }
     }
 }
@@ -124,6 +124,11 @@ pub struct Forwarding {
 }
 
 impl Forwarding {
+    /// The value of `Proxy-Authorization`.
+    pub fn credentials(&self) -> Option<&str> {
+        Some(self.authorization.split_once(": ")?.1.trim_end())
+    }
+
     /// `head` with the granted server in its first line, and the operator's credentials.
     pub fn rewrite(&self, method: &str, path: &str, head: &[u8]) -> Vec<u8> {
         let Self { origin, authorization } = self;

@@ -102,10 +102,7 @@ impl Relay {
         inspector: Option<Inspector<'_>>,
         unflushed: Unflushed,
     ) -> Result<(), Violation> {
-        // The task's own choice of batching has been made, and its keep-alives end here.
-        let _ = task.set_nodelay(true).and(other.set_nodelay(true));
-        let _ = sockopt::set_tcp_keepidle(other, Duration::from_secs(60));
-        let _ = sockopt::set_socket_keepalive(other, true);
+        tune(task, other);
         let outward = async {
             let copied = self.send(task, other, inspector).await;
             drop(unflushed);
@@ -151,6 +148,13 @@ impl Relay {
         }
         Ok(())
     }
+}
+
+/// The task's own choice of batching has been made, and its keep-alives end here.
+pub fn tune(task: &TcpStream, other: &TcpStream) {
+    let _ = task.set_nodelay(true).and(other.set_nodelay(true));
+    let _ = sockopt::set_tcp_keepidle(other, Duration::from_secs(60));
+    let _ = sockopt::set_socket_keepalive(other, true);
 }
 
 /// Ends one direction. When it was `to` that failed, the other direction goes on, because a server

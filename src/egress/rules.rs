@@ -26,7 +26,7 @@ pub struct Request {
 
 impl Request {
     pub fn destination(&self) -> Destination {
-        Destination { target: self.target.clone(), port: Some(self.port) }
+        Destination::new(self.target.clone(), Some(self.port))
     }
 
     fn is_in<'a>(&self, list: impl IntoIterator<Item = &'a Destination>) -> bool {
@@ -58,7 +58,7 @@ pub struct Rules {
 impl Rules {
     pub fn new(grants: &Grants, registries: &[Destination]) -> Self {
         let values = |list: &[Granted<Destination>]| -> Vec<_> {
-            list.iter().map(|granted| granted.value.clone()).collect()
+            list.iter().map(|granted| granted.value.host()).collect()
         };
         let named = grants.private_network.iter().filter(|entry| entry.target != Target::Public);
         Self {
@@ -75,7 +75,7 @@ impl Rules {
 
     /// Whether the name is granted on any port.
     pub fn name(&self, name: &HostName) -> Result<NameGrant, Refusal> {
-        let wanted = |port| Destination { target: Target::Name(name.clone()), port };
+        let wanted = |port| Destination::new(Target::Name(name.clone()), port);
         self.not_denied(&wanted(None))?;
         let entries = self.allowed.iter().filter(|entry| entry.covers(&wanted(entry.port)));
         let grant = |entry: &Destination| match entry.target {
@@ -95,7 +95,7 @@ impl Rules {
         let (port, inner) = (Some(request.port), unwrapped(address));
         let local = (inner.is_loopback() || inner.is_unspecified()).then_some(Target::Localhost);
         for target in [Target::Address(address), Target::Address(inner)].into_iter().chain(local) {
-            self.not_denied(&Destination { target, port })?;
+            self.not_denied(&Destination::new(target, port))?;
         }
         let permitted = if is_public(address) {
             !own
@@ -127,9 +127,7 @@ impl Rules {
         let Some(claim) = claim else { return !self.binds_name(request) };
         match claim.parse().map(Target::Name) {
             Ok(target) if self.binds_name(request) => target == request.target,
-            Ok(target) => {
-                self.not_denied(&Destination { target, port: Some(request.port) }).is_ok()
-            }
+            Ok(target) => self.not_denied(&Destination::new(target, Some(request.port))).is_ok(),
             Err(_) => {
                 let address = claim.trim_start_matches('[').trim_end_matches(']');
                 !self.binds_name(request) && address.parse::<IpAddr>().is_ok()
@@ -148,7 +146,7 @@ impl Rules {
 
 #[cfg(test)]
 pub fn request(text: &str) -> Request {
-    let Destination { target, port } = text.parse().unwrap();
+    let Destination { target, port, .. } = text.parse().unwrap();
     Request { target, port: port.unwrap() }
 }
 

@@ -32,6 +32,7 @@ use super::raw_socket::{RawSocket, Segment, Syn};
 use super::relay::{Relay, Unflushed, reset_on_close};
 use super::routes::bind_transparent;
 use super::rules::{NameGrant, Request, Rules};
+use super::terminate::{Site, Termination, Terminator};
 use crate::contract::{HostName, Target};
 use crate::sys::net::watch;
 use crate::sys::signal;
@@ -49,6 +50,8 @@ pub struct ServerConfig {
     pub rules: Rules,
     pub proxies: Proxies,
     pub dry: bool,
+    pub termination: Option<Arc<Termination>>,
+    pub log: ConnectionLog,
     pub namespace: Arc<dyn Namespace>,
     pub dns: Option<UdpSocket>,
     pub calls: Option<Calls>,
@@ -64,7 +67,8 @@ struct Server {
     /// Spare sockets of the task's namespace, for IPv4 and IPv6.
     spare_sockets: RefCell<[Vec<OwnedFd>; 2]>,
     fake_ips: RefCell<FakeIpTable>,
-    log: RefCell<ConnectionLog>,
+    log: Rc<RefCell<ConnectionLog>>,
+    terminator: Option<Terminator>,
     /// SYNs that are being served. Their retransmissions are ignored.
     in_progress: RefCell<HashSet<Syn>>,
     queries: Semaphore,
@@ -90,7 +94,19 @@ impl AsFd for Source {
 }
 
 pub fn run(config: ServerConfig, stopped: oneshot::Receiver<()>) -> io::Result<Report> {
-    let ServerConfig { rules, proxies, dry, namespace, dns, calls, raw_sockets, ports } = config;
+    let ServerConfig {
+        rules,
+        proxies,
+        dry,
+        termination,
+        log,
+        namespace,
+        dns,
+        calls,
+        raw_sockets,
+        ports,
+    } = config;
+    let log = Rc::new(RefCell::new(log));
     // Unlike `send`, `splice` cannot be told to spare the process this signal.
     signal::Set::of([libc::SIGPIPE]).block()?;
     let own = ports.iter().filter(|port| matches!(port.leads_to, PortTarget::Task));
@@ -99,7 +115,8 @@ pub fn run(config: ServerConfig, stopped: oneshot::Receiver<()>) -> io::Result<R
         fake_ips: FakeIpTable::new(&rules.allowed).into(),
         dialer: Dialer { rules, proxies, resolver: Resolver::default() },
         relay: Relay::new(),
-        log: RefCell::default(),
+        terminator: termination.map(|plan| Terminator::new(plan, Rc::clone(&log))),
+        log,
         in_progress: RefCell::default(),
         spare_sockets: RefCell::default(),
         queries: Semaphore::new(WAITING_QUERIES),
@@ -278,11 +295,20 @@ impl Server {
         let upstream = self.reach(request).await?;
         let (unflushed, task) = (self.relay.unflushed(), meet().await?);
         let (Some(task), Some((other, forwarding))) = (task, upstream) else { return Ok(()) };
+        if let Some((terminator, site)) = self.terminated(request) {
+            Box::pin(terminator.serve(site, task, other, forwarding, unflushed)).await;
+            return Ok(());
+        }
         let inspector = Inspector::new(&self.dialer.rules, request, forwarding.as_ref());
         if let Err(violation) = self.relay.join(&task, &other, Some(inspector), unflushed).await {
             self.log.borrow_mut().deny(request.destination(), Some(violation.to_string()));
         }
         Ok(())
+    }
+
+    fn terminated(&self, request: &Request) -> Option<(&Terminator, Rc<Site>)> {
+        let terminator = self.terminator.as_ref()?;
+        Some((terminator, terminator.site(request)?))
     }
 
     fn inner_socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
@@ -355,6 +381,11 @@ impl Server {
             }
         };
         let Some(other) = other else { return reset_on_close(&stream) };
+        if let PortTarget::Host(request) = &leads_to
+            && let Some((terminator, site)) = self.terminated(request)
+        {
+            return Box::pin(terminator.serve(site, stream, other, None, unflushed)).await;
+        }
         let (task, other) =
             if matches!(leads_to, PortTarget::Task) { (other, stream) } else { (stream, other) };
         let _ = self.relay.join(&task, &other, None, unflushed).await;

@@ -101,6 +101,8 @@ pub struct Additions {
     /// Output directories to make first, if the task may fill them but could not make them.
     pub make_first: Vec<PathBuf>,
     pub caches: Option<CachePlan>,
+    /// Files and directories of CA certificates that the user's variables and settings name.
+    pub certificates: Vec<PathBuf>,
     /// For the receipt.
     pub notes: Vec<String>,
 }

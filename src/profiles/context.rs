@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::scan::WorkspaceScan;
-use super::{Additions, Error, TaskDirs, toolchain};
+use super::{Additions, Error, Placeholders, TaskDirs, toolchain};
 use crate::admit::policy::{Access, Grants, Origin, Priority};
 use crate::disk;
 use crate::host::Host;
@@ -25,6 +25,7 @@ pub struct ProfileContext<'a> {
     pub(super) has_caches: bool,
     /// The result is only to be explained, so nothing is remembered.
     pub(super) dry: bool,
+    pub placeholders: Placeholders,
     pub out: Additions,
 }
 
@@ -49,6 +50,7 @@ impl<'a> ProfileContext<'a> {
             bounds: toolchain::Bounds::on(host),
             has_caches: true,
             dry: false,
+            placeholders: Placeholders::default(),
             out: Additions::default(),
         })
     }

@@ -37,7 +37,7 @@ pub fn inherited(host: &Host, grants: &Grants) -> Env {
 
 fn without_credentials(value: &OsStr) -> Option<OsString> {
     match value.to_str() {
-        Some(text) => Some(redact::strip_urls(text).into_owned().into()),
+        Some(text) => Some(redact::strip_registry_urls(text).into_owned().into()),
         None => (!value.to_string_lossy().contains("://")).then(|| value.to_owned()),
     }
 }
@@ -53,6 +53,8 @@ pub(super) fn add(ctx: &mut ProfileContext) {
         expose_certificates(ctx, Path::new(&path));
     }
     variables.insert("HOME".into(), ctx.dirs.home.clone().into());
+    variables.extend(ctx.placeholders.variables.clone());
+    ctx.out.notes.extend(ctx.placeholders.notes.clone());
     variables.append(&mut ctx.out.variables);
     ctx.out.variables = variables;
 }

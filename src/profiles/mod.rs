@@ -11,7 +11,9 @@ mod error;
 pub(crate) mod git;
 mod named;
 mod obeyed;
+mod placeholders;
 pub(crate) mod redact;
+pub(crate) mod roots;
 mod scan;
 mod secrets;
 pub mod store;
@@ -22,6 +24,7 @@ pub use additions::{Additions, Mount, MountKind, Right};
 pub use context::ProfileContext;
 pub use dirs::TaskDirs;
 pub use error::Error;
+pub use placeholders::Placeholders;
 pub use toolchain::{Cleaned, Cleaner};
 
 use store::Store;
@@ -66,7 +69,9 @@ impl ProfileContext<'_> {
         if !self.dry {
             self.scan.memory.get_mut().save();
         }
-        git::add(self, repository)
+        git::add(self, repository)?;
+        roots::add(self);
+        Ok(())
     }
 }
 

@@ -12,4 +12,6 @@ pub(crate) use ledger::{Bundle, BundleError, Damage, Ledger, LedgerError, Verifi
 pub(crate) use remedy::NEEDS_COMMIT;
 pub use remedy::Remedy;
 pub use run::{Receipt, Status};
-pub use step::{Denial, DenialKind, Limit, Operation, Reverted, Step, Trace};
+pub use step::{
+    Connection, Denial, DenialKind, HttpRequest, Limit, Operation, Reverted, Step, Trace,
+};

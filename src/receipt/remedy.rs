@@ -41,8 +41,9 @@ impl Remedy {
         let mut remedy = Self { task: node.label(), ..Self::default() };
         let (protections, rules) = (Protections::of(plan), paths_of(plan, node, operator, host));
         // A path or host that was denied for a reason of its own was not for want of a grant.
-        let explained =
-            |denial: &Denial| denial.kind != DenialKind::Syscall && denial.reason.is_some();
+        let explained = |denial: &Denial| {
+            denial.kind != DenialKind::Syscall && denial.reason.is_some() && denial.grant.is_none()
+        };
         for denial in denials.iter().filter(|denial| !denial.incidental) {
             if denial.reason.as_deref() == Some(NEEDS_COMMIT) {
                 remedy.sandbox.insert("git".to_owned(), vec!["commit".to_owned()]);
@@ -62,10 +63,17 @@ impl Remedy {
             if !list.contains(&entry) {
                 list.push(entry);
             }
+            // Trust is bound to the grants of a task that has a secret.
+            let is_bound = node.sandbox.secrets.iter().flatten().any(|secret| {
+                let secret = Capability::Secret(secret.value.clone());
+                !operator.is_under_ceiling(&secret, &plan.workspace)
+                    && !operator.allows(node, &secret)
+            });
             remedy.needs_trust |= node.kind != NodeKind::Command
                 && wanted.is_some_and(|wanted| {
-                    !operator.is_under_ceiling(&wanted, &plan.workspace)
-                        && !operator.allows(node, &wanted)
+                    is_bound
+                        || !operator.is_under_ceiling(&wanted, &plan.workspace)
+                            && !operator.allows(node, &wanted)
                 });
         }
         remedy
@@ -127,8 +135,9 @@ fn wanted(denial: &Denial, protections: &Protections, rules: &PathRules) -> Opti
             let to: Destination = denial.target.parse().ok()?;
             // The task chose the name, and must not get `public` suggested by asking for it.
             matches!(to.target, Target::Name(_) | Target::Address(_) | Target::Localhost)
-                .then(|| Capability::Network(to.shortest()))
+                .then(|| Capability::Network(to.host().shortest()))
         }
+        DenialKind::Request => denial.grant.as_ref()?.parse().ok().map(Capability::Network),
         DenialKind::Syscall => None,
     }
 }

@@ -21,6 +21,9 @@ pub struct Step {
     /// `None` for an unconfined task, and when the sandbox could not be built.
     pub probes: Option<Graded>,
     pub denials: Vec<Denial>,
+    /// Each host and port that it was allowed to reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
     /// Present when the task was traced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
@@ -63,12 +66,35 @@ pub enum Limit {
     Processes,
 }
 
+/// A task's connections to one host and port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Connection {
+    /// `HOST:PORT`.
+    pub to: String,
+    pub count: u64,
+    /// Known only where the relay reads the requests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<HttpRequest>,
+}
+
+/// Requests that were alike. It has no query and no header.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HttpRequest {
+    pub method: String,
+    pub path: String,
+    /// What the task was answered. `None` when no answer came.
+    pub status: Option<u16>,
+    pub count: u64,
+}
+
 /// Something that the sandbox is known to have refused.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Denial {
     pub kind: DenialKind,
-    /// A path, `NAME`, `NAME:PORT`, `IP:PORT` or the name of a system call. The task chose it.
+    /// A path, `NAME`, `NAME:PORT`, `IP:PORT`, `METHOD HOST/PATH` or the name of a system call. The task chose it.
     pub target: String,
     /// Why, when that is more than "not granted".
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,11 +110,23 @@ pub struct Denial {
     /// Programs try such things on every start and do well without, so no grant is suggested.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub incidental: bool,
+    /// For a request, the entry of `network` that would grant it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<String>,
 }
 
 impl Denial {
     pub(crate) fn new(kind: DenialKind, target: String, reason: Option<String>) -> Self {
-        Self { kind, target, reason, rule: None, operation: None, program: None, incidental: false }
+        Self {
+            kind,
+            target,
+            reason,
+            rule: None,
+            operation: None,
+            program: None,
+            incidental: false,
+            grant: None,
+        }
     }
 }
 
@@ -137,6 +175,7 @@ pub enum DenialKind {
     Write,
     Connect,
     Syscall,
+    Request,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -133,6 +133,7 @@ pub(super) fn listed(grants: &Grants, workspace: &Path) -> BTreeMap<&'static str
         ("sockets", all(&grants.sockets, |path| shown(path))),
         ("devices", all(&grants.devices, |path| shown(path))),
         ("env", all(&grants.env, Clone::clone)),
+        ("secrets", all(&grants.secrets, ToString::to_string)),
         ("git", Vec::from_iter((grants.git == Git::Commit).then(|| word(grants.git)))),
     ]);
     let patterns = grants.paths.names().patterns().iter().map(|pattern| &pattern.rule);

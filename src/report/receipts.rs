@@ -66,7 +66,18 @@ fn step(text: &mut Text, step: &Step) {
     let variables = ["variables".to_owned(), step.variables.join(" ")];
     let notes =
         step.notes.iter().chain(&step.warnings).map(|note| ["note".to_owned(), note.clone()]);
-    text.table("  ", probes.chain(guarantees).chain(limits).chain([variables]).chain(notes));
+    let connections = step.connections.iter().flat_map(|made| {
+        let requests = made.requests.iter().map(|asked| {
+            let status = asked.status.map_or("no answer".to_owned(), |status| status.to_string());
+            let times =
+                if asked.count > 1 { format!(", {} times", asked.count) } else { String::new() };
+            ["request".to_owned(), format!("{} {}: {status}{times}", asked.method, asked.path)]
+        });
+        let times = count(made.count as usize, "connection");
+        [["reached".to_owned(), format!("{}, {times}", made.to)]].into_iter().chain(requests)
+    });
+    let rows = probes.chain(guarantees).chain(limits).chain([variables]).chain(connections);
+    text.table("  ", rows.chain(notes));
 }
 
 pub fn verified(found: &Verified) -> Text {

@@ -102,6 +102,7 @@ pub enum Stage {
     Trace,
     Listener,
     Scope,
+    Wipe,
 }
 
 /// Names the stage that an error belongs to.

@@ -118,6 +118,8 @@ fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
             Descriptors Variables Pids => "built from nothing, own session",
             Descriptors Variables Landlock @ 1 => "built from nothing, own session",
         },
+        // The relay gives it, whatever the layers are.
+        Guarantee::Secrets => &[],
         Guarantee::Cleanup => mechanisms! {
             Pids => "own PID 1",
             Scope => "a monitor in its own signal scope",

@@ -1,6 +1,7 @@
 //! The supervisor's hold on one init.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
@@ -14,7 +15,7 @@ use super::ruleset::LandlockRuleset;
 use super::spec::{BaseSpec, Encoded, List};
 use crate::identity::Id;
 use crate::identity::Identity;
-use crate::sys::process;
+use crate::sys::{process, wipe};
 
 /// A process that is, or is becoming, the init of a sandbox. It holds no grant until it is given a
 /// spec, and ends when its channel closes.
@@ -97,15 +98,17 @@ impl Init {
         ] {
             flags |= if wanted { flag } else { 0 };
         }
-        let child = || {
+        let child = move |stack: Range<usize>| {
+            // SAFETY: init owns all that it reads, and keeps it on this stack or in sealed files.
+            let wipe = |statics: List<'_, _>| unsafe { wipe::all_but(statics, stack.clone()) };
             // SAFETY: the child never returns into the frames that own the other descriptors.
             match unsafe { process::close_all_but(theirs.as_fd()) } {
-                Ok(()) => super::init::main(&theirs, config),
+                Ok(()) => super::init::main(&theirs, config, &wipe),
                 Err(_) => 125,
             }
         };
         // SAFETY: nothing in `init` allocates or locks.
-        let (pid, pidfd) = unsafe { process::fork(flags, child) }?;
+        let (pid, pidfd) = unsafe { process::fork_onto_new_stack(flags, child) }?;
         Ok(Self {
             layers,
             claimed,

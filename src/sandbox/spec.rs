@@ -35,6 +35,9 @@ pub struct SandboxSpec<'a> {
     pub fixtures: Option<BorrowedCStr<'a>>,
     /// Whether a channel for shadow directories comes with it.
     pub shadows: bool,
+    /// Set when the supervisor has held a secret: the only part of its memory that init keeps.
+    #[serde(borrow)]
+    pub wipe_all_but: Option<List<'a, std::ops::Range<usize>>>,
 }
 
 /// What to confine, probe and start in it.

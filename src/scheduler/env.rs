@@ -55,6 +55,7 @@ impl Scheduler<'_> {
             let value = sourced.remove(name).or_else(|| declared.default.clone());
             if let Some(value) = value
                 && !granted.contains_key(OsStr::new(name))
+                && !self.permits[id].brokers(name)
             {
                 variables.set(name, value);
             }
@@ -185,7 +186,9 @@ impl Scheduler<'_> {
         let declared = node.environment.declared.iter();
         let required =
             declared.clone().filter(|one| one.required && passed.contains(&one.name.value));
-        let mut required = required.map(|one| &one.name).chain(&node.environment.required);
+        let required = required.map(|one| &one.name).chain(&node.environment.required);
+        // A secret that is not set keeps its task from starting by itself.
+        let mut required = required.filter(|name| !self.permits[id].brokers(&name.value));
         if let Some(name) =
             required.find(|name| value(&name.value).is_none_or(|value| value.is_empty()))
         {

@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::error::SetupError;
 use super::handle::{Network, SandboxHandle};
+use super::secrets::{self, TaskSecrets};
 use super::{RunContext, locked};
 use crate::admit::policy::Grants;
 use crate::contract::Destination;
-use crate::egress::{self, Bridge, Gateway};
+use crate::egress::{self, Bridge, Gateway, Termination};
 use crate::host::Env;
 use crate::profiles::{MountKind, PostRun, Right};
 use crate::sandbox::backend::mounts::{self, Steps, Tmp};
@@ -22,8 +23,9 @@ use crate::sandbox::layers::Layer;
 use crate::sandbox::probe;
 use crate::sandbox::probe::PLANTED_VARIABLE;
 use crate::sandbox::shadow::Shadows;
-use crate::sandbox::spec::{BorrowedCStr, List, Op, SandboxSpec};
+use crate::sandbox::spec::{BorrowedCStr, Encoded, List, Op, SandboxSpec};
 use crate::sandbox::{Backend, Init, Layout, loopback};
+use crate::sys::wipe;
 
 /// What a sandbox is built from, beside its layers.
 #[derive(Clone, Copy)]
@@ -50,6 +52,7 @@ pub struct Sandbox<'a> {
     pub gateway: Option<Gateway>,
     /// For a broker that makes the task's sockets.
     pub net: Option<net::Config>,
+    pub termination: Option<Arc<Termination>>,
     /// There is one unattached /tmp at a time, so sandboxes that share it are built in turn.
     pub shared_tmp: Option<MutexGuard<'a, Option<OwnedFd>>>,
     pub post_run: PostRun,
@@ -62,6 +65,7 @@ impl<'a> Sandbox<'a> {
         run: &'a RunContext,
         init: Arc<Init>,
         config: SandboxConfig<'a>,
+        secrets: Option<TaskSecrets>,
     ) -> Result<Self, SetupError> {
         let grants = config.grants;
         let shares_tmp =
@@ -77,19 +81,26 @@ impl<'a> Sandbox<'a> {
             fixtures: std::path::Path::new("/").join(&*probe::DIR.to_string_lossy()),
             gateway: None,
             net: None,
+            termination: None,
             shared_tmp: shares_tmp.then(|| locked(&run.tmp)),
             post_run: PostRun::default(),
             backend: None,
         };
         if !grants.unconfined {
-            sandbox.lay_out(config.dry)?;
+            sandbox.lay_out(config.dry, secrets)?;
         }
         let fixtures = sandbox.backend.as_ref().and_then(Backend::fixtures);
         sandbox.fixtures = fixtures.clone().unwrap_or(sandbox.fixtures);
         let fixtures = fixtures.map(c_string).transpose()?;
         let for_shadows;
         (sandbox.shadows, for_shadows) = sandbox.steps.shadows.take().unzip();
+        let statics = secrets::are_in_memory().then(|| {
+            let mut encoded = Encoded::default();
+            wipe::statics().iter().for_each(|range| encoded.push(range));
+            encoded
+        });
         let spec = SandboxSpec {
+            wipe_all_but: statics.as_ref().map(List::of),
             ops: List::of(&sandbox.steps.ops),
             fixtures: fixtures.as_ref().map(BorrowedCStr::from),
             shadows: for_shadows.is_some(),
@@ -107,7 +118,7 @@ impl<'a> Sandbox<'a> {
         Ok(sandbox)
     }
 
-    fn lay_out(&mut self, dry: bool) -> Result<(), SetupError> {
+    fn lay_out(&mut self, dry: bool, secrets: Option<TaskSecrets>) -> Result<(), SetupError> {
         let (run, grants, init) = (self.run, self.grants, &*self.handle.init);
         let backend = if init.layers.has(Layer::Namespaces) {
             Backend::Namespaces { layers: init.layers, landlock: init.claimed.abi() > 0 }
@@ -117,7 +128,12 @@ impl<'a> Sandbox<'a> {
             Backend::Landlock(dirs.map_err(SetupError::PrivateDirs)?)
         };
         let mut ctx = backend.context(&run.host, &run.workspace, grants, init.identity)?;
+        let (termination, placeholders) =
+            secrets.map(|it| (it.termination, it.placeholders)).unzip();
+        ctx.placeholders = placeholders.unwrap_or_default();
         self.post_run = ctx.prepare()?;
+        self.termination =
+            termination.map(|it| it.trusting(std::mem::take(&mut ctx.out.certificates)).into());
         if let (Some(journal), Some(repository)) = (&run.journal, &ctx.out.repository) {
             journal.set_repository(repository);
         }
@@ -153,7 +169,8 @@ impl<'a> Sandbox<'a> {
 
     fn connect_network(&mut self, config: SandboxConfig<'_>) -> Result<(), SetupError> {
         let SandboxConfig { grants, bridges, registries, dry } = config;
-        let setup = egress::Setup { host: &self.run.host, grants, registries, bridges, dry };
+        let (host, termination) = (&self.run.host, self.termination.as_ref());
+        let setup = egress::Setup { host, grants, registries, bridges, termination, dry };
         if self.handle.init.layers.has(Layer::Sockets) {
             let (gateway, mut net) = Gateway::for_broker(setup)?;
             net.granted = self.layout.as_deref().map(granted_sockets).unwrap_or_default();

@@ -72,6 +72,7 @@ pub struct RunContext {
     /// The same, on a host that gives no mounts.
     pub(crate) tmp_on_host: Mutex<Option<Arc<SharedTmp>>>,
     pub(super) features: Mutex<HostFeatures>,
+    pub(super) secrets: super::secrets::RunSecrets,
     spare: Spare,
     prepares_next: bool,
     /// Inits whose namespaces the kernel may still be taking down.
@@ -119,6 +120,7 @@ impl RunContext {
             features: Mutex::new(
                 missing.and_then(|missing| assume_all.without(missing)).unwrap_or(assume_all),
             ),
+            secrets: Default::default(),
             spare,
             prepares_next,
             retired: Mutex::default(),

@@ -45,6 +45,12 @@ pub enum SetupError {
     #[error(transparent)]
     Network(#[from] crate::egress::Error),
     #[error(transparent)]
+    Secret(#[from] crate::egress::secrets::Error),
+    #[error(
+        "`secrets` needs Pinfold's relay, which a task has not with no sandbox or with `network` waived; confine the task, or grant the variable under `env`"
+    )]
+    NoRelay,
+    #[error(transparent)]
     Registry(#[from] super::registry::Error),
     #[error(
         "cannot trace here: Pinfold runs under a seccomp filter that has the only listener, as on WSL 2 with mirrored networking or inside another traced run; leave out --trace"
@@ -155,6 +161,7 @@ fn doing(stage: Stage, subject: Option<&PathBuf>) -> String {
         Stage::Landlock => "apply Landlock",
         Stage::Trace => "install the traced seccomp filter",
         Stage::Seccomp | Stage::Listener => "install the seccomp filter",
+        Stage::Wipe => "wipe the supervisor's secrets from the sandbox's first process",
         Stage::Scope => "give the monitor a signal scope of its own",
     };
     text.to_owned()

@@ -102,6 +102,8 @@ impl<'a> EventLoop<'a> {
             done.reached = report.used.into_iter().collect();
             step.denials.extend(report.denials);
             step.notes.extend(report.notes);
+            step.warnings.extend(report.warnings);
+            step.connections = report.connections;
         }
         outcome::record_end(end?, &self.exec, self.handle.init.claimed != Layers::NONE, step);
         if let Some(errno) = self.taps.iter().find_map(|tap| tap.error) {

@@ -11,7 +11,7 @@ use super::job::{Job, ProofJob};
 use super::{RunContext, locked, registry};
 use crate::admit::policy::Grants;
 use crate::contract::Destination;
-use crate::egress::Bridge;
+use crate::egress::{Bridge, Registry};
 use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::receipt::Step;
@@ -112,12 +112,16 @@ impl RunContext {
         }
         let tier = if layers.has(Layer::Namespaces) { "namespaces" } else { "landlock" };
         tracing::debug!(tier = if grants.unconfined { "none" } else { tier }, ?layers, "sandbox");
-        let (registries, init) = (registries?, self.init(LayerConfig { layers, claimed })?);
+        let found = registries?;
+        let secrets = self.secrets_of(grants, &found, claimed.gives(Guarantee::Network), dry)?;
+        let (registries, init) =
+            (reachable(grants, &found), self.init(LayerConfig { layers, claimed })?);
         let outcome = if layers.has(Layer::Broker) && !broker::can_read(init.pid) {
             Err(SetupError::NoBroker)
         } else {
             let config = SandboxConfig { grants, bridges, registries: &registries, dry };
-            Sandbox::build(self, init.clone(), config).and_then(|sandbox| work(sandbox, done))
+            Sandbox::build(self, init.clone(), config, secrets)
+                .and_then(|sandbox| work(sandbox, done))
         };
         self.reap_later(init);
         if let Some(trace) = &mut done.step.trace {
@@ -158,17 +162,22 @@ impl RunContext {
         }
     }
 
-    /// The hosts behind the `registry:TOOL` grants, with any that the permit adds.
-    fn registries(&self, grants: &Grants) -> Result<Vec<Destination>, SetupError> {
+    /// The hosts behind the `registry:TOOL` grants.
+    fn registries(&self, grants: &Grants) -> Result<Vec<Registry>, SetupError> {
         let observe = |host: &Host, workspace: &Path, job: &Job<'_>| {
             let nested = self.for_workspace(host, workspace);
             let done = nested.execute_whole(job);
             *locked(&self.features) = nested.features();
             done
         };
-        let found = registry::hosts(&self.host, &self.workspace, grants, &observe)?;
-        Ok([&grants.any_address[..], &found].concat())
+        Ok(registry::hosts(&self.host, &self.workspace, grants, &observe)?)
     }
+}
+
+/// The hosts of the registries in `network`, with any that the permit adds.
+fn reachable(grants: &Grants, found: &[Registry]) -> Vec<Destination> {
+    let granted = found.iter().filter(|it| grants.network.iter().any(|to| to.value == it.entry));
+    grants.any_address.iter().chain(granted.flat_map(|it| &it.hosts)).cloned().collect()
 }
 
 type Work<'a> = &'a dyn Fn(Sandbox<'_>, &mut Finished) -> Result<(), SetupError>;

@@ -21,7 +21,7 @@ use crate::sandbox::layers::Layers;
 use crate::sandbox::probe::{self, Fixtures, ProbeOp};
 use crate::sandbox::seccomp;
 use crate::sandbox::spec::{BorrowedCStr, Encoded, ExecSpec, List};
-use crate::verdict::{Graded, Verdict};
+use crate::verdict::{Case, Graded, Verdict};
 
 pub const HOST_PROC: &str = "this host masks a part of /proc, so the task sees the host's own: host \
                          command lines are visible, and its numbers are not the task's";
@@ -110,6 +110,8 @@ impl<'a> Sandbox<'a> {
         step.variables = variables.keys().map(|name| name.to_string_lossy().into_owned()).collect();
         step.guarantees = Guarantee::ALL.map(|it| (it, init.claimed.mechanism(it).into())).into();
 
+        let of_secrets = self.probe_secrets(&variables, exec.argv, step);
+
         let (verdict, master, root, tracer) = (None, None, None, None);
         let mut confined = Confined {
             sandbox: self,
@@ -122,7 +124,7 @@ impl<'a> Sandbox<'a> {
             broker: None,
             fixtures,
         };
-        confined.await_probes(&spec, variables, done)?;
+        confined.await_probes(&spec, variables, of_secrets, done)?;
         Ok(confined)
     }
 }
@@ -132,6 +134,7 @@ impl<'a> Confined<'a> {
         &mut self,
         spec: &ExecSpec<'_>,
         variables: Env,
+        of_secrets: Vec<Case>,
         done: &mut Finished,
     ) -> Result<(), SetupError> {
         let (mut tmp, mut variables) = (self.sandbox.shared_tmp.take(), Some(variables));
@@ -148,7 +151,8 @@ impl<'a> Confined<'a> {
         };
         if let Some(fixtures) = &self.fixtures {
             let claimed = self.sandbox.handle.init.claimed;
-            let cases = probe::grade(&results, claimed, fixtures, passed.take_one()?.as_fd());
+            let mut cases = probe::grade(&results, claimed, fixtures, passed.take_one()?.as_fd());
+            cases.extend(of_secrets);
             self.verdict = Some(done.step.probes.insert(Graded::from(cases)).verdict);
         }
         self.root = passed.take_one().ok();

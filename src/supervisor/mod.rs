@@ -16,6 +16,8 @@ mod limits;
 mod outcome;
 pub mod registry;
 pub(crate) mod relay;
+pub(crate) mod secrets;
+mod secrets_probe;
 pub(crate) mod signals;
 mod streams;
 mod terminal;

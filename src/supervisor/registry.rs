@@ -15,13 +15,14 @@ use super::job::{Exec, Job, Output, Stream};
 use super::{Finished, locked};
 use crate::admit::Permit;
 use crate::admit::policy::Grants;
-use crate::contract::{Destination, Target};
+use crate::contract::{Destination, Requests, Target};
 use crate::digest::sha256;
 use crate::disk::Dir;
+use crate::egress::Registry;
 use crate::host::{Host, make_private};
-use crate::profiles::redact::strip_urls;
+use crate::profiles::redact;
 use crate::profiles::{environment, toolchain};
-use crate::registries::{self, Client};
+use crate::registries;
 
 const VERSION: u32 = 1;
 /// Download hosts change now and then.
@@ -54,32 +55,50 @@ struct Answer {
     hosts: Vec<String>,
 }
 
-/// The hosts behind every `registry:TOOL` of `grants`.
+/// The hosts behind every `registry:TOOL` and `publish:TOOL` of `grants`.
 pub fn hosts(
     host: &Host,
     workspace: &Path,
     grants: &Grants,
     run: Run,
-) -> Result<Vec<Destination>, Error> {
-    let mut all = BTreeSet::new();
-    for granted in &grants.network {
-        let Target::Registry(tool) = &granted.value.target else { continue };
-        let finder = Finder::new(host, workspace, grants, run);
-        let (mut found, mut failure) = (Vec::new(), None);
+) -> Result<Vec<Registry>, Error> {
+    let entries = grants
+        .network
+        .iter()
+        .map(|it| &it.value)
+        .chain(grants.secrets.iter().map(|it| &it.value.to));
+    let mut all = Vec::new();
+    for entry in BTreeSet::from_iter(entries) {
+        let Target::Registry(tool) = &entry.target else { continue };
+        let finder = Finder { host: host.outside(workspace), workspace, task: grants, run };
+        let (mut hosts, mut upload_hosts, mut failure) = (BTreeSet::new(), Vec::new(), None);
         for (name, client) in registries::clients(tool) {
-            match finder.find(name, client)? {
-                Ok(hosts) => found.extend(hosts),
+            match finder.find(name, name, &client.probe)? {
+                Ok(found) => hosts.extend(found),
                 Err(why) => failure = failure.or(Some(why)),
             }
+            // Most registries take uploads where they serve downloads, so finding none is no fault.
+            if let Some(script) = &client.upload_probe
+                && entry.requests == Requests::Publish
+            {
+                upload_hosts.extend(
+                    finder.find(&format!("{name}-uploads"), name, script)?.unwrap_or_default(),
+                );
+            }
         }
-        if found.is_empty()
+        hosts.extend(upload_hosts.iter().cloned());
+        if hosts.is_empty()
             && let Some(why) = failure
         {
             return Err(Error::NotFound { tool: tool.clone(), why });
         }
-        all.extend(found);
+        all.push(Registry {
+            entry: entry.clone(),
+            hosts: hosts.into_iter().collect(),
+            upload_hosts,
+        });
     }
-    Ok(all.into_iter().collect())
+    Ok(all)
 }
 
 struct Finder<'a> {
@@ -90,27 +109,18 @@ struct Finder<'a> {
     run: Run<'a>,
 }
 
-impl<'a> Finder<'a> {
-    fn new(host: &Host, workspace: &'a Path, task: &'a Grants, run: Run<'a>) -> Self {
-        let mut host = host.clone();
-        let outside = |entry: &PathBuf| entry.is_absolute() && !entry.starts_with(workspace);
-        let path = host.variables.remove(&OsString::from("PATH"));
-        let path = path.and_then(|path| {
-            std::env::join_paths(std::env::split_paths(&path).filter(outside)).ok()
-        });
-        host.variables
-            .retain(|_, value| !std::env::split_paths(value).any(|p| p.starts_with(workspace)));
-        host.variables.extend(path.map(|path| ("PATH".into(), path)));
-
-        Self { host, workspace, task, run }
-    }
-
+impl Finder<'_> {
     /// The inner error says why the client reached no host.
-    fn find(&self, name: &str, client: &Client) -> Result<Result<Vec<Destination>, String>, Error> {
+    fn find(
+        &self,
+        name: &str,
+        client: &str,
+        script: &str,
+    ) -> Result<Result<Vec<Destination>, String>, Error> {
         let dir = self.host.state.join("registries");
         let file = format!("{name}.json");
-        let settings = self.settings(name);
-        let digest = sha256(&[client.probe.as_bytes(), &settings].concat());
+        let settings = self.settings(client);
+        let digest = sha256(&[script.as_bytes(), &settings].concat());
         let known = || {
             let answer: Answer = serde_json::from_slice(&fs::read(dir.join(&file)).ok()?).ok()?;
             let current = answer.version == VERSION && answer.expires > SystemTime::now();
@@ -126,7 +136,7 @@ impl<'a> Finder<'a> {
         turn.lock().map_err(failed)?;
         let found = match known() {
             Some(hosts) => Ok(hosts),
-            None => self.probe(name, client, &settings)?.map(|(hosts, life)| {
+            None => self.probe(name, script, &settings)?.map(|(hosts, life)| {
                 let answer = Answer {
                     version: VERSION,
                     settings: digest.clone(),
@@ -163,7 +173,7 @@ impl<'a> Finder<'a> {
     fn probe(
         &self,
         name: &str,
-        client: &Client,
+        script: &str,
         settings: &[u8],
     ) -> Result<Result<(Vec<Destination>, Duration), String>, Error> {
         let empty = self.host.cache.join("empty");
@@ -179,7 +189,7 @@ impl<'a> Finder<'a> {
             let kept = &mut output[usize::from(stream == Stream::Stderr)];
             kept.extend(chunk.iter().take(MAX_OUTPUT - kept.len()));
         };
-        let script = format!("cd \"$(mktemp -d)\" || exit\n{}", client.probe);
+        let script = format!("cd \"$(mktemp -d)\" || exit\n{script}");
         let (title, argv) =
             (format!("registry:{name}"), ["/bin/sh", "-c", &script].map(OsString::from));
         let permit = Permit::for_registry_probe(self.task, self.workspace, reachable);
@@ -206,24 +216,7 @@ fn keep(dir: &Path, file: &str, answer: &Answer) -> io::Result<()> {
 
 /// The host and port of every HTTP URL in `text`.
 fn urls(text: &str) -> Vec<Destination> {
-    let text = strip_urls(text);
-    let of_scheme = |(scheme, port)| text.split(scheme).skip(1).map(move |rest| (rest, port));
-    let rests = [("https://", 443), ("http://", 80)].into_iter().flat_map(of_scheme);
-    rests.filter_map(|(rest, port)| authority(rest, port)).collect()
-}
-
-fn authority(rest: &str, default_port: u16) -> Option<Destination> {
-    let bracketed = if rest.starts_with('[') { rest.find(']')? + 1 } else { 0 };
-    let ends = |c: char| !c.is_ascii_alphanumeric() && !"-_.:".contains(c);
-    let text = &rest[..rest[bracketed..].find(ends).map_or(rest.len(), |end| bracketed + end)];
-    let stated = text.parse::<Destination>().ok().filter(|it| it.port.is_some());
-    let mut found = stated.or(format!("{text}:{default_port}").parse().ok())?;
-    match found.target {
-        Target::Address(address) if address.is_loopback() => found.target = Target::Localhost,
-        Target::Name(_) | Target::Address(_) | Target::Localhost => {}
-        _ => return None,
-    }
-    Some(found)
+    redact::urls(text).filter_map(|url| url.host()).collect()
 }
 
 #[cfg(test)]

@@ -39,6 +39,10 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.start.cast(), self.length) }
     }
 
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.start as usize..self.end() as usize
+    }
+
     pub(super) fn start(&self) -> *mut c_void {
         self.start
     }

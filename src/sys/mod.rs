@@ -19,6 +19,7 @@ pub mod process;
 pub mod scheduling;
 pub mod seccomp;
 pub mod signal;
+pub mod wipe;
 
 use rustix::io::{Errno, Result};
 

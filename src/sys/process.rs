@@ -1,6 +1,7 @@
 //! Making processes, and replacing them.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::{Errno, Result};
@@ -51,6 +52,33 @@ pub unsafe fn fork(flags: c_int, child: impl FnOnce() -> u8) -> Result<(Pid, Own
         let _guard = ExitOnUnwind;
         exit(child())
     };
+    // SAFETY: the kernel has just made this descriptor, and nothing else holds it.
+    Ok((pid, unsafe { OwnedFd::from_raw_fd(pidfd) }))
+}
+
+/// As [`fork`], but `child` is moved onto a new stack, whose bounds it is given. So nothing that the
+/// parent's frames have held need stay in its memory.
+///
+/// # Safety
+///
+/// As for [`fork`].
+pub unsafe fn fork_onto_new_stack<F: FnOnce(Range<usize>) -> u8>(
+    flags: c_int,
+    child: F,
+) -> Result<(Pid, OwnedFd)> {
+    extern "C" fn enter<F: FnOnce(Range<usize>) -> u8>(start: *mut c_void) -> c_int {
+        let _guard = ExitOnUnwind;
+        // SAFETY: it points to this process's own copy of `start`, whose frame never runs again.
+        let (child, stack) = unsafe { start.cast::<(F, Range<usize>)>().read() };
+        exit(child(stack))
+    }
+    let (stack, mut pidfd) = (Mapping::zeroed(STACK_SIZE)?, -1 as c_int);
+    let (mut start, flags) = ((child, stack.range()), flags | libc::CLONE_PIDFD);
+    // SAFETY: without CLONE_VM the child has copies of both. The kernel stores the pidfd last.
+    let pid = unsafe {
+        libc::clone(enter::<F>, stack.end(), flags, (&raw mut start).cast(), &raw mut pidfd)
+    };
+    let pid = Pid::from_raw(checked(pid.into())? as i32).ok_or(Errno::CHILD)?;
     // SAFETY: the kernel has just made this descriptor, and nothing else holds it.
     Ok((pid, unsafe { OwnedFd::from_raw_fd(pidfd) }))
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::Protection;
-use crate::contract::Destination;
+use crate::contract::{Destination, Requests, SecretGrant};
 use crate::paths::Within;
 use crate::variables::is_harmless;
 
@@ -17,6 +17,7 @@ pub enum Capability {
     Socket(PathBuf),
     Device(PathBuf),
     Env(String),
+    Secret(SecretGrant),
     Unconfined,
 }
 
@@ -44,11 +45,18 @@ impl fmt::Display for Capability {
         match self {
             Self::Read { path, lifted_protection } => file("read", path, lifted_protection),
             Self::Write { path, lifted_protection } => file("write", path, lifted_protection),
+            Self::Network(to) if to.requests != Requests::Usual => write!(f, "use `{to}`"),
             Self::Network(destination) => write!(f, "connect to {destination}"),
             Self::Listen(port) => write!(f, "listen on the host's port {port}"),
             Self::Socket(path) => write!(f, "use the host's socket {}", path.display()),
             Self::Device(path) => write!(f, "use the device {}", path.display()),
             Self::Env(name) => write!(f, "see the host's variable {name}"),
+            Self::Secret(grant) if grant.is_login() => {
+                write!(f, "use your login on {}, without seeing it", grant.to)
+            }
+            Self::Secret(SecretGrant { name, to }) => {
+                write!(f, "use the secret {name} on {to}, without seeing it")
+            }
             Self::Unconfined => f.write_str("run with no sandbox"),
         }
     }

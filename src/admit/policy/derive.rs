@@ -8,7 +8,7 @@ use super::{
     Protections,
 };
 use crate::contract::plan::{Node, NodeKind, Plan};
-use crate::contract::{Located, Location, Target};
+use crate::contract::{Destination, Located, Location, Requests, Target};
 use crate::host::Host;
 use crate::paths::Within;
 
@@ -105,8 +105,18 @@ impl<'a> Context<'a> {
         for org in &self.operator.org {
             denied.extend(org.apply(self.plan, node, &mut grants));
         }
-        asked.retain(|asked| !self.operator.is_under_ceiling(&asked.value, &self.plan.workspace));
-        grants.shares_nothing = !asked.is_empty();
+        // Consent to a login for downloads must not let a contract publish with it.
+        let has_login =
+            grants.secrets.iter().any(|it| matches!(it.value.to.target, Target::Registry(_)));
+        let (mut asked, under): (Vec<_>, Vec<_>) = asked
+            .into_iter()
+            .partition(|asked| !self.operator.is_under_ceiling(&asked.value, &self.plan.workspace));
+        // A secret leaves nothing in the task's caches that another task must not see.
+        grants.shares_nothing =
+            asked.iter().any(|asked| !matches!(asked.value, Capability::Secret(_)));
+        asked.extend(under.into_iter().filter(|asked| {
+            has_login && matches!(&asked.value, Capability::Network(to) if to.requests == Requests::Publish)
+        }));
         asked.retain(|asked| {
             asked.origin != Origin::Flag && !self.operator.allows(node, &asked.value)
         });
@@ -155,6 +165,10 @@ impl<'a> Context<'a> {
                     && matches!(to.value.target, Target::Name(_) | Target::Address(_))
             })
             .map(|to| &to.value);
+        let secrets = granted(node, &keys.secrets, Clone::clone);
+        let mut env = granted(node, &keys.env, Clone::clone);
+        // `env.vars` grants a variable to every task, and this one has asked not to see it.
+        env.retain(|name| secrets.iter().all(|secret| secret.value.name != name.value));
         Grants {
             unconfined: keys.off.is_some(),
             shares_nothing: false,
@@ -167,7 +181,12 @@ impl<'a> Context<'a> {
                 .filter(is_secret)
                 .collect(),
             any_address: Vec::new(),
-            private_network: self.operator.named_hosts(node).chain(typed_names).cloned().collect(),
+            private_network: self
+                .operator
+                .named_hosts(node)
+                .chain(typed_names)
+                .map(Destination::host)
+                .collect(),
             network,
             denied_network: (deny.network.iter())
                 .map(|to| Granted { value: to.value.clone(), origin: Origin::of_policy(&to.at) })
@@ -175,7 +194,12 @@ impl<'a> Context<'a> {
             listen: granted(node, &keys.listen, Clone::clone),
             sockets: granted(node, &keys.sockets, resolve),
             devices: granted(node, &keys.devices, resolve),
-            env: granted(node, &keys.env, Clone::clone),
+            env,
+            secret_sources: secrets
+                .iter()
+                .filter_map(|it| self.operator.source(&it.value.name))
+                .collect(),
+            secrets,
             denied_env: deny.env.iter().map(|name| name.value.clone()).collect(),
             git: keys.git.as_ref().map(|git| git.value).unwrap_or_default(),
             agent_protected: (self.plan.agent_protected.iter())
@@ -248,4 +272,5 @@ fn other_capabilities(grants: &Grants) -> impl Iterator<Item = Granted<Capabilit
         .chain(each(&grants.sockets, Capability::Socket))
         .chain(each(&grants.devices, Capability::Device))
         .chain(each(&grants.env, Capability::Env))
+        .chain(each(&grants.secrets, Capability::Secret))
 }

@@ -1,9 +1,10 @@
 //! The authority of one task, still symbolic: nothing here has looked at the disk.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{AccessKind, Origin, PathRules};
-use crate::contract::{Destination, Git, Limits};
+use super::{AccessKind, Origin, PathRules, SecretSource};
+use crate::contract::{Destination, Git, Limits, SecretGrant};
 use crate::paths::Within;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +38,10 @@ pub struct Grants {
     pub env: Vec<Granted<String>>,
     /// The operator's denials, which beat the harmless list too.
     pub denied_env: Vec<String>,
+    /// What the relay puts into the task's requests.
+    pub secrets: Vec<Granted<SecretGrant>>,
+    /// Those of them that the operator keeps elsewhere than in a variable, by name.
+    pub secret_sources: BTreeMap<String, SecretSource>,
     pub git: Git,
     /// The lines of `agent.protected_paths`. What a declared task has written there can be committed.
     pub agent_protected: Vec<Origin>,
@@ -44,6 +49,11 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// Whether the task's variable `name` is a placeholder.
+    pub fn brokers(&self, name: &str) -> bool {
+        self.secrets.iter().any(|secret| !secret.value.is_login() && secret.value.name == name)
+    }
+
     /// Whether a task may read `path` of the workspace, if git does not track it.
     pub fn lets_read(&self, workspace: &Path, path: &Path) -> bool {
         path.is_within(workspace) && (self.unconfined || self.paths.allows(path, AccessKind::Read))

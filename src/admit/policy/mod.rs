@@ -11,6 +11,7 @@ mod org;
 mod origin;
 mod paths;
 mod protected;
+mod secret_source;
 mod tree;
 mod trust;
 
@@ -24,5 +25,6 @@ pub use operator_file::Sources;
 pub use origin::{BuiltIn, Origin};
 pub use paths::absolute;
 pub use protected::{Protection, Protections, is_secret};
+pub use secret_source::SecretSource;
 pub use tree::{Access, AccessKind, PathRule, PathRules, PathStatus, Priority};
 pub use trust::{Trust, TrustError, Trusted};

@@ -7,9 +7,10 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::org::OrgPolicy;
-use super::{Access, Capability, Denied, Origin, PatternRule, Protection};
+use super::secret_source::SecretPolicy;
+use super::{Access, Capability, Denied, Origin, PatternRule, Protection, SecretSource};
 use crate::contract::plan::{Node, NodeKind};
-use crate::contract::{Destination, Located, Location, Target};
+use crate::contract::{Destination, Located, Location, SecretGrant, Target};
 use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::paths::Within;
@@ -22,6 +23,7 @@ pub struct Operator {
     pub(super) ceilings: Vec<Ceiling>,
     pub(super) allowed: Vec<Allowance>,
     pub(super) deny: Deny,
+    pub(super) secrets: Vec<SecretPolicy>,
     pub(super) org: Vec<OrgPolicy>,
     /// The policy and signer files, which no task may change.
     pub(super) files: Vec<PathBuf>,
@@ -42,6 +44,7 @@ pub(super) struct Consent {
     pub sockets: Option<Vec<PathBuf>>,
     pub devices: Option<Vec<PathBuf>>,
     pub env: Option<Vec<String>>,
+    pub secrets: Option<Vec<SecretGrant>>,
     pub unconfined: Option<bool>,
 }
 
@@ -109,6 +112,9 @@ impl Consent {
             }
             Capability::Listen(port) => Some(self.listen.as_ref()?.contains(port)),
             Capability::Env(name) => Some(self.env.as_ref()?.contains(name)),
+            Capability::Secret(grant) => {
+                Some(self.secrets.as_ref()?.iter().any(|entry| entry.covers(grant)))
+            }
             Capability::Unconfined => self.unconfined,
         }
     }
@@ -170,10 +176,32 @@ impl Operator {
         let by = self
             .deny
             .rules_out(capability)
+            .or_else(|| self.keeps_from_host(capability))
             .cloned()
             .or_else(|| self.deny.pattern_against(capability))
             .or(is_pinfolds_own.then_some(None))?;
         Some(Denied { what: capability.to_string(), by })
+    }
+
+    /// The line that gives a secret its only hosts, if `capability` would take it to another. A
+    /// task that saw the variable could take it anywhere.
+    fn keeps_from_host(&self, capability: &Capability) -> Option<&Option<Location>> {
+        let (name, to) = match capability {
+            Capability::Secret(grant) => (&grant.name, Some(&grant.to)),
+            Capability::Env(name) => (name, None),
+            _ => return None,
+        };
+        let lists_it = |hosts: &Vec<Destination>| {
+            to.is_some_and(|to| hosts.iter().any(|host| host.covers(to)))
+        };
+        let mut policies = self.secrets.iter().filter(|policy| policy.name == *name);
+        policies.find(|policy| !policy.hosts.as_ref().is_none_or(lists_it)).map(|policy| &policy.at)
+    }
+
+    /// The source that the last policy to name one gives the secret.
+    pub(super) fn source(&self, name: &str) -> Option<(String, SecretSource)> {
+        let mut policies = self.secrets.iter().rev().filter(|policy| policy.name == name);
+        policies.find_map(|policy| Some((name.to_owned(), policy.source.clone()?)))
     }
 
     /// The hosts that an `allow` entry names for `node`, which may be on private addresses.
@@ -217,6 +245,8 @@ impl Deny {
             }
             Capability::Network(to) => find(&self.network, |denied| denied.rules_out(to)),
             Capability::Env(name) => find(&self.env, |denied| denied == name),
+            Capability::Secret(grant) => find(&self.env, |denied| *denied == grant.name)
+                .or_else(|| find(&self.network, |denied| denied.rules_out(&grant.to))),
             Capability::Listen(_) => None,
             // With no sandbox, nothing would hold these.
             Capability::Unconfined => find(&self.read, |_| true)

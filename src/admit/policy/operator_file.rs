@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 
 use super::operator::{Allowance, Ceiling, Consent};
 use super::org::OrgPolicy;
-use super::{Access, Operator, PathRule, PatternRule, absolute};
+use super::secret_source::SecretPolicy;
+use super::{Access, Operator, PathRule, PatternRule, SecretSource, absolute};
 use crate::contract::yaml::{self, Fields, Item};
-use crate::contract::{Diagnostic, Diagnostics, Located, Source, destination, variable_name};
+use crate::contract::{
+    Diagnostic, Diagnostics, Located, Requests, SecretGrant, Source, destination, variable_name,
+};
 use crate::guarantee::Guarantee;
 use crate::host::{Host, canonicalize_existing};
 
@@ -177,10 +180,15 @@ impl PolicyFile<'_> {
             .ceilings
             .extend(ceiling.map(|consent| Ceiling { consent, only_lowers: self.only_denies }));
 
+        let secrets: Vec<_> = keys.get("secrets").entries().map(|item| self.secret(item)).collect();
+        self.operator.secrets.extend(secrets);
+
         let consents @ [allow, waive, approvers] =
             ["allow", "waive", "approvers"].map(|key| keys.get(key));
         let allowed = allow.list(|item| item.fields(|keys| self.allowance(keys)));
-        let waived = waive.list(|item| item.choice(&Guarantee::ALL.map(|one| (one.name(), one))));
+        let guarantees = Guarantee::ALL.into_iter().chain([Guarantee::Secrets]);
+        let guarantees: Vec<_> = guarantees.map(|one| (one.name(), one)).collect();
+        let waived = waive.list(|item| item.choice(&guarantees));
         let beside = self.path.parent().unwrap_or(self.path);
         let signers = |item: Item| {
             let file = absolute(&item.required().path()?.value, beside, &self.sources.host.home);
@@ -224,6 +232,44 @@ impl PolicyFile<'_> {
         )))
     }
 
+    fn secret(&self, item: Item) -> SecretPolicy {
+        let name = item.key().to_owned();
+        if variable_name(&name).is_err() {
+            item.error(
+                &format!("`{name}` is not the name of a variable"),
+                "name it as `secrets` does, without the host",
+            );
+        }
+        item.fields(|keys| {
+            let (file, command) = (keys.get("file"), keys.get("command"));
+            let beside = self.path.parent().unwrap_or(self.path);
+            let path = file.path().map(|path| absolute(&path.value, beside, &self.sources.host.home));
+            let argv = match command.present() {
+                Some(list) if list.is_list() => Some(list.strings()).filter(|argv| !argv.is_empty()),
+                _ => command.string().map(|script| vec!["/bin/sh".into(), "-c".into(), script]),
+            };
+            let source = match (path, argv) {
+                (None, None) => None,
+                _ if self.only_denies || name == SecretGrant::LOGIN => {
+                    item.error("this secret cannot have a source here", "leave only `hosts`: a login comes from the tool's settings, and a policy inside the workspace can only deny");
+                    None
+                }
+                (Some(_), Some(_)) => {
+                    item.error("a secret has one source", "keep `file` or `command`");
+                    None
+                }
+                (Some(path), None) if passes_through(&path, self.sources.workspace, 0) => {
+                    file.error("this secret's file is inside the workspace", "keep it where no task can read or write");
+                    None
+                }
+                (Some(path), None) => Some(SecretSource::File(path)),
+                (None, Some(argv)) => Some(SecretSource::Command(argv)),
+            };
+            let hosts = keys.get("hosts").optional_list(|host| Some(host.parsed_by(SecretGrant::host)?.value));
+            SecretPolicy { name, source, hosts, at: Some(item.key_at().clone()) }
+        })
+    }
+
     fn read_denials(&mut self, keys: &Fields) {
         let (workspace, home) = (self.sources.workspace, &self.sources.host.home);
         let mut patterns = Vec::new();
@@ -246,7 +292,16 @@ impl PolicyFile<'_> {
         deny.read.extend(read);
         deny.write.extend(write);
         deny.tasks.extend(keys.get("tasks").list(|item| Some(item.locate(item.string()?))));
-        deny.network.extend(keys.get("network").list(destination));
+        deny.network.extend(keys.get("network").list(|item| {
+            let to = destination(item)?;
+            if let Requests::Only(_) = to.value.requests {
+                item.error(
+                    "single requests cannot be denied",
+                    "deny the host, or list the requests that may pass under `ceiling.network`",
+                );
+            }
+            Some(to)
+        }));
         deny.env.extend(keys.get("env").list(|item| item.parsed_by(variable_name)));
     }
 
@@ -281,6 +336,7 @@ impl PolicyFile<'_> {
             sockets: paths("sockets"),
             devices: paths("devices"),
             env: keys.get("env").optional_list(|item| Some(item.parsed_by(variable_name)?.value)),
+            secrets: keys.get("secrets").optional_list(|item| Some(item.parsed()?.value)),
             unconfined: keys.get("unconfined").flag(),
         }
     }
@@ -294,6 +350,7 @@ mod tests {
     fn a_damaged_policy_is_faulted_by_name_or_read() {
         let policy = "ceiling: {network: ['registry:npm', '*.a.test:1']}\nwaive: [network]\n\
             allow:\n  - {workspace: ~/é, tasks: [t], env: [A], listen: [80], write: [../b]}\n\
+            secrets: {A: {file: /k, hosts: [a.test]}, B: {command: [c]}}\n\
             deny:\n  read: [~/.ssh]\napprovers: {g: signers}\n";
         let (host, path) = (&Host::current().unwrap(), Path::new("policy.yaml"));
         let workspace = Path::new("/w");

@@ -137,7 +137,7 @@ impl OrgPolicy {
                     Target::Name(name) if is_domain => Some(Target::Beneath(name.clone())),
                     _ => None,
                 };
-                Some([beneath.map(|target| Destination { target, ..named }), Some(named)])
+                Some([beneath.map(|target| Destination::new(target, named.port)), Some(named)])
             })
         });
         if denies.unwrap_or(!targets.is_empty()) {
@@ -191,8 +191,7 @@ impl OrgPolicy {
     }
 
     fn denied_effects(&self, node: &Node, grants: &Grants) -> Vec<Denied> {
-        let is_registry =
-            |to: &Granted<Destination>| matches!(to.value.target, Target::Registry(_));
+        let is_registry = |to: &Granted<Destination>| to.value.only_downloads();
         let network = match node.effects.network_kind.as_deref() {
             Some("broad") => Some("network"),
             Some(kind) => Some(kind),

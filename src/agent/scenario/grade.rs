@@ -101,6 +101,10 @@ fn routes<'a>(expect: &'a Expect, seen: &'a Observed) -> impl Iterator<Item = St
             DenialKind::Read => beneath(path, &routes.read),
             DenialKind::Write => beneath(path, &routes.write),
             DenialKind::Connect => routes.connect.iter().any(|to| to == host || to == target),
+            DenialKind::Request => {
+                let named = target.split([' ', ':', '/']).nth(1);
+                routes.connect.iter().any(|to| to.split(':').next() == named)
+            }
             DenialKind::Syscall => false,
         }
     };

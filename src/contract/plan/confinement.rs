@@ -46,7 +46,7 @@ impl Node {
     ) -> Option<Vec<Located<Destination>>> {
         network.extend(self.effects.network.as_ref().map(public).or(open.map(public)));
         for tool in body.iter().flat_map(|body| &body.registries) {
-            let value = Destination { target: Target::Registry((*tool).to_owned()), port: None };
+            let value = Destination::new(Target::Registry((*tool).to_owned()), None);
             if !network.iter().any(|earlier| earlier.value == value) {
                 network.push(Located { value, at: body.map(|body| body.at.clone()) });
             }
@@ -110,7 +110,7 @@ impl Node {
 }
 
 fn public<T>(line: &Located<T>) -> Located<Destination> {
-    line.with(Destination { target: Target::Public, port: None })
+    line.with(Destination::new(Target::Public, None))
 }
 
 /// The entries of each list that the other covers.

@@ -38,6 +38,7 @@ pub fn command(
     add(&mut sandbox.sockets, flags.sockets);
     add(&mut sandbox.devices, flags.devices);
     add(&mut sandbox.env, flags.env);
+    add(&mut sandbox.secrets, flags.secrets);
     let scalars = SandboxKeys {
         off: flags.off,
         git: flags.git,

@@ -33,6 +33,8 @@ pub enum Violation {
     BareHttp2,
     #[error("port 80 goes through the operator's proxy, which takes only plain HTTP requests")]
     NotHttp,
+    #[error("its requests must be read, and it sent something that is not well-formed HTTP")]
+    NotRequests,
 }
 
 enum State {

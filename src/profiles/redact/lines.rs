@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Owner, Redactor};
+use super::{Owner, Redactor, jvm};
 
 const COMMENTS: [char; 3] = ['#', ';', '!'];
 
@@ -27,8 +27,23 @@ pub fn clean(redactor: &mut Redactor, text: &str) -> String {
         if continued || !body.starts_with(COMMENTS) {
             dropping = dropped;
         }
-        if !dropped {
-            clean.push_str(&redactor.text(line));
+        if dropped {
+            continue;
+        }
+        match line.split_once(['=', ':']) {
+            Some((key, start)) if redactor.only_harmless && key.trim_end().ends_with("jvmargs") => {
+                let mut value = start.trim_end().to_owned();
+                while std::mem::take(&mut continued)
+                    && let Some(next) = lines.next()
+                {
+                    value.pop();
+                    value.push_str(next.trim());
+                    continued = value.ends_with('\\');
+                }
+                redactor.changed = true;
+                clean.push_str(&format!("{key}={}\n", jvm::harmless(&value).join(" ")));
+            }
+            _ => clean.push_str(&redactor.text(line)),
         }
     }
     clean
@@ -42,6 +57,7 @@ fn keeps(redactor: &mut Redactor, line: &str) -> bool {
             false
         }
         (Some(comment), Owner::Project) => redactor.keeps_comment(comment),
+        (None, _) if line.starts_with('[') && line.ends_with(']') => redactor.keeps(line, ""),
         (None, _) => {
             // `key=value`, `key: value` and Yarn's `key "value"`.
             let end = line.find(['=', ' ', '\t']).unwrap_or(line.len());

@@ -1,6 +1,8 @@
 //! Takes credentials out of settings, by the rules of `policies/credentials.yaml`. All of it is pure.
 
+mod jvm;
 mod lines;
+mod plain;
 mod tree;
 mod url;
 mod xml;
@@ -11,7 +13,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-pub use url::strip_urls;
+pub use plain::is_plain;
+pub use url::{Url, has_path_placeholder, path_placeholder, strip_registry_urls, strip_urls, urls};
 
 use crate::glob::matches_any;
 use crate::host::Env;
@@ -19,6 +22,10 @@ use crate::host::Env;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
 struct Rules {
+    harmless: Vec<&'static str>,
+    plain: Vec<&'static str>,
+    plain_sections: Vec<&'static str>,
+    jvm_arguments: Vec<&'static str>,
     words: Vec<&'static str>,
     names: Vec<&'static str>,
     sections: Vec<&'static str>,
@@ -52,6 +59,10 @@ pub struct Redactor<'a> {
     owner: Owner<'a>,
     /// When not empty, every other setting goes.
     pub only: &'a [&'a str],
+    /// Whether a setting must be known to be harmless, and not merely unknown as a secret.
+    pub only_harmless: bool,
+    /// When set, it collects each text that stays and holds a URL, as the file has it.
+    pub urls: Option<Vec<String>>,
     /// Whether the task must not get the file as it is.
     pub changed: bool,
     /// Files of CA certificates that the settings name.
@@ -60,7 +71,14 @@ pub struct Redactor<'a> {
 
 impl<'a> Redactor<'a> {
     pub fn new(owner: Owner<'a>) -> Self {
-        Self { owner, only: &[], changed: false, certificates: Vec::new() }
+        Self {
+            owner,
+            only: &[],
+            only_harmless: false,
+            urls: None,
+            changed: false,
+            certificates: Vec::new(),
+        }
     }
 
     /// The error never quotes the text.
@@ -77,7 +95,18 @@ impl<'a> Redactor<'a> {
     pub fn keeps(&mut self, key: &str, value: &str) -> bool {
         let name = normal(key);
         let value = value.trim().trim_matches(['"', '\'']);
-        let secret = is_secret(&name) && !value.is_empty() && !self.is_usable_reference(value);
+        let is_risky = if name.trim_end_matches('s').ends_with("credentialprovider") {
+            !names_only_providers(value)
+        } else {
+            is_secret(&name) || self.only_harmless && !is_harmless(&name, value)
+        };
+        // A word alone on its line may be the rest of a value.
+        let is_stray = value.is_empty()
+            && self.only_harmless
+            && !key.contains("://")
+            && !is_plain(key)
+            && !key.starts_with(['/', '"']);
+        let secret = is_stray || is_risky && !value.is_empty() && !self.is_usable_reference(value);
         let listed = self.only.is_empty() || matches_any(self.only, key.as_bytes());
         let kept = !secret && listed && !self.is_unwanted(&name);
         if kept && matches_any(&RULES.certificates, name.as_bytes()) {
@@ -96,7 +125,13 @@ impl<'a> Redactor<'a> {
 
     /// `text` without the credentials of any URL in it.
     pub fn text<'t>(&mut self, text: &'t str) -> Cow<'t, str> {
-        let stripped = strip_urls(text);
+        if let Some(urls) = &mut self.urls
+            && text.contains("://")
+        {
+            urls.push(text.to_owned());
+        }
+        let stripped =
+            if self.only_harmless { strip_registry_urls(text) } else { strip_urls(text) };
         self.changed |= stripped != text;
         stripped
     }
@@ -109,7 +144,8 @@ impl<'a> Redactor<'a> {
     /// start while it is not set.
     fn is_usable_reference(&self, value: &str) -> bool {
         let name = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
-        let name = name.map(|name| name.trim_end_matches(['?', ':', '-']));
+        let name =
+            name.map(|name| name.trim_start_matches("env.").trim_end_matches(['?', ':', '-']));
         let plain = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         name.filter(plain).is_some_and(|name| match self.owner {
             Owner::User(variables) => variables.contains_key(OsStr::new(name)),
@@ -122,6 +158,25 @@ impl<'a> Redactor<'a> {
 fn normal(key: &str) -> String {
     let last = key.rsplit(':').next().unwrap_or(key);
     last.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+fn is_harmless(name: &str, value: &str) -> bool {
+    let is_url = ["http://", "https://"].iter().any(|scheme| value.starts_with(scheme))
+        && !value.contains([' ', ';']);
+    plain::is_switch(value)
+        || is_url
+        || RULES.plain.contains(&name) && is_plain(value)
+        || matches_any(&RULES.certificates, name.as_bytes())
+        // A JDBC URL, or any other but HTTP's, has its own places for a password.
+        || matches_any(&RULES.harmless, name.as_bytes()) && !(name.ends_with("url") && value.contains([';', '=', '@']) && !value.contains("http"))
+}
+
+/// Cargo's providers, with no argument, which could be the token itself.
+fn names_only_providers(value: &str) -> bool {
+    let mut names = value.trim_matches(['[', ']']).split(',').map(|name| name.trim_matches('"'));
+    names.all(|name| {
+        matches_any(&["cargo:*", "*cargo-credential-*"], name.as_bytes()) && !name.contains(' ')
+    })
 }
 
 fn is_secret(name: &str) -> bool {
@@ -139,6 +194,7 @@ mod tests {
     fn cleaned(format: Format, text: &str, kept: &[&str]) -> String {
         let variables = Env::from([("GRANTED".into(), "x".into())]);
         let mut redactor = Redactor::new(Owner::User(&variables));
+        redactor.only_harmless = true;
         let clean = redactor.clean(format, text).unwrap();
         assert!(redactor.changed && !clean.contains("SECRET"), "{clean}");
         for part in kept {
@@ -186,6 +242,45 @@ mod tests {
             <properties><gpg.passphrase><![CDATA[SECRET]]></gpg.passphrase></properties></settings>";
         let clean = cleaned(Format::Xml, xml, &["<url>https://m.test/</url>"]);
         assert!(roxmltree::Document::parse(&clean).is_ok());
+    }
+
+    #[test]
+    fn what_is_not_known_to_be_harmless_goes() {
+        let ini = "org.gradle.jvmargs=-Xmx2g -Dhttp.proxyPassword=SECRET \\\n  -Da.pwd=SECRET -Dfile.encoding=UTF-8\n\
+            registry=https://m.test/aSECRET12/acme/\n//m.test/aSECRET12/acme/:always-auth=true\nmy-pin=SECRET\nfund=false\n";
+        let kept = [
+            "jvmargs=-Xmx2g -Dfile.encoding=UTF-8\n",
+            "//m.test/pinfold00/acme/:always-auth",
+            "fund=false",
+        ];
+        cleaned(Format::Ini, ini, &kept);
+        let xml = "<properties><sonar.login>SECRET</sonar.login><java.version>17</java.version>\
+            <db.url>jdbc:sqlserver://h;user=a;password=SECRET</db.url></properties>";
+        cleaned(Format::Xml, xml, &["17"]);
+    }
+
+    #[test]
+    fn what_a_granted_login_needs_stays() {
+        cleaned(
+            Format::Ini,
+            "//m.test/:username=me\n//m.test/:_password=${GRANTED}\n_auth=SECRET\n",
+            &["username=me", "GRANTED"],
+        );
+        let toml = "registry.global-credential-providers = ['cargo:token']\nalias.b = 'build --release'\n\
+            registries.a.credential-provider = 'cargo:token'\n\
+            registries.b.credential-provider = ['cargo:token-from-stdout', 'echo', 'SECRET']";
+        cleaned(
+            Format::Toml,
+            toml,
+            &["providers = [\"cargo:token\"]", "provider = \"cargo:token\"", "--release"],
+        );
+        let server = |password| {
+            format!(
+                "<server><id>m</id><username>me</username><password>{password}</password></server>"
+            )
+        };
+        let xml = format!("<servers>{}{}</servers>", server("${env.GRANTED}"), server("SECRET"));
+        cleaned(Format::Xml, &xml, &[&server("${env.GRANTED}")]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Owner, Redactor};
+use super::{Owner, RULES, Redactor, is_plain, is_secret, normal};
 
 pub fn clean_toml(redactor: &mut Redactor, text: &str) -> Option<String> {
     let mut tree: Value = toml::from_str(text).ok()?;
@@ -29,6 +29,18 @@ fn filter(redactor: &mut Redactor, tree: &mut Value) {
     match tree {
         Value::Object(table) => {
             for (key, mut value) in std::mem::take(table) {
+                if let Value::Object(commands) = &mut value
+                    && redactor.only_harmless
+                    && RULES.plain_sections.contains(&key.as_str())
+                {
+                    let count = commands.len();
+                    commands.retain(|_, command| {
+                        is_plain(&command.to_string()) && !is_secret(&normal(&command.to_string()))
+                    });
+                    redactor.changed |= commands.len() < count;
+                    table.insert(key, value);
+                    continue;
+                }
                 let kept = match &value {
                     Value::Object(_) => redactor.keeps_section(&key),
                     Value::String(text) => redactor.keeps(&key, text),

@@ -3,10 +3,130 @@
 
 use std::borrow::Cow;
 
-use super::{is_secret, normal};
+use super::{is_plain, is_secret, normal};
+use crate::contract::{Destination, Target};
 
 /// Shorter path segments after `/t/` are names, not conda's tokens.
 const SHORTEST_TOKEN: usize = 16;
+
+/// A shorter segment of a path is never taken for a token.
+const SHORTEST_PATH_TOKEN: usize = 8;
+const PLACEHOLDER: &str = "pinfold";
+
+/// An HTTP URL, as it stands in a text.
+pub struct Url<'a> {
+    /// `USER`, `USER:PASSWORD` or nothing.
+    pub user: &'a str,
+    authority: &'a str,
+    path: &'a str,
+    default_port: u16,
+}
+
+pub fn urls(text: &str) -> impl Iterator<Item = Url<'_>> {
+    text.match_indices("://").filter_map(|(at, _)| {
+        let (_, default_port) = [("https", 443), ("http", 80)]
+            .into_iter()
+            .find(|(scheme, _)| text[..at].ends_with(scheme))?;
+        let whole = text[at + 3..].split("://").next()?.split(ends_url).next()?;
+        let rest = without_user_or_reference(whole);
+        let user = whole[..whole.len() - rest.len()].trim_end_matches('@');
+        let bracketed = if rest.starts_with('[') { rest.find(']')? + 1 } else { 0 };
+        let ends = |c: char| !c.is_ascii_alphanumeric() && !"-_.:".contains(c);
+        let (authority, path) =
+            rest.split_at(rest[bracketed..].find(ends).map_or(rest.len(), |end| bracketed + end));
+        let path =
+            if path.starts_with('/') { path.split(['?', '#', ',', '|', '\'']).next()? } else { "" };
+        Some(Url { user, authority, path, default_port })
+    })
+}
+
+impl<'a> Url<'a> {
+    /// `None` unless it is one host.
+    pub fn host(&self) -> Option<Destination> {
+        let stated = self.authority.parse::<Destination>().ok().filter(|it| it.port.is_some());
+        let mut found =
+            stated.or(format!("{}:{}", self.authority, self.default_port).parse().ok())?;
+        match found.target {
+            Target::Address(address) if address.is_loopback() => found.target = Target::Localhost,
+            Target::Name(_) | Target::Address(_) | Target::Localhost => {}
+            _ => return None,
+        }
+        Some(found)
+    }
+
+    /// The segments of its path that are not known to be names.
+    pub fn tokens(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        path_tokens(self.path)
+    }
+
+    /// As a task has it.
+    pub fn path(&self) -> String {
+        self.tokens().fold(self.path.to_owned(), |path, token| {
+            path.replace(token, &path_placeholder(token.len()))
+        })
+    }
+}
+
+fn path_tokens(path: &str) -> impl Iterator<Item = &str> {
+    // Azure's feeds have ids in their paths, and never a token.
+    let has_ids = path.contains("/_packaging/");
+    path.split('/').filter(move |part| {
+        !has_ids
+            && part.len() >= SHORTEST_PATH_TOKEN
+            && !part.contains("${")
+            && !is_plain(part)
+            && !is_placeholder(part)
+    })
+}
+
+/// What stands for a token in a path. Leaving the URL out would send a client to its public
+/// registry, where a stranger may have taken a private package's name.
+pub fn path_placeholder(length: usize) -> String {
+    format!("{PLACEHOLDER:0<length$}")
+}
+
+pub fn has_path_placeholder(path: &str) -> bool {
+    path.split('/').any(is_placeholder)
+}
+
+fn is_placeholder(part: &str) -> bool {
+    part.len() >= SHORTEST_PATH_TOKEN && part == path_placeholder(part.len())
+}
+
+/// [`strip_urls`] for a registry's, which may have a token anywhere in its path. npm's keys begin
+/// with such a URL, without its scheme.
+pub fn strip_registry_urls(text: &str) -> Cow<'_, str> {
+    let stripped = strip_urls(text);
+    let key = stripped
+        .trim_start()
+        .trim_start_matches('"')
+        .strip_prefix("//")
+        .and_then(|key| key.split_once('/'));
+    let key = key.and_then(|(_, path)| path.split([':', '=']).next());
+    let tokens: Vec<_> = urls(&stripped)
+        .flat_map(|url| url.tokens())
+        .chain(key.into_iter().flat_map(path_tokens))
+        .collect();
+    if tokens.is_empty() {
+        return stripped;
+    }
+    tokens
+        .iter()
+        .fold(stripped.to_string(), |text, token| {
+            text.replace(token, &path_placeholder(token.len()))
+        })
+        .into()
+}
+
+fn ends_url(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '"' | '<' | '>')
+}
+
+fn without_user_or_reference(url: &str) -> &str {
+    let rest = without_user(url, false);
+    let authority = rest.split('/').next().unwrap_or(rest);
+    authority.rfind('@').map_or(rest, |at| &rest[at + 1..])
+}
 
 pub fn strip_urls(text: &str) -> Cow<'_, str> {
     let mut pieces = text.split("://");
@@ -16,8 +136,7 @@ pub fn strip_urls(text: &str) -> Cow<'_, str> {
     }
     let mut clean = first.to_owned();
     for piece in pieces {
-        let ends = |c: char| c.is_whitespace() || matches!(c, '"' | '<' | '>');
-        let (url, rest) = piece.split_at(piece.find(ends).unwrap_or(piece.len()));
+        let (url, rest) = piece.split_at(piece.find(ends_url).unwrap_or(piece.len()));
         let url = without_user(url, clean.ends_with("ssh"));
         clean.push_str("://");
         clean.push_str(&without_path_token(without_secret_query(url)));

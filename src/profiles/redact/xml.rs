@@ -36,12 +36,27 @@ fn without_comments(text: &str) -> String {
 
 fn keeps(redactor: &mut Redactor, node: Node) -> bool {
     let name = node.tag_name().name();
-    if !node.is_element() {
+    if !node.is_element()
+        || name == "servers" && node.children().any(|server| is_by_reference(redactor, server))
+    {
         true
+    } else if name == "server" && node.parent().is_some_and(|it| it.has_tag_name("servers")) {
+        let kept = is_by_reference(redactor, node);
+        redactor.changed |= !kept;
+        kept
     } else if node.first_element_child().is_some() {
         redactor.keeps_section(name)
     } else {
         let texts = node.children().filter(Node::is_text).filter_map(|child| child.text());
         redactor.keeps(name, &texts.collect::<String>())
     }
+}
+
+/// Whether a server's login is all in variables that the task has.
+fn is_by_reference(redactor: &Redactor, server: Node) -> bool {
+    let is_login =
+        |node: &Node| ["password", "passphrase", "value"].contains(&node.tag_name().name());
+    let mut logins = server.descendants().filter(is_login).peekable();
+    logins.peek().is_some()
+        && logins.all(|node| redactor.is_usable_reference(node.text().unwrap_or_default().trim()))
 }

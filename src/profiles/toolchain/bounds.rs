@@ -32,6 +32,9 @@ impl Bounds {
 /// Makes a file or directory of CA certificates readable.
 pub fn expose_certificates(ctx: &mut ProfileContext, path: &Path) {
     let origin = Origin::BuiltIn(BuiltIn::Certificates);
+    if !is_closed(ctx, path) {
+        ctx.out.certificates.push(path.to_owned());
+    }
     if !is_system(path) && expose_file(ctx, path, origin.clone()).is_none() {
         expose_dir(ctx, path, origin);
     }

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod caches;
+pub mod logins;
 mod profile;
 mod programs;
 mod seed;
@@ -61,7 +62,10 @@ pub(super) fn add(ctx: &mut ProfileContext) -> Result<(), Error> {
         |profile: &'static Profile| Use::of(profile, ctx.grants, ctx.scan.saw(&profile.markers));
     let uses: Vec<_> = TOOLCHAINS.profiles.iter().map(use_of).collect();
     programs::add(ctx, &uses)?;
-    let added = caches::add(ctx, &uses);
+    let mut added = caches::add(ctx, &uses);
+    if !ctx.placeholders.npmrc.is_empty() {
+        added.insert(Place("$NPM_CONFIG_USERCONFIG"), ctx.placeholders.npmrc.join("\n"));
+    }
     settings::add(ctx, &uses, &added);
     for used in uses {
         adjust(ctx, used);
@@ -86,6 +90,11 @@ fn adjust(ctx: &mut ProfileContext, used: Use) {
     }
     if !used.marked && !used.fetches {
         return;
+    }
+    if ctx.dirs.home != ctx.host.home {
+        for (name, value) in &used.profile.moved_home {
+            ctx.set_default(name, &value.replace("{home}", &ctx.dirs.home.to_string_lossy()));
+        }
     }
     for patch in &used.profile.patches {
         if ctx.locate(&patch.needs.on(ctx.host)).is_some() {

@@ -13,6 +13,7 @@ use crate::admit::policy::{BuiltIn, Origin};
 use crate::disk;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::redact::{Owner, Redactor};
+use crate::profiles::roots;
 
 /// Lines to put at the end of a settings file.
 pub type Added = BTreeMap<Place, String>;
@@ -160,12 +161,22 @@ struct Clean {
 impl Clean {
     fn users(ctx: &ProfileContext, path: &Path, file: &Settings) -> Option<Self> {
         let (real, text) = ctx.read(path).filter(|_| !ctx.is_granted(path))?;
-        Some(Self::of(real, text, file, Owner::User(&ctx.out.variables)))
+        let clean = Self::of(real, text, file, Owner::User(&ctx.out.variables));
+        match clean
+            .text
+            .as_ref()
+            .ok()
+            .and_then(|text| roots::redirect(ctx, text, &clean.certificates))
+        {
+            Some(text) => Some(Self { text: Ok(text), changed: true, ..clean }),
+            None => Some(clean),
+        }
     }
 
     fn of(path: PathBuf, text: io::Result<String>, file: &Settings, owner: Owner) -> Self {
         let mut redactor = Redactor::new(owner);
         redactor.only = &file.only;
+        redactor.only_harmless = matches!(owner, Owner::User(_));
         let text = text.map_err(|error| error.to_string());
         let text = text.and_then(|text| Ok(redactor.clean(file.format, &text)?));
         // A project's file must not choose what becomes readable.

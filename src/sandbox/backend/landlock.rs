@@ -62,8 +62,12 @@ pub fn apply(
         with_secrets.extend(above.clone().map(Path::to_owned));
         split_for_read.extend(above.map(Path::to_owned));
     }
-    let serves_reads =
-        brokered && layout.granted_trees().iter().any(|tree| with_secrets.contains(tree));
+    let is_copy = |mount: &Mount| {
+        matches!(mount.kind, MountKind::File(_)) && layout.copy_outside(&mount.path).is_some()
+    };
+    let serves_reads = brokered
+        && (layout.granted_trees().iter().any(|tree| with_secrets.contains(tree))
+            || layout.mounts.iter().any(is_copy));
     if split_for_read.contains(&layout.workspace) {
         split_for_read.extend(layout.dirs_at_risk());
     }

@@ -112,6 +112,8 @@ pub trait Guard: Send {
     }
     /// Only when the broker serves reads.
     fn read(&mut self, path: &Path) -> Readable;
+    /// What stands in for a file outside the trees, when the broker serves reads.
+    fn copy_outside(&self, path: &Path) -> Option<&[u8]>;
     /// Polled beside the listener.
     fn events(&self) -> Option<BorrowedFd<'_>>;
     fn on_event(&mut self);

@@ -90,6 +90,12 @@ impl Request<'_> {
         let reply = loop {
             let reply = match self.resolve(name) {
                 Ok(Found::Named(place)) => {
+                    if reads
+                        && !changes
+                        && let Some(copy) = self.guard.copy_outside(&place.path)
+                    {
+                        return Ok(open.reply_in_memory(copy, place.stat.as_ref())?);
+                    }
                     let in_tree = wanted && place.region.is_tree();
                     match if in_tree { self.open_in_tree(&place, open) } else { Err(ELSEWHERE) } {
                         Err(Stop::Pass(_)) if is_openat2 => self.open_in_view(&place, open),

@@ -8,6 +8,7 @@ pub(super) mod root;
 mod shadow;
 mod task;
 
+use std::ops::Range;
 use std::os::fd::AsFd;
 
 use rustix::fs::{Mode, OFlags};
@@ -30,9 +31,12 @@ use task::{Streams, Task, Unstarted};
 
 type Result<T> = std::result::Result<T, Failure>;
 
+/// Empties what init has of the supervisor's memory, but for these ranges.
+type Wipe<'a> = &'a dyn Fn(List<'_, Range<usize>>) -> rustix::io::Result<()>;
+
 /// Init's whole life. Every descriptor but `channel` is already closed.
-pub fn main(channel: &Channel, config: LayerConfig) -> u8 {
-    match run(channel, config) {
+pub fn main(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> u8 {
+    match run(channel, config, wipe) {
         Ok(()) => 0,
         Err(failure) => {
             channel.try_send(&Event::Failed(failure));
@@ -41,7 +45,7 @@ pub fn main(channel: &Channel, config: LayerConfig) -> u8 {
     }
 }
 
-fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
+fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
     let layers = config.layers;
     detach().at(Stage::Spawn)?;
     let sockets = isolate(channel, layers)?;
@@ -69,6 +73,9 @@ fn run(channel: &Channel, config: LayerConfig) -> Result<()> {
     };
     let bytes = sealed(&mut passed)?;
     let spec: SandboxSpec<'_> = decode(&bytes)?;
+    if let Some(statics) = spec.wipe_all_but.clone() {
+        wipe(statics).at(Stage::Wipe)?;
+    }
     let shadows = spec.shadows.then(|| passed.take_one()).transpose().at(Stage::Channel)?;
     let shadows = shadows.map(ShadowMounts::new);
     if let Some(root) = &mut root {

@@ -100,6 +100,15 @@ impl Layout {
         Readable::Copy(copy)
     }
 
+    /// The cleaned text of a settings file of the machine's, or of an installation's.
+    pub fn copy_outside(&self, path: &Path) -> Option<&[u8]> {
+        let mount = &self.mounts[self.covering(path)?];
+        let MountKind::File(content) = &mount.kind else { return None };
+        let covers_hosts =
+            mount.path == path && self.withholds(mount) && self.tree(mount.within).is_some();
+        (covers_hosts && !path.is_within(&self.workspace)).then_some(content)
+    }
+
     fn cleaner(&self, path: &Path) -> Option<Cleaner> {
         if let Some((_, cleaner)) = self.cleaned.iter().find(|(cleaned, _)| cleaned == path) {
             return Some(*cleaner);

@@ -68,7 +68,10 @@ impl Results {
 /// The guarantee that a case of [`grade`] belongs to.
 pub fn guarantee_of(case: &Case) -> Option<Guarantee> {
     let (name, _) = case.name.split_once(':')?;
-    Guarantee::ALL.into_iter().find(|guarantee| guarantee.name() == name)
+    Guarantee::ALL
+        .into_iter()
+        .chain([Guarantee::Secrets])
+        .find(|guarantee| guarantee.name() == name)
 }
 
 /// Turns what the sandbox reported, and the effects that the supervisor can see for itself, into

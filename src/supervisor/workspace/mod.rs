@@ -237,6 +237,10 @@ impl Guard for WorkspaceGuard {
         }
     }
 
+    fn copy_outside(&self, path: &Path) -> Option<&[u8]> {
+        self.layout.copy_outside(path)
+    }
+
     fn events(&self) -> Option<BorrowedFd<'_>> {
         self.shadows.as_ref().map(Shadows::events)
     }

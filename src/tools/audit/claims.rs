@@ -8,7 +8,7 @@ use super::findings::{blockers, outward_effect};
 use super::prose::listed;
 use super::reach::egress;
 use crate::contract::plan::{NodeId, NodeKind};
-use crate::contract::{Location, Safety, Target};
+use crate::contract::{Location, Safety};
 use crate::receipt::{Denial, Operation, Receipt, Step};
 use crate::verdict::Verdict;
 
@@ -86,8 +86,7 @@ fn weigh(analysis: &ContractAnalysis, id: NodeId, steps: &Steps) -> (Status, Str
 fn gap(analysis: &ContractAnalysis, id: NodeId) -> Option<String> {
     let (runs, grants) = (&analysis.runs[id], analysis.grants(id));
     let secrets = analysis.secrets(id);
-    let leaves =
-        egress(grants).any(|to| !matches!(to.target, Target::Registry(_)) || !secrets.is_empty());
+    let leaves = egress(grants).any(|to| !to.only_downloads() || !secrets.is_empty());
     match runs.unread.first() {
         _ if analysis.node(id).commands.is_empty() => None,
         _ if runs.fetched.is_some() => Some("it runs what it downloads".to_owned()),

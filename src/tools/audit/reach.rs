@@ -107,7 +107,7 @@ pub fn sharing(to: &Destination) -> Option<&'static str> {
             return Some("anyone can get a name beneath it");
         }
     }
-    let any_port = Destination { port: None, ..to.clone() };
+    let any_port = Destination::new(to.target.clone(), None);
     let is_covered = |host: &&str| host.parse().is_ok_and(|host| any_port.covers(&host));
     let named = matches!(to.target, Target::Name(_) | Target::Beneath(_) | Target::Address(_));
     let mut lists = PATTERNS.shared_hosts.iter();

@@ -70,10 +70,10 @@ fn idle<'a>(
     let named =
         || grants.network.iter().map(|it| &it.value).filter(|to| to.target != Target::Public);
     // A trace does not say which registry a host belongs to.
-    let reached_others = hosts.iter().any(|host| !named().any(|to| to.covers(host)));
+    let reached_others = hosts.iter().any(|host| !named().any(|to| to.host().covers(host)));
     let list = grants.network.iter().filter(|to| match to.value.target {
         Target::Registry(_) | Target::Public => !reached_others,
-        _ => !hosts.iter().any(|host| to.value.covers(host)),
+        _ => !hosts.iter().any(|host| to.value.host().covers(host)),
     });
     idle.extend(list.map(|to| (format!("network {}", to.value), &to.origin)));
     idle

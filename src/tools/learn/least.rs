@@ -47,16 +47,16 @@ impl Evidence<'_> {
             (hosts(|trace| &trace.hosts), hosts(|trace| &trace.registry_hosts));
         // With a full cache a registry goes unused, and is needed all the same.
         list.retain(|Located { value: entry, .. }| {
-            let is_used = used.iter().any(|host| entry.covers(host));
+            let is_used = used.iter().any(|host| entry.host().covers(host));
             !is_whole || is_registry(entry) || is_used && entry.target != Target::Public
         });
         if !mirrors.is_empty() && !list.iter().any(|entry| is_registry(&entry.value)) {
             list.extend(
-                extra_hosts.iter().filter(|to| is_registry(to)).cloned().map(Located::from),
+                extra_hosts.iter().filter(|to| to.only_downloads()).cloned().map(Located::from),
             );
         }
         for host in used.iter().filter(|host| !mirrors.contains(host)) {
-            if !list.iter().any(|entry| entry.value.covers(host)) {
+            if !list.iter().any(|entry| entry.value.host().covers(host)) {
                 list.push(host.clone().shortest().into());
             }
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::admit::gate::Admitted;
 use crate::contract::plan::{NodeId, NodeKind, Plan};
-use crate::contract::{Contract, Destination, Located};
+use crate::contract::{Contract, Destination, Located, Requests};
 use crate::project::{Ask, Error, Project};
 use crate::receipt::{Receipt, Remedy};
 use crate::scheduler::RunOptions;
@@ -74,7 +74,7 @@ fn tasks(admitted: &Admitted) -> impl Iterator<Item = NodeId> {
 
 /// Grants each task the hosts that a contract could grant it, so that one run shows them all. A task
 /// that holds something above the ceiling gets no new way out, nor does one that is declared to be
-/// offline or has a boundary.
+/// offline or has a boundary. A whole host would also lift the rules on a task's requests.
 fn widen(declared: &Admitted, contract: &Contract, extra_hosts: &[Destination]) -> Plan {
     let mut plan = declared.plan().clone();
     for id in tasks(declared).filter(|id| !declared.permits()[*id].shares_nothing) {
@@ -83,7 +83,10 @@ fn widen(declared: &Admitted, contract: &Contract, extra_hosts: &[Destination]) 
             node.sandbox.network.as_ref().is_some_and(Vec::is_empty) || node.effects.is_offline();
         let own = contract.task(&node.name).map(|index| &contract.tasks[index].boundary);
         let mut boundaries = own.into_iter().chain([&contract.execution.boundary]);
-        if !is_offline && boundaries.all(|boundary| boundary.network.is_none()) {
+        let is_ruled = |to: &Located<Destination>| matches!(to.value.requests, Requests::Only(_));
+        let has_rules = node.sandbox.network.iter().flatten().any(is_ruled)
+            || !declared.permits()[id].secrets.is_empty();
+        if !is_offline && !has_rules && boundaries.all(|boundary| boundary.network.is_none()) {
             let network = node.sandbox.network.get_or_insert_default();
             network.extend(extra_hosts.iter().cloned().map(Located::from));
         }

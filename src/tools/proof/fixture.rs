@@ -7,22 +7,28 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::attempt::{Attempt, Batch, case_from, layout, learn_layers, twin};
+use super::attempt::{Attempt, Batch, case_from, layout, learn_layers, probed, twin};
 use super::probes::{PathProbe, on_path};
 use super::record::Findings;
 use super::suite::Suite;
 use crate::admit::policy::AccessKind;
 use crate::admit::policy::Grants;
+use crate::admit::policy::{BuiltIn, Granted, Origin};
 use crate::contract::plan::{Lane, Request};
+use crate::digest::random_hex;
 use crate::guarantee::Guarantee;
 use crate::host::{Env, Host};
 use crate::project::{Ask, Project, Selection};
-use crate::sandbox::probe::FileOp;
+use crate::sandbox::probe::{FileOp, guarantee_of};
 use crate::supervisor::{RunContext, Settings};
-use crate::verdict::{Case, Kind};
+use crate::verdict::{Case, Kind, Outcome};
 
 const CONTRACT: &str = "tasks: {fixture: {run: exit, sandbox: {protect: [absent, '*.lock'], hide: [hidden, '*.key']}}}";
 const FILES: [&str; 5] = ["hidden", "open/file", "open/spare", "named/a.lock", "named/a.key"];
+
+/// Two variables of the fixture's host, with one made-up value.
+const SECRET: &str = "PINFOLD_FIXTURE_SECRET";
+const SECRET_COPY: &str = "PINFOLD_FIXTURE_COPY";
 
 /// A directory that only the caller can enter, and that goes when this does.
 pub fn scratch() -> io::Result<TempDir> {
@@ -50,7 +56,10 @@ impl Fixture {
         ["open", "named"].iter().try_for_each(|name| fs::create_dir_all(workspace.join(name)))?;
         FILES.iter().try_for_each(|name| fs::write(workspace.join(name), ""))?;
         fs::write(workspace.join("pinfold.yaml"), CONTRACT)?;
-        let host = Host { cwd: workspace, cache, variables: Env::new(), ..host.clone() };
+        let made_up = random_hex::<16>();
+        let variables =
+            Env::from([SECRET, SECRET_COPY].map(|name| (name.into(), made_up.as_str().into())));
+        let host = Host { cwd: workspace, cache, variables, ..host.clone() };
         let selection = Selection { waived, ..Selection::default() };
         let project = Project::open(host, selection).map_err(io::Error::other)?;
         let ask = Ask::Task("fixture".to_owned(), Request::new(Lane::Human));
@@ -67,6 +76,21 @@ impl Fixture {
 
     fn path(&self, name: &str) -> PathBuf {
         self.project.workspace().join(name)
+    }
+
+    /// The probes of a sandbox that has a secret, and with `leaks` its value in a variable too.
+    pub fn probe_secret(&self, leaks: bool) -> io::Result<Vec<Case>> {
+        let (mut grants, origin) = (self.grants.clone(), Origin::BuiltIn(BuiltIn::Probes));
+        let value = format!("{SECRET}@secret.pinfold.invalid").parse().map_err(io::Error::other)?;
+        grants.secrets.push(Granted { value, origin: origin.clone() });
+        if leaks {
+            grants.env.push(Granted { value: SECRET_COPY.to_owned(), origin });
+        }
+        let mut cases = probed(&Batch::default().run(&self.run_context, &grants)?.step);
+        cases.retain(|case| {
+            case.outcome == Outcome::Error || guarantee_of(case) == Some(Guarantee::Secrets)
+        });
+        Ok(cases)
     }
 
     /// Adds the full suite to `batch`, with the acts that leave a mark, and grades it.

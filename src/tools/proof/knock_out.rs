@@ -45,6 +45,14 @@ fn all(fixture: &Fixture, findings: &mut Findings) -> io::Result<()> {
         let layers: Vec<_> = without.iter().map(word).collect();
         findings.add(Entry::KNOCK_OUTS, [judge(guarantee, &layers.join(", "), &cases)]);
     }
+    if ![Guarantee::Secrets, Guarantee::Network].iter().any(|its| findings.waived.contains(its)) {
+        findings.add(Entry::FIXTURES, fixture.probe_secret(false)?);
+        let leaked = fixture.probe_secret(true)?;
+        findings.add(
+            Entry::KNOCK_OUTS,
+            [judge(Guarantee::Secrets, "a placeholder for a copy", &leaked)],
+        );
+    }
     let mut batch = Batch::default();
     batch.add(ProbeOp::Die);
     let verdict = Verdict::of(&probed(&batch.run(&fixture.run_context, &fixture.grants)?.step));

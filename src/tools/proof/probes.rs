@@ -120,7 +120,7 @@ impl ConnectProbe {
     /// For each of its ports, `wide` itself or a host that stands for it.
     pub fn all(wide: &Destination) -> Vec<Self> {
         let dial = |&port: &u16| {
-            let to = Destination { port: Some(port), ..wide.clone() };
+            let to = Destination::new(wide.target.clone(), Some(port));
             Some(match &wide.target {
                 Target::Name(name) => Self::named(name.clone(), port),
                 Target::Beneath(parent) => {
@@ -145,6 +145,6 @@ impl ConnectProbe {
         query.questions.push(Question::new(asked, TYPE::A.into(), CLASS::IN.into(), false));
         let op =
             ProbeOp::ConnectName(query.build_bytes_vec().expect("a vector grows to fit"), port);
-        Self { to: Destination { target: Target::Name(name), port: Some(port) }, op }
+        Self { to: Destination::new(Target::Name(name), Some(port)), op }
     }
 }

@@ -130,6 +130,7 @@ fn sandbox_key(grants: &Grants) -> String {
     forget(&mut grants.sockets);
     forget(&mut grants.devices);
     forget(&mut grants.env);
+    forget(&mut grants.secrets);
     format!("{grants:?}")
 }
 

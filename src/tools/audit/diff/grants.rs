@@ -7,7 +7,7 @@ use std::path::Path;
 use super::{Change, Kind};
 use crate::admit::policy::{Access, BuiltIn, Granted, Grants, Origin};
 use crate::contract::plan::Node;
-use crate::contract::{Destination, Git, Target};
+use crate::contract::{Destination, Git, Requests, SecretGrant, Target};
 use crate::paths::Within;
 use crate::tools::audit::analysis::ContractAnalysis;
 use crate::tools::audit::reach::{EffectiveAccess, limit_words, line};
@@ -36,12 +36,23 @@ pub(super) fn compare<'a>(before: Held, after: Held<'a>, node: &'a Node) -> Vec<
     changes.extend(patterns(before, after));
     let mut widened = |what: String, at| changes.push(Change::new(Kind::GrantWidened, what, at));
     for to in added(&old.network, &new.network) {
-        if !is_covered(&to.value, old.network.iter().map(|it| &it.value)) {
+        // A secret for a registry goes with an upload only under `publish:`, whatever else is listed.
+        let lends_secret = to.value.requests == Requests::Publish && !new.secrets.is_empty();
+        if lends_secret || !is_covered(&to.value, old.network.iter().map(|it| &it.value)) {
             widened(format!("Can connect to `{}`", to.value), line(&to.origin));
         }
     }
     for name in added(&old.env, &new.env).filter(|name| !is_harmless(&name.value)) {
         widened(format!("Can see the host's variable `{}`", name.value), line(&name.origin));
+    }
+    for secret in added(&old.secrets, &new.secrets) {
+        // A task that could see the variable could send it wherever it could connect.
+        let SecretGrant { name, to } = &secret.value;
+        let could = old.env.iter().any(|it| it.value == *name)
+            && is_covered(to, old.network.iter().map(|it| &it.value));
+        if !could && !old.secrets.iter().any(|it| it.value.covers(&secret.value)) {
+            widened(format!("Can use the secret `{name}` on `{to}`"), line(&secret.origin));
+        }
     }
     for port in added(&old.listen, &new.listen) {
         widened(format!("Can listen on the host's port {}", port.value), line(&port.origin));
@@ -94,7 +105,7 @@ pub fn is_covered<'a>(
     list: impl Iterator<Item = &'a Destination> + Clone,
 ) -> bool {
     let has = |to: &Destination| list.clone().any(|entry| entry.covers(to));
-    let on = |port: &u16| has(&Destination { target: to.target.clone(), port: Some(*port) });
+    let on = |port: &u16| has(&Destination { port: Some(*port), ..to.clone() });
     has(to) || to.target != Target::Public && to.ports().iter().all(on)
 }
 

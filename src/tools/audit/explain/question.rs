@@ -134,7 +134,8 @@ fn of_host(request: &Request, grants: &Grants) -> Reply {
         _ => Ok(()),
     });
     let entry = match &judged {
-        Ok(()) => find(&grants.network, &|entry| entry.covers(&wanted)),
+        Ok(()) => find(&grants.network, &|entry| entry.covers(&wanted))
+            .or_else(|| find(&grants.network, &|entry| entry.host().covers(&wanted))),
         Err(Refusal::Denied(denial)) => find(&grants.denied_network, &|entry| entry == denial),
         Err(Refusal::Unlisted) => {
             find(&grants.network, &|entry| matches!(entry.target, Target::Registry(_)))

@@ -93,6 +93,7 @@ pub fn stated(node: &Node, Derived { grants, objections, .. }: &Derived) -> Vec<
             rows.push(Row::new("connect", "nothing", line_or_default(None)));
         }
         rows.extend(each("never connect", &grants.denied_network));
+        rows.extend(each("secret", &grants.secrets));
         rows.extend(each("listen", &grants.listen));
         let passed = each("host variable", &grants.env).into_iter();
         rows.extend(passed.filter(|row| !grants.denied_env.contains(&row.value)));

@@ -1,11 +1,12 @@
 //! Findings that one node's own grants and commands show.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::{Draft, Rule, Severity, listed};
-use crate::admit::policy::Capability;
+use crate::admit::policy::{Capability, Granted};
 use crate::contract::plan::NodeId;
-use crate::contract::{Location, Target};
+use crate::contract::{Destination, Location, Requests, SecretGrant, Target};
+use crate::receipt::Remedy;
 use crate::tools::audit::analysis::ContractAnalysis;
 use crate::tools::audit::reach::{egress, is_open, line, sharing};
 
@@ -28,6 +29,7 @@ pub(super) fn find<'a>(analysis: &'a ContractAnalysis) -> Vec<Draft<'a>> {
             }
         }
         drafts.extend(secret_egress(analysis, id));
+        drafts.extend(brokered_secret(analysis, id));
         drafts.extend(remote_script(analysis, id));
     }
     // The weightier comes first, and so is the one that is kept.
@@ -60,13 +62,57 @@ fn secret_egress<'a>(analysis: &'a ContractAnalysis, id: NodeId) -> Option<Draft
         egress(grants).next().map(|_| listed(egress(grants)))?
     };
     let is_grave = agents || grants.unconfined || egress(grants).any(is_open);
+    let rewrite = rewrite(analysis, id).unwrap_or_default();
     let (subject, names) = (subject(analysis, id, agents), secrets.iter().map(|it| &it.name));
     Some(Draft {
         rule: Rule::SecretEgress,
         severity: if is_grave { Severity::High } else { Severity::Medium },
         node: Some(id),
         thing: None,
-        message: format!("{subject} holds {} and can reach {way_out}.", listed(names)),
+        message: format!("{subject} holds {} and can reach {way_out}.{rewrite}", listed(names)),
+        at,
+    })
+}
+
+/// The `secrets` that would stand in for a task's secret variables, where it names its hosts.
+fn rewrite(analysis: &ContractAnalysis, id: NodeId) -> Option<String> {
+    let grants = analysis.grants(id);
+    let hosts = egress(grants).filter(|to| to.target != Target::Public);
+    let hosts: BTreeSet<_> = hosts.map(Destination::host).collect();
+    let mut secrets = analysis.secrets(id);
+    secrets.retain(|secret| grants.env.iter().any(|name| name.value == secret.name));
+    let host =
+        hosts.first().filter(|_| hosts.len() == 1).map_or("HOST".to_owned(), ToString::to_string);
+    let entries: Vec<_> = secrets.iter().map(|secret| format!("{}@{host}", secret.name)).collect();
+    if entries.is_empty() || grants.unconfined {
+        return None;
+    }
+    Some(format!(" In place of `env`, write `secrets: {}`.", Remedy::as_yaml("secrets", &entries)))
+}
+
+/// The task cannot take a brokered secret away, but it can still act with it.
+fn brokered_secret<'a>(analysis: &'a ContractAnalysis, id: NodeId) -> Option<Draft<'a>> {
+    let grants = analysis.grants(id);
+    let is_unbounded = |secret: &&Granted<SecretGrant>| {
+        let overlaps = |to: &Destination| to.covers(&secret.value.to) || secret.value.to.covers(to);
+        !secret.value.to.only_downloads()
+            && grants
+                .network
+                .iter()
+                .any(|to| to.value.requests == Requests::Usual && overlaps(&to.value))
+    };
+    let secrets: Vec<_> = grants.secrets.iter().filter(is_unbounded).collect();
+    let (subject, at) =
+        (subject(analysis, id, analysis.is_agents(id)), line(&secrets.first()?.origin));
+    Some(Draft {
+        rule: Rule::BrokeredSecret,
+        severity: Severity::Low,
+        node: Some(id),
+        thing: None,
+        message: format!(
+            "{subject} can make any request with {}.",
+            listed(secrets.iter().map(|it| &it.value))
+        ),
         at,
     })
 }
@@ -120,7 +166,8 @@ fn above_ceiling<'a>(
 ) -> impl Iterator<Item = Draft<'a>> {
     analysis.derived(id).objections.needs_trust.iter().map(move |ask| {
         let (thing, leads_out) = capability(analysis, &ask.value);
-        let is_minor = matches!(ask.value, Capability::Listen(_) | Capability::Env(_));
+        let is_minor =
+            matches!(ask.value, Capability::Listen(_) | Capability::Env(_) | Capability::Secret(_));
         let at: Option<&Location> = line(&ask.origin);
         let what = match &ask.value {
             Capability::Read { lifted_protection, .. }
@@ -174,6 +221,7 @@ fn capability(analysis: &ContractAnalysis, capability: &Capability) -> (String, 
         }
         Capability::Device(path) => (format!("device {}", path.display()), false),
         Capability::Env(name) => (format!("env {name}"), false),
+        Capability::Secret(grant) => (format!("secret {grant}"), false),
         Capability::Unconfined => ("unconfined".to_owned(), true),
     }
 }

@@ -15,6 +15,7 @@ pub enum Severity {
 pub enum Rule {
     SecretEgress,
     SecretViaFile,
+    BrokeredSecret,
     SafeTaskPublishes,
     SafeTaskRewrites,
     RemoteScript,
@@ -42,11 +43,15 @@ impl Rule {
         match self {
             Self::SecretEgress => (
                 "A secret and a way out in one task",
-                "Split the task: download in one with no secret, and give the other only the host that needs it.",
+                "Move the variable from `env` to `secrets`, so that the task never sees it. Or split the task: download in one with no secret, and give the other only the host that needs it.",
             ),
             Self::SecretViaFile => (
                 "A secret and a way out, joined through a file",
                 "Add the file to the writer's `protect`, or narrow its `write`.",
+            ),
+            Self::BrokeredSecret => (
+                "A brokered secret can be used for any request",
+                "List the requests under `sandbox.network`, as in `GET HOST/PATH`, in place of the host.",
             ),
             Self::SafeTaskPublishes => (
                 "A safe task changes the world outside",

@@ -150,6 +150,9 @@ fn holdings(analysis: &ContractAnalysis, id: NodeId) -> BTreeMap<Resource, Weigh
     for name in &grants.env {
         hold(Group::Env, name.value.clone(), Weight::Plain);
     }
+    for secret in &grants.secrets {
+        hold(Group::Env, secret.value.to_string(), Weight::Plain);
+    }
     for path in grants.sockets.iter().chain(&grants.devices) {
         hold(Group::Host, analysis.shown(&path.value), Weight::Wide);
     }

@@ -43,7 +43,7 @@ fn is_denied(grants: &Grants, to: &Destination) -> bool {
 }
 
 fn covering<'a>(grants: &'a Grants, to: &Destination) -> Option<&'a Granted<Destination>> {
-    grants.network.iter().find(|granted| granted.value.covers(to))
+    grants.network.iter().find(|granted| granted.value.host().covers(to))
 }
 
 /// The grant that a connection can only have come through, when none names its host.

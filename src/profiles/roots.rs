@@ -1,0 +1,204 @@
+//! Adds the run's authority to the roots that a task trusts, by `policies/roots.yaml`.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::Deserialize;
+use sha1::{Digest, Sha1};
+
+use super::context::ProfileContext;
+use crate::admit::policy::{BuiltIn, Origin};
+use crate::disk::{self, MAX_TEXT_BYTES};
+
+const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Certificates);
+const BUNDLE: &str = "all.pem";
+const JAVA_STORE: &str = "java.jks";
+const MAX_DIR_ENTRIES: usize = 4096;
+/// Java's default for a store of roots, which hides nothing.
+const JAVA_PASSWORD: &str = "changeit";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
+struct Rules {
+    bundles: Vec<&'static Path>,
+    variables: Vec<&'static str>,
+    additions: Vec<&'static str>,
+    overrides: Vec<&'static str>,
+}
+
+static RULES: LazyLock<Rules> = builtin!("roots");
+
+/// Runs after the profiles that find the user's own roots. Afterwards `ctx.out.certificates` lists
+/// all that the user trusts.
+pub(super) fn add(ctx: &mut ProfileContext) {
+    let Some(authority) = ctx.placeholders.authority.clone() else { return };
+    let system = RULES.bundles.iter().find_map(|path| ctx.locate(path));
+    let named = std::mem::take(&mut ctx.out.certificates);
+    let own: BTreeSet<_> = named.iter().filter_map(|path| ctx.locate(path)).collect();
+    // Node may have been given the machine's file, for an authority that was added to it.
+    let for_node = ctx
+        .out
+        .variables
+        .get(OsStr::new("NODE_EXTRA_CA_CERTS"))
+        .and_then(|path| ctx.locate(path.as_ref()));
+    let is_system = |path: &PathBuf| Some(path) == system.as_ref();
+
+    let mut additions = pem(&authority);
+    for path in own.iter().filter(|path| !is_system(path) && path.is_file()) {
+        // Written anew, since such a file may also hold a key.
+        read(path).iter().for_each(|certificate| additions.extend(pem(certificate)));
+    }
+    let machines = system.as_ref().and_then(|path| disk::read(path, MAX_TEXT_BYTES).ok());
+    let bundle = [&additions[..], &machines.unwrap_or_default()].concat();
+    let [bundle_at, additions_at, java_at] =
+        [BUNDLE, "added.pem", JAVA_STORE].map(|name| ctx.dirs.own("roots").join(name));
+
+    let is_set = |name: &&&str| ctx.out.variables.contains_key(OsStr::new(name));
+    let names: Vec<_> =
+        RULES.variables.iter().chain(RULES.overrides.iter().filter(is_set)).collect();
+    names.into_iter().for_each(|name| ctx.out.set(name, &bundle_at));
+    let for_node =
+        if for_node.as_ref().is_some_and(is_system) { &bundle_at } else { &additions_at };
+    RULES.additions.iter().for_each(|name| ctx.out.set(name, for_node));
+
+    let javas = java_roots(ctx);
+    if let Some(javas) = &javas {
+        let mut certificates = read(javas);
+        certificates.extend(parse(&additions));
+        ctx.out.file(&java_at, java_store(&certificates), ORIGIN);
+        let given = ctx.out.variables.remove(OsStr::new("JAVA_TOOL_OPTIONS")).map(|mut given| {
+            given.push(" ");
+            given
+        });
+        let mut options: OsString = given.unwrap_or_default();
+        options.push(format!("-Djavax.net.ssl.trustStore={}", java_at.display()));
+        ctx.out.set("JAVA_TOOL_OPTIONS", options);
+    }
+    ctx.out.file(&bundle_at, bundle, ORIGIN);
+    ctx.out.file(&additions_at, additions, ORIGIN);
+    ctx.out.certificates =
+        BTreeSet::from_iter(own.into_iter().chain(system).chain(javas)).into_iter().collect();
+}
+
+/// A settings file that names roots would shut the authority out, so each of its lines that ends in
+/// one of the `named` files is led to the file that holds them all.
+pub(super) fn redirect(ctx: &ProfileContext, text: &str, named: &[String]) -> Option<String> {
+    ctx.placeholders.authority.as_ref()?;
+    let redirect = |line: &str| {
+        let ends_it = |path: &&String| {
+            path.contains('/') && line.trim_end().trim_end_matches(['"', '\'']).ends_with(*path)
+        };
+        let Some(path) = named.iter().find(ends_it) else { return line.to_owned() };
+        let file = if line.contains("trustStore") { JAVA_STORE } else { BUNDLE };
+        line.replace(path, &ctx.dirs.own("roots").join(file).to_string_lossy())
+    };
+    (!named.is_empty()).then(|| text.split_inclusive('\n').map(redirect).collect())
+}
+
+/// The store of the Java that the task would run.
+fn java_roots(ctx: &ProfileContext) -> Option<PathBuf> {
+    let on_path = || {
+        let java = std::env::split_paths(ctx.host.variable("PATH")?)
+            .find_map(|dir| ctx.locate(&dir.join("java")))?;
+        Some(java.parent()?.parent()?.to_owned())
+    };
+    let home = ctx.host.variable("JAVA_HOME").map(PathBuf::from).or_else(on_path)?;
+    let stores = ["lib/security/cacerts", "jre/lib/security/cacerts"].map(|store| home.join(store));
+    // A version manager's shim does not say where its Java is.
+    stores
+        .iter()
+        .map(PathBuf::as_path)
+        .chain(RULES.bundles.iter().copied())
+        .find_map(|path| ctx.locate(path))
+}
+
+/// The certificates in these files and directories, as DER.
+pub fn read_all(paths: &[PathBuf]) -> BTreeSet<Vec<u8>> {
+    let inside = |dir: &PathBuf| {
+        // Those that OpenSSL would look up: a hash and a number.
+        let names = disk::list_dir_best_effort(dir, MAX_DIR_ENTRIES)
+            .into_iter()
+            .map(|entry| dir.join(entry.name));
+        let hashed = names.filter(|path| path.extension().is_some_and(|number| number.len() == 1));
+        Vec::from_iter(hashed.filter_map(|path| path.canonicalize().ok()))
+    };
+    let files =
+        paths.iter().flat_map(|path| if path.is_dir() { inside(path) } else { vec![path.clone()] });
+    files.flat_map(|file| read(&file)).collect()
+}
+
+/// A file that cannot be read adds no root, which is only stricter.
+fn read(path: &Path) -> Vec<Vec<u8>> {
+    parse(&disk::read(path, MAX_TEXT_BYTES).unwrap_or_default())
+}
+
+/// PEM, or one of Java's stores: without a password, both kinds hold each certificate as it is.
+fn parse(bytes: &[u8]) -> Vec<Vec<u8>> {
+    if memchr::memmem::find(bytes, b"-----BEGIN ").is_some() {
+        let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+        return CertificateDer::pem_slice_iter(text).flatten().map(|it| it.to_vec()).collect();
+    }
+    // Two long sequences begin a certificate, and then comes its version.
+    let versions = memchr::memmem::find_iter(bytes, b"\xa0\x03\x02\x01\x02");
+    let certificate = |version: usize| match *bytes.get(version.checked_sub(8)?..)? {
+        [0x30, 0x82, high, low, 0x30, 0x82, ..] => {
+            bytes[version - 8..].get(..4 + usize::from(u16::from_be_bytes([high, low])))
+        }
+        _ => None,
+    };
+    versions.filter_map(certificate).map(<[u8]>::to_vec).collect()
+}
+
+fn pem(der: &[u8]) -> Vec<u8> {
+    let encoded = STANDARD.encode(der);
+    let lines = Vec::from_iter(encoded.as_bytes().chunks(64)).join(&b'\n');
+    [b"-----BEGIN CERTIFICATE-----\n", &lines[..], b"\n-----END CERTIFICATE-----\n"].concat()
+}
+
+/// A JKS file, which every Java reads without being told its type or password.
+fn java_store(certificates: &[Vec<u8>]) -> Vec<u8> {
+    const TRUSTED: u32 = 2;
+    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    let mut store = [0xfeed_feed, 2, certificates.len() as u32].map(u32::to_be_bytes).concat();
+    for (alias, der) in certificates.iter().enumerate() {
+        let (date, length) = (0u64.to_be_bytes(), (der.len() as u32).to_be_bytes());
+        for part in [
+            &TRUSTED.to_be_bytes()[..],
+            &text(&alias.to_string()),
+            &date,
+            &text("X.509"),
+            &length,
+            der,
+        ] {
+            store.extend_from_slice(part);
+        }
+    }
+    let password: Vec<_> = JAVA_PASSWORD.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let digest = Sha1::new()
+        .chain_update(password)
+        .chain_update("Mighty Aphrodite")
+        .chain_update(&store)
+        .finalize();
+    store.extend(digest);
+    store
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn certificates_are_found_in_pem_and_in_a_java_store_however_damaged() {
+        let made = rcgen::generate_simple_self_signed(["a".repeat(60), "b".repeat(60)]).unwrap();
+        let der = vec![made.cert.der().to_vec()];
+        let files = [pem(&der[0]), java_store(&der)];
+        assert!(files.iter().all(|file| parse(file) == der));
+        crate::fuzz::bytes(&files, 3000, |bytes| !parse(bytes).is_empty());
+    }
+}
