@@ -106,6 +106,7 @@ struct State {
 /// A broker's thread.
 pub struct Running<G> {
     stop: Arc<OwnedFd>,
+    connecting: Option<net::Connecting>,
     thread: Option<JoinHandle<(G, Result<()>)>>,
 }
 
@@ -151,6 +152,7 @@ impl<G: Guard + 'static> Broker<G> {
     ) -> io::Result<Running<G>> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let stopped = Arc::clone(&stop);
+        let connecting = self.state.net.as_ref().map(|net| net.connecting.clone());
         let thread = std::thread::Builder::new().name("broker".into()).spawn(move || {
             let serve =
                 std::panic::AssertUnwindSafe(|| self.serve(&listener, &mut *observer, &stopped));
@@ -160,7 +162,7 @@ impl<G: Guard + 'static> Broker<G> {
             }
             (self.guard, result)
         })?;
-        Ok(Running { stop, thread: Some(thread) })
+        Ok(Running { stop, connecting, thread: Some(thread) })
     }
 
     fn serve(
@@ -248,6 +250,9 @@ impl<G> Running<G> {
         let thread = self.thread.take()?;
         // The counter is far from full, so this cannot fail.
         let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
+        if let Some(connecting) = &self.connecting {
+            connecting.interrupt();
+        }
         Some(thread.join())
     }
 }

@@ -31,6 +31,7 @@ use super::request::{Reply, Request, Served, Stop};
 use address::Address;
 pub use dial::Attempt;
 pub use ports::Ports;
+pub(super) use stream::Connecting;
 use table::{Kind, Table};
 
 /// The kernel may run the call, since it takes no address or ignores the one that it is given.
@@ -60,6 +61,7 @@ pub(super) struct Net {
     outside: Arc<dyn Outside>,
     files: Vec<(&'static str, String)>,
     table: Table,
+    pub connecting: Connecting,
     unix: unix::Names,
     waiting_room: Option<dial::WaitingRoom>,
     events: OwnedFd,
@@ -69,7 +71,16 @@ impl Net {
     pub fn new(Config { ports, outside, granted, files }: Config) -> Result<Self> {
         let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let (table, unix) = (Table::default(), unix::Names::new(granted));
-        Ok(Self { ports, outside, files, table, unix, waiting_room: None, events })
+        Ok(Self {
+            ports,
+            outside,
+            files,
+            table,
+            unix,
+            connecting: Connecting::default(),
+            waiting_room: None,
+            events,
+        })
     }
 
     pub fn events(&self) -> BorrowedFd<'_> {

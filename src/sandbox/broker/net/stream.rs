@@ -2,32 +2,68 @@
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use rustix::io::{Errno, Result};
-use rustix::net::AddressFamily;
+use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
+use rustix::net::{AddressFamily, Shutdown};
 
 use super::address::{Address, localhost, spelt_for, wildcard};
 use super::dial::{Progress, WaitingRoom, do_not_pace};
 use super::ports::is_of_host;
 use super::table::Kind;
+use super::unix::Target;
 use super::{Net, blocks, inode, wait};
 use crate::sandbox::broker::request::{Reply, Request, Served};
 
-/// Runs a `connect` that must not block the broker, on a socket that may be set to.
-fn without_blocking(
-    request: &Request,
-    socket: &Arc<OwnedFd>,
-    blocking: bool,
-    connect: impl FnOnce(&OwnedFd) -> Result<()> + Send + 'static,
-) -> Result<()> {
-    let shared = Arc::clone(socket);
-    if !blocking {
-        return request.act(move || connect(&shared));
+/// How long a `connect` that should not block at all is waited for.
+const STUCK: Duration = Duration::from_secs(5);
+
+/// The socket that the broker is connecting. The task shares its `O_NONBLOCK`, and by clearing that
+/// at the right moment can make the broker wait. That must not outlast the task.
+#[derive(Clone, Default)]
+pub struct Connecting(Arc<Mutex<Option<Arc<OwnedFd>>>>);
+
+impl Connecting {
+    fn socket(&self) -> MutexGuard<'_, Option<Arc<OwnedFd>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
-    rustix::io::ioctl_fionbio(socket, true)?;
-    let result = request.act(move || connect(&shared));
-    rustix::io::ioctl_fionbio(socket, false).and(result)
+
+    /// Runs a `connect` that must not block the broker, on a socket that may be set to.
+    fn without_blocking(
+        &self,
+        request: &Request,
+        socket: &Arc<OwnedFd>,
+        blocking: bool,
+        connect: impl FnOnce(&OwnedFd) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let shared = Arc::clone(socket);
+        if blocking {
+            rustix::io::ioctl_fionbio(socket, true)?;
+        }
+        *self.socket() = Some(Arc::clone(socket));
+        let result = request.act(move || connect(&shared));
+        *self.socket() = None;
+        if blocking { rustix::io::ioctl_fionbio(socket, false).and(result) } else { result }
+    }
+
+    pub fn interrupt(&self) {
+        let current = || self.socket().clone();
+        while let Some(socket) = current() {
+            // It fails while the `connect` has not begun.
+            let _ = rustix::net::shutdown(socket, Shutdown::Both);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// A shutdown does not end a Unix socket's `connect`, so one that waits is left behind. It ends
+/// with its listener.
+fn connect_apart(target: Target, socket: OwnedFd) -> Result<()> {
+    let (sender, result) = std::sync::mpsc::sync_channel(1);
+    let connect = move || sender.send(target.connect(&socket));
+    std::thread::Builder::new().spawn(connect).map_err(|_| Errno::NOMEM)?;
+    result.recv_timeout(STUCK).unwrap_or(Err(Errno::TIMEDOUT))
 }
 
 impl Net {
@@ -93,8 +129,9 @@ impl Net {
         let (family, blocking) = (kept.family, blocks(&socket)?);
         let result = if family == AddressFamily::UNIX {
             let target = self.unix.find(request, &to)?;
-            let connect = move |socket: &OwnedFd| target.connect(socket);
-            match without_blocking(request, &socket, blocking, connect) {
+            let connect =
+                move |socket: &OwnedFd| connect_apart(target, fcntl_dupfd_cloexec(socket, 0)?);
+            match self.connecting.without_blocking(request, &socket, blocking, connect) {
                 Err(Errno::AGAIN) if blocking => return Ok(wait(request)?),
                 result => result,
             }
@@ -105,10 +142,11 @@ impl Net {
             };
             let ports = Arc::clone(&self.ports);
             let connect = move |socket: &OwnedFd| ports.connect(socket, family, own);
-            let mut result = without_blocking(request, &socket, blocking, connect.clone());
+            let mut result =
+                self.connecting.without_blocking(request, &socket, blocking, connect.clone());
             // The loopback has nearly always answered by now.
             if result == Err(Errno::INPROGRESS) {
-                result = without_blocking(request, &socket, blocking, connect);
+                result = self.connecting.without_blocking(request, &socket, blocking, connect);
             }
             match result {
                 Err(Errno::ALREADY) if blocking => return Ok(wait(request)?),
@@ -158,7 +196,10 @@ impl Net {
         }
         rustix::net::sockopt::set_ip_ttl(&socket, 64)?;
         do_not_pace(&socket);
-        match without_blocking(request, &socket, blocks, move |it| rustix::net::connect(it, &at)) {
+        match self
+            .connecting
+            .without_blocking(request, &socket, blocks, move |it| rustix::net::connect(it, &at))
+        {
             Err(Errno::INPROGRESS) => {}
             result => return Err(result.err().unwrap_or(Errno::ISCONN)),
         }
