@@ -112,9 +112,10 @@ fn a_deleted_file_in_tmp_can_be_reopened_only_by_the_task_that_made_it() {
 fn an_output_that_is_moved_to_tmp_can_be_put_back() {
     each_backend(|site| {
         site.file("dist/report", "only copy");
-        site.confined(&format!("mv dist/report {}", unique(site, "/tmp"))).succeeded();
+        let moved = site.run(&["exec", "--json", "--", "mv", "dist/report", &unique(site, "/tmp")]);
+        let receipt = moved.succeeded().json();
         assert!(!site.has("dist/report"));
-        site.run(&["undo"]).succeeded();
+        site.run(&["undo", receipt["id"].as_str().unwrap(), "dist/report"]).succeeded();
         assert_eq!(site.read("dist/report"), "only copy");
     });
 }

@@ -331,7 +331,8 @@ fn proves_and_knocks_out(site: &Fixture, flags: &[&str]) -> Value {
     let knocked = proof(site, &[&["--knock-out"], flags].concat(), "PASS");
     let knock_outs =
         cases(&knocked).filter(|case| case["name"].as_str().unwrap().contains("fails without"));
-    assert_eq!(knock_outs.count(), GUARANTEES.len() - flags.len() / 2);
+    // `secrets` has a knock-out too, but is listed only for a task that has one.
+    assert_eq!(knock_outs.count(), GUARANTEES.len() + 1 - flags.len() / 2);
     let proof = proof(site, flags, "PASS");
     assert_eq!(snapshot(site), before);
     proof

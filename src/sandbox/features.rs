@@ -64,7 +64,11 @@ impl HostFeatures {
             {
                 Self { namespaces: Namespaces::Privileged, ..self }
             }
-            Missing::Namespaces => Self { namespaces: Namespaces::None, ..self },
+            // An init that failed at its namespaces may also have looked unreadable.
+            Missing::Namespaces if self.namespaces != Namespaces::None => {
+                Self { namespaces: Namespaces::None, listener: self.seccomp, ..self }
+            }
+            Missing::Namespaces => self,
             // Some kernels with backports report an ABI whose rights they then reject.
             Missing::Landlock => Self { abi: self.abi.saturating_sub(1), ..self },
             Missing::Seccomp => Self { seccomp: false, listener: false, ..self },

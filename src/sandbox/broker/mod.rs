@@ -116,8 +116,11 @@ pub fn can_read(child: Pid) -> bool {
     // A broker that changes its user makes the supervisor not dumpable, which keeps that user out
     // of it. Later children are born so, and cannot be read until they have changed theirs.
     static HAS_READ: AtomicBool = AtomicBool::new(false);
-    if read_memory(child.as_raw_pid() as u32, (&raw const INHERITED) as u64, &mut [0]).is_ok() {
-        HAS_READ.store(true, Ordering::SeqCst);
+    match read_memory(child.as_raw_pid() as u32, (&raw const INHERITED) as u64, &mut [0]) {
+        Ok(()) => HAS_READ.store(true, Ordering::SeqCst),
+        // It has given up already, and will say what it lacked.
+        Err(Errno::SRCH) => return true,
+        Err(_) => {}
     }
     HAS_READ.load(Ordering::SeqCst)
 }
