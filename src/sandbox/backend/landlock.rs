@@ -101,8 +101,10 @@ pub fn apply(
     }
     let mut gaps = Gaps { serves_reads, ..Gaps::default() };
     if serves_reads {
-        gaps.split = SplitDirs::new(host, layout, splitter.split_for_read, ruleset)
-            .map_err(Error::at(&layout.workspace))?;
+        let (mut split, fixtures) = (splitter.split_for_read, private.fixtures());
+        split.retain(|dir| !dir.starts_with(&fixtures));
+        gaps.split =
+            SplitDirs::new(host, layout, split, ruleset).map_err(Error::at(&layout.workspace))?;
     }
     for tmp in private.host_tmps() {
         if layout.rules.nearest(&tmp.top).is_none_or(|rule| rule.access == Access::Read) {
