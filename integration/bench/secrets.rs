@@ -21,7 +21,7 @@ use crate::relay::head;
 const TOKEN: &str = "tok_Zq81mXw0Lp47Rt65Vb32Nc9K";
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const DOWNLOAD: usize = 1 << 30;
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 7;
 const PACKAGES: usize = 450;
 
 pub fn rows(table: &mut Table) {
@@ -39,7 +39,10 @@ pub fn rows(table: &mut Table) {
 
     fill_registry(&site, &host);
     let install = ["sh", "-c", "rm -rf node_modules && npm ci --cache /tmp/cold"];
-    let commands = ["registry:npm", &host].map(|to| (pinfold(&["--net", to], &install), 0));
+    // Where the relay does not read TLS, npm itself must be able to check the server.
+    let authority = site.outside.join("ca.pem").display().to_string();
+    let direct = ["--net", &host, "--read", &authority, "--env", "NODE_EXTRA_CA_CERTS"];
+    let commands = [&["--net", "registry:npm"], &direct[..]].map(|it| (pinfold(it, &install), 0));
     let [read, unread] = medians(ROUNDS, commands);
     table.compare(
         "a cold `npm ci`, terminated",
