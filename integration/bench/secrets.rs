@@ -38,11 +38,15 @@ pub fn rows(table: &mut Table) {
     };
 
     fill_registry(&site, &host);
-    let install = ["sh", "-c", "rm -rf node_modules && npm ci --cache /tmp/cold"];
+    let install = "rm -rf node_modules && npm ci --cache /tmp/cold --fetch-retries 0";
     // Where the relay does not read TLS, npm itself must be able to check the server.
     let authority = site.outside.join("ca.pem").display().to_string();
-    let direct = ["--net", &host, "--read", &authority, "--env", "NODE_EXTRA_CA_CERTS"];
-    let commands = [&["--net", "registry:npm"], &direct[..]].map(|it| (pinfold(it, &install), 0));
+    let direct = format!("{install} --cafile {authority}");
+    let commands = [
+        pinfold(&["--net", "registry:npm"], &["sh", "-c", install]),
+        pinfold(&["--net", &host, "--read", &authority], &["sh", "-c", &direct]),
+    ];
+    let commands = commands.map(|command| (command, 0));
     let [read, unread] = medians(ROUNDS, commands);
     table.compare(
         "a cold `npm ci`, terminated",
