@@ -15,6 +15,7 @@ mod contract;
 mod denials;
 mod doctor;
 mod effects;
+mod exec_flags;
 mod faults;
 mod files;
 mod filter;

@@ -65,6 +65,7 @@ impl Project {
         let single = scheduler::is_single(plan);
         let context = context.insert(self.context(Settings { single, ..settings }));
         context.hold = hold;
+        context.variables = self.variables(plan).to_vec();
         let journal = Arc::new(Journal::new(&self.host().state, self.workspace(), &receipt.id));
         context.journal = Some(Arc::clone(&journal));
         let ran = scheduler::run(&admitted, context, self.host(), options);

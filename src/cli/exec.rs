@@ -1,23 +1,35 @@
 //! `pinfold exec`.
 
 use std::ffi::OsString;
+use std::num::NonZeroU16;
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
-use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
 
 use super::launch::Launch;
+use super::telling::Telling;
 use super::{CommandOutput, Context, Failure};
 use crate::agent::shell::Profile;
-use crate::contract::{Destination, Git, Located, SandboxKeys, SecretGrant, variable_name};
+use crate::contract::{
+    Destination, Git, Limits, Located, SandboxKeys, SecretGrant, parse_duration, parse_size,
+    variable_name,
+};
 use crate::host::Host;
-use crate::project::Ask;
+use crate::project::{Ask, Selection};
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("confinement").args(["profile", "unconfined"]))]
 pub struct Exec {
     #[command(flatten)]
-    wider: GrantFlags,
+    flags: ExecFlags,
+    #[command(flatten)]
+    telling: Telling,
+    /// Run it in the session that has this key, which is started if need be
+    #[arg(long, hide = true, value_name = "KEY", requires = "agent")]
+    conversation: Option<String>,
     /// Run only under the contract that the hook accepts, and only in the workspace
     #[arg(long, hide = true, requires = "agent")]
     from_hook: bool,
@@ -26,6 +38,34 @@ pub struct Exec {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+// All that the operator can say of one command's sandbox.
+#[derive(Args)]
+pub struct ExecFlags {
+    #[command(flatten)]
+    pub grants: GrantFlags,
+    /// Stop it after this long, such as 90s or 10m
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    pub timeout: Option<Duration>,
+    /// Stop it when its processes hold more than this, such as 512MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub memory: Option<u64>,
+    /// Start it in this folder
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<PathBuf>,
+}
+
+impl ExecFlags {
+    /// Returns the flags that are keys of a `sandbox` block, and puts the rest in the selection.
+    pub fn apply(self, Context { host, selection, .. }: &mut Context) -> SandboxKeys {
+        let Self { grants, timeout, memory, cwd } = self;
+        selection.cwd = cwd.map(|dir| host.cwd.join(dir));
+        grants.set_variables(selection);
+        let limits = Some(Limits { timeout, memory, ..Limits::default() });
+        let limits = limits.filter(|limits| *limits != Limits::default()).map(Located::from);
+        SandboxKeys { limits, ..grants.keys(host) }
+    }
 }
 
 // The operator's grants to one command.
@@ -40,15 +80,18 @@ pub struct GrantFlags {
     /// Let it connect here: NAME, NAME:PORT, *.NAME, IP:PORT, localhost:PORT, registry:TOOL, publish:TOOL, public, or "METHOD HOST/PATH"
     #[arg(long, value_name = "HOST")]
     net: Vec<Destination>,
+    /// Publish this port of its loopback on the host's
+    #[arg(long, value_name = "PORT")]
+    listen: Vec<NonZeroU16>,
     /// Let it connect to this Unix socket of the host's
     #[arg(long, value_name = "PATH")]
     socket: Vec<PathBuf>,
     /// Let it use this device
     #[arg(long, value_name = "PATH")]
     device: Vec<PathBuf>,
-    /// Pass in this variable of the host's
-    #[arg(long, value_name = "NAME", value_parser = variable_name)]
-    env: Vec<String>,
+    /// Pass in this variable of the host's, or set it
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(variable))]
+    env: Vec<(String, Option<OsString>)>,
     /// Put this variable, or your `login`, into its requests to HOST. It sees only a placeholder
     #[arg(long, value_name = "NAME@HOST")]
     secret: Vec<SecretGrant>,
@@ -61,12 +104,17 @@ pub struct GrantFlags {
 }
 
 impl GrantFlags {
+    pub fn set_variables(&self, selection: &mut Selection) {
+        let set = self.env.iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)));
+        selection.variables.extend(set);
+    }
+
     pub fn keys(mut self, host: &Host) -> SandboxKeys {
         if let Some(profile) = self.profile {
             self.read.extend(profile.readable(host));
             self.write.extend(profile.writable(host));
             self.net.extend(profile.network());
-            self.env.extend(profile.variables());
+            self.env.extend(profile.variables().map(|name| (name, None)));
         }
         let from_here =
             |path: PathBuf| if path.starts_with("~") { path } else { host.cwd.join(path) };
@@ -76,7 +124,8 @@ impl GrantFlags {
             sockets: key(self.socket.into_iter().map(from_here)),
             devices: key(self.device.into_iter().map(from_here)),
             network: key(self.net),
-            env: key(self.env),
+            listen: key(self.listen.into_iter().map(NonZeroU16::get)),
+            env: key(self.env.into_iter().filter(|(_, value)| value.is_none()).map(|it| it.0)),
             secrets: key(self.secret),
             git: self.git.map(Located::from),
             ..SandboxKeys::default()
@@ -85,14 +134,26 @@ impl GrantFlags {
 }
 
 impl Exec {
-    pub fn execute(mut self, context: Context) -> Result<CommandOutput, Failure> {
+    pub fn execute(mut self, mut context: Context) -> Result<CommandOutput, Failure> {
         self.launch.from_hook = self.from_hook;
-        self.launch.profile = self.wider.profile;
-        let flags = self.wider.keys(&context.host);
+        self.launch.profile = self.flags.grants.profile;
+        let flags = self.flags.apply(&mut context);
         let ask =
             Ask::Command { argv: self.command, lane: self.launch.lane(), flags: Box::new(flags) };
+        self.launch.teller = self.telling.open(self.from_hook || self.conversation.is_some())?;
         self.launch.execute(context, &ask, 1, false)
     }
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_duration(text)?).filter(|it| !it.is_zero()).ok_or("it must be longer than zero")
+}
+
+fn variable(word: OsString) -> Result<(String, Option<OsString>), &'static str> {
+    let mut parts = word.as_encoded_bytes().splitn(2, |byte| *byte == b'=');
+    let name = variable_name(&String::from_utf8_lossy(parts.next().unwrap_or_default()));
+    let name = name.or(Err("write NAME or NAME=VALUE, with a name in letters, digits and `_`"))?;
+    Ok((name, parts.next().map(|value| OsString::from_vec(value.to_owned()))))
 }
 
 /// A shell leaves a pattern that matches nothing as it is.

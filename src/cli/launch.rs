@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::actions::SuspendedCommands;
+use super::telling::Teller;
 use super::{CommandOutput, Context, Failure, inside, progress};
 use crate::agent::channel::{Call, Task};
 use crate::agent::hook;
@@ -37,6 +38,8 @@ pub struct Launch {
     trace: bool,
     #[arg(skip)]
     pub from_hook: bool,
+    #[arg(skip)]
+    pub teller: Teller,
     #[arg(skip)]
     pub profile: Option<&'static Profile>,
 }
@@ -145,7 +148,7 @@ impl Launch {
             _ => project.run(ask, settings, &options)?,
         };
         drop(suspended);
-        Ok(from_receipt(&receipt, json))
+        self.teller.tell(&receipt, json)
     }
 }
 

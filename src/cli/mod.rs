@@ -29,6 +29,7 @@ mod result;
 mod run;
 mod scenario;
 mod tasks;
+mod telling;
 mod trust;
 mod undo;
 mod up;

@@ -55,6 +55,8 @@ impl Scenario {
                 .into();
             }
         }
+        let selection = &mut selection.clone();
+        self.wider.set_variables(selection);
         let profile = self.wider.profile;
         let mut flags = self.wider.keys(host);
         flags.limits = Some(Limits { timeout: Some(self.timeout), ..Limits::default() }.into());

@@ -42,6 +42,10 @@ pub struct Selection {
     pub actor: Option<String>,
     /// Run with no sandbox. The gate refuses this on the agent lane.
     pub unconfined: bool,
+    /// Where an [`Ask::Command`] starts, in place of the host's folder. It is entered in the sandbox.
+    pub cwd: Option<PathBuf>,
+    /// Variables to set for an [`Ask::Command`].
+    pub variables: Vec<(OsString, OsString)>,
 }
 
 impl Selection {
@@ -151,6 +155,11 @@ impl Project {
         &self.workspace
     }
 
+    /// What the operator sets for the program of `plan`. A task has only the contract's.
+    pub(crate) fn variables(&self, plan: &Plan) -> &[(OsString, OsString)] {
+        if let plan::Subject::Command(_) = plan.subject { &self.selection.variables } else { &[] }
+    }
+
     pub(crate) fn operator(&self) -> &Operator {
         &self.operator
     }
@@ -190,6 +199,7 @@ impl Project {
             }
             Ask::Command { argv, lane, flags } => {
                 let cwd = self.host.cwd.strip_prefix(&self.workspace).unwrap_or(Path::new(""));
+                let cwd = self.selection.cwd.as_deref().unwrap_or(cwd);
                 let flags = SandboxKeys::clone(flags);
                 plan::command(
                     self.contracts.first(),

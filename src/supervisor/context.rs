@@ -1,5 +1,6 @@
 //! What the tasks of one run share.
 
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -65,6 +66,8 @@ pub struct RunContext {
     pub(crate) hold: Option<Arc<Hold>>,
     /// Pinfold's own jobs have none.
     pub(crate) journal: Option<Arc<Journal>>,
+    /// What the operator sets for each program.
+    pub(crate) variables: Vec<(OsString, OsString)>,
     pub(super) door: Option<Arc<dyn Door>>,
     pub(crate) signal_router: Arc<SignalRouter>,
     /// The run's /tmp, unattached, for the next sandbox to take.
@@ -112,6 +115,7 @@ impl RunContext {
             trace: settings.trace,
             hold: None,
             journal: None,
+            variables: Vec::new(),
             door: settings.door,
             signal_router: (settings.cancel)
                 .map_or_else(|| SignalRouter::new(settings.signals).into(), |cancel| cancel.0),

@@ -22,6 +22,8 @@ pub enum SetupError {
          lists. To fix that, {fix}"
     )]
     DeniedNetwork { fix: &'static str },
+    #[error("the operator's `deny.env` lists {0}, so it cannot be set; leave it out")]
+    DeniedVariable(String),
     #[error(transparent)]
     SpawnError(#[from] SpawnError),
     #[error("cannot read the arguments of the task's calls")]

@@ -14,6 +14,7 @@ use super::job::{Exec, Value};
 use super::limits::Limiter;
 use super::streams::Streams;
 use super::trace::{Examiner, Tracer};
+use crate::admit::policy::Grants;
 use crate::guarantee::Guarantee;
 use crate::host::Env;
 use crate::sandbox::channel::{Descriptors, Event, Request};
@@ -57,7 +58,8 @@ impl<'a> Sandbox<'a> {
         let fixtures = (init.claimed != Layers::NONE)
             .then(|| Fixtures::new(&run.host, &run.workspace, init.claimed));
         let fixtures = fixtures.transpose().map_err(SetupError::Fixtures)?;
-        let variables = environment(self.variables(), &exec);
+        let mut variables = environment(self.variables(), &exec);
+        set_typed(&mut variables, &run.variables, self.grants)?;
         let setgid_workspace =
             self.layout.is_some() && init.identity.keeps_setgid(&run.workspace)?;
         let traced = run.trace && !exec.argv.is_empty() && self.layout.is_some();
@@ -223,6 +225,21 @@ impl Probed<'_> {
     pub fn start(self, done: &mut Finished) -> Result<(), SetupError> {
         self.0.run(Request::Start, done)
     }
+}
+
+/// The operator's policy beats the operator's flag.
+fn set_typed(
+    variables: &mut Env,
+    typed: &[(OsString, OsString)],
+    grants: &Grants,
+) -> Result<(), SetupError> {
+    for (name, value) in typed {
+        if let Some(denied) = grants.denied_env.iter().find(|denied| name == denied.as_str()) {
+            return Err(SetupError::DeniedVariable(denied.clone()));
+        }
+        variables.insert(name.clone(), value.clone());
+    }
+    Ok(())
 }
 
 fn environment(mut variables: Env, exec: &Exec<'_>) -> Env {
