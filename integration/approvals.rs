@@ -413,3 +413,31 @@ fn the_shell_cannot_change_the_workspace_while_its_approved_task_runs() {
         assert!(site.has("after") && site.has("a b/after") && !site.has("a b/during"));
     });
 }
+
+#[test]
+fn approving_rejecting_and_resuming_are_recorded() {
+    let site = Fixture::new();
+    let desk = Desk::at(&site);
+    let last = || desk.run("receipts show last --json").succeeded().json();
+    let id = desk.request("publish --duration 1h");
+    assert_ne!(desk.run(&format!("approve {id} --key ../outside/other --yes")).code, 0);
+    assert_eq!([&last()["status"], &last()["decision"]["kind"]], ["failed", "approve"]);
+    desk.approve(&id).succeeded();
+    let approval = json!({
+        "kind": "approve", "request": id, "task": "publish", "requester": "bot", "signers": ["alice"],
+    });
+    assert_eq!([&last()["decision"], &last()["ok"]], [&approval, &json!(true)]);
+    desk.run(&format!("reject {id} --reason early --actor carol")).succeeded();
+    assert_eq!([&last()["decision"]["reason"], &last()["actor"]], ["early", "carol"]);
+    desk.run("receipts show last").says("to reject `publish` for bot: early");
+    desk.run("resume bot").succeeded();
+    assert_eq!(last()["decision"], json!({"kind": "resume", "actor": "bot"}));
+    desk.run("receipts verify").succeeded();
+
+    let id = desk.request("publish --duration 1h");
+    fs::write(site.home.join(".local/state/pinfold/ledger/head"), "damaged").unwrap();
+    desk.approve(&id).exits(2).says("ledger");
+    assert_eq!(desk.status(&id), "pending_approval");
+    desk.run(&format!("reject {id}")).succeeded().says("was not recorded");
+    assert_eq!(desk.status(&id), "rejected");
+}

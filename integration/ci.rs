@@ -193,3 +193,40 @@ fn the_lane_of_a_server_ends_once_it_is_ready() {
     assert_eq!(run_job(&site, lane, ""), 0);
     assert_eq!(run_job(site.contract(&contract("exit 3")), lane, ""), 3);
 }
+
+#[test]
+fn under_github_actions_denials_and_refusals_are_annotated_and_summarised() {
+    let site = Fixture::new();
+    site.file(
+        "app/pinfold.yaml",
+        "tasks:
+  quiet: {run: 'true'}
+  denied: {run: 'touch \"$(printf \".git/a\\n::add-mask::b\")\" pinfold.yaml; getent hosts a.test'}
+  wide:
+    run: 'true'
+    sandbox: {env: [TOKEN]}
+",
+    );
+    let run = |task| {
+        site.file("../outside/summary", "");
+        let mut command = site.pinfold(&["run", task]);
+        command.current_dir(site.path("app")).env("GITHUB_ACTIONS", "true");
+        command.env("GITHUB_WORKSPACE", &site.workspace);
+        let log = command.env("GITHUB_STEP_SUMMARY", site.outside.join("summary")).ran().stdout;
+        let commands = crate::commands::runner_commands(&log).into_iter().map(str::to_owned);
+        (Vec::from_iter(commands), site.read("../outside/summary"))
+    };
+    assert_eq!(run("quiet"), (Vec::new(), String::new()));
+
+    let (commands, summary) = run("denied");
+    let [only] = &commands[..] else { panic!("{commands:?}") };
+    assert!(only.starts_with("::error title=Pinfold denied `denied`::"), "{only}");
+    assert!(only.contains("connect a.test") && only.contains("pinfold.yaml"), "{only}");
+    assert!(summary.contains("network: [\"a.test\"]"), "{summary}");
+    assert!(summary.lines().skip(2).all(|line| line.is_empty() || line.starts_with("    ")));
+
+    let (commands, summary) = run("wide");
+    let place = "(above_ceiling),file=app/pinfold.yaml,line=6::";
+    assert!(commands[0].starts_with("::error ") && commands[0].contains(place), "{commands:?}");
+    assert!(summary.contains("TOKEN"), "{summary}");
+}

@@ -118,7 +118,7 @@ fn names_that_a_contract_chose_stay_text() {
 }
 
 /// The lines of a log that GitHub's runner would obey.
-fn runner_commands(log: &str) -> Vec<&str> {
+pub fn runner_commands(log: &str) -> Vec<&str> {
     let (mut obeyed, mut resumed_by) = (Vec::new(), None);
     for line in log.lines().map(str::trim_start) {
         match (&resumed_by, line.strip_prefix("::stop-commands::")) {

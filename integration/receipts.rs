@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Fixture, Run, each_user, eventually};
 use crate::policy::task;
@@ -173,4 +173,97 @@ fn pruning_keeps_the_newest_and_says_what_went() {
     site.run(&["exec", "--", "true"]).succeeded();
     assert_eq!(statuses(&site), ["succeeded", "failed"]);
     assert_eq!(site.run(&["receipts", "verify", "--json"]).succeeded().json()["pruned"], 4);
+}
+
+#[test]
+fn a_receipt_says_what_code_ran_under_what_policy_and_grants() {
+    let site = Fixture::new();
+    let receipt = |dir: &str| {
+        site.pinfold(&["run", "t", "--json"]).current_dir(site.path(dir)).ran().succeeded().json()
+    };
+    let contract = "tasks: {t: {run: 'true', sandbox: {write: [out], hide: [keys], env: [TZ]}}}";
+    site.contract(contract).file("app/pinfold.yaml", contract);
+    let bare = receipt(".");
+    assert_eq!(bare["pinfold_version"], env!("CARGO_PKG_VERSION"));
+    assert!(bare["source_commit"].is_null() && bare["policy_hash"].is_null());
+    let grants = json!({"env": ["TZ"], "hide": ["keys"], "read": ["."], "write": ["out"]});
+    assert_eq!(bare["steps"][0]["grants"], grants);
+
+    crate::trust::commit(&site);
+    for (change, dir) in [
+        ("true", "."),
+        ("true", "app"),
+        ("git pack-refs --all", "."),
+        (
+            "git worktree add -qb side ../outside/side && cd ../outside/side && commit",
+            "../outside/side",
+        ),
+        ("git pack-refs --all", "../outside/side"),
+        ("git checkout -q --detach && commit", "."),
+    ] {
+        let commit =
+            "commit() { git -c user.name=a -c user.email=a@a.test commit --allow-empty -qm $PWD; }";
+        let script = format!("{commit}; ({change}) && git -C {dir} rev-parse HEAD");
+        let head = site.unconfined(&script).succeeded().stdout;
+        assert_eq!(receipt(dir)["source_commit"], head.trim(), "{change}");
+    }
+
+    site.policy("deny: {env: [A]}");
+    let sum = site.unconfined("sha256sum ~/.config/pinfold/policy.yaml").stdout;
+    assert_eq!(receipt(".")["policy_hash"], format!("sha256:{}", &sum[..64]));
+    site.file(".ota/org-policy.yaml", "policies: {}");
+    assert_ne!(receipt(".")["policy_hash"], format!("sha256:{}", &sum[..64]));
+}
+
+#[test]
+fn receipts_are_picked_by_workspace_task_and_date_and_the_selection_verifies() {
+    let site = Fixture::new();
+    let contract = "tasks: {a: {run: 'true'}, b: {run: 'true', depends_on: [a]}, c: {run: 'true'}}";
+    site.contract(contract).file("../outside/other/pinfold.yaml", contract);
+    let runs =
+        [(".", "a"), ("../outside/other", "a"), (".", "b"), (".", "c")].map(|(dir, name)| {
+            site.pinfold(&["run", name, "--json"])
+                .current_dir(site.path(dir))
+                .ran()
+                .succeeded()
+                .json()
+        });
+    let started = |run: usize| runs[run]["started_at"].as_str().unwrap();
+    let cases: [(&[&str], &[usize]); 6] = [
+        (&["--workspace", "."], &[0, 2, 3]),
+        (&["--workspace", "../outside"], &[1]),
+        (&["--task", "a", "--workspace", "."], &[0, 2]),
+        (&["--since", started(1), "--until", started(3)], &[1, 2]),
+        (&["--since", &started(0)[..10], "--until", &started(3)[..10]], &[0, 1, 2, 3]),
+        (&["--since", "1d", "--task", "c"], &[3]),
+    ];
+    for (flags, wanted) in cases {
+        let wanted = Vec::from_iter(wanted.iter().map(|run| runs[*run]["id"].clone()));
+        let listed = site.run(&[&["receipts", "--json"], flags].concat()).succeeded().json();
+        let listed = listed["receipts"].as_array().unwrap().iter().rev();
+        assert_eq!(Vec::from_iter(listed.map(|it| it["id"].clone())), wanted, "{flags:?}");
+
+        let exported = site.run(&[&["receipts", "export"], flags].concat()).succeeded();
+        let bundle = exported.json();
+        let id = |line: &Value| {
+            serde_json::from_str::<Value>(line.as_str().unwrap()).unwrap()["receipt"]["id"].take()
+        };
+        assert_eq!(Vec::from_iter(bundle["records"].as_array().unwrap().iter().map(id)), wanted);
+        let head = exported.stderr.split_whitespace().last().unwrap();
+        let verify = |bundle: &Value| {
+            site.file("../outside/bundle", bundle.to_string());
+            site.run(&["receipts", "verify", "../outside/bundle", "--head", head])
+        };
+        verify(&bundle).succeeded().says("picked by");
+        let (mut shorter, mut relabelled) = (bundle.clone(), bundle);
+        shorter["records"].as_array_mut().unwrap().remove(0);
+        shorter["count"] = (wanted.len() - 1).into();
+        relabelled["filter"]["task"] = "other".into();
+        verify(&shorter).exits(1);
+        verify(&relabelled).exits(1);
+    }
+    site.run(&["receipts", "export", "--until", "2001-01-01"]).exits(2).says("no receipts");
+    site.run(&["receipts", "--since", "2027-13-01"]).exits(2).says("2027-01-31");
+    site.run(&["receipts", "--until", "9999-12-31"]).succeeded();
+    site.run(&["receipts", "--task", "a", "prune"]).exits(2);
 }

@@ -113,12 +113,15 @@ impl Project {
 }
 
 fn remedies(plan: &Plan, steps: &[Step], operator: &Operator, host: &Host) -> Vec<Remedy> {
-    let mut by_task = BTreeMap::<&str, Vec<&Denial>>::new();
-    for step in steps.iter().filter(|step| !step.denials.is_empty()) {
-        by_task.entry(&step.task).or_default().extend(&step.denials);
+    let mut by_task = BTreeMap::<&str, Vec<Denial>>::new();
+    for step in steps {
+        for denial in step.denials.iter().cloned().chain(step.spared_denials()) {
+            by_task.entry(&step.task).or_default().push(denial);
+        }
     }
     let remedy = |node: &crate::contract::plan::Node| {
-        Some(Remedy::new(plan, node, &by_task.remove(&*node.label())?, operator, host))
+        let denials = by_task.remove(&*node.label())?;
+        Some(Remedy::new(plan, node, &Vec::from_iter(&denials), operator, host))
     };
     plan.nodes.iter().filter_map(remedy).collect()
 }

@@ -2,6 +2,7 @@
 
 mod clients;
 mod loopback;
+mod observe;
 mod proxy;
 mod relay;
 mod rules;

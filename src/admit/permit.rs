@@ -45,8 +45,9 @@ impl Permit {
 
     /// The same files, with no network and no commits.
     pub(crate) fn files_only(&self) -> Self {
-        let (network, listen, secrets) = Default::default();
-        Self(Grants { network, listen, secrets, git: Git::Read, ..self.0.clone() })
+        let (network, observes_network, listen, secrets) = Default::default();
+        let git = Git::Read;
+        Self(Grants { network, observes_network, listen, secrets, git, ..self.0.clone() })
     }
 
     /// For the check of a server, which publishes none of its ports and has the time that is `left`.

@@ -1,27 +1,42 @@
 //! Under GitHub Actions a line of the log can be a command to the runner. This suspends those
 //! commands, with a token that no task can learn, for as long as tasks may write.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FileType, Stat, fstat, stat};
 
 use crate::digest::random_hex;
 use crate::host::Host;
+use crate::receipt::Receipt;
+use crate::report::github;
 
 pub struct SuspendedCommands {
     token: String,
     /// Standard output is the runner's log too, and not a file or another program's input.
     on_stdout: bool,
+    summary_file: Option<PathBuf>,
+    /// The top of the checkout, from which annotations name files.
+    checkout: Option<PathBuf>,
+    /// Pinfold's own commands, for when the runner obeys again.
+    afterwards: String,
 }
 
 impl SuspendedCommands {
     /// `tasks_use_stdout` is false under `--json`.
     pub fn begin(host: &Host, tasks_use_stdout: bool) -> Option<Self> {
         host.variable("GITHUB_ACTIONS").filter(|value| *value == "true")?;
-        let this =
-            Self { token: random_hex::<16>(), on_stdout: tasks_use_stdout && stdout_is_the_log() };
+        let this = Self {
+            token: random_hex::<16>(),
+            on_stdout: tasks_use_stdout && stdout_is_the_log(),
+            summary_file: host.variable("GITHUB_STEP_SUMMARY").map(PathBuf::from),
+            checkout: host.variable("GITHUB_WORKSPACE").map(PathBuf::from),
+            afterwards: String::new(),
+        };
         // The runner reads the two streams apart, so each must carry the order ahead of the task's output.
         let stop = format!("\n::stop-commands::{}\n", this.token);
         let _ = io::stderr().write_all(stop.as_bytes());
@@ -31,6 +46,16 @@ impl SuspendedCommands {
         // A task can reopen a pipe for reading, so the token must have left it.
         this.drain();
         Some(this)
+    }
+
+    /// Reports what was refused or denied, as annotations and in the step's summary.
+    pub fn resume(mut self, receipt: &Receipt) {
+        self.afterwards = github::annotations(receipt, self.checkout.as_deref());
+        if let (Some(file), false) = (&self.summary_file, self.afterwards.is_empty())
+            && let Err(error) = append(file, &github::summary(receipt))
+        {
+            self.afterwards.push_str(&github::warning(&error));
+        }
     }
 
     /// Whether the reader has taken all that was written, within a few seconds.
@@ -55,7 +80,7 @@ impl Drop for SuspendedCommands {
     fn drop(&mut self) {
         if self.drain() {
             std::thread::sleep(Duration::from_millis(10));
-            let resume = format!("\n::{}::\n", self.token);
+            let resume = format!("\n::{}::\n{}", self.token, self.afterwards);
             let _ = if self.on_stdout {
                 io::stdout().write_all(resume.as_bytes())
             } else {
@@ -63,6 +88,14 @@ impl Drop for SuspendedCommands {
             };
         }
     }
+}
+
+/// Adds to one of the runner's files.
+pub fn append(file: &Path, text: &str) -> Result<(), String> {
+    let mut options = File::options();
+    options.append(true).create(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    let written = options.open(file).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.map_err(|error| format!("cannot write {}: {error}", file.display()))
 }
 
 fn is(fd: BorrowedFd, kind: FileType) -> bool {

@@ -1,15 +1,17 @@
 //! The operator's side of escalation: `requests`, `approve`, `reject` and `resume`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use clap::Args;
 use serde_json::json;
 
 use super::trust::confirm;
 use super::{CommandOutput, Context, Failure};
-use crate::admit::approval::{Closing, Store};
+use crate::admit::approval::{Closing, Record, Store};
 use crate::project::{Project, Selection};
+use crate::receipt::{Decision, Ledger, Receipt};
 use crate::report::{self, Text};
 
 #[derive(Args)]
@@ -52,6 +54,32 @@ pub fn requests(context: &Context) -> Result<CommandOutput, Failure> {
     Ok(CommandOutput::either(context.json, 0, &document, || report::requests(&all)))
 }
 
+/// Makes a decision between two records, as a run has. One that allows something is not made unless
+/// it can be recorded. One that only forbids is made all the same.
+pub fn recorded<T>(
+    context: &Context,
+    workspace: &Path,
+    mut decision: Decision,
+    act: impl FnOnce(&mut Decision) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let (began, ledger) = (Instant::now(), Ledger::under(&context.host.state));
+    let actor = context.selection.actor(&context.host);
+    let receipt = Receipt::of_decision(decision.clone(), workspace, &actor);
+    let begun = ledger.append(&receipt);
+    if matches!(decision, Decision::Approve { .. } | Decision::Resume { .. }) {
+        begun?;
+    }
+    let done = act(&mut decision);
+    let code = done.as_ref().map_or_else(|failure| failure.code, |_| 0);
+    let receipt = Receipt { decision: Some(decision), ..receipt };
+    if let Err(error) = ledger.append(&receipt.ended(Vec::new(), code, began.elapsed())) {
+        let mut text = Text::default();
+        text.lines("", format_args!("pinfold: this decision was not recorded: {error}"));
+        let _ = io::stderr().write_all(text.as_str().as_bytes());
+    }
+    done
+}
+
 impl Approve {
     pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let store = Store::under(&context.host.state);
@@ -65,7 +93,15 @@ impl Approve {
         if !self.yes {
             confirm("Approve it?", "nothing was approved")?;
         }
-        let (filed, signers) = project.approve(review, &self.key)?;
+        let Record { id: request, target: task, requester, .. } = review.record.clone();
+        let decision = Decision::Approve { request, task, requester, signers: Vec::new() };
+        let (filed, signers) = recorded(context, project.workspace(), decision, |decision| {
+            let (filed, names) = project.approve(review, &self.key)?;
+            if let Decision::Approve { signers, .. } = decision {
+                signers.clone_from(&names);
+            }
+            Ok((filed, names))
+        })?;
         let mut document = report::request_document(&filed);
         document["statement"] = store.statement_path(&filed.record.id).to_string_lossy().into();
         document["signers"] = json!(signers);
@@ -84,8 +120,13 @@ impl Approve {
 impl Reject {
     pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let store = Store::under(&context.host.state);
-        let (id, by) = (store.find(&self.id)?.record.id, context.selection.actor(&context.host));
-        store.close(&id, Closing::Rejected { by, reason: self.reason })?;
+        let Record { id, target: task, requester, workspace, .. } = store.find(&self.id)?.record;
+        let (by, reason) = (context.selection.actor(&context.host), self.reason);
+        let decision =
+            Decision::Reject { request: id.clone(), task, requester, reason: reason.clone() };
+        recorded(context, workspace.as_ref(), decision, |_| {
+            Ok(store.close(&id, Closing::Rejected { by, reason })?)
+        })?;
         let document = report::request_document(&store.find(&id)?);
         let text = || Text::of(format_args!("Rejected request {id}."));
         Ok(CommandOutput::either(context.json, 0, &document, text))
@@ -95,7 +136,10 @@ impl Reject {
 impl Resume {
     pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let actor = self.name;
-        let resumed = context.project(self.member)?.resume(&actor)?;
+        let (project, decision) =
+            (context.project(self.member)?, Decision::Resume { actor: actor.clone() });
+        let resumed =
+            recorded(context, project.workspace(), decision, |_| Ok(project.resume(&actor)?))?;
         let document = json!({"ok": true, "actor": actor, "resumed": resumed});
         Ok(CommandOutput::either(context.json, 0, &document, || {
             if resumed {

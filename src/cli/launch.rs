@@ -36,6 +36,9 @@ pub struct Launch {
     /// Also record the files and system calls that are denied; this slows the task
     #[arg(long, conflicts_with = "unconfined")]
     trace: bool,
+    /// Let public hosts that no grant lists be reached, and record them
+    #[arg(long, value_name = "WHAT", conflicts_with = "unconfined")]
+    observe: Option<Observed>,
     #[arg(skip)]
     pub from_hook: bool,
     #[arg(skip)]
@@ -44,13 +47,18 @@ pub struct Launch {
     pub profile: Option<&'static Profile>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Observed {
+    Network,
+}
+
 // The flags of a request for something that the contract declares.
 #[derive(Args)]
 pub struct RequestFlags {
     #[command(flatten)]
     launch: Launch,
     /// Start nothing, and exit 0 only if the agent-safety boundary refuses this declared canary
-    #[arg(long, requires = "agent", conflicts_with = "dry_run")]
+    #[arg(long, requires = "agent", conflicts_with_all = ["dry_run", "observe"])]
     expect_refusal: bool,
     /// Which of a task's modes to run
     #[arg(long, value_parser = backend())]
@@ -91,6 +99,7 @@ impl RequestFlags {
         inside::refuse_flags([
             ("--unconfined", self.launch.unconfined),
             ("--trace", self.launch.trace),
+            ("--observe", self.launch.observe.is_some()),
             ("--expect-refusal", self.expect_refusal),
             ("--until-ready", self.until_ready),
             ("--mode", self.mode.is_some()),
@@ -114,7 +123,8 @@ impl Launch {
         until_ready: bool,
     ) -> Result<CommandOutput, Failure> {
         let Context { host, selection, json, warm } = context;
-        let selection = Selection { unconfined: self.unconfined, ..selection };
+        let observe_network = self.observe.is_some();
+        let selection = Selection { unconfined: self.unconfined, observe_network, ..selection };
         let project = match ask {
             Ask::Command { .. } => Project::open_anywhere(host, selection)?,
             _ => Project::open(host, selection)?,
@@ -147,7 +157,9 @@ impl Launch {
             }
             _ => project.run(ask, settings, &options)?,
         };
-        drop(suspended);
+        if let Some(suspended) = suspended {
+            suspended.resume(&receipt);
+        }
         self.teller.tell(&receipt, json)
     }
 }

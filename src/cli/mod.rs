@@ -22,6 +22,7 @@ mod mcp;
 mod output;
 mod progress;
 mod prove;
+mod receipt_filter;
 mod receipts;
 mod report;
 mod request;

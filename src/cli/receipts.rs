@@ -6,9 +6,10 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
 
+use super::receipt_filter::FilterFlags;
 use super::{CommandOutput, Context, Failure, bundle};
 use crate::exit;
-use crate::receipt::{Ledger, Receipt, Verified};
+use crate::receipt::{Filter, Ledger, Receipt, Verified};
 use crate::report::{self, Text, count};
 
 #[derive(Args)]
@@ -18,6 +19,8 @@ pub struct Receipts {
     /// List the newest N [default: 20, and all under --json]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    #[command(flatten)]
+    filter: FilterFlags,
 }
 
 #[derive(Subcommand)]
@@ -48,8 +51,13 @@ enum Command {
 impl Receipts {
     pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let (ledger, json) = (Ledger::under(&context.host.state), context.json);
+        let filter = self.filter.filter(&context.host);
+        if self.command.is_some() && filter != Filter::default() {
+            return Err(Failure::usage("a filter is for the listing, or comes after `export`"));
+        }
+        let limit = self.limit.unwrap_or(if json { usize::MAX } else { 20 });
         match self.command {
-            None => list(&ledger, self.limit.unwrap_or(if json { usize::MAX } else { 20 }), json),
+            None => list(&ledger, &filter, limit, json),
             Some(Command::Show { id }) => {
                 let receipt = find(&ledger, &id)?;
                 Ok(CommandOutput::either(json, 0, &receipt, || report::receipt(&receipt)))
@@ -58,7 +66,7 @@ impl Receipts {
             Some(Command::Verify { bundle: Some(file), head }) => {
                 bundle::verify(&file, head.as_deref(), json)
             }
-            Some(Command::Export(export)) => export.execute(&ledger, json),
+            Some(Command::Export(export)) => export.execute(&ledger, context),
             Some(Command::Prune { keep }) => {
                 let pruned = ledger.prune(keep)?;
                 let text =
@@ -69,7 +77,12 @@ impl Receipts {
     }
 }
 
-fn list(ledger: &Ledger, limit: usize, json: bool) -> Result<CommandOutput, Failure> {
+fn list(
+    ledger: &Ledger,
+    filter: &Filter,
+    limit: usize,
+    json: bool,
+) -> Result<CommandOutput, Failure> {
     #[derive(Serialize)]
     struct Document {
         ok: bool,
@@ -80,7 +93,9 @@ fn list(ledger: &Ledger, limit: usize, json: bool) -> Result<CommandOutput, Fail
         if receipts.len() == limit {
             return ControlFlow::Break(());
         }
-        receipts.push(receipt.without_cases());
+        if filter.admits(&receipt) {
+            receipts.push(receipt.without_cases());
+        }
         ControlFlow::Continue(())
     })?;
     let document = Document { ok: true, receipts };

@@ -40,7 +40,8 @@ pub struct ConnectionLog {
     /// The lists that were cut, each with its limit.
     overflowed: BTreeSet<(usize, &'static str)>,
     unanswered_ports: BTreeSet<u16>,
-    connections: BTreeMap<Destination, u64>,
+    /// How many were made to each host, and whether it is unlisted.
+    connections: BTreeMap<Destination, (u64, bool)>,
     /// How often each host was sent a method and path, and answered with a status.
     requests: BTreeMap<(Destination, String, String, Option<u16>), u64>,
     /// `None` once a registry has accepted a login that the task holds itself.
@@ -123,10 +124,10 @@ impl ConnectionLog {
         self.deny(target, (*refusal != Refusal::Unlisted).then(|| refusal.to_string()));
     }
 
-    pub fn used(&mut self, destination: Destination) {
+    pub fn used(&mut self, destination: Destination, observed: bool) {
         tracing::debug!(to = %destination, verdict = "allowed", "connection");
         if self.report.used.len() < MAX_USED || self.report.used.contains(&destination) {
-            *self.connections.entry(destination.clone()).or_default() += 1;
+            self.connections.entry(destination.clone()).or_insert((0, observed)).0 += 1;
             self.report.used.insert(destination);
         } else {
             self.overflowed.insert((MAX_USED, "hosts that were reached"));
@@ -152,7 +153,7 @@ impl ConnectionLog {
                 self.deny(format!("localhost:{port}"), None);
             }
         }
-        for (to, count) in self.connections {
+        for (to, (count, observed)) in self.connections {
             let here = self.requests.iter().filter(|((host, ..), _)| *host == to);
             let requests = here.map(|((_, method, path, status), count)| HttpRequest {
                 method: method.clone(),
@@ -163,6 +164,7 @@ impl ConnectionLog {
             self.report.connections.push(Connection {
                 to: to.to_string(),
                 count,
+                observed,
                 requests: requests.collect(),
             });
         }
@@ -224,7 +226,7 @@ mod tests {
         let last_notes = |extra: usize| {
             let mut log = ConnectionLog::default();
             for index in (0..MAX_USED + extra).chain([0]) {
-                log.used(format!("h{index}.test").parse().unwrap());
+                log.used(format!("h{index}.test").parse().unwrap(), false);
                 log.note((index % (MAX_NOTES + extra)).to_string());
             }
             log.close(&[]).notes.split_off(MAX_NOTES)

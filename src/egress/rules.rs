@@ -50,6 +50,8 @@ pub enum NameGrant {
 
 pub struct Rules {
     pub allowed: Vec<Destination>,
+    /// Where the network is observed, what would be allowed otherwise.
+    listed: Option<Vec<Destination>>,
     denied: Vec<Destination>,
     /// Names that may resolve to an address that is not public.
     inward: Vec<Destination>,
@@ -61,11 +63,22 @@ impl Rules {
             list.iter().map(|granted| granted.value.host()).collect()
         };
         let named = grants.private_network.iter().filter(|entry| entry.target != Target::Public);
+        let mut allowed = [&values(&grants.network), registries].concat();
+        let listed = grants.observes_network.then(|| allowed.clone());
+        if listed.is_some() {
+            allowed.push(Destination::new(Target::Public, None));
+        }
         Self {
-            allowed: [&values(&grants.network), registries].concat(),
+            allowed,
+            listed,
             denied: values(&grants.denied_network),
             inward: named.chain(registries).cloned().collect(),
         }
+    }
+
+    /// Whether `request` passes only because the network is observed.
+    pub fn only_observes(&self, request: &Request) -> bool {
+        self.listed.as_ref().is_some_and(|listed| !request.is_in(listed))
     }
 
     fn not_denied(&self, wanted: &Destination) -> Result<(), Refusal> {
@@ -140,7 +153,7 @@ impl Rules {
 impl Rules {
     pub fn of(allowed: &str, denied: &str, inward: &str) -> Self {
         let list = |text: &str| text.split_whitespace().map(|each| each.parse().unwrap()).collect();
-        Self { allowed: list(allowed), denied: list(denied), inward: list(inward) }
+        Self { allowed: list(allowed), listed: None, denied: list(denied), inward: list(inward) }
     }
 }
 

@@ -308,6 +308,10 @@ impl Server {
 
     fn terminated(&self, request: &Request) -> Option<(&Terminator, Rc<Site>)> {
         let terminator = self.terminator.as_ref()?;
+        // No entry says which requests may pass there, and no secret goes to an unlisted host.
+        if self.dialer.rules.only_observes(request) {
+            return None;
+        }
         Some((terminator, terminator.site(request)?))
     }
 
@@ -336,7 +340,8 @@ impl Server {
             },
         };
         if !matches!(dialled, Err(Failure::Refused(_))) {
-            self.log.borrow_mut().used(request.destination());
+            let observed = self.dialer.rules.only_observes(request);
+            self.log.borrow_mut().used(request.destination(), observed);
         }
         dialled
     }

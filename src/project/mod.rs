@@ -7,6 +7,7 @@ mod committed;
 mod consent;
 mod error;
 mod escalation;
+mod head;
 mod objects;
 mod revision;
 mod running;
@@ -38,6 +39,8 @@ pub struct Selection {
     pub members: Vec<String>,
     pub policies: Vec<PathBuf>,
     pub waived: Vec<Guarantee>,
+    /// Public hosts that a task does not list are reached and recorded.
+    pub observe_network: bool,
     /// Who is asking, for the ledger.
     pub actor: Option<String>,
     /// Run with no sandbox. The gate refuses this on the agent lane.
@@ -138,6 +141,7 @@ impl Project {
         };
         let mut operator = Operator::load(&sources)?;
         operator.waived.extend(&selection.waived);
+        operator.observes_network = selection.observe_network;
         let trust = Trust::load(&host, &workspace);
         Ok(Self { host, selection, workspace, contracts, revision, operator, trust, fixed: false })
     }
@@ -247,7 +251,12 @@ impl Project {
 
     /// A receipt for `plan` that nothing has been written in yet.
     pub(crate) fn receipt(&self, plan: &Plan) -> Receipt {
-        Receipt::open(plan, &self.actor(), self.revision.as_ref().map(Revision::commit))
+        Receipt {
+            source_commit: head::commit(&self.workspace, &self.host.home),
+            policy_hash: self.operator.hash.clone(),
+            observed: Vec::from_iter(self.operator.observes_network.then_some(Guarantee::Network)),
+            ..Receipt::open(plan, &self.actor(), self.revision.as_ref().map(Revision::commit))
+        }
     }
 
     fn actor(&self) -> String {

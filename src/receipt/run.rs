@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Remedy, Step};
+use super::{Changes, Decision, Remedy, Step};
 use crate::admit::gate::{Approved, Refusal};
 use crate::contract::plan::{Lane, Plan, Subject};
 use crate::exit;
+use crate::guarantee::Guarantee;
 use crate::verdict::Verdict;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,11 +28,23 @@ pub struct Receipt {
     pub duration_ms: f64,
     /// The supervisor's.
     pub pid: u32,
+    /// `None` only in a receipt of release 0.1.0.
+    #[serde(default)]
+    pub pinfold_version: Option<String>,
+    /// What was checked out when it began. Files may have differed from it.
+    #[serde(default)]
+    pub source_commit: Option<String>,
     /// Whether any task started. For a run that never ended, whether one may have.
     pub execution_started: bool,
     /// Pinfold's own. `None` until the run has ended.
     pub exit_code: Option<u8>,
     pub contract_snapshot_hash: Option<String>,
+    /// `sha256:` over the operator's policy files, or `None` when there were none.
+    #[serde(default)]
+    pub policy_hash: Option<String>,
+    /// The guarantees that `--observe` had recorded, and not enforced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observed: Vec<Guarantee>,
     /// The commit that `--contract-from` named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contract_revision: Option<String>,
@@ -62,6 +75,9 @@ pub struct Receipt {
     /// For `pinfold undo`, the id of the run that it undid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<String>,
+    /// For an operator's decision, which starts nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
     pub steps: Vec<Step>,
 }
 
@@ -98,6 +114,13 @@ impl Receipt {
         Self { undoes: Some(run.to_owned()), ..Self::begin(subject, Lane::Human, workspace, actor) }
     }
 
+    /// The receipt of an operator's decision, before it takes effect.
+    pub(crate) fn of_decision(decision: Decision, workspace: &Path, actor: &str) -> Self {
+        let begun =
+            Self::begin(Subject::Command(decision.command()), Lane::Human, workspace, actor);
+        Self { decision: Some(decision), execution_started: false, ..begun }
+    }
+
     fn begin(subject: Subject, lane: Lane, workspace: &Path, actor: &str) -> Self {
         Self {
             id: crate::digest::random_hex::<8>(),
@@ -110,9 +133,13 @@ impl Receipt {
             started_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             duration_ms: 0.0,
             pid: std::process::id(),
+            pinfold_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+            source_commit: None,
             execution_started: true,
             exit_code: None,
             contract_snapshot_hash: None,
+            policy_hash: None,
+            observed: Vec::new(),
             contract_revision: None,
             by_trust: false,
             approval: None,
@@ -124,6 +151,7 @@ impl Receipt {
             remedies: Vec::new(),
             changes: None,
             undoes: None,
+            decision: None,
             steps: Vec::new(),
         }
     }

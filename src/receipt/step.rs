@@ -16,8 +16,11 @@ pub struct Step {
     /// `None` when the task did not start.
     pub exit_code: Option<u8>,
     pub duration_ms: f64,
-    /// The mechanism behind each guarantee, or `waived`.
+    /// The mechanism behind each guarantee, or `waived` or `observed`.
     pub guarantees: BTreeMap<Guarantee, Cow<'static, str>>,
+    /// What it was granted, by the contract's keys. The built-in protections are left out.
+    #[serde(default)]
+    pub grants: BTreeMap<Cow<'static, str>, Vec<String>>,
     /// `None` for an unconfined task, and when the sandbox could not be built.
     pub probes: Option<Graded>,
     pub denials: Vec<Denial>,
@@ -50,6 +53,12 @@ pub struct Step {
 }
 
 impl Step {
+    /// The denials that it would have met without `--observe network`.
+    pub(crate) fn spared_denials(&self) -> impl Iterator<Item = Denial> {
+        let observed = self.connections.iter().filter(|made| made.observed);
+        observed.map(|made| Denial::new(DenialKind::Connect, made.to.clone(), None))
+    }
+
     /// A task whose output is relayed may never see the error, so the step fails in its place.
     pub(crate) fn lose_output(&mut self, why: impl std::fmt::Display) {
         self.warnings.push(format!("some of the task's output was lost: {why}"));
@@ -73,6 +82,9 @@ pub struct Connection {
     /// `HOST:PORT`.
     pub to: String,
     pub count: u64,
+    /// No grant lists it: it was reached under `--observe network`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub observed: bool,
     /// Known only where the relay reads the requests.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<HttpRequest>,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::consent::runs;
-use super::preview::listed;
+use super::preview::grants;
 use super::{Text, count, word};
 use crate::admit::approval::{Change, Committed, Filed, Record};
 use crate::admit::gate::quoted;
@@ -80,8 +80,8 @@ pub fn request(record: &Record, plan: &Plan, derived: &[Derived]) -> Text {
         if node.commands.is_empty() {
             continue;
         }
-        let grants = listed(&derived.grants, &plan.workspace).into_iter();
-        text.table("    ", grants.map(|(key, list)| [key.to_owned(), list.join(", ")]));
+        let grants = grants(&derived.grants, &plan.workspace).into_iter();
+        text.table("    ", grants.map(|(key, list)| [key.into_owned(), list.join(", ")]));
     }
     text
 }

@@ -3,6 +3,7 @@
 mod approval;
 mod changes;
 mod consent;
+pub mod github;
 mod news;
 mod preview;
 mod receipts;
@@ -15,7 +16,7 @@ pub use approval::{filed, request, request_document, requests, uncommitted};
 pub use changes::{change_counts, changed_paths, left_alone};
 pub use consent::consent;
 pub use news::has_news;
-pub use preview::{Preview, closure, shown_path, words};
+pub use preview::{Preview, closure, grants, shown_path, words};
 pub use receipts::{receipt, receipts, verified};
 pub use refusal::refusal;
 pub use summary::{duration, failed_cases, summary};

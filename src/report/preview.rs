@@ -1,5 +1,6 @@
 //! `--dry-run`: the gate's answer, and what each task would be granted.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -34,7 +35,7 @@ struct Planned {
     kind: NodeKind,
     commands: Vec<String>,
     edges: BTreeMap<EdgeKind, Vec<String>>,
-    grants: BTreeMap<&'static str, Vec<String>>,
+    grants: BTreeMap<Cow<'static, str>, Vec<String>>,
 }
 
 impl<'a> Preview<'a> {
@@ -70,7 +71,7 @@ impl<'a> Preview<'a> {
             let edges = edges.iter().map(|(kind, to)| [word(kind), to.join(", ")]);
             text.table(
                 "  ",
-                edges.chain(grants.iter().map(|(key, list)| [(*key).to_owned(), list.join(", ")])),
+                edges.chain(grants.iter().map(|(key, list)| [key.to_string(), list.join(", ")])),
             );
         }
         text
@@ -86,7 +87,7 @@ impl Planned {
         let grants = if node.commands.is_empty() {
             BTreeMap::new()
         } else {
-            listed(grants, &plan.workspace)
+            self::grants(grants, &plan.workspace)
         };
         Self {
             task: node.label(),
@@ -119,12 +120,12 @@ pub fn shown_path(path: &Path, workspace: &Path) -> String {
 }
 
 /// Grants by key, without the protections that every task has.
-pub(super) fn listed(grants: &Grants, workspace: &Path) -> BTreeMap<&'static str, Vec<String>> {
+pub fn grants(grants: &Grants, workspace: &Path) -> BTreeMap<Cow<'static, str>, Vec<String>> {
     fn all<T>(list: &[Granted<T>], show: impl Fn(&T) -> String) -> Vec<String> {
         list.iter().map(|entry| show(&entry.value)).collect()
     }
     if grants.unconfined {
-        return [("sandbox", vec!["off".to_owned()])].into();
+        return [("sandbox".into(), vec!["off".to_owned()])].into();
     }
     let shown = |path: &Path| shown_path(path, workspace);
     let mut listed = BTreeMap::from([
@@ -147,6 +148,6 @@ pub(super) fn listed(grants: &Grants, workspace: &Path) -> BTreeMap<&'static str
         };
         listed.entry(key).or_default().push(shown(&rule.path));
     }
-    listed.retain(|_, list| !list.is_empty());
-    listed
+    let stated = listed.into_iter().filter(|(_, list)| !list.is_empty());
+    stated.map(|(key, list)| (key.into(), list)).collect()
 }

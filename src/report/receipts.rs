@@ -2,12 +2,12 @@
 
 use super::summary::duration;
 use super::{Text, count, summary, word};
-use crate::receipt::{Receipt, Step, Verified};
+use crate::receipt::{Decision, Receipt, Step, Verified};
 
 pub fn receipts(receipts: &[Receipt]) -> Text {
     let mut text = Text::default();
     if receipts.is_empty() {
-        text.line("No receipts yet.");
+        text.line("No receipts.");
     }
     let row = |receipt: &Receipt| {
         let Receipt { id, started_at, status, lane, subject, workspace, .. } = receipt;
@@ -32,6 +32,11 @@ pub fn receipt(receipt: &Receipt) -> Text {
         ("asked by", Some(format!("{}, on the {} lane", receipt.actor, word(receipt.lane)))),
         ("started", Some(receipt.started_at.clone())),
         ("workspace", Some(receipt.workspace.clone())),
+        ("commit", receipt.source_commit.clone()),
+        ("pinfold", receipt.pinfold_version.clone()),
+        ("policy", receipt.policy_hash.clone()),
+        ("observed", receipt.observed.first().map(ToString::to_string)),
+        ("decision", receipt.decision.as_ref().map(decision)),
         ("contract", receipt.contract_snapshot_hash.clone()),
         ("revision", receipt.contract_revision.clone()),
         ("consent", receipt.by_trust.then(|| "pinfold trust".to_owned())),
@@ -50,6 +55,22 @@ pub fn receipt(receipt: &Receipt) -> Text {
     receipt.steps.iter().for_each(|one| step(&mut text, one));
     text.line("").append(&summary(receipt));
     text
+}
+
+fn decision(decision: &Decision) -> String {
+    match decision {
+        Decision::Approve { task, requester, signers, .. } if signers.is_empty() => {
+            format!("to approve `{task}` for {requester}")
+        }
+        Decision::Approve { task, requester, signers, .. } => {
+            format!("to approve `{task}` for {requester}, signed by {}", signers.join(" and "))
+        }
+        Decision::Reject { task, requester, reason, .. } => {
+            let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            format!("to reject `{task}` for {requester}{reason}")
+        }
+        Decision::Resume { actor } => format!("to resume {actor}"),
+    }
 }
 
 fn step(text: &mut Text, step: &Step) {
@@ -74,9 +95,14 @@ fn step(text: &mut Text, step: &Step) {
             ["request".to_owned(), format!("{} {}: {status}{times}", asked.method, asked.path)]
         });
         let times = count(made.count as usize, "connection");
-        [["reached".to_owned(), format!("{}, {times}", made.to)]].into_iter().chain(requests)
+        let how = if made.observed { "observed" } else { "reached" };
+        [[how.to_owned(), format!("{}, {times}", made.to)]].into_iter().chain(requests)
     });
-    let rows = probes.chain(guarantees).chain(limits).chain([variables]).chain(connections);
+    let grants = step.grants.iter();
+    let grants =
+        grants.map(|(key, list)| ["grant".to_owned(), format!("{key}: {}", list.join(", "))]);
+    let rows =
+        probes.chain(guarantees).chain(grants).chain(limits).chain([variables]).chain(connections);
     text.table("  ", rows.chain(notes));
 }
 

@@ -74,7 +74,7 @@ fn headline(receipt: &Receipt) -> String {
     let name = receipt.failed_task.as_deref().unwrap_or(receipt.subject.name());
     let took = duration(receipt.duration_ms);
     match (receipt.status, receipt.exit_code) {
-        (Status::Succeeded, _) if receipt.undoes.is_some() => {
+        (Status::Succeeded, _) if receipt.undoes.is_some() || receipt.decision.is_some() => {
             format!("`{name}` succeeded in {took}")
         }
         (Status::Succeeded, _) => format!("`{name}` succeeded in {took}{}", confinement(receipt)),
@@ -103,6 +103,9 @@ fn confinement(receipt: &Receipt) -> String {
     let probes = steps().flat_map(|step| &step.probes).map(|probes| probes.cases.len()).sum();
     match steps().filter(|step| step.probes.is_none() && !step.guarantees.is_empty()).count() {
         _ if receipt.steps.is_empty() => ", with nothing to run".to_owned(),
+        0 if waived.is_empty() && !receipt.observed.is_empty() => {
+            ", confined but for the observed network".to_owned()
+        }
         0 if waived.is_empty() => format!(", confined, {} passed", count(probes, "probe")),
         0 => format!(", confined but for the waived {}", Vec::from_iter(waived).join(", ")),
         unconfined => format!(", {} unconfined", count(unconfined, "step")),
@@ -144,6 +147,13 @@ fn events(text: &mut Text, step: &Step, receipt: &Receipt) {
     for denial in denials.iter().take(SHOWN) {
         text.line(format_args!("  `{task}` was denied: {}", denied(denial)));
     }
+    let observed = step.spared_denials().map(|denial| denial.target);
+    if let hosts @ [_, ..] = &super::at_most(SHOWN, observed)[..] {
+        text.line(format_args!(
+            "  `{task}` was observed to reach, with no grant: {}",
+            hosts.join(", ")
+        ));
+    }
     let whole = format_args!("pinfold receipts show {} --json", receipt.id);
     if denials.len() > SHOWN {
         text.line(format_args!("  and {} more: {whole}", denials.len() - SHOWN));
@@ -166,7 +176,9 @@ fn events(text: &mut Text, step: &Step, receipt: &Receipt) {
     }
 }
 
-fn denied(Denial { kind, target, reason, rule, operation, program, .. }: &Denial) -> String {
+pub(super) fn denied(
+    Denial { kind, target, reason, rule, operation, program, .. }: &Denial,
+) -> String {
     let deed = operation.map(|operation| format!("{} ", word(operation))).unwrap_or_default();
     let by = program.as_ref().map(|program| format!("{deed}by {program}"));
     let details: Vec<_> = by.iter().chain(rule).chain(reason).map(String::as_str).collect();

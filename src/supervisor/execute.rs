@@ -144,10 +144,8 @@ impl RunContext {
             return Ok(Layers::NONE);
         }
         let ports = !grants.listen.is_empty() || !demand.bridges.is_empty() || demand.serves;
-        let needs = Needs {
-            network: ports || !grants.network.is_empty(),
-            sockets: !grants.sockets.is_empty(),
-        };
+        let needs =
+            Needs { network: ports || grants.has_network(), sockets: !grants.sockets.is_empty() };
         let layers = features.layers(needs, &self.waived);
         // The waiver would open the whole network, and with it what the operator denies.
         if !layers.gives(Guarantee::Network) && !grants.denied_network.is_empty() {

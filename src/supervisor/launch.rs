@@ -111,6 +111,10 @@ impl<'a> Sandbox<'a> {
         step.notes.extend(init.claimed.caveats().map(str::to_owned));
         step.variables = variables.keys().map(|name| name.to_string_lossy().into_owned()).collect();
         step.guarantees = Guarantee::ALL.map(|it| (it, init.claimed.mechanism(it).into())).into();
+        if self.grants.observes_network && init.claimed.gives(Guarantee::Network) {
+            step.guarantees.insert(Guarantee::Network, "observed".into());
+        }
+        step.grants = crate::report::grants(self.grants, &run.workspace);
 
         let of_secrets = self.probe_secrets(&variables, exec.argv, step);
 

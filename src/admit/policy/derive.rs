@@ -188,6 +188,7 @@ impl<'a> Context<'a> {
                 .map(Destination::host)
                 .collect(),
             network,
+            observes_network: self.operator.observes_network && keys.off.is_none(),
             denied_network: (deny.network.iter())
                 .map(|to| Granted { value: to.value.clone(), origin: Origin::of_policy(&to.at) })
                 .collect(),

@@ -25,6 +25,8 @@ pub struct Grants {
     /// What its file actions make. While one is absent, having the name of a secret does not hide it.
     pub makes: Vec<PathBuf>,
     pub network: Vec<Granted<Destination>>,
+    /// `--observe network`: public hosts that `network` does not list are reached too, and recorded.
+    pub observes_network: bool,
     /// The operator's denials, which beat `network` at the moment of connecting.
     pub denied_network: Vec<Granted<Destination>>,
     /// Names for which the operator accepts a loopback, private or link-local answer.
@@ -49,6 +51,11 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// Whether the task may connect to anything outside its sandbox.
+    pub fn has_network(&self) -> bool {
+        self.observes_network || !self.network.is_empty()
+    }
+
     /// Whether the task's variable `name` is a placeholder.
     pub fn brokers(&self, name: &str) -> bool {
         self.secrets.iter().any(|secret| !secret.value.is_login() && secret.value.name == name)

@@ -28,6 +28,10 @@ pub struct Operator {
     /// The policy and signer files, which no task may change.
     pub(super) files: Vec<PathBuf>,
     pub waived: BTreeSet<Guarantee>,
+    /// `--observe network`.
+    pub observes_network: bool,
+    /// `sha256:` over every policy file that was read, in their order. `None` when there is none.
+    pub hash: Option<String>,
     /// The allowed-signers files of each group.
     pub approvers: BTreeMap<String, Vec<PathBuf>>,
     /// What was written and has no effect.

@@ -56,15 +56,20 @@ impl Operator {
         let only_denies = passes_through(path, sources.workspace, 0);
         self.files.extend(path.is_file().then(|| canonicalize_existing(path)));
         let name = shown(path, sources.workspace);
+        let mut hash = self.hash.take();
         let mut file = PolicyFile { operator: self, sources, path, only_denies };
-        read_yaml(path, &name, only_denies, |top| top.fields(|keys| file.read(keys)))
+        let typed = |top: Item| top.fields(|keys| file.read(keys));
+        let read = read_yaml(path, &name, only_denies, &mut hash, typed);
+        self.hash = hash;
+        read
     }
 
     fn add_packs(&mut self, dir: &Path, sources: &Sources) -> Result<(), Diagnostics> {
         let path = dir.join(PACK);
         let read = |top: Item| OrgPolicy::read(top, sources.workspace, &sources.host.home);
         if is_present(&path) {
-            self.org.push(read_yaml(&path, &shown(&path, sources.workspace), true, read)?);
+            let name = shown(&path, sources.workspace);
+            self.org.push(read_yaml(&path, &name, true, &mut self.hash, read)?);
             self.files.extend(
                 Some(canonicalize_existing(&path))
                     .filter(|file| !file.starts_with(sources.workspace.join(".ota"))),
@@ -79,6 +84,7 @@ impl Operator {
         match sources.revision.map(|revision| revision.read(dir, PACK.as_ref())) {
             Some(Ok(found)) => {
                 let name = shown(&dir.join(PACK), sources.workspace);
+                add_to_hash(&mut self.hash, &found.bytes);
                 self.org.push(yaml::read(&name, &found.bytes, read)?)
             }
             Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
@@ -114,6 +120,12 @@ fn passes_through(path: &Path, workspace: &Path, hops: u8) -> bool {
         || path.ancestors().any(leads_through)
 }
 
+/// The hash of one file is that file's. Each further file is hashed behind the hash so far.
+fn add_to_hash(hash: &mut Option<String>, bytes: &[u8]) {
+    let earlier = hash.as_deref().unwrap_or_default().as_bytes();
+    *hash = Some(format!("sha256:{}", crate::digest::sha256(&[earlier, bytes].concat())));
+}
+
 fn unreadable(name: &str, error: &io::Error) -> Diagnostics {
     let fix = "nothing runs until it can be read, since it may deny something";
     Diagnostic::of_file(name, &format!("this policy cannot be read: {error}"), fix).into()
@@ -125,6 +137,7 @@ fn read_yaml<T>(
     path: &Path,
     name: &str,
     planted: bool,
+    hash: &mut Option<String>,
     typed: impl FnOnce(Item) -> T,
 ) -> Result<T, Diagnostics> {
     let mut bytes = Vec::new();
@@ -135,6 +148,7 @@ fn read_yaml<T>(
         File::open(path)?.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)
     };
     read().map_err(|error| unreadable(name, &error))?;
+    add_to_hash(hash, &bytes);
     yaml::read(name, &bytes, typed).map_err(|faults| {
         match planted && path.ancestors().any(Path::is_symlink) {
             true => unreadable(

@@ -171,6 +171,9 @@ impl OrgPolicy {
             deny("run with no sandbox", bound);
         }
         if let Some(reachable) = &self.reachable {
+            if grants.observes_network {
+                deny("reach unlisted hosts under --observe network", &reachable.at);
+            }
             for outside in narrow_network(grants, &reachable.value) {
                 deny(&format!("connect to {outside}"), &reachable.at);
             }
@@ -193,6 +196,7 @@ impl OrgPolicy {
     fn denied_effects(&self, node: &Node, grants: &Grants) -> Vec<Denied> {
         let is_registry = |to: &Granted<Destination>| to.value.only_downloads();
         let network = match node.effects.network_kind.as_deref() {
+            _ if grants.observes_network => Some("network"),
             Some("broad") => Some("network"),
             Some(kind) => Some(kind),
             None if grants.network.is_empty() => None,

@@ -16,7 +16,7 @@ use serde::de::IgnoredAny;
 
 pub use config::{Config, Setting};
 pub use index::{Entry, Hash, Index, MAX_INDEX_BYTES, Marks};
-pub use repository::Repository;
+pub use repository::{Repository, named_in};
 pub(super) use settings::clean;
 
 use super::context::ProfileContext;

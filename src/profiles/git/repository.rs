@@ -113,7 +113,7 @@ impl Repository {
 }
 
 /// The path that `file` holds after `label`, resolved from `base`.
-fn named_in(file: &Path, label: &str, base: &Path) -> Result<Option<PathBuf>, Error> {
+pub fn named_in(file: &Path, label: &str, base: &Path) -> Result<Option<PathBuf>, Error> {
     let bytes = disk::default_if_missing(disk::read(file, 8192).map(Some));
     let bytes = bytes.map_err(Error::at(file))?;
     let path = bytes.as_ref().and_then(|bytes| bytes.strip_prefix(label.as_bytes()));

@@ -91,7 +91,7 @@ impl GitGuard {
     pub fn new(layout: Arc<Layout>, grants: &Grants, run: &RunContext) -> io::Result<Self> {
         let is_outside =
             |rule: &PathRule| rule.access.grants() && !rule.path.is_within(&layout.workspace);
-        let fetches = !grants.network.is_empty() || grants.paths.without_denials().any(is_outside);
+        let fetches = grants.has_network() || grants.paths.without_denials().any(is_outside);
         let history = match &layout.git {
             Some(git) if git.commits => {
                 let depth = git.repository.prefix.iter().filter(|byte| **byte == b'/').count();
