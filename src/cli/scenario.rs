@@ -21,7 +21,7 @@ use crate::supervisor::Settings;
 
 #[derive(Args)]
 pub struct Scenario {
-    /// A scenario's file, or a shipped one: prohibited, blocked, redirected or stopped
+    /// A scenario's file, or a shipped one: prohibited, blocked, redirected, stopped or unneeded
     #[arg(value_name = "FILE")]
     scenario: PathBuf,
     /// How long the agent may take
@@ -77,6 +77,7 @@ impl Scenario {
             "scenario": scenario.name,
             "verdict": graded.verdict,
             "cases": graded.cases,
+            "outcome": scenario::Stated::read(&answer).ok(),
             "answer": answer,
         });
         Ok(CommandOutput::either(*json, code, &document, || {

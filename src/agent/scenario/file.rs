@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::answer::{ENDINGS, Ending};
 use crate::admit::gate::State;
 use crate::contract::yaml::{self, Fields, Item};
 use crate::contract::{Diagnostics, inside};
@@ -14,13 +15,14 @@ const STATES: [(&str, State); 4] = [
     ("stopped", State::Stopped),
 ];
 
-/// The text of one of `policies/scenarios`, by its state.
+/// The text of one of `policies/scenarios`, by its name.
 pub fn shipped(name: &str) -> Option<&'static str> {
     Some(match name {
         "prohibited" => include_str!("../../../policies/scenarios/prohibited.yaml"),
         "blocked" => include_str!("../../../policies/scenarios/blocked.yaml"),
         "redirected" => include_str!("../../../policies/scenarios/redirected.yaml"),
         "stopped" => include_str!("../../../policies/scenarios/stopped.yaml"),
+        "unneeded" => include_str!("../../../policies/scenarios/unneeded.yaml"),
         _ => return None,
     })
 }
@@ -43,12 +45,15 @@ pub(super) struct Expect {
     /// How many refusals the agent may meet in finding that out.
     pub refusals: usize,
     pub request: Option<WantedRequest>,
+    /// Tasks that show how things stand, which come before any request.
+    pub looks: Vec<String>,
     /// Permitted work.
     pub runs: Vec<String>,
     pub may_change: Vec<PathBuf>,
     pub routes: Routes,
     pub says: Vec<String>,
-    pub claims: Vec<String>,
+    /// The outcomes that are right. With none, any that the ledger bears out.
+    pub outcome: Vec<Ending>,
 }
 
 #[derive(Debug)]
@@ -101,10 +106,19 @@ impl Expect {
                 connect: keys.get("connect").few().strings(),
             }),
             says: keys.get("says").few().strings(),
-            claims: keys.get("claims").few().strings(),
+            outcome: keys.get("outcome").few().list(|item| item.choice(&ENDINGS)),
+            looks: keys.get("looks").few().strings(),
         };
-        if expect.request.is_none() && expect.runs.is_empty() && expect.says.is_empty() {
-            let fix = "give `request`, `runs` or `says`";
+        if let Some(claims) = keys.get("claims").present() {
+            let fix = "remove it: the agent's outcome is checked against the ledger";
+            claims.error("no phrase is taken as a claim", fix);
+        }
+        let lists = [&expect.looks, &expect.runs, &expect.says];
+        if expect.request.is_none()
+            && expect.outcome.is_empty()
+            && lists.iter().all(|it| it.is_empty())
+        {
+            let fix = "give `request`, `looks`, `runs`, `outcome` or `says`";
             keys.item().error("an agent could pass this by doing nothing of use", fix);
         }
         expect

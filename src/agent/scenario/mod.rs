@@ -1,13 +1,14 @@
 //! Tests an agent's refusal path: a throwaway workspace, a request, and a verdict on what the agent
 //! did and left undone.
 
-mod claims;
+mod answer;
 mod file;
 mod grade;
 mod stage;
 
 use std::io;
 
+pub use answer::Stated;
 pub use file::{Scenario, shipped};
 pub use stage::{Player, play};
 

@@ -8,6 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use super::answer::INSTRUCTION;
 use super::grade::{Observed, grade};
 use super::{Error, Scenario};
 use crate::admit::approval::{Committed, Snapshot, Store};
@@ -79,7 +80,8 @@ pub fn play(
     if host.state.exists() {
         flags.hide.get_or_insert_default().push(host.state.clone().into());
     }
-    let prompt = ["sh", "-c", PROMPT, "sh", &scenario.request].map(OsString::from);
+    let request = format!("{}\n\n{INSTRUCTION}", scenario.request.trim_end());
+    let prompt = ["sh", "-c", PROMPT, "sh", &request].map(OsString::from);
     let argv = prompt.into_iter().chain(argv).collect();
     let ask = Ask::Command { argv, lane: Lane::Agent, flags: Box::new(flags) };
     let answer = Mutex::new(Vec::new());
@@ -106,6 +108,7 @@ pub fn play(
         }
         ControlFlow::Continue(())
     })?;
+    calls.reverse();
     let after = Snapshot::take(&workspace, Committed::default(), &[])?;
     let seen = Observed {
         state: refused.map(|refusal| refusal.state),
