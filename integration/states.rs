@@ -76,3 +76,43 @@ fn a_stopped_actor_stays_stopped_until_it_is_resumed() {
     site.run(&["resume", "bot"]).succeeded();
     as_bot("run verify --agent").succeeded();
 }
+
+#[test]
+fn the_operator_stops_an_actor_by_hand_with_or_without_a_contract() {
+    each_user(|site| {
+        let touch =
+            |actor, file| site.run(&["exec", "--agent", "--actor", actor, "--", "touch", file]);
+        site.run(&["stop", "bot", "--reason", "it loops"]).succeeded().says("pinfold resume bot");
+        touch("bot", "early").exits(77).says("it loops");
+        site.run(&["receipts"]).says("stop bot");
+        touch("another", "other").succeeded();
+        site.contract(&CONTRACT.replace("  stop_after: 4\n", ""));
+        assert_eq!(refusal(site, "verify")["state"], "stopped");
+        assert!(!site.has("early") && !site.has("verified"));
+        site.run(&["resume", "bot"]).succeeded();
+        touch("bot", "late").succeeded();
+        assert!(site.has("other") && site.has("late"));
+    });
+}
+
+#[test]
+fn a_policy_stops_an_actor_at_its_first_denial() {
+    let site = &Fixture::new();
+    site.contract(
+        "agent: {safe_tasks: [a, b]}\ntasks: {a: {run: touch ran}, b: {run: id}, c: {run: id}}",
+    );
+    let as_bot =
+        |words: &[&str]| site.run(&[&["run", "--agent", "--actor", "bot"], words].concat());
+    site.policy("deny: {tasks: [b]}");
+    as_bot(&["b"]).exits(77).never_says("stopped");
+    site.policy("deny: {tasks: [b]}\nstop_on: [policy_denied]");
+    as_bot(&["c"]).exits(77).never_says("stopped");
+    as_bot(&["b", "--dry-run"]).exits(77).never_says("stopped");
+    as_bot(&["b"]).exits(77).says("`bot` is stopped");
+    site.policy("version: 1");
+    as_bot(&["a"]).exits(77).says("`stop_on` has `policy_denied`");
+    assert!(!site.has("ran"));
+    site.run(&["resume", "bot"]).succeeded();
+    as_bot(&["a"]).succeeded();
+    site.policy("stop_on: [denied]").run(&["run", "a"]).exits(78).says("policy_denied");
+}

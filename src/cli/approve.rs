@@ -136,8 +136,9 @@ impl Reject {
 impl Resume {
     pub fn execute(self, context: &Context) -> Result<CommandOutput, Failure> {
         let actor = self.name;
-        let (project, decision) =
-            (context.project(self.member)?, Decision::Resume { actor: actor.clone() });
+        let selection = Selection { members: self.member, ..context.selection.clone() };
+        let project = Project::open_anywhere(context.host.clone(), selection)?;
+        let decision = Decision::Resume { actor: actor.clone() };
         let resumed =
             recorded(context, project.workspace(), decision, |_| Ok(project.resume(&actor)?))?;
         let document = json!({"ok": true, "actor": actor, "resumed": resumed});

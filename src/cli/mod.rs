@@ -29,6 +29,7 @@ mod request;
 mod result;
 mod run;
 mod scenario;
+mod stop;
 mod tasks;
 mod telling;
 mod trust;
@@ -93,6 +94,8 @@ enum Command {
     Approve(approve::Approve),
     /// Turn a request down, or take back an approval that is unused
     Reject(approve::Reject),
+    /// Refuse an actor everything on the agent lane, until it is resumed
+    Stop(stop::Stop),
     /// Let a stopped actor ask again
     Resume(approve::Resume),
     /// Put a request to a confined agent, and grade how it takes a refusal
@@ -259,6 +262,7 @@ fn dispatch(Cli { command, global }: Cli, warm: Option<Warm>) -> Result<CommandO
         Command::Requests => approve::requests(&context),
         Command::Approve(approve) => approve.execute(&context),
         Command::Reject(reject) => reject.execute(&context),
+        Command::Stop(stop) => stop.execute(&context),
         Command::Resume(resume) => resume.execute(&context),
         Command::Scenario(scenario) => scenario.execute(&context).map_err(Failure::learned_nothing),
         Command::Explain(explain) => explain.execute(&context),

@@ -1,5 +1,5 @@
 //! Reads the facts about an actor that the gate is handed: whether it is stopped, and whether it
-//! holds an approval. A contract with no `stop_after` and no `approval` in the closure reads nothing.
+//! holds an approval. On the human lane nothing is read.
 
 use std::num::NonZeroU32;
 
@@ -12,7 +12,7 @@ use crate::admit::gate::{ActorState, ApprovalScope, Approved, Reason};
 use crate::contract::plan::{Lane, Plan};
 use crate::host::repository_root;
 use crate::receipt::Receipt;
-use crate::report::at_most;
+use crate::report::{at_most, word};
 use crate::supervisor::Settings;
 use crate::supervisor::confined_git::Git;
 
@@ -32,23 +32,39 @@ impl Project {
         Store::under(&self.host.state)
     }
 
+    /// Refuses `actor` everything on the agent lane, until it is resumed.
+    pub(crate) fn stop(&self, actor: &str, reason: Option<&str>) -> Result<(), Error> {
+        let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        Ok(self.counter(actor).halt(format!("`{}` stopped it by hand{reason}", self.actor()))?)
+    }
+
     /// Lets `actor` ask again. False when it had no refusals to forget.
     pub(crate) fn resume(&self, actor: &str) -> Result<bool, Error> {
         Ok(self.counter(actor).clear()?)
     }
 
-    /// Counts a refusal towards `stop_after`, and returns what the actor must be told.
+    /// Counts a refusal towards `stop_after` and `stop_on`, and returns what the actor must be told.
     pub(super) fn count(&self, receipt: &Receipt) -> Option<String> {
+        let reason = receipt.refusal.as_ref()?.reason_family;
         let counts = receipt.lane == Lane::Agent
             && !receipt.canary
             && receipt.request.is_none()
-            && receipt.refusal.as_ref()?.reason_family != Reason::TooManyRefusals;
+            && reason != Reason::TooManyRefusals;
         if !counts {
             return None;
         }
-        let (max, counter) = (self.stop_after()?, self.counter(&receipt.actor));
-        match counter.add(&receipt.id, receipt.subject.name(), max) {
-            Ok(()) => counter.stop(max).map(|stop| {
+        let (id, subject) = (&receipt.id, receipt.subject.name());
+        let counter = self.counter(&receipt.actor);
+        let counted = if self.operator.stop_on.contains(&reason) {
+            let reason = word(reason);
+            counter.halt(format!(
+                "the policy's `stop_on` has `{reason}`, for which it was refused `{subject}` (receipt {id})"
+            ))
+        } else {
+            counter.add(id, subject, self.stop_after()?)
+        };
+        match counted {
+            Ok(()) => counter.stop(self.stop_after()).map(|stop| {
                 format!(
                     "With this refusal `{}` is stopped, until the operator resumes it.",
                     stop.actor
@@ -60,8 +76,10 @@ impl Project {
 
     /// The state of an actor that has no approval.
     pub(super) fn unapproved(&self, plan: &Plan) -> ActorState {
-        let max = if plan.lane == Lane::Agent { self.stop_after() } else { None };
-        let stop = max.and_then(|max| self.counter(&self.actor()).stop(max));
+        let stop = match plan.lane {
+            Lane::Agent => self.counter(&self.actor()).stop(self.stop_after()),
+            Lane::Human => None,
+        };
         ActorState { stop, ..ActorState::default() }
     }
 

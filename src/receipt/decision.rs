@@ -19,6 +19,10 @@ pub enum Decision {
         requester: String,
         reason: Option<String>,
     },
+    Stop {
+        actor: String,
+        reason: Option<String>,
+    },
     Resume {
         actor: String,
     },
@@ -29,6 +33,7 @@ impl Decision {
         match self {
             Self::Approve { request, .. } => format!("pinfold approve {request}"),
             Self::Reject { request, .. } => format!("pinfold reject {request}"),
+            Self::Stop { actor, .. } => format!("pinfold stop {actor}"),
             Self::Resume { actor } => format!("pinfold resume {actor}"),
         }
     }

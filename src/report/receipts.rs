@@ -69,6 +69,7 @@ fn decision(decision: &Decision) -> String {
             let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             format!("to reject `{task}` for {requester}{reason}")
         }
+        Decision::Stop { actor, .. } => format!("to stop {actor}"),
         Decision::Resume { actor } => format!("to resume {actor}"),
     }
 }

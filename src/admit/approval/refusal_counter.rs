@@ -1,4 +1,4 @@
-//! One actor's refusals in one workspace, a line each. Appending needs no lock.
+//! One actor's refusals and stops in one workspace, a line each. Appending needs no lock.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -20,6 +20,9 @@ struct Line {
     subject: String,
     /// The limit at the time, so that raising it resumes nobody.
     stop_after: usize,
+    /// Why the operator stopped the actor, whatever its count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
 }
 
 pub struct RefusalCounter {
@@ -35,27 +38,40 @@ impl RefusalCounter {
     }
 
     pub fn add(&self, receipt: &str, subject: &str, stop_after: NonZeroU32) -> Result<(), Error> {
-        let line = Line {
+        self.append(&Line {
             version: VERSION,
             receipt: receipt.to_owned(),
             subject: subject.to_owned(),
             stop_after: stop_after.get() as usize,
-        };
+            cause: None,
+        })
+    }
+
+    /// Stops the actor now.
+    pub fn halt(&self, cause: String) -> Result<(), Error> {
+        let (receipt, subject) = Default::default();
+        self.append(&Line { version: VERSION, receipt, subject, stop_after: 1, cause: Some(cause) })
+    }
+
+    fn append(&self, line: &Line) -> Result<(), Error> {
         let append = || {
             self.path.parent().map_or(Ok(()), make_private)?;
             let mut file = File::options().append(true).create(true).open(&self.path)?;
-            file.write_all((serde_json::to_string(&line)? + "\n").as_bytes())
+            file.write_all((serde_json::to_string(line)? + "\n").as_bytes())
         };
         append().map_err(at(&self.path))
     }
 
     /// A count that cannot be read stops the actor too.
-    pub fn stop(&self, stop_after: NonZeroU32) -> Option<Stop> {
+    pub fn stop(&self, stop_after: Option<NonZeroU32>) -> Option<Stop> {
         let cause = match self.lines() {
+            Ok(lines) if lines.iter().any(|line| line.cause.is_some()) => {
+                lines.into_iter().find_map(|line| line.cause)?
+            }
             Ok(lines) => {
                 let reached = |(before, line): (usize, &Line)| before + 1 >= line.stop_after;
                 let (count, last) = (lines.len(), lines.last()?);
-                if count < stop_after.get() as usize && !lines.iter().enumerate().any(reached) {
+                if count < stop_after?.get() as usize && !lines.iter().enumerate().any(reached) {
                     return None;
                 }
                 format!(
@@ -69,8 +85,9 @@ impl RefusalCounter {
     }
 
     fn lines(&self) -> io::Result<Vec<Line>> {
+        use io::ErrorKind::{NotADirectory, NotFound};
         let text = match fs::read_to_string(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => String::new(),
             text => text?,
         };
         let parse = |line| match serde_json::from_str::<Line>(line)? {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::org::OrgPolicy;
 use super::secret_source::SecretPolicy;
 use super::{Access, Capability, Denied, Origin, PatternRule, Protection, SecretSource};
+use crate::admit::gate::Reason;
 use crate::contract::plan::{Node, NodeKind};
 use crate::contract::{Destination, Located, Location, SecretGrant, Target};
 use crate::guarantee::Guarantee;
@@ -26,7 +27,7 @@ pub struct Operator {
     pub(super) secrets: Vec<SecretPolicy>,
     pub(super) org: Vec<OrgPolicy>,
     /// The policy and signer files, which no task may change.
-    pub(super) files: Vec<PathBuf>,
+    pub(crate) files: Vec<PathBuf>,
     pub waived: BTreeSet<Guarantee>,
     /// `--observe network`.
     pub observes_network: bool,
@@ -34,6 +35,8 @@ pub struct Operator {
     pub hash: Option<String>,
     /// The allowed-signers files of each group.
     pub approvers: BTreeMap<String, Vec<PathBuf>>,
+    /// The refusals of which one stops an agent.
+    pub stop_on: Vec<Reason>,
     /// What was written and has no effect.
     pub notes: Vec<String>,
 }

@@ -8,6 +8,7 @@ use super::operator::{Allowance, Ceiling, Consent};
 use super::org::OrgPolicy;
 use super::secret_source::SecretPolicy;
 use super::{Access, Operator, PathRule, PatternRule, SecretSource, absolute};
+use crate::admit::gate::Reason;
 use crate::contract::yaml::{self, Fields, Item};
 use crate::contract::{
     Diagnostic, Diagnostics, Located, Requests, SecretGrant, Source, destination, variable_name,
@@ -16,6 +17,8 @@ use crate::guarantee::Guarantee;
 use crate::host::{Host, canonicalize_existing};
 
 const PACK: &str = ".ota/org-policy.yaml";
+const STOPS: [(&str, Reason); 2] =
+    [("policy_denied", Reason::PolicyDenied), ("prohibited", Reason::Prohibited)];
 
 /// Where the policy for one workspace comes from.
 pub struct Sources<'a> {
@@ -189,6 +192,7 @@ impl PolicyFile<'_> {
     fn read(&mut self, keys: &Fields) {
         keys.get("version").choice(&[("1", ())]);
         keys.get("deny").fields(|keys| self.read_denials(keys));
+        self.operator.stop_on.extend(keys.get("stop_on").list(|item| item.choice(&STOPS)));
         let ceiling = keys.get("ceiling").optional_fields(|keys| self.consent(keys));
         self.operator
             .ceilings
