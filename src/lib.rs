@@ -49,12 +49,14 @@ mod digest;
 mod disk;
 mod egress;
 pub mod exit;
+mod file_id;
 #[cfg(test)]
 mod fuzz;
 mod glob;
 pub mod guarantee;
 mod host;
 mod identity;
+mod lock;
 mod paths;
 mod pattern;
 mod profiles;

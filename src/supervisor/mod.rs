@@ -24,8 +24,6 @@ mod terminal;
 mod trace;
 mod workspace;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use cancel::Cancel;
 pub use context::{RunContext, Settings, Spare, Warm};
 pub use door::Door;
@@ -35,7 +33,4 @@ pub(crate) use launch::HOST_PROC;
 pub use signals::Signals;
 pub use workspace::ByCommit;
 
-/// Every value behind these locks is whole between statements, so a poisoned one is still usable.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub(crate) use crate::lock::locked;

@@ -35,6 +35,7 @@ pub use saved::Saved;
 pub use store::{JournalError, Store};
 pub use undo::{Left, Why};
 
+use crate::lock::locked;
 use crate::profiles::git::{Hash, Repository};
 use crate::sandbox::broker::{Change, Entry};
 
@@ -67,10 +68,6 @@ struct State {
     had_calls: bool,
     is_asleep: bool,
     is_finished: bool,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shared {

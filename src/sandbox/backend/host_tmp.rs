@@ -7,16 +7,18 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use rustix::fs::{AtFlags, OFlags, StatxFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::spares::{Size, Spares, remove_entry};
 use super::temp_dir::{PREFIX, own_dir};
 use crate::disk::{Dir, open_without_links};
+use crate::file_id::FileId;
 use crate::host::Host;
 use crate::identity::Identity;
+use crate::lock::locked;
 use crate::profiles::Right;
 use crate::sandbox::ruleset::LandlockRuleset;
 
@@ -50,17 +52,13 @@ impl HostTmp {
     }
 
     fn names(&self) -> MutexGuard<'_, HashMap<OsString, PathBuf>> {
-        self.names.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.names)
     }
 
     /// Tells a file from any other that may get its name, or its inode number.
     fn stamp(&self, name: &OsStr) -> Result<PathBuf, Errno> {
-        let wanted = StatxFlags::INO | StatxFlags::BTIME | StatxFlags::UID;
-        let stat = rustix::fs::statx(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW, wanted)?;
-        if stat.stx_uid != self.owner {
-            return Err(Errno::PERM);
-        }
-        Ok(format!("{}:{}.{}", stat.stx_ino, stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec).into())
+        let (id, owner) = FileId::with_owner(&self.dir, name)?;
+        if owner == self.owner { Ok(id.to_string().into()) } else { Err(Errno::PERM) }
     }
 
     fn top_name<'a>(&self, path: &'a Path) -> Option<&'a OsStr> {

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Stat, XattrFlags};
 use rustix::io::{Errno, Result};
@@ -17,6 +17,7 @@ use rustix::io::{Errno, Result};
 use super::temp_dir::Slot;
 use crate::disk::Dir;
 use crate::identity::Identity;
+use crate::lock::locked;
 use crate::profiles::Right;
 use crate::profiles::store::remove_tree;
 use crate::sandbox::broker::Entry;
@@ -80,7 +81,7 @@ impl Spares {
     }
 
     fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.stock)
     }
 
     /// Gives each spare that is not in use its rule, and first makes it if an earlier run used it.

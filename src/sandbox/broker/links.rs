@@ -6,32 +6,24 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, Gid, Mode, OFlags, Stat, StatxFlags, Timespec, Timestamps};
+use rustix::fs::{Access, AtFlags, Gid, Mode, OFlags, Stat, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
 use super::proc::path_to;
 use super::request::Request;
 use super::resolve::{Place, inode, kind_of};
+use crate::file_id::FileId;
 
 /// A name that is forgotten costs only a copy.
 const MAX_FILES: usize = 1 << 17;
 const MAX_NAMES: usize = 64;
-
-/// Tells a file from a later one with the same inode number.
-type Birth = (u32, u32, u64, i64, u32);
-
-fn birth(file: &OwnedFd) -> Result<Birth> {
-    let it =
-        rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::BTIME)?;
-    Ok((it.stx_dev_major, it.stx_dev_minor, it.stx_ino, it.stx_btime.tv_sec, it.stx_btime.tv_nsec))
-}
 
 #[derive(Default)]
 pub struct OwnLinks {
     /// The names that this broker has linked to each other. They are checked again before they count.
     names: HashMap<(u64, u64), Vec<PathBuf>>,
     /// The files that it has opened for the task in the host's `/tmp`.
-    given: HashSet<Birth>,
+    given: HashSet<FileId>,
 }
 
 impl OwnLinks {
@@ -39,7 +31,7 @@ impl OwnLinks {
         if self.given.len() >= MAX_FILES {
             self.given.clear();
         }
-        self.given.extend(birth(file));
+        self.given.extend(FileId::of_open(file));
     }
 
     pub fn linked(&mut self, stat: &Stat, from: Option<&Place>, to: &Place) {
@@ -93,7 +85,8 @@ impl Request<'_> {
     /// Whether a file that has lost its name in a tree, or never had one, is the task's to change.
     pub fn owns_unnamed(&self, file: &OwnedFd, stat: &Stat, last_name: &Path) -> bool {
         // In the host's `/tmp`, a name that is free now may have been anybody's.
-        let was_given = || birth(file).is_ok_and(|it| self.state.links.given.contains(&it));
+        let was_given =
+            || FileId::of_open(file).is_some_and(|it| self.state.links.given.contains(&it));
         self.state.regions.kind(last_name).is_tree()
             && (!self.state.regions.is_host_tmp(last_name) || was_given())
             && self.guard.may_write(last_name)

@@ -3,9 +3,10 @@
 //! `sed -i` and many editors save a secret by way of a file with a random name, which no rule can
 //! know. Such a file is renamed soon after it is closed.
 
+use crate::lock::locked;
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rustix::fs::inotify::ReadFlags;
@@ -19,7 +20,7 @@ const MAX_KNOWN: usize = 1024;
 static KNOWN: Mutex<VecDeque<PathBuf>> = Mutex::new(VecDeque::new());
 
 pub fn remember(on_host: PathBuf) {
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = locked(&KNOWN);
     known.truncate(MAX_KNOWN);
     known.push_front(on_host);
 }
@@ -45,7 +46,7 @@ impl Holds {
         heard: ReadFlags,
         earlier: Option<Instant>,
     ) -> bool {
-        let known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = locked(&KNOWN);
         if heard.contains(ReadFlags::MOVED_TO) || known.iter().any(|name| name == on_host) {
             return false;
         }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use rustix::event::epoll::{self, EventFlags};
@@ -17,6 +17,7 @@ use super::ports::is_of_host;
 use super::table::Kind;
 use super::unix::Key;
 use super::{Memory, Net, split_type};
+use crate::lock::locked;
 use crate::sandbox::broker::request::{Reply, Request, Served};
 
 /// More than the kernel lets a datagram hold by default.
@@ -82,7 +83,7 @@ fn watched_number(request: &Request) -> Option<i32> {
 
 impl Inbox {
     pub fn sources(&self) -> MutexGuard<'_, VecDeque<(Address, usize)>> {
-        self.sources.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.sources)
     }
 
     fn deliver(&self, from: Address, bytes: &[u8]) -> Result<()> {

@@ -6,12 +6,13 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt::{set_socket_reuseport, set_tcp_congestion};
 
 use super::ports::local_address;
+use crate::lock::locked;
 use crate::sandbox::loopback;
 use crate::sys::notify::{Listener, Notification};
 
@@ -79,7 +80,7 @@ pub fn do_not_pace(socket: &OwnedFd) {
 
 impl Dial {
     pub fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub fn is_connected(&self) -> bool {

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::event::epoll;
 use rustix::io::{Errno, Result};
@@ -12,6 +12,7 @@ use rustix::net::sockopt::{set_ipv6_v6only, set_socket_reuseaddr};
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 use super::address::{spelt_for, wildcard};
+use crate::lock::locked;
 use crate::sandbox::loopback;
 use crate::sys::netlink::LOOPBACK_INDEX;
 
@@ -89,7 +90,7 @@ impl Port {
 
 impl Ports {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub fn has(&self, number: u16) -> bool {

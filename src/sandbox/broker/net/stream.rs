@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
@@ -14,6 +14,7 @@ use super::ports::is_of_host;
 use super::table::Kind;
 use super::unix::Target;
 use super::{Net, blocks, inode, wait};
+use crate::lock::locked;
 use crate::sandbox::broker::request::{Reply, Request, Served};
 
 /// How long a `connect` that should not block at all is waited for.
@@ -26,7 +27,7 @@ pub struct Connecting(Arc<Mutex<Option<Arc<OwnedFd>>>>);
 
 impl Connecting {
     fn socket(&self) -> MutexGuard<'_, Option<Arc<OwnedFd>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     /// Runs a `connect` that must not block the broker, on a socket that may be set to.

@@ -11,20 +11,8 @@ use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags};
 
 use crate::digest::random_hex;
 use crate::disk::{self, Dir};
+pub use crate::file_id::FileId;
 use crate::profiles::git::MAX_INDEX_BYTES;
-
-/// Tells a file from a later one that got its inode number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FileId([u64; 5]);
-
-impl FileId {
-    pub fn of(path: &Path) -> Option<Self> {
-        let wanted = StatxFlags::INO | StatxFlags::BTIME;
-        let it = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).ok()?;
-        let (seconds, nanos) = (it.stx_btime.tv_sec as u64, it.stx_btime.tv_nsec.into());
-        Some(Self([it.stx_dev_major.into(), it.stx_dev_minor.into(), it.stx_ino, seconds, nanos]))
-    }
-}
 
 /// A file's checked content, and what it is installed with.
 pub struct Checked {
