@@ -1,4 +1,4 @@
-//! A Landlock ruleset. Every right of the ABI is handled, and none is dropped silently.
+//! A Landlock ruleset. Every right of the ABI is handled, unless seccomp stands in for it.
 //!
 //! The supervisor and init both add to a task's ruleset, so it is held as a bare descriptor.
 
@@ -19,6 +19,7 @@ use crate::sys::calls::{landlock_allow, landlock_enforce};
 #[derive(Debug)]
 pub struct LandlockRuleset {
     abi: ABI,
+    handled: BitFlags<AccessFs>,
     ruleset: Option<OwnedFd>,
 }
 
@@ -30,14 +31,20 @@ impl LandlockRuleset {
             if layers.has(Layer::Sockets) && layers.abi() >= Layers::PORTS {
                 ports = AccessNet::BindTcp | AccessNet::ConnectTcp;
             }
-            let abi = rules.abi;
-            rules.ruleset = Some(create(AccessFs::from_all(abi), ports, Scope::from_all(abi))?);
+            rules.ruleset = Some(create(rules.handled, ports, Scope::from_all(rules.abi))?);
         }
         Ok(rules)
     }
 
     pub fn adopt(layers: Layers, ruleset: Option<OwnedFd>) -> Self {
-        Self { abi: ABI::from(i32::from(layers.abi())), ruleset }
+        let abi = ABI::from(i32::from(layers.abi()));
+        let mut handled = AccessFs::from_all(abi);
+        // Landlock looks for this right at every open, up to the root when no rule has it. The
+        // broker answers each call that could empty a file which is not open for writing.
+        if layers.has(Layer::Broker) {
+            handled.remove(AccessFs::Truncate);
+        }
+        Self { abi, handled, ruleset }
     }
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -52,8 +59,8 @@ impl LandlockRuleset {
             bits => landlock_allow(ruleset, fd, bits),
         };
         // The kernel rejects a directory's rights on a file.
-        match add(AccessFs::from_all(self.abi)) {
-            Err(Errno::INVAL) => add(AccessFs::from_file(self.abi)),
+        match add(self.handled) {
+            Err(Errno::INVAL) => add(self.handled & AccessFs::from_file(self.abi)),
             added => added,
         }
     }

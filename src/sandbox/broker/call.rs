@@ -132,6 +132,14 @@ pub fn edited_descriptor(from: &Notification) -> Option<i32> {
     by_descriptor.then_some(fd as i32)
 }
 
+/// Whether the call would empty a file with no need of Landlock's right to write it.
+pub fn only_truncates(from: &Notification) -> bool {
+    use libc::*;
+    let (call, [_, _, flags, ..]) = modern(from.call, from.arguments);
+    let writes = matches!(flags as i32 & O_ACCMODE, O_WRONLY | O_RDWR);
+    call == SYS_truncate || call == SYS_openat && flags as i32 & O_TRUNC != 0 && !writes
+}
+
 /// `None` when the call is not one that changes metadata.
 pub fn decode_edit(from: &Notification) -> Option<Result<Call>> {
     use libc::*;

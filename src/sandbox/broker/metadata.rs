@@ -70,7 +70,9 @@ impl Request<'_> {
             Found::Unnamed(file, stat, path) if self.owns_unnamed(&file, &stat, &path) => {
                 return Ok(self.apply(file, &stat, edit)?);
             }
-            _ if self.state.read_only_mounts => return Err(ELSEWHERE),
+            _ if self.state.read_only_mounts && !matches!(edit, Edit::Length(_)) => {
+ return Err(ELSEWHERE);
+}
             found => return self.edit_elsewhere(found, edit),
         };
         let (kind, at) = (self.existing_kind(&place)?, place.entry());
@@ -86,7 +88,7 @@ impl Request<'_> {
         Ok(())
     }
 
-    /// With no read-only mounts, the broker also makes the changes in the task's private places.
+    /// The broker also makes a change in the task's private places, if no wall would hold it to them.
     fn edit_elsewhere(&self, found: Found, edit: Edit) -> Served<()> {
         let is_private = |kind| matches!(kind, Kind::Private | Kind::LinkSource);
         let (allowed, (file, stat)) = match found {

@@ -120,7 +120,7 @@ impl Request<'_> {
         };
         match reply {
             // Callers of `openat2` then fall back to `openat`.
-            Err(Stop::Pass(Errno::PERM)) => Err(Stop::Pass(Errno::NOSYS)),
+            Err(Stop::Pass(Errno::PERM)) if is_openat2 => Err(Stop::Pass(Errno::NOSYS)),
             reply => reply,
         }
     }

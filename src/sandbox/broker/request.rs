@@ -106,6 +106,7 @@ impl<'a> Request<'a> {
         let edit = call::decode_edit(notification);
         // Another thread could change what these calls mean, and no wall would stop the result.
         let must_answer = notification.call == libc::SYS_openat2
+            || call::only_truncates(notification)
             || (edit.is_some() && !self.state.read_only_mounts);
         let reply = self.serve_socket().or_else(|| self.serve_process()).unwrap_or_else(|| {
             self.serve(edit.unwrap_or_else(|| call::decode(notification)).map_err(Stop::Pass)?)
