@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use crate::harness::{Fixture, Run, RunResult, User, binary, each_user, eventually, is_root};
+use crate::harness::{
+    Fixture, Run, RunResult, User, binary, each_backend, each_user, eventually, is_root,
+};
 
 /// For a task's shell script: `step` lets the test make its next change, `until_ COMMAND` waits.
 const SHELL: &str = "set -e; n=0\n\
@@ -54,7 +56,7 @@ fn skeletons(site: &Fixture) -> Vec<PathBuf> {
 
 #[test]
 fn a_secret_that_is_saved_or_added_outside_is_never_read() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("notes", "nothing\n").unconfined("git init -q").succeeded();
         let body = "for top in '.', '.git':\n  for name in os.listdir(top):\n    \
                     try: text = open(f'{top}/{name}', 'rb').read()\n    except OSError: continue\n    \

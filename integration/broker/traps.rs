@@ -258,3 +258,36 @@ print(open(cached).read())";
         assert_eq!(site.read(".venv/file"), "changed");
     });
 }
+
+#[test]
+fn a_linked_file_cannot_be_changed_through_the_cache_by_a_task_that_may_not_write_it() {
+    each_backend(|site| {
+        site.file("requirements.txt", "").dir(".venv").dir("src");
+        let cached =
+            "cached = subprocess.check_output(['uv', 'cache', 'dir'], text=True).strip() + '/file'";
+        let link = format!("{cached}\nput(cached, 'cached')\nos.link(cached, '.venv/file')");
+        let write =
+            format!("{cached}\nos.chmod(cached, 0o777)\nput(cached)\nprint(open(cached).read())");
+        for (flags, left) in [(&[][..], "changed"), (&["--write", "src"], "cached")] {
+            site.unconfined("rm -f .venv/file").succeeded();
+            python(site, &[], &link).succeeded();
+            python(site, flags, &write).succeeded().prints("changed\n");
+            assert_eq!(site.read(".venv/file"), left, "{flags:?}");
+        }
+    });
+}
+
+#[test]
+fn nothing_outside_the_write_grants_can_be_emptied() {
+    each_backend(|site| {
+        site.file("kept", "text").file("open/file", "text").file("open/other", "text");
+        let code = "
+assert fails(os.truncate, 'kept', 0) and fails(os.open, 'kept', os.O_RDONLY | os.O_TRUNC)
+own = os.path.expanduser('~/file')
+put(own)
+os.truncate(own, 1); os.truncate('open/file', 1)
+print(os.stat(own).st_size)";
+        python(site, &["--write", "open"], code).succeeded().prints("1\n");
+        assert_eq!([site.read("kept"), site.read("open/file")], ["text", "t"]);
+    });
+}

@@ -20,12 +20,9 @@ pub static SETGID_WORKSPACE_FILTER: &Filter = compiled!("setgid-workspace");
 
 /// Hands calls to the broker. It is installed last, so that its listener gets `openat2`. Only one
 /// filter can have that listener, so its parts are joined.
-pub fn of_broker(layers: Layers, serves_reads: bool, room: &mut Room) -> &Filter {
-    let files: &Filter = match (serves_reads, layers.has(Layer::Sockets)) {
-        (true, _) => compiled!("broker-reads"),
-        (false, true) => compiled!("broker-net"),
-        (false, false) => compiled!("broker"),
-    };
+pub fn of_broker(layers: Layers, room: &mut Room) -> &Filter {
+    let files: &Filter =
+        if layers.has(Layer::Sockets) { compiled!("broker-reads") } else { compiled!("broker") };
     let parts: [(bool, &Filter); _] = [
         (layers.has(Layer::Signals), compiled!("broker-signals")),
         (layers.has(Layer::SharedHost), compiled!("broker-host")),

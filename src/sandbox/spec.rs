@@ -50,8 +50,6 @@ pub struct ExecSpec<'a> {
     /// The supervisor may be what keeps a limit, so no process may run while it is suspended.
     pub limited: bool,
     pub traced: bool,
-    /// The broker also gets the opens for reading.
-    pub serves_reads: bool,
     pub stdio: [Stream; 3],
     /// Whether the task has a terminal even where no stream is one.
     pub terminal: bool,

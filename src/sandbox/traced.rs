@@ -191,7 +191,7 @@ mod tests {
     fn tracing_allows_nothing_more_and_reports_only_paths_and_refusals() {
         let (mut room, mut random) = (ROOM, fastrand::Rng::with_seed(1));
         let mut joined = ROOM;
-        let broker = of_broker(Layers::new(enumflags2::BitFlags::ALL, 0), true, &mut joined);
+        let broker = of_broker(Layers::new(enumflags2::BitFlags::ALL, 0), &mut joined);
         let traced = derive(FILTER, broker, &mut room);
         for call in (0..1024).chain(0x4000_0000..0x4000_0400).cycle().take(100_000) {
             let arguments = [(); 6].map(|()| random.u64(..) >> random.u8(..64));

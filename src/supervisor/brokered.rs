@@ -1,7 +1,7 @@
 //! Starts and ends the broker of one task.
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::build::Sandbox;
@@ -9,11 +9,10 @@ use super::error::SetupError;
 use super::workspace::{GitGuard, WorkspaceGuard};
 use crate::admit::policy::{Access, BuiltIn, Origin, PathRule, Priority};
 use crate::contract::Git;
-use crate::profiles::{MountKind, Right};
+use crate::profiles::{Mount, MountKind, Right};
 use crate::receipt::Step;
 use crate::sandbox::broker::{self, Broker, Observer, Running};
 use crate::sandbox::layers::Layer;
-use crate::sandbox::layout::is_writable_tree;
 use crate::sandbox::{Layout, probe};
 use crate::sys::notify::Listener;
 
@@ -43,7 +42,6 @@ impl Brokered {
                 Origin::BuiltIn(BuiltIn::Probes),
             )
         });
-        let private = layout.mounts.iter().filter(|mount| mount.kind == MountKind::Private);
         let changes = sandbox.grants.git == Git::Commit
             || sandbox.grants.paths.all().iter().any(|rule| rule.access.writes());
         let config = broker::Config {
@@ -53,12 +51,15 @@ impl Brokered {
                 .filter(|tree| *tree != rules[0].path)
                 .collect(),
             opened_trees: vec![(fixture(probe::GRANTED), granted)],
-            private: private.map(|mount| mount.path.clone()).collect(),
-            link_sources: caches(&layout),
+            private: layout
+                .mounts
+                .iter()
+                .filter_map(|mount| private_place(&layout, mount))
+                .collect(),
+            caches: layout.caches.clone(),
             host_tmps: sandbox.gaps.host_tmps.clone(),
             identity: init.identity,
             read_only_mounts: init.layers.has(Layer::Namespaces),
-            serves_reads: sandbox.gaps.serves_reads,
             ruleset: init.rules.descriptor().map(|fd| fd.try_clone_to_owned()).transpose()?,
             state_dir: changes.then(|| sandbox.run.host.state.clone()),
             hold: sandbox.run.hold.clone(),
@@ -90,15 +91,13 @@ impl Brokered {
     }
 }
 
-/// The task's own writable caches: where it sees each, and where the host has it.
-fn caches(layout: &Layout) -> Vec<(PathBuf, PathBuf)> {
-    let pair = |at: &Path, source: &Path| {
-        (if layout.fresh_root { at } else { source }.to_owned(), source.to_owned())
-    };
-    let mounts = layout.mounts.iter().filter(|mount| !is_writable_tree(mount));
-    let caches = mounts.filter_map(|mount| match &mount.kind {
-        MountKind::Host { source, right: Right::Write } => Some(pair(&mount.path, source)),
+/// Where the task sees `mount`, if it writes there by itself.
+fn private_place(layout: &Layout, mount: &Mount) -> Option<PathBuf> {
+    match &mount.kind {
+        MountKind::Private => Some(mount.path.clone()),
+        MountKind::Host { source, right: Right::Write } if !layout.is_brokered(mount) => {
+            Some(if layout.fresh_root { &mount.path } else { source }.clone())
+        }
         _ => None,
-    });
-    caches.collect()
+    }
 }

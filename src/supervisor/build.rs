@@ -174,7 +174,6 @@ impl<'a> Sandbox<'a> {
         if self.handle.init.layers.has(Layer::Sockets) {
             let (gateway, mut net) = Gateway::for_broker(setup)?;
             net.granted = self.layout.as_deref().map(granted_sockets).unwrap_or_default();
-            self.gaps.serves_reads |= !net.files.is_empty();
             self.handle.network = Some(net.ports.clone());
             (self.gateway, self.net) = (Some(gateway), Some(net));
             return Ok(());

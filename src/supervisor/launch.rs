@@ -84,7 +84,6 @@ impl<'a> Sandbox<'a> {
             timeout_ms: limits.timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
             limited: limits.bounds_resources(),
             traced,
-            serves_reads: self.gaps.serves_reads,
             workspace: (
                 BorrowedCStr(&workspace),
                 fixtures.as_ref().map(|it| it.workspace).unwrap_or_default(),

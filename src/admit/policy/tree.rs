@@ -192,6 +192,13 @@ impl PathRules {
         self.beneath(dir).len() > self.at(dir).len() || self.names.reach_into(&pattern::names(dir))
     }
 
+    /// Whether a rule or a pattern could take a right away beneath `dir`. Built-in names do not count.
+    pub fn restricts_beneath(&self, dir: &Path) -> bool {
+        let names = pattern::names(dir);
+        self.beneath(dir).iter().any(|rule| !rule.access.writes())
+            || self.names.patterns().iter().any(|pattern| pattern.reaches_into(&names))
+    }
+
     /// Shows the rules that hold at `path` and above it, the widest first, each with its height.
     fn each_above<'a>(&'a self, path: &Path, mut each: impl FnMut(Match<'a>, usize)) {
         let (bytes, names) = (path.as_os_str().as_bytes(), pattern::names(path));

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use super::{is_plain, is_secret, normal};
 use crate::contract::{Destination, Target};
 
-/// Shorter path segments after `/t/` are names, not conda's tokens.
+/// No registry that puts its tokens in the path issues a shorter one.
 const SHORTEST_TOKEN: usize = 16;
 
 /// A shorter segment of a path is never taken for a token.
@@ -74,9 +74,21 @@ fn path_tokens(path: &str) -> impl Iterator<Item = &str> {
         !has_ids
             && part.len() >= SHORTEST_PATH_TOKEN
             && !part.contains("${")
-            && !is_plain(part)
+            && !is_name(part)
             && !is_placeholder(part)
     })
+}
+
+/// A segment that is as long as the tokens that registries issue counts as a name only if it is
+/// several short words, each in lower case or with one capital, and not all hexadecimal.
+fn is_name(segment: &str) -> bool {
+    let words = || segment.split(|c: char| !c.is_ascii_alphanumeric());
+    let is_short_word = |word: &str| {
+        word.len() < SHORTEST_TOKEN && !word.bytes().skip(1).any(|byte| byte.is_ascii_uppercase())
+    };
+    let is_hex = |word: &str| word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_plain(segment)
+        && (segment.len() < SHORTEST_TOKEN || words().all(is_short_word) && !words().all(is_hex))
 }
 
 /// What stands for a token in a path. Leaving the URL out would send a client to its public
@@ -181,7 +193,26 @@ fn without_path_token(url: &str) -> Cow<'_, str> {
 
 #[cfg(test)]
 mod tests {
-    use super::strip_urls;
+    use super::*;
+
+    #[test]
+    fn no_issued_token_passes_for_a_name() {
+        let names = "maven-releases 12345678 MyCompanyFeed py311-linux-x86_64 Contoso-Shared-Releases artifactory npm-registry-remote-cache";
+        assert!(names.split(' ').all(is_name));
+        let digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_".as_bytes();
+        let mut random = fastrand::Rng::with_seed(15);
+        let mut token = |base, length| -> String {
+            (0..length).map(|_| char::from(digits[random.usize(..base)])).collect()
+        };
+        let mut tokens =
+            vec!["ContosoSharedApiFeed".into(), "12345678-1234-1234-1234-123456789012".into()];
+        for _ in 0..20_000 {
+            tokens.extend([token(16, 32), token(36, 16), token(62, 16), token(64, 20)]);
+            tokens.push([8, 4, 4, 4, 12].map(|length| token(16, length)).join("-"));
+        }
+        tokens.retain(|token| is_name(token));
+        assert_eq!(tokens, [""; 0]);
+    }
 
     #[test]
     fn credentials_go() {

@@ -2,9 +2,10 @@
 //! would have been private lives in a temporary directory.
 //!
 //! Landlock cannot take a right away beneath a directory that has it. So a directory that holds a
-//! restricted path is split: it gets no such right, and each of its other entries gets its own.
+//! restricted path, or may get a secret, is split: it gets no such right, and each of its other
+//! entries gets its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
@@ -15,7 +16,7 @@ use rustix::io::Errno;
 
 use super::split_dirs::SplitDirs;
 use super::{HostTmp, PrivateDirs};
-use crate::admit::policy::{Access, AccessKind, BuiltIn, Origin};
+use crate::admit::policy::{Access, AccessKind};
 use crate::disk::{self, Dir, open_without_links};
 use crate::host::Host;
 use crate::profiles::{Error, Mount, MountKind, Right};
@@ -31,13 +32,14 @@ struct Splitter<'a> {
     split_for_read: BTreeSet<PathBuf>,
     split_for_write: BTreeSet<PathBuf>,
     brokered: bool,
+    /// The files that got a rule of their own, or were left without one.
+    listed: HashSet<PathBuf>,
 }
 
 /// What the rules leave to the broker, since they miss whatever is made later in a directory that
 /// has no rule itself.
 #[derive(Default)]
 pub struct Gaps {
-    pub serves_reads: bool,
     pub split: SplitDirs,
     pub host_tmps: Vec<Arc<HostTmp>>,
 }
@@ -51,35 +53,21 @@ pub fn apply(
 ) -> Result<Gaps, Error> {
     super::make_missing(layout)?;
     let brokered = private.layers.has(Layer::Broker);
-    let is_secret =
-        |mount: &Mount| layout.withholds(mount) && mount.origin != Origin::BuiltIn(BuiltIn::Probes);
-    let mut with_secrets = layout.dirs_above(is_secret);
     let mut split_for_read = layout.dirs_above(|mount| layout.withholds(mount));
-    let commits = layout.git.as_ref().is_some_and(|git| git.commits);
-    let differs = |file: &&PathBuf| brokered && (commits || layout.git_copy(file).is_some());
-    for file in layout.git_copies().iter().filter(differs) {
-        let above = file.ancestors().skip(1).take_while(|dir| layout.shows_host_file(dir));
-        with_secrets.extend(above.clone().map(Path::to_owned));
-        split_for_read.extend(above.map(Path::to_owned));
-    }
-    let is_copy = |mount: &Mount| {
-        matches!(mount.kind, MountKind::File(_)) && layout.copy_outside(&mount.path).is_some()
-    };
-    let serves_reads = brokered
-        && (layout.granted_trees().iter().any(|tree| with_secrets.contains(tree))
-            || layout.mounts.iter().any(is_copy));
-    if split_for_read.contains(&layout.workspace) {
+    if brokered || split_for_read.contains(&layout.workspace) {
         split_for_read.extend(layout.dirs_at_risk());
     }
     let mut split_for_write = layout.dirs_above(|mount| !is_writable_tree(mount));
     if !brokered {
         split_for_write.extend(layout.dirs_at_risk());
     }
-    let splitter = Splitter { layout, ruleset, split_for_read, split_for_write, brokered };
+    let listed = HashSet::new();
+    let mut splitter =
+        Splitter { layout, ruleset, split_for_read, split_for_write, brokered, listed };
     for mount in &layout.mounts {
         let granted = match &mount.kind {
-            MountKind::Host { .. } if brokered && is_writable_tree(mount) => {
-                Some((&mount.path, Right::Read))
+            MountKind::Host { source, .. } if brokered && layout.is_brokered(mount) => {
+                Some((source, Right::Read))
             }
             MountKind::Host { source, right } => Some((source, *right)),
             MountKind::Readable => Some((&mount.path, Right::Read)),
@@ -99,12 +87,12 @@ pub fn apply(
                 .map_err(Error::at(&mount.path))?;
         }
     }
-    let mut gaps = Gaps { serves_reads, ..Gaps::default() };
-    if serves_reads {
+    let mut gaps = Gaps::default();
+    if brokered {
         let (mut split, fixtures) = (splitter.split_for_read, private.fixtures());
         split.retain(|dir| !dir.starts_with(&fixtures));
-        gaps.split =
-            SplitDirs::new(host, layout, split, ruleset).map_err(Error::at(&layout.workspace))?;
+        gaps.split = SplitDirs::new(host, layout, split, splitter.listed, ruleset)
+            .map_err(Error::at(&layout.workspace))?;
     }
     for tmp in private.host_tmps() {
         if layout.rules.nearest(&tmp.top).is_none_or(|rule| rule.access == Access::Read) {
@@ -117,7 +105,7 @@ pub fn apply(
 
 impl Splitter<'_> {
     /// Grants `right` on `path`, and beneath it wherever the rules do.
-    fn allow(&self, path: &Path, right: Right, may_split: bool) -> io::Result<()> {
+    fn allow(&mut self, path: &Path, right: Right, may_split: bool) -> io::Result<()> {
         let top = open_without_links(CWD, path, OFlags::PATH)?;
         if !may_split || !matches!(right, Right::Read | Right::Write) {
             return Ok(self.ruleset.allow(top.as_fd(), right)?);
@@ -129,7 +117,7 @@ impl Splitter<'_> {
         if right == Right::Write { self.allow_or_split(&top, path, Right::Write) } else { Ok(()) }
     }
 
-    fn allow_or_split(&self, handle: &OwnedFd, path: &Path, right: Right) -> io::Result<()> {
+    fn allow_or_split(&mut self, handle: &OwnedFd, path: &Path, right: Right) -> io::Result<()> {
         if !self.split_for_read.contains(path)
             && (right == Right::Read || !self.split_for_write.contains(path))
         {
@@ -149,6 +137,9 @@ impl Splitter<'_> {
         };
         for entry in entries.iter().filter(|entry| entry.kind != FileType::Symlink) {
             let child = path.join(&entry.name);
+            if entry.kind.is_file() {
+                self.listed.insert(child.clone());
+            }
             if !self.is_open(&child, entry.kind, right) {
                 continue;
             }

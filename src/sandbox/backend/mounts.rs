@@ -18,7 +18,7 @@ use crate::paths::Within;
 use crate::profiles::{self, Mount, MountKind, Right};
 use crate::sandbox::broker::Readable;
 use crate::sandbox::layers::{Layer, Layers};
-use crate::sandbox::layout::{is_host_tree, is_writable_tree};
+use crate::sandbox::layout::is_host_tree;
 use crate::sandbox::shadow::{self, Shadows, Shown};
 use crate::sandbox::spec::{BorrowedCStr, DIR_MASK, Encoded, FILE_MASK, Op, STAGING_DIR};
 use crate::sandbox::{Layout, base_mounts};
@@ -166,7 +166,7 @@ impl Compiler<'_> {
         self.mount_point(mount, is_dir);
         let is_shadow = is_dir && is_host_tree(mount) && self.shadowed.contains(path);
         let is_read_only =
-            self.brokered && is_writable_tree(mount) || is_shadow && right == Right::Write;
+            self.brokered && self.layout.is_brokered(mount) || is_shadow && right == Right::Write;
         let (from, at, mounted) =
             (text(source), relative(path), if is_read_only { Right::Read } else { right });
         let (from, at) = (BorrowedCStr(&from), BorrowedCStr(&at));

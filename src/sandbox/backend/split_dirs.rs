@@ -1,7 +1,7 @@
 //! The granted directories whose read rules go around a hidden file, and the spares that let a
 //! task run what it makes in them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,7 +23,11 @@ pub const FOR_PROGRAMS: usize = 16;
 
 #[derive(Default)]
 pub struct SplitDirs {
+    /// The split directories that the task may write.
     dirs: BTreeSet<PathBuf>,
+    all: BTreeSet<PathBuf>,
+    /// The files that they all had at the start.
+    listed: HashSet<PathBuf>,
     /// One for each mount, since a spare cannot be moved to another.
     pub pools: Vec<(u64, Arc<Spares>)>,
     /// Pools that had no place but in a granted tree itself.
@@ -39,10 +43,12 @@ impl SplitDirs {
     pub fn new(
         host: &Host,
         layout: &Layout,
-        mut dirs: BTreeSet<PathBuf>,
+        all: BTreeSet<PathBuf>,
+        listed: HashSet<PathBuf>,
         ruleset: &LandlockRuleset,
     ) -> io::Result<Self> {
         let git = layout.git.as_ref().map(|git| git.repository.common.as_path());
+        let mut dirs = all.clone();
         dirs.retain(|dir| {
             layout.rules.allows(dir, AccessKind::Write)
                 && !git.is_some_and(|git| dir.is_within(git))
@@ -67,8 +73,13 @@ impl SplitDirs {
                 this.pools.push((mount, Arc::new(pool)));
             }
         }
-        this.dirs = dirs;
+        (this.dirs, this.all, this.listed) = (dirs, all, listed);
         Ok(this)
+    }
+
+    /// Whether `path` is in a split directory, which did not have such a file at the start.
+    pub fn is_new(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|dir| self.all.contains(dir)) && !self.listed.contains(path)
     }
 
     /// The pool for a new entry of `dir`.

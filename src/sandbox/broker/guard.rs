@@ -112,6 +112,8 @@ pub trait Guard: Send {
     }
     /// Only when the broker serves reads.
     fn read(&mut self, path: &Path) -> Readable;
+    /// Whether the file that was opened at `path` may be a secret that is being saved.
+    fn is_settling(&self, path: &Path, file: &fs::File) -> bool;
     /// What stands in for a file outside the trees, when the broker serves reads.
     fn copy_outside(&self, path: &Path) -> Option<&[u8]>;
     /// Polled beside the listener.

@@ -71,8 +71,8 @@ impl Request<'_> {
                 return Ok(self.apply(file, &stat, edit)?);
             }
             _ if self.state.read_only_mounts && !matches!(edit, Edit::Length(_)) => {
- return Err(ELSEWHERE);
-}
+                return Err(ELSEWHERE);
+            }
             found => return self.edit_elsewhere(found, edit),
         };
         let (kind, at) = (self.existing_kind(&place)?, place.entry());
@@ -90,7 +90,7 @@ impl Request<'_> {
 
     /// The broker also makes a change in the task's private places, if no wall would hold it to them.
     fn edit_elsewhere(&self, found: Found, edit: Edit) -> Served<()> {
-        let is_private = |kind| matches!(kind, Kind::Private | Kind::LinkSource);
+        let is_private = |kind| matches!(kind, Kind::Private | Kind::Cache);
         let (allowed, (file, stat)) = match found {
             Found::Named(place) => {
                 self.existing_kind(&place)?;

@@ -35,6 +35,7 @@ use rustix::process::Pid;
 
 use crate::identity::Identity;
 use crate::sandbox::backend::HostTmp;
+use crate::sandbox::layout::Cache;
 use crate::sys::notify::{Listener, Notification, read_memory};
 use crate::sys::{privilege, signal};
 pub use guard::{Caller, Change, Entry, Guard, Readable, Verdict};
@@ -54,12 +55,11 @@ pub struct Config {
     pub host_tmps: Vec<Arc<HostTmp>>,
     /// Where the task writes by itself.
     pub private: Vec<PathBuf>,
-    /// Private places whose files may be linked into a tree: the task's path, and the host's.
-    pub link_sources: Vec<(PathBuf, PathBuf)>,
+    /// Their files may be linked into a tree.
+    pub caches: Vec<Cache>,
     pub identity: Identity,
     /// Without them the kernel never runs a metadata call, since Landlock does not see those.
     pub read_only_mounts: bool,
-    pub serves_reads: bool,
     /// The task's Landlock ruleset, under which the broker makes its `openat2` calls.
     pub ruleset: Option<OwnedFd>,
     /// Holds the lock that all of the user's brokers share.
@@ -90,6 +90,7 @@ struct State {
     regions: regions::Regions,
     identity: Identity,
     read_only_mounts: bool,
+    /// There are no namespaces, and so no shadow directories.
     serves_reads: bool,
     proc: proc::Proc,
     lock: lock::Lock,
@@ -132,7 +133,7 @@ impl<G: Guard + 'static> Broker<G> {
             regions: regions::Regions::open(&mut config)?,
             identity: config.identity,
             read_only_mounts: config.read_only_mounts,
-            serves_reads: config.serves_reads,
+            serves_reads: config.net.is_some(),
             proc: proc::Proc::open()?,
             lock: lock::Lock::open(config.state_dir.as_deref(), config.hold)?,
             links: links::OwnLinks::default(),

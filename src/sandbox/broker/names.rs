@@ -139,7 +139,8 @@ impl Request<'_> {
             return Err(ELSEWHERE);
         }
         // `mv` first tries a directory's own name, and then a name in it.
-        let is_temporary = matches!(to.region, Kind::Private | Kind::LinkSource)
+        let is_temporary = to.region == Kind::Private
+            || to.region.is_cache()
             || self.state.regions.is_host_tmp(&to.path);
         if from.region.is_tree() && is_temporary && to.kind() != Some(FileType::Directory) {
             self.guard.moving_out(&from.entry(), &to.entry());
@@ -215,13 +216,12 @@ impl Request<'_> {
             _ => return Err(ELSEWHERE),
         };
         to.check_absent(false)?;
-        let is_cached = region == Kind::LinkSource
-            && kind_of(&stat).is_file()
-            && self.guard.may_share(&to.path);
+        let is_cached =
+            region.is_cache() && kind_of(&stat).is_file() && self.guard.may_share(&to.path);
         if region != to.region && !is_cached {
             return Err(Errno::XDEV.into());
         }
-        let from = from.filter(|place| place.region.is_tree());
+        let from = from.filter(|place| place.region == to.region);
         if kind_of(&stat).is_dir() {
             return Err(to.refuse(Errno::PERM));
         }

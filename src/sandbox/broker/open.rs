@@ -253,7 +253,11 @@ impl Request<'_> {
         match self.guard.read(&place.path) {
             Readable::Real => {
                 let (file, stat) = place.pin()?;
-                Ok(open.reply(self.reopen(file, &stat, open.flags)?, false))
+                let file = File::from(self.reopen(file, &stat, open.flags)?);
+                if self.guard.is_settling(&place.path, &file) {
+                    return Ok(Reply::Later(None));
+                }
+                Ok(open.reply(file.into(), false))
             }
             Readable::Copy(content) => Ok(open.reply_in_memory(&content, place.stat.as_ref())?),
             Readable::Absent => Err(Errno::NOENT.into()),

@@ -11,12 +11,16 @@ use rustix::io::Errno;
 use super::Config;
 use crate::disk::open_without_links;
 use crate::sandbox::backend::HostTmp;
+use crate::sandbox::layout::Cache;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// The trees are numbered.
     Tree(usize),
-    LinkSource,
+    /// A cache that the task writes by itself.
+    Cache,
+    /// One that is served as a tree is.
+    GuardedCache,
     Private,
     Other,
 }
@@ -40,7 +44,11 @@ pub struct Regions {
 
 impl Kind {
     pub fn is_tree(self) -> bool {
-        matches!(self, Self::Tree(_))
+        matches!(self, Self::Tree(_) | Self::GuardedCache)
+    }
+
+    pub fn is_cache(self) -> bool {
+        matches!(self, Self::Cache | Self::GuardedCache)
     }
 }
 
@@ -57,10 +65,11 @@ impl Regions {
                 only: None,
             });
         }
-        for (top, source) in config.link_sources.drain(..) {
+        for Cache { top, on_host, is_guarded } in config.caches.drain(..) {
             // Without its directory, links from it fail as they do between file systems.
-            let base = open(&source).ok().map(|dir| (Arc::new(dir), top.clone()));
-            let kind = if base.is_some() { Kind::LinkSource } else { Kind::Private };
+            let Ok(dir) = open(&on_host) else { continue };
+            let kind = if is_guarded { Kind::GuardedCache } else { Kind::Cache };
+            let base = Some((Arc::new(dir), top.clone()));
             all.regions.push(Region { top, kind, is_shared: false, base, only: None });
         }
         config.trees.sort();

@@ -45,7 +45,7 @@ pub enum Reply {
     },
     /// Two descriptors for a new Landlock ruleset.
     Ruleset([OwnedFd; 2]),
-    /// The other end of a FIFO is not open yet, so the call is tried again.
+    /// The call is tried again, as when the other end of a FIFO is not open yet.
     Later(Option<OwnedFd>),
 }
 

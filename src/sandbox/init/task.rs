@@ -163,7 +163,7 @@ impl Task<'_> {
             seccomp::install(filter).at(Stage::Seccomp)?;
         }
         let mut room = traced::ROOM;
-        let of_broker = seccomp::of_broker(layers, self.exec.serves_reads, &mut room);
+        let of_broker = seccomp::of_broker(layers, &mut room);
         if layers.has(Layer::Seccomp) {
             let filter = seccomp::of_task(self.exec.setgid_workspace);
             if self.exec.traced {

@@ -1,6 +1,7 @@
 //! What one task sees: its rules resolved against the disk, and the mounts that follow from them.
 //! Making a layout reads the disk and changes nothing.
 
+mod caches;
 mod check;
 pub mod etc;
 mod git;
@@ -11,6 +12,7 @@ mod trees;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub use caches::Cache;
 pub use check::PathCheck;
 pub use git::GitView;
 pub use trees::{is_host_tree, is_writable_tree};
@@ -49,6 +51,7 @@ pub struct Layout {
     pub at_risk: Vec<PathBuf>,
     /// The settings files that are shown without their credentials, whether or not they have any now.
     cleaned: Vec<(PathBuf, Cleaner)>,
+    pub caches: Vec<Cache>,
     /// The workspace's repository.
     pub git: Option<GitView>,
     /// The task's root holds these mounts alone. Otherwise it walks the host's own tree.
@@ -135,6 +138,7 @@ impl Layout {
             mounts: Vec::with_capacity(slots.len()),
             at_risk: ctx.out.at_risk,
             cleaned: ctx.out.cleaned,
+            caches: Vec::new(),
             git: None,
             fresh_root: matches!(backend, Backend::Namespaces { .. }),
         };
@@ -147,6 +151,7 @@ impl Layout {
             }
             layout.place(path, slot, &ctx.resolver)?;
         }
+        layout.caches = layout.find_caches();
         let commits = ctx.grants.git == Git::Commit;
         if commits && !backend.layers().has(Layer::Broker) {
             layout

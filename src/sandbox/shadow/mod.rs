@@ -4,7 +4,6 @@
 //! A mask over a file is lost when the file is saved by rename. A shadow has nothing to lose: a
 //! change on the host arrives late, and only after its name has been judged.
 
-mod hold;
 mod link;
 pub(super) mod protocol;
 mod skeleton;
@@ -20,6 +19,7 @@ use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 
 use super::channel::Channel;
+use super::hold;
 use super::spec::{BorrowedCStr, Encoded, List};
 use crate::disk::{Dir, open_without_links};
 use crate::host::Host;

@@ -15,7 +15,6 @@ use rustix::fs::inotify::ReadFlags;
 use rustix::fs::{AtFlags, FileType, OFlags, Stat, StatVfsMountFlags};
 use rustix::io::Errno;
 
-use super::hold::{self, Holds};
 use super::link::Link;
 use super::protocol::{Bind, DirSpec, RETRIES, Request, STAGE_IN_VIEW};
 use super::skeleton::Skeleton;
@@ -24,6 +23,7 @@ use crate::disk::{Dir, default_if_missing, open_without_links};
 use crate::identity::Identity;
 use crate::sandbox::backend::mounts::text;
 use crate::sandbox::channel::Descriptors;
+use crate::sandbox::hold::{self, Holds};
 use crate::sandbox::spec::{BorrowedCStr, Encoded, List};
 
 /// Paths in this file start with this, for the top of the tree.

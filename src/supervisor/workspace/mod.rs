@@ -5,6 +5,7 @@ mod denials;
 mod git;
 mod rules;
 
+use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,17 +15,16 @@ use rustix::io::Errno;
 
 use super::SandboxHandle;
 use super::error::SetupError;
-use crate::admit::policy::is_in_output;
 use crate::admit::policy::{Access, AccessKind, PathRule, PathRules};
 use crate::paths::Within;
 use crate::receipt::{Journal, Step};
-use crate::sandbox::Layout;
 use crate::sandbox::backend::HostTmp;
 use crate::sandbox::backend::landlock::Gaps;
 use crate::sandbox::backend::spares::Spares;
 use crate::sandbox::backend::split_dirs::FOR_PROGRAMS;
 use crate::sandbox::broker::{Caller, Change, Entry, Guard, Readable, Verdict};
 use crate::sandbox::shadow::{self, Shadows};
+use crate::sandbox::{Layout, hold};
 use denials::Denials;
 use git::Refusal;
 pub use git::{ByCommit, GitGuard};
@@ -128,6 +128,9 @@ impl Guard for WorkspaceGuard {
             return rules::check(&self.fixtures, change)
                 .map_or(Verdict::Deny(Errno::ACCESS), |()| Verdict::Allow);
         }
+        if self.layout.is_in_guarded_cache(rules::target(change).path) {
+            return Verdict::Allow;
+        }
         let allows = |tmp: &&Arc<HostTmp>| by_name::allows(tmp, &self.layout.rules, change);
         self.aimed_at = self.gaps.host_tmps.iter().find(allows).cloned();
         if self.aimed_at.is_some() {
@@ -180,6 +183,9 @@ impl Guard for WorkspaceGuard {
             }
             _ => None,
         };
+        if let Some(path) = made.filter(|path| self.gaps.split.is_new(path)) {
+            hold::remember(path.to_owned());
+        }
         if !self.is_fixture(change) {
             self.update_shadows(|shadows| shadows.sync(made));
         }
@@ -189,7 +195,7 @@ impl Guard for WorkspaceGuard {
         let is_own = |tmp: &Arc<HostTmp>| {
             path == tmp.top || by_name::may_take(tmp, &self.layout.rules, path)
         };
-        if self.gaps.host_tmps.iter().any(is_own) {
+        if self.gaps.host_tmps.iter().any(is_own) || self.layout.is_in_guarded_cache(path) {
             return true;
         }
         self.git
@@ -202,7 +208,7 @@ impl Guard for WorkspaceGuard {
     }
 
     fn may_share(&self, path: &Path) -> bool {
-        path.strip_prefix(&self.layout.workspace).is_ok_and(is_in_output)
+        self.layout.may_link_from_cache(path)
     }
 
     fn spares(&self, path: &Path) -> Option<(Arc<Spares>, usize)> {
@@ -219,7 +225,9 @@ impl Guard for WorkspaceGuard {
     }
 
     fn read(&mut self, path: &Path) -> Readable {
-        if self.gaps.host_tmps.iter().any(|tmp| tmp.owns(path)) {
+        if self.gaps.host_tmps.iter().any(|tmp| tmp.owns(path))
+            || self.layout.is_in_guarded_cache(path)
+        {
             return Readable::Real;
         }
         if self.fixtures.all().first().is_some_and(|top| path.is_within(&top.path)) {
@@ -235,6 +243,10 @@ impl Guard for WorkspaceGuard {
             Readable::Real if !self.layout.rules.allows(path, AccessKind::Read) => Readable::Denied,
             other => other,
         }
+    }
+
+    fn is_settling(&self, path: &Path, file: &File) -> bool {
+        self.gaps.split.is_new(path) && hold::is_settling(path, file).unwrap_or(true)
     }
 
     fn copy_outside(&self, path: &Path) -> Option<&[u8]> {

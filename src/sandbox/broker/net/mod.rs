@@ -52,7 +52,7 @@ pub struct Config {
     pub outside: Arc<dyn Outside>,
     /// The host's Unix sockets that the task may reach.
     pub granted: Vec<PathBuf>,
-    /// Files of the resolver's that the task reads in place of the host's, if reads are served.
+    /// Files of the resolver's that the task reads in place of the host's.
     pub files: Vec<(&'static str, String)>,
 }
 

@@ -105,8 +105,8 @@ impl Names {
         let place = request.resolve_entry(&name)?;
         match place.region {
             _ if place.stat.is_some() => return Err(Errno::ADDRINUSE.into()),
-            Kind::Tree(_) => request.make_at(&place, Node::Made(socket))?,
-            Kind::Private | Kind::LinkSource => {
+            Kind::Tree(_) | Kind::GuardedCache => request.make_at(&place, Node::Made(socket))?,
+            Kind::Private | Kind::Cache => {
                 let masked = request.masked(&place.dir, Mode::from_raw_mode(0o777))?;
                 let Place { dir, name, .. } = place.clone();
                 let address = SocketAddrUnix::new(PathBuf::from(path_to(&dir)).join(name))?;

@@ -3,13 +3,19 @@
 //! `sed -i` and many editors save a secret by way of a file with a random name, which no rule can
 //! know. Such a file is renamed soon after it is closed.
 
-use crate::lock::locked;
 use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::inotify::ReadFlags;
+
+use crate::lock::locked;
+use crate::sys::lease;
 
 const WHILE_OPEN: Duration = Duration::from_secs(2);
 const AFTER_CLOSE: Duration = Duration::from_millis(100);
@@ -23,6 +29,23 @@ pub fn remember(on_host: PathBuf) {
     let mut known = locked(&KNOWN);
     known.truncate(MAX_KNOWN);
     known.push_front(on_host);
+}
+
+fn is_known(on_host: &Path) -> bool {
+    locked(&KNOWN).iter().any(|name| name == on_host)
+}
+
+/// The same rule where no event is heard, for a `file` that is open for reading.
+pub fn is_settling(on_host: &Path, file: &File) -> io::Result<bool> {
+    if is_known(on_host) {
+        return Ok(false);
+    }
+    let found = file.metadata()?;
+    let is_within = |time: SystemTime, limit| time.elapsed().is_ok_and(|age| age < limit);
+    let changed =
+        UNIX_EPOCH + Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32);
+    Ok(is_within(found.created().unwrap_or(changed), WHILE_OPEN)
+        && (is_within(changed, AFTER_CLOSE) || lease::has_writer(file.as_fd()).unwrap_or(true)))
 }
 
 #[derive(Default)]
@@ -46,8 +69,7 @@ impl Holds {
         heard: ReadFlags,
         earlier: Option<Instant>,
     ) -> bool {
-        let known = locked(&KNOWN);
-        if heard.contains(ReadFlags::MOVED_TO) || known.iter().any(|name| name == on_host) {
+        if heard.contains(ReadFlags::MOVED_TO) || is_known(on_host) {
             return false;
         }
         let now = Instant::now();
