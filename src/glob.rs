@@ -2,26 +2,37 @@
 
 use gix_glob::wildmatch::Mode;
 
+fn wildmatch(pattern: &[u8], name: &[u8], mode: Mode) -> bool {
+    // Most differ at one end, and a start or a brokered call asks this many times.
+    let differ = |ours: Option<&u8>, theirs: Option<&u8>| {
+        ours.is_some_and(|ours| {
+            (ours.is_ascii_alphanumeric() || *ours == b'.')
+                && !theirs.is_some_and(|theirs| ours.eq_ignore_ascii_case(theirs))
+        })
+    };
+    !differ(pattern.first(), name.first())
+        && !differ(pattern.last(), name.last())
+        && gix_glob::wildmatch(pattern.into(), name.into(), mode)
+}
+
 /// Whether `name` matches one of `patterns`. `*` stands for any text, slashes included.
 pub fn matches_any(patterns: &[impl AsRef<str>], name: &[u8]) -> bool {
-    patterns.iter().map(|pattern| pattern.as_ref().as_bytes()).any(|pattern| {
-        // Most differ at once, and a start asks this thousands of times.
-        let may_match = match pattern.first() {
-            Some(first) if first.is_ascii_alphanumeric() => name.first() == Some(first),
-            _ => true,
-        };
-        may_match && gix_glob::wildmatch(pattern.into(), name.into(), Mode::empty())
-    })
+    patterns.iter().any(|pattern| matches(pattern.as_ref(), name))
 }
 
 /// Whether `name` matches `pattern`.
 pub fn matches(pattern: impl AsRef<[u8]>, name: impl AsRef<[u8]>) -> bool {
-    gix_glob::wildmatch(pattern.as_ref().into(), name.as_ref().into(), Mode::empty())
+    wildmatch(pattern.as_ref(), name.as_ref(), Mode::empty())
 }
 
 /// As [`matches`], with no regard to the case of ASCII letters.
 pub fn matches_any_case(pattern: &[u8], name: &[u8]) -> bool {
-    gix_glob::wildmatch(pattern.into(), name.into(), Mode::IGNORE_CASE)
+    wildmatch(pattern, name, Mode::IGNORE_CASE)
+}
+
+/// As [`matches_any_case`], where only `**` stands for a slash.
+pub fn matches_path_any_case(pattern: &[u8], path: &[u8]) -> bool {
+    wildmatch(pattern, path, Mode::IGNORE_CASE | Mode::NO_MATCH_SLASH_LITERAL)
 }
 
 #[cfg(test)]

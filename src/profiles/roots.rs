@@ -16,7 +16,7 @@ use super::context::ProfileContext;
 use crate::admit::policy::{BuiltIn, Origin};
 use crate::disk::{self, MAX_TEXT_BYTES};
 
-const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Certificates);
+pub const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Certificates);
 const BUNDLE: &str = "all.pem";
 const JAVA_STORE: &str = "java.jks";
 const MAX_DIR_ENTRIES: usize = 4096;

@@ -204,7 +204,10 @@ impl NameRules {
 
     /// Calls `each` with every rule that matches exactly the path of these `names`, protections first.
     pub fn matching<'a>(&'a self, names: &[&[u8]], mut each: impl FnMut(Match<'a>)) {
-        if let Some((rules, rest)) = self.in_workspace(names) {
+        // No built-in entry is longer than two names.
+        if let Some((rules, rest)) = self.in_workspace(names)
+            && !builtin::is_exempt(&rest[..rest.len().saturating_sub(2)])
+        {
             if let Some(name) = builtin::protection(rest) {
                 each(Match { rule: &rules.protect, builtin: Some(name) });
             }

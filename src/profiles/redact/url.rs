@@ -11,6 +11,7 @@ const SHORTEST_TOKEN: usize = 16;
 
 /// A shorter segment of a path is never taken for a token.
 const SHORTEST_PATH_TOKEN: usize = 8;
+const IN_XML_HEADERS: &str = "XMLSchema-instance";
 const PLACEHOLDER: &str = "pinfold";
 
 /// An HTTP URL, as it stands in a text.
@@ -87,8 +88,10 @@ fn is_name(segment: &str) -> bool {
         word.len() < SHORTEST_TOKEN && !word.bytes().skip(1).any(|byte| byte.is_ascii_uppercase())
     };
     let is_hex = |word: &str| word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_plain(segment)
-        && (segment.len() < SHORTEST_TOKEN || words().all(is_short_word) && !words().all(is_hex))
+    segment == IN_XML_HEADERS
+        || is_plain(segment)
+            && (segment.len() < SHORTEST_TOKEN
+                || words().all(is_short_word) && !words().all(is_hex))
 }
 
 /// What stands for a token in a path. Leaving the URL out would send a client to its public
@@ -197,7 +200,7 @@ mod tests {
 
     #[test]
     fn no_issued_token_passes_for_a_name() {
-        let names = "maven-releases 12345678 MyCompanyFeed py311-linux-x86_64 Contoso-Shared-Releases artifactory npm-registry-remote-cache";
+        let names = "maven-releases 12345678 MyCompanyFeed py311-linux-x86_64 Contoso-Shared-Releases XMLSchema-instance npm-registry-remote-cache";
         assert!(names.split(' ').all(is_name));
         let digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_".as_bytes();
         let mut random = fastrand::Rng::with_seed(15);

@@ -155,6 +155,8 @@ struct Clean {
     /// The error says why its credentials could not be told from the rest.
     text: Result<String, String>,
     changed: bool,
+    /// It differs, if only in naming the run's own roots.
+    redirected: bool,
     certificates: Vec<String>,
 }
 
@@ -168,7 +170,7 @@ impl Clean {
             .ok()
             .and_then(|text| roots::redirect(ctx, text, &clean.certificates))
         {
-            Some(text) => Some(Self { text: Ok(text), changed: true, ..clean }),
+            Some(text) => Some(Self { text: Ok(text), redirected: true, ..clean }),
             None => Some(clean),
         }
     }
@@ -181,7 +183,7 @@ impl Clean {
         let text = text.and_then(|text| Ok(redactor.clean(file.format, &text)?));
         // A project's file must not choose what becomes readable.
         let certificates = if let Owner::User(_) = owner { redactor.certificates } else { vec![] };
-        Self { path, text, changed: redactor.changed, certificates }
+        Self { path, text, changed: redactor.changed, redirected: false, certificates }
     }
 
     /// Shows the certificates that it names, or says why it is left out.
@@ -199,6 +201,7 @@ impl Clean {
         self.account(ctx);
         match self.text {
             Ok(text) if self.changed => ctx.out.file(&self.path, text, origin),
+            Ok(text) if self.redirected => ctx.out.file(&self.path, text, roots::ORIGIN),
             Ok(_) => {}
             Err(_) => ctx.out.hide(&self.path, origin),
         }

@@ -5,7 +5,7 @@
 //! restricted path, or may get a secret, is split: it gets no such right, and each of its other
 //! entries gets its own.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
@@ -14,12 +14,12 @@ use std::sync::Arc;
 use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 
-use super::split_dirs::SplitDirs;
+use super::split_dirs::{Listed, SplitDirs};
 use super::{HostTmp, PrivateDirs};
 use crate::admit::policy::{Access, AccessKind};
 use crate::disk::{self, Dir, open_without_links};
 use crate::host::Host;
-use crate::profiles::{Error, Mount, MountKind, Right};
+use crate::profiles::{Error, MountKind, Right};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::Readable;
 use crate::sandbox::layers::Layer;
@@ -32,8 +32,7 @@ struct Splitter<'a> {
     split_for_read: BTreeSet<PathBuf>,
     split_for_write: BTreeSet<PathBuf>,
     brokered: bool,
-    /// The files that got a rule of their own, or were left without one.
-    listed: HashSet<PathBuf>,
+    listed: Listed,
 }
 
 /// What the rules leave to the broker, since they miss whatever is made later in a directory that
@@ -61,7 +60,7 @@ pub fn apply(
     if !brokered {
         split_for_write.extend(layout.dirs_at_risk());
     }
-    let listed = HashSet::new();
+    let listed = Listed::default();
     let mut splitter =
         Splitter { layout, ruleset, split_for_read, split_for_write, brokered, listed };
     for mount in &layout.mounts {
@@ -121,6 +120,8 @@ impl Splitter<'_> {
         if !self.split_for_read.contains(path)
             && (right == Right::Read || !self.split_for_write.contains(path))
         {
+            let found = rustix::fs::fstat(handle)?;
+            self.listed.ruled.insert((found.st_dev, found.st_ino));
             return Ok(self.ruleset.allow(handle.as_fd(), right)?);
         }
         let entries = match Dir::reopen(handle).and_then(|dir| dir.entries()) {
@@ -138,7 +139,7 @@ impl Splitter<'_> {
         for entry in entries.iter().filter(|entry| entry.kind != FileType::Symlink) {
             let child = path.join(&entry.name);
             if entry.kind.is_file() {
-                self.listed.insert(child.clone());
+                self.listed.files.insert(child.clone());
             }
             if !self.is_open(&child, entry.kind, right) {
                 continue;

@@ -45,8 +45,8 @@ pub struct Spares {
 struct Stock {
     files: VecDeque<String>,
     dirs: VecDeque<String>,
-    /// By inode number, the name that a spare had in the pool.
-    lent: HashMap<u64, String>,
+    /// By device and inode, the name that a spare had in the pool.
+    lent: HashMap<(u64, u64), String>,
     ran_out: bool,
 }
 
@@ -131,7 +131,7 @@ impl Spares {
             let Ok((spare, stat)) = self.prepare(&name, at.dir, new) else { continue };
             match fs::renameat_with(&self.dir, &name, at.dir, at.name, RenameFlags::NOREPLACE) {
                 Ok(()) => {
-                    stock.lent.insert(stat.st_ino, name);
+                    stock.lent.insert((stat.st_dev, stat.st_ino), name);
                     // Only now, since a directory that cannot be written cannot be moved.
                     fs::fchmod(&spare, Mode::from_raw_mode(stat.st_mode))?;
                     return Ok(Some(spare));
@@ -182,7 +182,7 @@ impl Spares {
     /// Removes `at` by taking it back, if it was a spare and nothing uses it any more.
     pub fn reclaim(&self, at: Entry, stat: &Stat) -> bool {
         let mut stock = self.stock();
-        let Some(name) = stock.lent.remove(&stat.st_ino) else { return false };
+        let Some(name) = stock.lent.remove(&(stat.st_dev, stat.st_ino)) else { return false };
         let is_dir = FileType::from_raw_mode(stat.st_mode).is_dir();
         let take_back = || -> io::Result<bool> {
             let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -207,6 +207,10 @@ impl Spares {
             stock.of(is_dir).push_back(name);
         }
         is_back
+    }
+
+    pub fn has_lent(&self, file: &Stat) -> bool {
+        self.stock().lent.contains_key(&(file.st_dev, file.st_ino))
     }
 
     /// Whether an entry had to be made that the task cannot read or run.

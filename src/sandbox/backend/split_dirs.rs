@@ -21,13 +21,20 @@ const SIZE: Size = Size { files: 48, dirs: 32 };
 /// Files that are not made executable leave this many spares to those that are.
 pub const FOR_PROGRAMS: usize = 16;
 
+/// What the split directories held at the start.
+#[derive(Default)]
+pub struct Listed {
+    pub files: HashSet<PathBuf>,
+    /// The device and inode of each entry that got a rule. A rule keeps its inode's number taken.
+    pub ruled: HashSet<(u64, u64)>,
+}
+
 #[derive(Default)]
 pub struct SplitDirs {
     /// The split directories that the task may write.
     dirs: BTreeSet<PathBuf>,
     all: BTreeSet<PathBuf>,
-    /// The files that they all had at the start.
-    listed: HashSet<PathBuf>,
+    listed: Listed,
     /// One for each mount, since a spare cannot be moved to another.
     pub pools: Vec<(u64, Arc<Spares>)>,
     /// Pools that had no place but in a granted tree itself.
@@ -44,7 +51,7 @@ impl SplitDirs {
         host: &Host,
         layout: &Layout,
         all: BTreeSet<PathBuf>,
-        listed: HashSet<PathBuf>,
+        listed: Listed,
         ruleset: &LandlockRuleset,
     ) -> io::Result<Self> {
         let git = layout.git.as_ref().map(|git| git.repository.common.as_path());
@@ -79,7 +86,17 @@ impl SplitDirs {
 
     /// Whether `path` is in a split directory, which did not have such a file at the start.
     pub fn is_new(&self, path: &Path) -> bool {
-        path.parent().is_some_and(|dir| self.all.contains(dir)) && !self.listed.contains(path)
+        path.parent().is_some_and(|dir| self.all.contains(dir)) && !self.listed.files.contains(path)
+    }
+
+    /// Whether `path` is, or is beneath, an entry of a split directory that has a rule.
+    pub fn has_rule(&self, path: &Path) -> bool {
+        let dir = self.all.iter().rfind(|dir| path != *dir && path.is_within(dir));
+        let entry = dir.and_then(|dir| path.ancestors().find(|at| at.parent() == Some(dir)));
+        entry.and_then(|entry| rustix::fs::lstat(entry).ok()).is_some_and(|found| {
+            self.listed.ruled.contains(&(found.st_dev, found.st_ino))
+                || self.pools.iter().any(|(_, pool)| pool.has_lent(&found))
+        })
     }
 
     /// The pool for a new entry of `dir`.

@@ -112,6 +112,8 @@ pub trait Guard: Send {
     }
     /// Only when the broker serves reads.
     fn read(&mut self, path: &Path) -> Readable;
+    /// Whether the task can read `path` by itself, which is quicker than being handed the file.
+    fn has_rule(&self, path: &Path) -> bool;
     /// Whether the file that was opened at `path` may be a secret that is being saved.
     fn is_settling(&self, path: &Path, file: &fs::File) -> bool;
     /// What stands in for a file outside the trees, when the broker serves reads.

@@ -98,7 +98,8 @@ impl Request<'_> {
             }
             // Pipes, sockets and files in memory lie in no grant.
             Found::Unnamed(file, stat, path) => {
-                let in_memory = path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:");
+                let name = path.as_os_str().as_encoded_bytes().strip_prefix(b"/memfd:");
+                let in_memory = name.is_some_and(|name| name != super::open::COPY.as_bytes());
                 let is_own = in_memory || is_private(self.state.regions.kind(&path));
                 (!path.is_absolute() || (is_own && stat.st_nlink == 0), (file, stat))
             }

@@ -20,6 +20,7 @@ mod regions;
 mod request;
 mod resolve;
 
+use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -102,6 +103,8 @@ struct State {
     diverted: HashMap<PathBuf, FileType>,
     /// The last name that it believes it removed. Git then makes it anew with `O_EXCL`.
     spared: Option<PathBuf>,
+    /// The last link in a private place that a path led through.
+    last_link: RefCell<Option<PathBuf>>,
 }
 
 /// A broker's thread.
@@ -142,6 +145,7 @@ impl<G: Guard + 'static> Broker<G> {
             domains: domains::Domains::new(config.ruleset),
             diverted: HashMap::new(),
             spared: None,
+            last_link: RefCell::default(),
         };
         Ok(Self { state, guard })
     }

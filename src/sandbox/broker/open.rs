@@ -22,6 +22,8 @@ use crate::sandbox::shadow::protocol::timestamps;
 
 /// The kernel turns this into a restart or EINTR, as the signal's handler asks.
 pub const RESTART_OR_INTERRUPT: Errno = Errno::from_raw_os_error(512);
+/// The name of a file in memory that stands for a real one, and so is not the task's to change.
+pub const COPY: &str = "pinfold-copy";
 /// How often a file may appear between the look and the creation.
 const MAX_RACES: usize = 64;
 
@@ -45,7 +47,8 @@ impl Open {
 
     /// Git tells by the time of its index which entries it can trust, so a copy has the `real` times.
     fn reply_in_memory(self, content: &[u8], real: Option<&Stat>) -> Result<Reply> {
-        let mut file = File::from(rustix::fs::memfd_create(c"pinfold", MemfdFlags::CLOEXEC)?);
+        let name = if real.is_some() { COPY } else { "pinfold" };
+        let mut file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?);
         file.write_all(content).and_then(|()| file.rewind()).map_err(|_| Errno::NOMEM)?;
         if let Some(real) = real {
             rustix::fs::futimens(&file, &timestamps(real))?;
@@ -251,6 +254,7 @@ impl Request<'_> {
 
     fn read(&mut self, place: &Place, open: Open) -> Served<Reply> {
         match self.guard.read(&place.path) {
+            Readable::Real if self.guard.has_rule(&place.path) => Err(ELSEWHERE),
             Readable::Real => {
                 let (file, stat) = place.pin()?;
                 let file = File::from(self.reopen(file, &stat, open.flags)?);

@@ -4,6 +4,7 @@
 //! the listener has confirmed that the call still waits.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -14,10 +15,14 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, readlinkat_raw, statat};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+const MAX_LINKS: usize = 16;
+
 pub struct Proc {
     dir: OwnedFd,
     /// The `status` of the last thread that was asked about.
     status: RefCell<Option<(u32, OwnedFd)>>,
+    /// The links that were last read, by thread and descriptor. Finding one costs more than reading it.
+    links: RefCell<HashMap<(u32, i32), OwnedFd>>,
     own_umask: OnceCell<Result<Mode>>,
 }
 
@@ -43,7 +48,12 @@ fn link(thread: u32, fd: i32) -> String {
 impl Proc {
     pub fn open() -> Result<Self> {
         let dir = rustix::fs::open(c"/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { dir, status: RefCell::default(), own_umask: OnceCell::new() })
+        Ok(Self {
+            dir,
+            status: RefCell::default(),
+            links: RefCell::default(),
+            own_umask: OnceCell::new(),
+        })
     }
 
     pub fn file(&self, thread: u32, name: &str, flags: OFlags) -> Result<OwnedFd> {
@@ -52,10 +62,24 @@ impl Proc {
 
     /// Where a descriptor or the working directory is, in the task's view.
     pub fn path(&self, thread: u32, fd: i32) -> Result<PathBuf> {
-        match read_link(&self.dir, link(thread, fd)) {
+        match self.read_own_link(thread, fd) {
             Err(Errno::NOENT | Errno::ACCESS) => name_of(&self.handle(thread, fd)?),
             path => path,
         }
+    }
+
+    /// An open link is read as it is now, and fails once its thread has ended.
+    fn read_own_link(&self, thread: u32, fd: i32) -> Result<PathBuf> {
+        let mut links = self.links.borrow_mut();
+        if let Some(Ok(path)) = links.get(&(thread, fd)).map(|link| read_link(link, c"")) {
+            return Ok(path);
+        }
+        if links.len() == MAX_LINKS {
+            links.clear();
+        }
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let opened = openat(&self.dir, link(thread, fd), flags, Mode::empty())?;
+        read_link(links.entry((thread, fd)).insert_entry(opened).get(), c"")
     }
 
     /// The mode of a descriptor's link shows how it was opened.

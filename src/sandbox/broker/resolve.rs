@@ -18,6 +18,7 @@ use super::proc;
 use super::regions::Kind;
 use super::request::{Request, Served, Stop};
 use crate::disk::open_without_links;
+use crate::paths::Within;
 
 /// The kernel's limit.
 const MAX_LINKS: usize = 40;
@@ -147,7 +148,8 @@ impl Request<'_> {
         let place = if parts().any(|part| part == b"..") {
             Err(Errno::LOOP.into())
         } else {
-            self.look(path.clone())
+            let plainer = if name.resolve.is_empty() { self.past_last_link(&path) } else { None };
+            self.look(plainer.unwrap_or_else(|| path.clone()))
         };
         let place = match place {
             Err(stop) if !matches!(stop.errno(), Errno::LOOP | Errno::NOTDIR) => {
@@ -155,12 +157,40 @@ impl Request<'_> {
             }
             Err(_) if !name.resolve.is_empty() => return None,
             Err(_) => {
+                self.note_link(path.parent()?);
                 self.look(self.real_dir(path.parent()?)?.join(OsStr::from_bytes(last))).ok()?
             }
             Ok(place) => place,
         };
         let goes_on = name.last.follows(false) && place.kind() == Some(FileType::Symlink);
         if goes_on { None } else { Some(Ok(place)) }
+    }
+
+    /// An installer reaches thousands of files through the one link that leads to its cache.
+    fn note_link(&self, dir: &Path) {
+        if self.state.regions.kind(dir) == Kind::Private {
+            let link = dir.ancestors().find(|at| self.absolute_target(at).is_some());
+            self.state.last_link.replace(link.map(Path::to_owned));
+        }
+    }
+
+    /// `path` with that link followed, as it is now.
+    fn past_last_link(&self, path: &Path) -> Option<PathBuf> {
+        let link = self.state.last_link.borrow();
+        let link = link.as_deref().filter(|link| path != *link && path.is_within(link))?;
+        let rest = &path.as_os_str().as_bytes()[link.as_os_str().len()..];
+        let mut target = self.absolute_target(link)?.into_os_string();
+        target.push(OsStr::from_bytes(rest));
+        Some(target.into())
+    }
+
+    /// `None` unless it is spelt with no spare slash or dot.
+    fn absolute_target(&self, link: &Path) -> Option<PathBuf> {
+        let link =
+            open_without_links(self.root().ok()?, link.strip_prefix("/").ok()?, OFlags::PATH);
+        let target = proc::read_link(link.ok()?, c"").ok()?;
+        let mut names = target.as_os_str().as_bytes().strip_prefix(b"/")?.split(|it| *it == b'/');
+        names.all(|name| !matches!(name, b"" | b"." | b".." | b"proc")).then_some(target)
     }
 
     /// Has the kernel follow a directory's links in the view, which is much quicker than a walk.

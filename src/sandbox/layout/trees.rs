@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use super::{Layout, system};
 use crate::admit::policy::{BuiltIn, Origin, Priority};
 use crate::paths::Within;
-use crate::profiles::{Cleaned, Cleaner, Mount, MountKind, Right};
+use crate::profiles::{Cleaned, Cleaner, Mount, MountKind, Right, roots};
 use crate::sandbox::broker::Readable;
 
 impl Layout {
@@ -70,7 +70,8 @@ impl Layout {
             || mount.within.is_some_and(|at| self.mounts[at].kind == MountKind::Hidden);
         match mount.kind {
             MountKind::Hidden => true,
-            MountKind::File(_) => mount.origin != system::ORIGIN,
+            // These take the place of a file that has no secret, so a plain mount will do.
+            MountKind::File(_) => ![system::ORIGIN, roots::ORIGIN].contains(&mount.origin),
             _ => is_in_hidden(),
         }
     }
@@ -104,8 +105,9 @@ impl Layout {
     pub fn copy_outside(&self, path: &Path) -> Option<&[u8]> {
         let mount = &self.mounts[self.covering(path)?];
         let MountKind::File(content) = &mount.kind else { return None };
-        let covers_hosts =
-            mount.path == path && self.withholds(mount) && self.tree(mount.within).is_some();
+        let covers_hosts = mount.path == path
+            && mount.origin != system::ORIGIN
+            && self.tree(mount.within).is_some();
         (covers_hosts && !path.is_within(&self.workspace)).then_some(content)
     }
 

@@ -245,6 +245,10 @@ impl Guard for WorkspaceGuard {
         }
     }
 
+    fn has_rule(&self, path: &Path) -> bool {
+        self.gaps.split.has_rule(path)
+    }
+
     fn is_settling(&self, path: &Path, file: &File) -> bool {
         self.gaps.split.is_new(path) && hold::is_settling(path, file).unwrap_or(true)
     }

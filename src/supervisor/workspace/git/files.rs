@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
-use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags};
+use rustix::fs::{CWD, OFlags};
 
 use crate::digest::random_hex;
 use crate::disk::{self, Dir};

@@ -4,7 +4,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use gix_glob::wildmatch::Mode;
 use serde::Deserialize;
 
 use crate::glob::matches_any;
@@ -75,9 +74,8 @@ pub fn rules() -> &'static Rules {
 
 /// Case is ignored, since the file system may ignore it.
 pub fn is_listed(patterns: &[&str], name: impl AsRef<Path>) -> bool {
-    let (name, mode) =
-        (name.as_ref().as_os_str(), Mode::NO_MATCH_SLASH_LITERAL | Mode::IGNORE_CASE);
-    patterns.iter().any(|it| gix_glob::wildmatch((*it).into(), name.as_bytes().into(), mode))
+    let name = name.as_ref().as_os_str().as_bytes();
+    patterns.iter().any(|it| crate::glob::matches_path_any_case(it.as_bytes(), name))
 }
 
 impl Rules {
