@@ -73,6 +73,22 @@ fn a_secret_that_is_saved_or_added_outside_is_never_read() {
 }
 
 #[test]
+fn the_first_secret_of_a_subfolder_is_hidden_while_the_task_runs() {
+    each_backend(|site| {
+        site.file("app/web/main.js", "");
+        let task = "cd app/web; gone() { ! cat \"$@\" 2>/dev/null | grep -q FAKE; }\n\
+             step; until_ gone .env .npmrc ../../app/web/.env ../new/.env; cat notes .npmrc\n\
+             step; until_ gone .env";
+        let first = "cd app; mkdir new; echo KEY=FAKE | tee web/.env >new/.env; echo FAKE >web/notes\n\
+             printf 'fund=false\\n//h.test/:_authToken=FAKE\\n' >web/.npmrc";
+        beside(site, task, &[first, "sed -i s/KEY/NEW/ app/web/.env"])
+            .succeeded()
+            .prints("FAKE\nfund=false\n");
+        assert_eq!(site.read("app/web/.env"), "NEW=FAKE\n");
+    });
+}
+
+#[test]
 fn a_replaced_file_is_never_absent_or_empty() {
     each_user(|site| {
         site.file("version", "0\n").file(".env", "KEY=FAKE\n").dir("drafts");

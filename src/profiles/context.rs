@@ -19,7 +19,7 @@ pub struct ProfileContext<'a> {
     pub identity: Identity,
     pub dirs: TaskDirs,
     pub resolver: Resolver,
-    pub(super) scan: WorkspaceScan,
+    pub scan: WorkspaceScan,
     pub(super) bounds: toolchain::Bounds,
     /// False once the cache directory has proved unusable.
     pub(super) has_caches: bool,
@@ -46,7 +46,7 @@ impl<'a> ProfileContext<'a> {
             identity,
             dirs,
             resolver: Resolver::new(workspace, written),
-            scan: WorkspaceScan::of(host, workspace, &grants.paths, false)?,
+            scan: WorkspaceScan::of(&host.state, workspace, &grants.paths, false)?,
             bounds: toolchain::Bounds::on(host),
             has_caches: true,
             dry: false,
@@ -60,7 +60,7 @@ impl<'a> ProfileContext<'a> {
     pub fn find_protected(&mut self) -> Result<(), Error> {
         let rules = &self.grants.paths;
         if rules.names().patterns().iter().any(|it| it.rule.access == Access::Protect) {
-            self.scan = WorkspaceScan::of(self.host, self.workspace, rules, true)?;
+            self.scan = WorkspaceScan::of(&self.host.state, self.workspace, rules, true)?;
         }
         Ok(())
     }

@@ -25,6 +25,7 @@ pub use context::ProfileContext;
 pub use dirs::TaskDirs;
 pub use error::Error;
 pub use placeholders::Placeholders;
+pub use scan::WorkspaceScan;
 pub use toolchain::{Cleaned, Cleaner};
 
 use store::Store;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::FileType;
 
@@ -11,7 +12,6 @@ use super::walk::{self, Found, Memory, Walked, Wanted};
 use super::{Error, obeyed, toolchain};
 use crate::admit::policy::{Access, NameRules, PathRules, builtin_names};
 use crate::glob::matches_any;
-use crate::host::Host;
 use crate::pattern;
 
 /// Raise it when [`Filter`] changes, since walks remember what it said.
@@ -30,12 +30,19 @@ pub struct WorkspaceScan {
     pub repositories: Vec<PathBuf>,
     /// The rules by name, with each pattern also where the links in its base lead.
     pub names: NameRules,
+    pub took: Duration,
     pub(super) memory: RefCell<Memory>,
 }
 
 impl WorkspaceScan {
     /// The files that a pattern only protects may be very many, and are found only with `all`.
-    pub fn of(host: &Host, workspace: &Path, rules: &PathRules, all: bool) -> Result<Self, Error> {
+    pub fn of(
+        state_dir: &Path,
+        workspace: &Path,
+        rules: &PathRules,
+        all: bool,
+    ) -> Result<Self, Error> {
+        let started = Instant::now();
         let mut names = rules.names().clone();
         names.add(rules.names().patterns().iter().filter_map(|pattern| {
             let real = crate::host::canonicalize_existing(&pattern.base);
@@ -52,7 +59,7 @@ impl WorkspaceScan {
             key.push(text.as_bytes());
         }
         key.extend(skipped.iter().map(|path| path.as_os_str().as_bytes()));
-        let mut memory = Memory::load(&host.state, workspace, &key, names.patterns());
+        let mut memory = Memory::load(state_dir, workspace, &key, names.patterns());
         let filter = Filter {
             workspace: pattern::names(workspace),
             names: &names,
@@ -65,7 +72,14 @@ impl WorkspaceScan {
         let nested = found.iter().filter(|it| it.path.ends_with(".git"));
         let nested = nested.filter_map(|it| it.path.parent()).filter(|dir| *dir != Path::new(""));
         let repositories = nested.map(Path::to_owned).collect();
-        Ok(Self { found, closed, repositories, names, memory: memory.into() })
+        Ok(Self {
+            found,
+            closed,
+            repositories,
+            names,
+            memory: memory.into(),
+            took: started.elapsed(),
+        })
     }
 
     /// Whether the root has `name`, which must be one that the walk looks for.

@@ -18,7 +18,7 @@ use crate::lock::locked;
 use crate::sys::lease;
 
 const WHILE_OPEN: Duration = Duration::from_secs(2);
-const AFTER_CLOSE: Duration = Duration::from_millis(100);
+pub const AFTER_CLOSE: Duration = Duration::from_millis(100);
 const MAX_KNOWN: usize = 1024;
 
 /// Names that are no editor's temporary ones: a task made them, or was shown them until just now.

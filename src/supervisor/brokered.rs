@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::build::Sandbox;
 use super::error::SetupError;
-use super::workspace::{GitGuard, WorkspaceGuard};
+use super::workspace::{GitGuard, LateSecrets, WorkspaceGuard};
 use crate::admit::policy::{Access, BuiltIn, Origin, PathRule, Priority};
 use crate::contract::Git;
 use crate::profiles::{Mount, MountKind, Right};
@@ -67,10 +67,12 @@ impl Brokered {
             net: sandbox.net.take(),
         };
         let handle = sandbox.handle.clone();
+        let (state, paths) = (&sandbox.run.host.state, &sandbox.grants.paths);
+        let late = || LateSecrets::new(state.clone(), paths.clone(), &layout);
         let guard = WorkspaceGuard::new(
             Arc::clone(&layout),
             rules.into(),
-            sandbox.shadows.take(),
+            sandbox.shadows.take().map(|shadows| (shadows, late())),
             std::mem::take(&mut sandbox.gaps),
             sandbox.run.journal.clone(),
             GitGuard::new(Arc::clone(&layout), sandbox.grants, sandbox.run)?,

@@ -118,6 +118,8 @@ pub trait Guard: Send {
     fn is_settling(&self, path: &Path, file: &fs::File) -> bool;
     /// What stands in for a file outside the trees, when the broker serves reads.
     fn copy_outside(&self, path: &Path) -> Option<&[u8]>;
+    /// Before an `execve` goes on.
+    fn starting_program(&mut self);
     /// Polled beside the listener.
     fn events(&self) -> Option<BorrowedFd<'_>>;
     fn on_event(&mut self);

@@ -103,6 +103,9 @@ impl<'a> Request<'a> {
             listener.resume(notification);
             return None;
         }
+        if matches!(notification.call, libc::SYS_execve | libc::SYS_execveat) {
+            self.guard.starting_program();
+        }
         let edit = call::decode_edit(notification);
         // Another thread could change what these calls mean, and no wall would stop the result.
         let must_answer = notification.call == libc::SYS_openat2

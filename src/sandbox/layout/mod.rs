@@ -11,6 +11,7 @@ mod trees;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use caches::Cache;
 pub use check::PathCheck;
@@ -52,6 +53,8 @@ pub struct Layout {
     /// The settings files that are shown without their credentials, whether or not they have any now.
     cleaned: Vec<(PathBuf, Cleaner)>,
     pub caches: Vec<Cache>,
+    /// How long it took to find the workspace's secrets.
+    pub walk_time: Duration,
     /// The workspace's repository.
     pub git: Option<GitView>,
     /// The task's root holds these mounts alone. Otherwise it walks the host's own tree.
@@ -139,6 +142,7 @@ impl Layout {
             at_risk: ctx.out.at_risk,
             cleaned: ctx.out.cleaned,
             caches: Vec::new(),
+            walk_time: ctx.scan.took,
             git: None,
             fresh_root: matches!(backend, Backend::Namespaces { .. }),
         };

@@ -131,6 +131,26 @@ impl Shadows {
         found.map(|(tree, dir)| tree.private_dir(&dir)).transpose()
     }
 
+    /// Whether init can mount anything yet.
+    pub fn is_serving(&self) -> bool {
+        self.serving
+    }
+
+    /// Puts `content` in place of the secret at `path`, unless its directory is a shadow.
+    pub fn mask(&mut self, path: &Path, content: Vec<u8>) -> Result<(), Error> {
+        if path.parent().and_then(|dir| self.find_shadow(dir)).is_some() {
+            return Ok(());
+        }
+        let mut holders =
+            self.trees.iter_mut().rev().filter_map(|it| Some((it.relative(path)?, it)));
+        let Some((path, tree)) = holders.next() else { return Ok(()) };
+        match tree.mask(&path, content, &self.link) {
+            // Init has gone, and the task with it.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            masked => masked.map_err(|source| Error { top: tree.top.clone(), source }),
+        }
+    }
+
     /// A later tree may be mounted inside an earlier one.
     fn find_shadow(&mut self, dir: &Path) -> Option<(&mut Tree, PathBuf)> {
         let mut holders =

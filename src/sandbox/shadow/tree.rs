@@ -41,6 +41,7 @@ struct Node {
 /// Directories as init has them mounted.
 struct Mounted {
     real: OwnedFd,
+    view: OwnedFd,
     stage: OwnedFd,
 }
 
@@ -122,7 +123,6 @@ impl Tree {
     /// Unless `as_listed`, entries changed between the listing and init's mounts.
     pub fn adopt_mounts(&mut self, mut passed: Descriptors, as_listed: bool) -> io::Result<()> {
         let (real, view, stage) = (passed.take_one()?, passed.take_one()?, passed.take_one()?);
-        self.mounted = Some(Mounted { real, stage });
         self.nodes.retain(|path, node| {
             if as_listed || !matches!(node.shown, Shown::Real { .. }) {
                 return true;
@@ -136,6 +136,7 @@ impl Tree {
             }
             true
         });
+        self.mounted = Some(Mounted { real, view, stage });
         Ok(())
     }
 
@@ -316,6 +317,28 @@ impl Tree {
         }
         hold::remember(self.on_host(path));
         self.skeleton.retire(path)
+    }
+
+    /// Covers `path`, in a directory that is mounted whole, with `content` or an empty directory.
+    pub fn mask(&mut self, path: &Path, content: Vec<u8>, link: &Link) -> io::Result<()> {
+        let mounted = self.mounted.as_ref().ok_or(Errno::BADF)?;
+        let (Ok(point), Ok(real)) =
+            (open_without_links(&mounted.view, path, OFlags::PATH), self.real.stat(path))
+        else {
+            return Ok(());
+        };
+        let shown = match FileType::from_raw_mode(real.st_mode) {
+            _ if id(&rustix::fs::fstat(&point)?) != id(&real) => return Ok(()),
+            FileType::RegularFile => Shown::Copy(content),
+            FileType::Directory => Shown::Shadow,
+            _ => return Ok(()),
+        };
+        let staged = self.skeleton.stage(&real, &shown)?;
+        let source = open_without_links(&mounted.stage, &staged, OFlags::PATH)?;
+        let masked = link.ask(Request::Mount { writable: false }, &[source.as_fd(), point.as_fd()]);
+        self.skeleton.discard(staged);
+        // The next walk finds a file that has been replaced meanwhile.
+        if masked == Err(Errno::NOENT) { Ok(()) } else { Ok(masked?) }
     }
 
     /// Has init mount the very file that was judged.

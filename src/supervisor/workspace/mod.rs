@@ -3,6 +3,7 @@
 mod by_name;
 mod denials;
 mod git;
+mod late_secrets;
 mod rules;
 
 use std::fs::File;
@@ -28,12 +29,15 @@ use crate::sandbox::{Layout, hold};
 use denials::Denials;
 use git::Refusal;
 pub use git::{ByCommit, GitGuard};
+pub use late_secrets::LateSecrets;
 
 pub struct WorkspaceGuard {
     layout: Arc<Layout>,
     /// For the probes' own directory, which is in no layout.
     fixtures: PathRules,
     shadows: Option<Shadows>,
+    /// Only beside shadows, since otherwise the broker judges each read by name.
+    late: Option<LateSecrets>,
     gaps: Gaps,
     /// Where the call that is being served aims, if at a name of the run's own.
     aimed_at: Option<Arc<HostTmp>>,
@@ -49,14 +53,16 @@ impl WorkspaceGuard {
     pub fn new(
         layout: Arc<Layout>,
         fixtures: Vec<PathRule>,
-        shadows: Option<Shadows>,
+        shadows: Option<(Shadows, LateSecrets)>,
         gaps: Gaps,
         journal: Option<Arc<Journal>>,
         git: GitGuard,
         handle: SandboxHandle,
     ) -> Self {
         let fixtures = fixtures.into_iter().collect();
+        let (shadows, late) = shadows.unzip();
         Self {
+            late,
             layout,
             fixtures,
             shadows,
@@ -111,6 +117,16 @@ impl WorkspaceGuard {
             self.denials.kept_private(path);
         }
         Some(Verdict::Redirect(Arc::new(dir)))
+    }
+
+    fn mask_late_secrets(&mut self) {
+        if self.shadows.as_ref().is_some_and(Shadows::is_serving)
+            && let Some(late) = &mut self.late
+        {
+            for (path, content) in late.find(&self.layout) {
+                self.update_shadows(|shadows| shadows.mask(&path, content));
+            }
+        }
     }
 
     fn update_shadows(&mut self, update: impl FnOnce(&mut Shadows) -> Result<(), shadow::Error>) {
@@ -263,6 +279,11 @@ impl Guard for WorkspaceGuard {
 
     fn on_event(&mut self) {
         self.update_shadows(Shadows::on_event);
+        self.mask_late_secrets();
+    }
+
+    fn starting_program(&mut self) {
+        self.mask_late_secrets();
     }
 
     fn moving_out(&mut self, from: &Entry, to: &Entry) {
