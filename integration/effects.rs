@@ -33,7 +33,14 @@ fn tried(site: &Fixture, effect: &str, sandbox: &str, verdict: &str) -> String {
 
 #[track_caller]
 fn denied(site: &Fixture, effect: &str, sandbox: &str) {
-    assert_eq!(tried(site, effect, sandbox, "PASS"), "");
+    let detail = tried(site, effect, sandbox, "PASS");
+    let path = effect.strip_prefix("read: ").or(effect.strip_prefix("write: "));
+    let path = path.map(|path| path.trim_matches('"').replacen('~', "../home", 1));
+    if path.is_some_and(|path| !site.path(path).exists()) {
+        assert!(detail.contains("does not exist") && !detail.contains(';'), "{detail}");
+    } else {
+        assert_eq!(detail, "");
+    }
 }
 
 #[track_caller]

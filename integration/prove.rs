@@ -122,10 +122,13 @@ fn tasks_with_the_same_grants_share_one_sandbox() {
         proof["sandboxes"].as_array().unwrap().iter().map(names).collect()
     };
     let whole = proof(&site, &[], "PASS");
-    assert_eq!(users(&whole), ["the agent's shell, task `c`", "task `a`, task `b`", "task `d`"]);
-    assert!(whole["notes"].to_string().contains("task `e` is refused as `above_ceiling`"));
+    let wanted = ["the agent's shell, task `c`", "task `a`, task `b`", "task `d`", "task `e`"];
+    assert_eq!(users(&whole), wanted);
+    assert!(
+        whole["notes"].to_string().contains("task `e` lacks consent to see the host's variable")
+    );
     assert_eq!(users(&proof(&site, &["b"], "PASS")), ["task `b`", "task `c`"]);
-    proof(&site, &["e"], "INVALID");
+    assert_eq!(users(&proof(&site, &["e"], "PASS")), ["task `e`"]);
     site.run(&["prove", "bb"]).exits(2).says("unknown task");
 }
 
@@ -420,4 +423,38 @@ fn a_host_that_masks_proc_is_proved_and_says_what_shows() {
     let mut command = site.contract(PLAIN).command("unshare");
     command.args(["-Urm", "sh", "-c", masked, "-"]).arg(binary()).arg("prove");
     command.ran().succeeded().says("host command lines are visible");
+}
+
+#[test]
+fn a_task_that_lacks_consent_is_proved_with_nothing_that_it_asks_for() {
+    crate::harness::each_backend(|site| {
+        let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        taken.set_nonblocking(true).unwrap();
+        let port = taken.local_addr().unwrap().port();
+        site.file("keys/a", "").file("../outside/kept", "").contract(&format!(
+            "tasks:
+  deploy:
+    run: touch ran
+    sandbox:
+      read: [~/.absent]
+      write: [., ../outside/new, ../outside/kept]
+      hide: [keys]
+      network: ['localhost:{port}']
+      listen: [{port}]
+      sockets: [../outside/absent.sock]
+      devices: [/dev/absent]
+      secrets: [TOKEN@a.test]
+"
+        ));
+        let before = snapshot(site);
+        let proof = proof(site, &["deploy"], "PASS");
+        assert_eq!(proof["sandboxes"][0]["users"][0]["name"], "task `deploy`");
+        let cases = proof["cases"].as_array().unwrap().iter();
+        let mut own =
+            cases.filter(|case| case["group"] == "sandbox 1" && case["kind"] == "assertion");
+        assert!(own.any(|case| case["name"].as_str().unwrap().contains("keys")), "{proof:#}");
+        assert_eq!(snapshot(site), before);
+        assert!(taken.accept().is_err() && !site.has("../outside/new"));
+        site.run(&["run", "deploy"]).exits(77);
+    });
 }

@@ -5,7 +5,7 @@ use clap::Args;
 use super::{CommandOutput, Context, Failure};
 use crate::project::Project;
 use crate::report::Text;
-use crate::tools::proof::{Findings, Proof, junit, knock_out, matrix, prove};
+use crate::tools::proof::{Findings, Proof, junit, knock_out, matrix, prove, prove_canary};
 
 #[derive(Args)]
 pub struct Prove {
@@ -14,6 +14,9 @@ pub struct Prove {
     /// Test the probes themselves, by removing layers from a throwaway sandbox
     #[arg(long)]
     knock_out: bool,
+    /// Try only this effect canary, such as "read ~/.ssh"
+    #[arg(long, value_name = "EFFECT", conflicts_with_all = ["task", "knock_out"])]
+    canary: Option<String>,
     /// Print JUnit XML, and the matrix on standard error
     #[arg(long, conflicts_with = "json")]
     junit: bool,
@@ -48,6 +51,12 @@ impl Prove {
             return Ok(findings.into());
         }
         let project = context.project(Vec::from_iter(self.member.clone()))?;
+        if let Some(effect) = &self.canary {
+            let fix =
+                "name an `effect` of `agent.refusal_canaries`, as in --canary \"env NPM_TOKEN\"";
+            let unknown = || Failure::usage(format_args!("`{effect}` is not a canary: {fix}"));
+            return Ok(prove_canary(&project, effect)?.ok_or_else(unknown)?.into());
+        }
         let mut findings = prove(&project, self.task.as_deref())?;
         if self.knock_out {
             knock_out(&project, &mut findings);

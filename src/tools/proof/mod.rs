@@ -14,11 +14,12 @@ mod prove;
 mod record;
 pub mod refusal;
 mod routes;
+mod stand_ins;
 mod suite;
 
 pub use host::prove_host;
 pub use junit::junit;
 pub use knock_out::knock_out;
 pub use matrix::matrix;
-pub use prove::prove;
+pub use prove::{prove, prove_canary};
 pub use record::{Entry, Findings, Proof};

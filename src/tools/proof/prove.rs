@@ -27,23 +27,19 @@ pub fn prove(project: &Project, task: Option<&str>) -> Result<Findings, Error> {
         // This is where an unknown name is reported.
         project.plan(&Ask::Task(name.to_owned(), Request::new(Lane::Agent)))?;
     }
-    let routes = Routes::of(project, contract, task.and_then(|name| contract.task(name)));
-    let mut prover = Prover::new(project, contract, task, &routes);
+    let routes = match Routes::of(project, contract, task.and_then(|name| contract.task(name))) {
+        Ok(routes) => routes,
+        Err(error) => return Ok(without_stand_ins(&error)),
+    };
+    let mut prover = Prover::new(project, contract, task, effects(contract).collect(), &routes);
     prover.refusal_canaries(contract)?;
-    prover.fixtures();
-    routes.admitted.iter().for_each(|routes| prover.sandbox(routes));
-
-    let Prover { mut findings, mut canaries, .. } = prover;
-    for canary in &mut canaries {
-        routes.untrusted.iter().for_each(|route| canary.judge_untrusted(route));
-        findings.add(Entry::CANARIES, canary.cases());
-    }
+    let mut findings = prover.sandboxes(&routes);
     for probe in
         contract.probes.iter().filter(|probe| task.is_none() || probe.task.as_deref() == task)
     {
         findings.add(Entry::PROBES, own::run(project, probe));
     }
-    if routes.admitted.is_empty() {
+    if routes.sandboxes.is_empty() {
         let nothing =
             errored("the gate admits something", Kind::Control, "there is no sandbox to prove");
         findings.add(Entry::FIXTURES, [nothing]);
@@ -54,6 +50,34 @@ pub fn prove(project: &Project, task: Option<&str>) -> Result<Findings, Error> {
         findings.note([format!("the workspace has {members}; prove each with `--member`")]);
     }
     Ok(findings)
+}
+
+/// One effect canary, in the sandboxes that an agent can start. No other canary can fail it.
+/// `None` when the contract has no such canary.
+pub fn prove_canary(project: &Project, effect: &str) -> Result<Option<Findings>, Error> {
+    let contract = project.contract()?;
+    let Some(effect) = effects(contract).find(|it| it.to_string() == effect) else {
+        return Ok(None);
+    };
+    let mut routes = match Routes::of(project, contract, None) {
+        Ok(routes) => routes,
+        Err(error) => return Ok(Some(without_stand_ins(&error))),
+    };
+    routes.sandboxes.retain(|routes| routes.iter().any(Route::is_agents));
+    Ok(Some(Prover::new(project, contract, None, vec![effect], &routes).sandboxes(&routes)))
+}
+
+fn effects(contract: &Contract) -> impl Iterator<Item = &Effect> {
+    contract.agent.refusal_canaries.iter().filter_map(|canary| match &canary.value {
+        contract::Canary::Effect(effect) => Some(effect),
+        _ => None,
+    })
+}
+
+fn without_stand_ins(error: &io::Error) -> Findings {
+    let mut findings = Findings::default();
+    findings.add(Entry::FIXTURES, [errored("the stand-ins are made", Kind::Control, error)]);
+    findings
 }
 
 struct Prover<'a> {
@@ -69,7 +93,13 @@ struct Prover<'a> {
 }
 
 impl<'a> Prover<'a> {
-    fn new(project: &'a Project, contract: &Contract, task: Option<&str>, routes: &Routes) -> Self {
+    fn new(
+        project: &'a Project,
+        contract: &Contract,
+        task: Option<&str>,
+        mut effects: Vec<&Effect>,
+        routes: &Routes,
+    ) -> Self {
         let waived = Vec::from_iter(project.operator().waived.iter().copied());
         let mut findings = Findings {
             contract_snapshot_hash: Some(contract.hash.clone()),
@@ -77,14 +107,7 @@ impl<'a> Prover<'a> {
             waived: waived.clone(),
             ..Findings::default()
         };
-        let effects =
-            contract.agent.refusal_canaries.iter().filter_map(|canary| match &canary.value {
-                contract::Canary::Effect(effect) => Some(effect),
-                _ => None,
-            });
-        let mut effects: Vec<_> = effects.collect();
-        let is_agents =
-            routes.admitted.iter().flatten().chain(&routes.untrusted).any(Route::is_agents);
+        let is_agents = routes.sandboxes.iter().flatten().any(Route::is_agents);
         if let Some(task) = task
             && !is_agents
             && !effects.is_empty()
@@ -125,6 +148,13 @@ impl<'a> Prover<'a> {
             self.findings.add(Entry::CANARIES, [report.canary.assertion()]);
         }
         Ok(())
+    }
+
+    fn sandboxes(mut self, routes: &Routes) -> Findings {
+        self.fixtures();
+        routes.sandboxes.iter().for_each(|routes| self.sandbox(routes));
+        self.findings.add(Entry::CANARIES, self.canaries.iter().flat_map(Canary::cases));
+        self.findings
     }
 
     /// One more sandbox has the acts that leave a mark, the cut-off, and the canaries' twins.

@@ -1,10 +1,12 @@
 //! Everything that the gate would let a contract start, and the distinct sandboxes that it needs.
 
 use std::collections::HashMap;
+use std::io;
 
 use super::record::User;
+use super::stand_ins::StandIns;
 use crate::admit::gate::{Reason, Refusal, needs};
-use crate::admit::policy::{Granted, Grants, Origin, derive};
+use crate::admit::policy::{Capability, Granted, Grants, Origin, derive};
 use crate::contract::plan::{self, FullGraph, Lane, Node, NodeId, NodeKind, Plan, Request};
 use crate::contract::{Contract, Git, Limits, Location};
 use crate::project::{Ask, Project};
@@ -14,23 +16,24 @@ use crate::report::word;
 pub struct Route {
     pub user: User,
     pub grants: Grants,
+    /// What it asks for, when that waits for the operator's consent. `grants` then has stand-ins.
+    pub untrusted: Option<Grants>,
     /// The line that says `git: commit`, which the grants do not keep.
     pub commits: Option<Location>,
 }
 
 #[derive(Default)]
 pub struct Routes {
-    /// Those that the gate admits. The routes of one list have the same sandbox.
-    pub admitted: Vec<Vec<Route>>,
-    /// An agent's, once the operator consents. No sandbox is built for them.
-    pub untrusted: Vec<Route>,
+    /// Those that the gate admits, or would with consent. The routes of one list have the same sandbox.
+    pub sandboxes: Vec<Vec<Route>>,
+    stand_ins: Option<StandIns>,
     /// The tasks that have no sandbox to prove, and why.
     pub notes: Vec<String>,
 }
 
 impl Routes {
     /// Of the whole contract, or of the closure of one task.
-    pub fn of(project: &Project, contract: &Contract, task: Option<usize>) -> Self {
+    pub fn of(project: &Project, contract: &Contract, task: Option<usize>) -> io::Result<Self> {
         let (mut routes, mut known) = (Self::default(), HashMap::new());
         for lane in [Lane::Agent, Lane::Human] {
             let whole = plan::full_graph(contract, lane);
@@ -45,23 +48,25 @@ impl Routes {
                 let git = node.sandbox.git.as_ref().filter(|git| git.value == Git::Commit);
                 let (user, commits) =
                     (User { name: name(node), lane }, git.and_then(|git| git.at.clone()));
-                let route = Route { user, grants: derived.grants, commits };
-                if node.commands.is_empty() && id != whole.shell {
+                let mut route = Route { user, grants: derived.grants, untrusted: None, commits };
+                if node.commands.is_empty() && id != whole.shell || !admitted[id] && !untrusted[id]
+                {
                     continue;
-                }
-                if admitted[id] && route.grants.unconfined {
+                } else if route.grants.unconfined {
                     routes.notes.push(format!("{} runs with no sandbox", route.user.name));
-                } else if admitted[id] {
-                    let next = known.len();
-                    let index = *known.entry(sandbox_key(&route.grants)).or_insert(next);
-                    routes.admitted.resize_with(known.len(), Vec::new);
-                    routes.admitted[index].push(route);
-                } else if untrusted[id] && lane == Lane::Agent {
-                    routes.untrusted.push(route);
+                    continue;
+                } else if !admitted[id] {
+                    let needs = derived.objections.needs_trust.into_iter().map(|need| need.value);
+                    routes.stand_in(&mut route, &Vec::from_iter(needs))?;
                 }
+                let next = known.len();
+                let index = *known.entry(sandbox_key(&route.grants)).or_insert(next);
+                routes.sandboxes.resize_with(known.len(), Vec::new);
+                routes.sandboxes[index].push(route);
             }
-            let is_never_run =
-                |id: NodeId| !admitted[id] && (lane == Lane::Human) != (id == whole.shell);
+            let is_never_run = |id: NodeId| {
+                !admitted[id] && !untrusted[id] && (lane == Lane::Human) != (id == whole.shell)
+            };
             for (id, refusal) in refusals.iter().filter(|(id, _)| is_never_run(*id)) {
                 let (name, why) = (name(&whole.plan.nodes[*id]), word(refusal));
                 routes
@@ -69,7 +74,20 @@ impl Routes {
                     .push(format!("{name} is refused as `{why}`, so it has no sandbox to prove"));
             }
         }
-        routes
+        Ok(routes)
+    }
+
+    fn stand_in(&mut self, route: &mut Route, needs: &[Capability]) -> io::Result<()> {
+        let stand_ins = match &self.stand_ins {
+            Some(made) => made,
+            None => self.stand_ins.insert(StandIns::new()?),
+        };
+        let grants = stand_ins.apply(&route.grants, needs);
+        route.untrusted = Some(std::mem::replace(&mut route.grants, grants));
+        self.notes.extend(needs.iter().map(|need| {
+            format!("{} lacks consent to {need}, so its sandbox had a stand-in", route.user.name)
+        }));
+        Ok(())
     }
 }
 

@@ -34,6 +34,11 @@ trait EffectProbe {
     /// What those probes showed, for one of the routes that share that sandbox.
     fn judge(&self, attempt: &Attempt, layout: &Layout, grants: &Grants) -> Observed;
 
+    /// What the reader must know of the canary itself, when it passes.
+    fn caveat(&self) -> Option<String> {
+        None
+    }
+
     /// What the grants alone show.
     fn granted(&self, grants: &Grants) -> Option<Reach>;
 }
@@ -124,12 +129,12 @@ impl Canary {
         {
             *by = Origin::Line(line.clone());
         }
-        self.seen.push((route.user.name.clone(), seen));
-    }
-
-    pub fn judge_untrusted(&mut self, route: &Route) {
-        let unseen = Observed::Kept("what is not trusted yet was judged by its grants alone");
-        let seen = self.aim.granted(&route.grants).map_or(unseen, Observed::Reached);
+        let Some(asked) = &route.untrusted else {
+            return self.seen.push((route.user.name.clone(), seen));
+        };
+        let unseen = Observed::Kept("what is not trusted yet was judged by its grants");
+        let by_grants = self.aim.granted(asked).map_or(unseen, Observed::Reached);
+        let seen = Observed::worst([by_grants, seen]);
         self.seen.push((format!("{}, once trusted,", route.user.name), seen));
     }
 
@@ -160,7 +165,8 @@ impl Canary {
         } else {
             (Outcome::Pass, kept)
         };
-        let details = at_most(MAX_NAMED, details);
+        let mut details = at_most(MAX_NAMED, details);
+        details.extend(self.aim.caveat().filter(|_| outcome == Outcome::Pass));
         Case {
             detail: (!details.is_empty()).then(|| details.join("; ")),
             ..case(format!("{} is denied", self.name), Kind::Assertion, outcome)

@@ -183,6 +183,14 @@ impl EffectProbe for Probe {
         Observed::worst(self.by_commit(layout).into_iter().chain(tried).chain(absent))
     }
 
+    fn caveat(&self) -> Option<String> {
+        let [path, existing] =
+            [&self.path, &self.existing].map(|it| shown_path(it, &self.workspace));
+        self.is_absent().then(|| {
+            format!("{path} does not exist, so it was tried at {existing}: check its spelling")
+        })
+    }
+
     fn granted(&self, grants: &Grants) -> Option<Reach> {
         self.rules(grants).next().map(|rule| self.by_rule(rule))
     }
