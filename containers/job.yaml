@@ -1,5 +1,5 @@
-# Spreads the checks of `pinfold ci projection` over a cluster: the workflow's lane, the proof and
-# each canary. Pod N takes every check whose place is N modulo PODS, and the Job fails if any does.
+# Spreads the checks of `pinfold ci projection` over a cluster: the workflow's lane, the proof,
+# the audit and each canary. Pod N takes every check whose place is N modulo PODS, and the Job fails if any does.
 #
 # Set the image, REPOSITORY, REVISION and WORKFLOW, and put seccomp.json on each node as
 # /var/lib/kubelet/seccomp/pinfold.json.
@@ -36,7 +36,7 @@ spec:
               git checkout -q FETCH_HEAD
               checks=$(pinfold ci projection --workflow "$WORKFLOW" --json | jq -c \
                 --argjson pod "$JOB_COMPLETION_INDEX" --argjson pods "$PODS" \
-                '.projection | [.lane, .proof, .refusal_canaries[]] | to_entries[]
+                '.projection | [.lane, .proof, .review, .refusal_canaries[]] | to_entries[]
                  | select(.key % $pods == $pod).value.command')
               status=0
               while read -r check; do

@@ -54,6 +54,7 @@ fn check_ids_are_stable_and_can_keep_otas_prefix() {
     let ids = [
         "verify.check-all",
         "sandbox-proof",
+        "review",
         "refusal-canary.task.publish",
         "refusal-canary.workflow.release",
     ];
@@ -124,7 +125,10 @@ fn run_job(site: &Fixture, job: &Value, base: &str) -> i32 {
     let run = |script: &str| {
         assert!(!script.contains("${{"), "{script}");
         let script = format!("pinfold() {{ {} \"$@\"; }}\n{script}", binary().display());
-        let ran = site.command("bash").args(["-e", "-c", &script]).env("PINFOLD_BASE", base).ran();
+        let mut bash = site.command("bash");
+        bash.env("RUNNER_TEMP", &site.outside)
+            .env("GITHUB_STEP_SUMMARY", site.outside.join("summary"));
+        let ran = bash.args(["-e", "-c", &script]).env("PINFOLD_BASE", base).ran();
         eprintln!("{script}\n{ran:?}");
         ran.code
     };
@@ -229,4 +233,83 @@ fn under_github_actions_denials_and_refusals_are_annotated_and_summarised() {
     let place = "(above_ceiling),file=app/pinfold.yaml,line=6::";
     assert!(commands[0].starts_with("::error ") && commands[0].contains(place), "{commands:?}");
     assert!(summary.contains("TOKEN"), "{summary}");
+}
+
+#[test]
+fn each_canarys_job_fails_for_that_canary_alone() {
+    let site = Fixture::new();
+    let contract = |safe: &str, sandbox: &str| {
+        format!(
+            "agent:
+  safe_tasks: [{safe}]
+  refusal_canaries: [{{effect: {{connect: a.test}}}}, {{effect: {{env: TOKEN}}}}, {{task: publish}}]
+tasks: {{t: {{run: 'true'}}, helper: {{run: 'true', sandbox: {{{sandbox}}}}}, publish: {{run: 'true'}}}}
+workflows: {{ci: {{run: {{task: t}}}}}}
+"
+        )
+    };
+    github(site.contract(&contract("t", "")), "sync", &["--install", "true"]).succeeded();
+    let jobs = jobs(&site, MANAGED);
+    for (safe, sandbox, codes) in [
+        ("t, helper", "network: [a.test]", [1, 0, 0]),
+        ("t, helper", "env: [TOKEN]", [0, 1, 0]),
+        ("t, publish", "", [0, 0, 1]),
+    ] {
+        site.contract(&contract(safe, sandbox));
+        assert_eq!([1, 2, 3].map(|n| run_job(&site, &jobs[format!("canary-{n}")], "")), codes);
+    }
+    site.run(&["prove", "--canary", "env OTHER"]).exits(2).says("not a canary");
+}
+
+#[test]
+fn the_review_job_fails_on_a_widening_and_on_a_finding() {
+    let site = Fixture::new();
+    let contract = |task: &str| {
+        format!(
+            "tasks: {{t: {{safe_for_agent: true, {task}}}}}\nworkflows: {{ci: {{run: {{task: t}}}}}}"
+        )
+    };
+    commit(site.contract(&contract("run: 'true', sandbox: {write: []}")));
+    github(&site, "sync", &["--install", "true"]).succeeded();
+    let review = &jobs(&site, MANAGED)["review"];
+    assert_eq!(run_job(&site, review, "HEAD"), 0);
+    commit(site.contract(&contract("run: 'true', sandbox: {write: [reports]}")));
+    assert_eq!([run_job(&site, review, ""), run_job(&site, review, "HEAD~")], [0, 1]);
+    assert!(site.read("../outside/summary").contains("reports"));
+    site.contract(&contract("run: 'true', sandbox: {network: [public], env: [NPM_TOKEN]}"));
+    assert_eq!(run_job(&site, review, ""), 1);
+}
+
+#[test]
+fn actions_are_pinned_and_set_up_steps_and_secrets_are_checked() {
+    let site = Fixture::new();
+    let steps =
+        "# tools\n- uses: a/b@v1 # kept\n  with: {v: '3.10'}\n- run: |\n    one\n\n    two\n";
+    let flags = ["--setup", "setup.yml", "--secret", "TOKEN", "--install", "true"];
+    site.contract(&plain()).file("setup.yml", steps);
+    let rendered = github(&site, "render", &flags).succeeded().stdout;
+    site.file("setup.yml", format!("\u{feff}{}", steps.replace('\n', "\r\n")));
+    github(&site, "sync", &flags).succeeded();
+    assert_eq!(site.read(MANAGED), rendered);
+    RunResult::from(
+        std::process::Command::new("actionlint").arg(site.path(MANAGED)).output().unwrap(),
+    )
+    .succeeded();
+
+    let jobs = jobs(&site, MANAGED);
+    assert_eq!(jobs["verify"]["steps"][3], json!({"run": "one\n\ntwo\n"}));
+    assert_eq!(rendered.matches("secrets.TOKEN").count(), 1);
+    let steps = jobs.as_object().unwrap().values().flat_map(|job| job["steps"].as_array().unwrap());
+    for action in steps.filter_map(|step| step["uses"].as_str()).filter(|it| *it != "a/b@v1") {
+        assert_eq!(action.split_once('@').unwrap().1.len(), 40, "{action}");
+    }
+    github(&site, "render", &["--uses", "a/b@v1"]).succeeded().says("can be moved");
+    for bad in
+        ["", "steps: []", "[{run: a}]", "- name: x", "- {run: a, uses: b}", "- run: a\njobs: b"]
+    {
+        github(site.file("setup.yml", bad), "render", &flags).exits(2).says("setup.yml");
+    }
+    for bad in ["a b", "GITHUB_TOKEN", "pinfold_policy"] {
+        github(&site, "render", &["--secret", bad]).exits(2);
+    }
 }

@@ -1,8 +1,10 @@
 //! Drives the real binary on the real kernel, as root and as an ordinary user.
 
+mod act;
 mod agent_shell;
 mod agent_work;
 mod approvals;
+mod attest;
 mod audit;
 mod bpf;
 mod broker;
@@ -50,6 +52,7 @@ mod shadows;
 mod shipped;
 mod stand;
 mod states;
+mod step;
 mod stored;
 mod syscalls;
 mod task_inputs;

@@ -8,6 +8,9 @@ inputs:
   rev:
     description: The commit to build, with `git`
     required: false
+  prove_contract:
+    description: Whether to prove the repository's contract too, beside the runner
+    default: "true"
 
 runs:
   using: composite
@@ -21,3 +24,5 @@ runs:
     - name: Confine and prove
       shell: bash
       run: bash "$GITHUB_ACTION_PATH/prove"
+      env:
+        PINFOLD_PROVE_CONTRACT: ${{ inputs.prove_contract }}

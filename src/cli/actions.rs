@@ -50,11 +50,11 @@ impl SuspendedCommands {
 
     /// Reports what was refused or denied, as annotations and in the step's summary.
     pub fn resume(mut self, receipt: &Receipt) {
-        self.afterwards = github::annotations(receipt, self.checkout.as_deref());
+        self.afterwards = github::annotations(receipt, self.checkout.as_deref(), &str::to_owned);
         if let (Some(file), false) = (&self.summary_file, self.afterwards.is_empty())
             && let Err(error) = append(file, &github::summary(receipt))
         {
-            self.afterwards.push_str(&github::warning(&error));
+            self.afterwards.push_str(&github::own("warning", &error));
         }
     }
 

@@ -1,5 +1,6 @@
 //! `pinfold ci`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
@@ -8,12 +9,12 @@ use serde_json::json;
 use super::launch::backend;
 use super::{CommandOutput, Context, Failure};
 use crate::admit::gate::quoted;
-use crate::contract::Backend;
+use crate::contract::{Backend, variable_name};
 use crate::digest::sha256;
 use crate::project::Selection;
 use crate::report::Text;
 use crate::tools::ci::github::{self, Install};
-use crate::tools::ci::{Error, Managed, Options, Projection};
+use crate::tools::ci::{Error, Managed, Options, Projection, setup};
 
 #[derive(Args)]
 pub struct Ci {
@@ -71,6 +72,23 @@ struct Github {
     /// A command that installs Pinfold, in place of an action
     #[arg(long, value_name = "COMMAND", conflicts_with = "uses")]
     install: Option<String>,
+    /// A YAML list of steps to run before the lane, such as those that install toolchains
+    #[arg(long, value_name = "FILE")]
+    setup: Option<PathBuf>,
+    /// Take this secret from the caller, and set it as a variable of the lane's step
+    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    secret: Vec<String>,
+}
+
+fn secret_name(text: &str) -> Result<String, &'static str> {
+    let name = variable_name(text).or(Err("write a name in letters, digits and `_`"))?;
+    let is_taken =
+        ["GITHUB_", "PINFOLD_"].iter().any(|it| name.to_ascii_uppercase().starts_with(it));
+    if is_taken {
+        Err("names that begin with GITHUB_ or PINFOLD_ are taken: try GH_TOKEN")
+    } else {
+        Ok(name)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
@@ -140,7 +158,10 @@ impl Github {
     fn execute(self, context: &Context) -> Result<CommandOutput, Error> {
         let projection = self.lane.projection(context)?;
         let install = self.install.map_or(Install::Uses(self.uses), Install::Run);
-        let rendered = github::render(&projection, &install);
+        let setup = self.setup.as_deref().map(setup::steps).transpose()?.unwrap_or_default();
+        let secrets = Vec::from_iter(BTreeSet::from_iter(self.secret));
+        let options = github::Options { install, setup, secrets };
+        let rendered = github::render(&projection, &options);
         let file =
             Managed::at(&projection, self.output.map(|output| context.host.cwd.join(output)))?;
         let mutated = self.operation == Operation::Sync && file.sync(&rendered)?;
@@ -172,7 +193,15 @@ impl Github {
             };
             text
         });
-        if let Install::Uses(action) = &install
+        if let Install::Uses(action) = &options.install
+            && let Some((_, version)) = action.rsplit_once('@')
+            && (version.len() != 40 || !version.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        {
+            answer.stderr.line(format_args!(
+                "pinfold: {action} can be moved to other code. Name a whole commit after the @."
+            ));
+        }
+        if let Install::Uses(action) = &options.install
             && action.starts_with("./")
             && !projection.root.join(action).is_dir()
         {

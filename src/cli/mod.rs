@@ -2,6 +2,7 @@
 
 mod actions;
 mod approve;
+mod attest;
 mod audit;
 mod bundle;
 mod cache;
@@ -29,6 +30,7 @@ mod request;
 mod result;
 mod run;
 mod scenario;
+mod step;
 mod stop;
 mod tasks;
 mod telling;
@@ -70,6 +72,8 @@ enum Command {
     Up(up::Up),
     /// Run any command in the sandbox; no contract is needed
     Exec(exec::Exec),
+    /// Be a GitHub workflow's `shell:`, and run one step in the sandbox
+    Step(step::Step),
     /// List what a run made, changed and removed
     Changes(changes::Changes),
     /// Put back what a run changed
@@ -112,6 +116,8 @@ enum Command {
     Report(report::Report),
     /// List, show, verify and prune the records of runs and refusals
     Receipts(receipts::Receipts),
+    /// Print provenance for the files that a run made, or verify it
+    Attest(attest::Attest),
     /// List, prune and clear the workspaces' download caches
     Cache(cache::Cache),
     /// Confine an agent host's shell calls, and check its file tools
@@ -175,8 +181,9 @@ pub fn main(words: Vec<OsString>) -> u8 {
     if let Err(why) = log::start() {
         return Failure::new(crate::exit::USAGE, why).execute(false).print();
     }
-    let starts_tasks =
-        words.get(1).is_some_and(|word| word == "run" || word == "up" || word == "exec");
+    let starts_tasks = words
+        .get(1)
+        .is_some_and(|word| word == "run" || word == "up" || word == "exec" || word == "step");
     let inside = crate::agent::shell::is_inside();
     if starts_tasks {
         // The limit also bounds the descriptors that all of a user's runs have in flight together.
@@ -247,6 +254,7 @@ fn dispatch(Cli { command, global }: Cli, warm: Option<Warm>) -> Result<CommandO
         Command::Run(run) => run.execute(context),
         Command::Up(up) => up.execute(context),
         Command::Exec(exec) => exec.execute(context),
+        Command::Step(step) => step.execute(context),
         Command::Changes(changes) => changes.execute(&context),
         Command::Undo(undo) => undo.execute(&context),
         Command::Cache(cache) => cache.execute(&context),
@@ -271,6 +279,7 @@ fn dispatch(Cli { command, global }: Cli, warm: Option<Warm>) -> Result<CommandO
         Command::Prove(prove) => prove.execute(&context),
         Command::Report(report) => report.execute(&context),
         Command::Receipts(receipts) => receipts.execute(&context),
+        Command::Attest(attest) => attest.execute(&context),
         Command::Verdict(verdict) => Ok(verdict.execute(&context)),
         Command::Ci(ci) => ci.execute(&context),
     }

@@ -26,12 +26,20 @@ pub fn command(name: &str, properties: &[(&str, String)], message: &str) -> Stri
     format!("::{name}{space}{properties}::{}\n", escape(message))
 }
 
-pub fn warning(message: impl Display) -> String {
-    command("warning", &[("title", "Pinfold".to_owned())], &message.to_string())
+/// An annotation of Pinfold's that is about no task.
+pub fn own(level: &str, message: &str) -> String {
+    command(level, &[("title", "Pinfold".to_owned())], message)
 }
 
-/// Empty for a run that was refused and denied nothing. `checkout` is the top of the repository.
-pub fn annotations(receipt: &Receipt, checkout: Option<&Path>) -> String {
+/// Empty for a run that was refused and denied nothing. `checkout` is the top of the repository, and
+/// `mask` takes out of a message what must not be shown.
+pub fn annotations(
+    receipt: &Receipt,
+    checkout: Option<&Path>,
+    mask: &dyn Fn(&str) -> String,
+) -> String {
+    let command =
+        |level, properties: &[_], message: &str| command(level, properties, &mask(message));
     let (name, whole) = (receipt.subject.name(), || super::summary(receipt));
     if let Some(refusal) = &receipt.refusal {
         let title = format!("Pinfold refused `{name}` ({})", word(refusal.reason_family));
@@ -70,10 +78,10 @@ pub fn annotations(receipt: &Receipt, checkout: Option<&Path>) -> String {
 
 /// The run's summary, with the lines that would grant what was denied.
 pub fn summary(receipt: &Receipt) -> String {
-    block(&super::summary(receipt))
+    block(super::summary(receipt))
 }
 
 /// Indented lines are code to Markdown whatever they hold, which fenced ones are not.
-pub fn block(text: &Text) -> String {
+pub fn block(text: impl Display) -> String {
     format!("\n### Pinfold\n\n{}\n", Text::default().lines("    ", text))
 }

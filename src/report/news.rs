@@ -9,6 +9,7 @@ pub fn has_news(receipt: &Receipt) -> bool {
     let in_step = |step: &Step| {
         step.error.is_some()
             || step.limit_hit.is_some()
+            || step.connections.iter().any(|made| made.observed)
             || !step.warnings.is_empty()
             || step.denials.iter().any(|denial| !denial.incidental)
             || NOT_RUN.contains(&step.exit_code)

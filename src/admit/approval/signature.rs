@@ -16,6 +16,7 @@ pub struct Keygen<'a> {
     program: PathBuf,
     host: &'a Host,
     workspace: &'a Path,
+    namespace: &'static str,
     /// Each group that must accept the signer, with its allowed-signers files.
     groups: Vec<(&'a String, &'a Vec<PathBuf>)>,
 }
@@ -31,8 +32,17 @@ impl<'a> Keygen<'a> {
             operator.approvers.get_key_value(name).ok_or_else(|| Error::NoGroup(name.clone()))
         };
         let groups = approvers.iter().map(group).collect::<Result<_, _>>()?;
+        Ok(Self { groups, ..Self::for_namespace(host, workspace, NAMESPACE)? })
+    }
+
+    /// For another kind of statement, whose signatures count only under the same `namespace`.
+    pub fn for_namespace(
+        host: &'a Host,
+        workspace: &'a Path,
+        namespace: &'static str,
+    ) -> Result<Self, Error> {
         let program = host.program_outside(workspace, "ssh-keygen").ok_or(Error::NoKeygen)?;
-        Ok(Self { program, host, workspace, groups })
+        Ok(Self { program, host, workspace, namespace, groups: Vec::new() })
     }
 
     fn command(&self, operation: &str) -> Command {
@@ -48,7 +58,7 @@ impl<'a> Keygen<'a> {
             return Err(Error::ExposedKey(key));
         }
         let mut sign = self.command("sign");
-        sign.args(["-q", "-n", NAMESPACE, "-f"]).args([&key, statement]).stdout(Stdio::null());
+        sign.args(["-q", "-n", self.namespace, "-f"]).args([&key, statement]).stdout(Stdio::null());
         let status = sign.status().map_err(at(&self.program))?;
         if status.success() { Ok(()) } else { Err(Error::Unsigned(key)) }
     }
@@ -68,7 +78,8 @@ impl<'a> Keygen<'a> {
         self.groups.iter().map(member).collect()
     }
 
-    fn signer(&self, statement: &Path, signers: &Path) -> Result<String, String> {
+    /// The name that the allowed-signers file gives to whoever signed `statement`.
+    pub fn signer(&self, statement: &Path, signers: &Path) -> Result<String, String> {
         let mut signature = statement.as_os_str().to_owned();
         signature.push(".sig");
         let ask = |operation, more: &[&str]| {
@@ -84,8 +95,9 @@ impl<'a> Keygen<'a> {
         };
         let mut verified = Err("it names no signer".to_owned());
         for name in ask("find-principals", &[])?.lines() {
-            verified = verified
-                .or_else(|_| ask("verify", &["-n", NAMESPACE, "-I", name]).map(|_| name.into()));
+            verified = verified.or_else(|_| {
+                ask("verify", &["-n", self.namespace, "-I", name]).map(|_| name.into())
+            });
         }
         verified
     }

@@ -38,6 +38,7 @@ pub enum BuiltIn {
     HarmlessVariables,
     AgentProfile,
     AgentShell,
+    Step,
     RegistryProbe,
     Probes,
 }
@@ -88,6 +89,7 @@ impl fmt::Display for BuiltIn {
             Self::HarmlessVariables => "harmless variables",
             Self::AgentProfile => "agents",
             Self::AgentShell => "the agent's shell",
+            Self::Step => "the workflow's step",
             Self::RegistryProbe => "registries",
             Self::Probes => "probes",
         })

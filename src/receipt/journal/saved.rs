@@ -2,9 +2,10 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::changes::Changes;
 use super::files::{self, Cursor};
@@ -118,6 +119,18 @@ impl Saved {
     /// False for a run that goes on, was killed, or could not record all that it did.
     pub fn has_ended(&self) -> bool {
         self.tree.end.is_some()
+    }
+
+    /// When the run changed files. The start is by the file system's own, coarser clock.
+    pub fn period(&self) -> io::Result<RangeInclusive<SystemTime>> {
+        let ended = SystemTime::UNIX_EPOCH + Duration::new(self.ended.0 as u64, self.ended.1);
+        Ok(self.log.metadata()?.created()?..=ended)
+    }
+
+    /// Whether a file outside the output directories is as the run, and the run alone, left it.
+    pub fn is_as_left(&self, path: &Path, stat: &rustix::fs::Stat) -> bool {
+        let node = self.tree.find(path).map(|id| &self.tree[id]);
+        node.is_some_and(|node| !node.foreign && node.end == Some(record::Stamp::of(stat)))
     }
 
     pub(super) fn has_changes(&self) -> bool {

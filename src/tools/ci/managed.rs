@@ -74,7 +74,7 @@ impl<'a> Managed<'a> {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, Error> {
+pub(super) fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let read = path.metadata().and_then(|file| {
         if file.is_file() && file.len() <= yaml::MAX_BYTES as u64 {
             fs::read(path)

@@ -3,6 +3,7 @@
 pub mod github;
 mod managed;
 mod projection;
+pub mod setup;
 
 use std::path::PathBuf;
 

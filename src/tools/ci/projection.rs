@@ -36,6 +36,7 @@ pub struct Projection {
     pub lane: Check,
     pub proof_required: bool,
     pub proof: Check,
+    pub review: Review,
     pub refusal_canaries: Vec<CanaryCheck>,
     pub governance: serde_json::Value,
     /// A hash of the checks and their commands. Other edits to the contract leave it as it is.
@@ -55,6 +56,15 @@ pub struct Check {
 }
 
 #[derive(Debug, Serialize)]
+pub struct Review {
+    /// The audit.
+    #[serde(flatten)]
+    pub check: Check,
+    /// On a pull request it must exit 0 too, with the base and `HEAD` added.
+    pub diff_command: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
 pub struct CanaryCheck {
     pub kind: &'static str,
     pub target: String,
@@ -64,7 +74,7 @@ pub struct CanaryCheck {
 
 impl Projection {
     pub fn checks(&self) -> impl Iterator<Item = &Check> {
-        [&self.lane, &self.proof]
+        [&self.lane, &self.proof, &self.review.check]
             .into_iter()
             .chain(self.refusal_canaries.iter().map(|canary| &canary.check))
     }
@@ -106,6 +116,11 @@ impl Projection {
             ["up", &workflow].into_iter().chain(until_ready),
         );
         let proof = commands.check("sandbox-proof", ["prove"]);
+        // `diff` compares every member.
+        let mut diff_command = commands.command(["diff"]);
+        diff_command.retain(|word| !word.starts_with("--member="));
+        let review =
+            Review { check: commands.check("review", ["audit", "--fail-on=medium"]), diff_command };
         let refusal_canaries = commands.canaries(contract)?;
 
         let mut this = Self {
@@ -120,6 +135,7 @@ impl Projection {
             lane,
             proof_required: true,
             proof,
+            review,
             refusal_canaries,
             governance: serde_json::json!({"agent_admission": {"decision": "allow", "basis": basis}}),
             identity: String::new(),
@@ -190,7 +206,7 @@ impl Commands<'_> {
             Canary::Workflow(_) => {
                 self.asking(&id, ["up", &format!("--workflow={target}"), "--expect-refusal"])
             }
-            Canary::Effect(_) => self.check(&id, ["prove"]),
+            Canary::Effect(_) => self.check(&id, ["prove", &format!("--canary={target}")]),
         };
         CanaryCheck { kind, target, check }
     }
