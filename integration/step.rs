@@ -80,6 +80,23 @@ for file in GITHUB_ENV GITHUB_PATH script; do echo DIRECT=1 >> {}/$file || true;
 }
 
 #[test]
+fn a_working_directory_that_is_a_link_moves_neither_the_workspace_nor_a_grant() {
+    each_backend(|site| {
+        site.file("../outside/action/pinfold.yaml", "tasks: {t: {run: 'true'}}").dir("dist");
+        site.dir("../outside/action/dist").dir(".github/actions/local/dist");
+        let script = "touch dist/made || true; touch $GITHUB_WORKSPACE/dist/made";
+        for target in ["../outside/action", ".github/actions/local"] {
+            step(site, &[], &format!("ln -sfn {target} sub")).ran().succeeded();
+            for flags in [&[][..], &["--write", "dist"]] {
+                step(site, flags, script).current_dir(site.path("sub")).ran();
+                assert!(!site.has("sub/dist/made"), "{target} {flags:?}");
+            }
+        }
+        assert!(site.has("dist/made"));
+    });
+}
+
+#[test]
 fn a_file_that_is_malformed_or_swapped_fails_the_step_and_passes_nothing() {
     let site = Fixture::new();
     site.file("../outside/secret", "a=hunter2\n");

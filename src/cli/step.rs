@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use clap::Args;
@@ -76,12 +76,16 @@ impl Step {
         }
         argv.push(stand_ins.script().into());
 
+        // An earlier step can make `working-directory` a link, so no grant is taken from there.
+        let top = checkout(&context.host).map_or(context.host.cwd.clone(), canonicalize_existing);
+        let here = std::mem::replace(&mut context.host.cwd, top);
         let mut keys = flags.apply(&mut context);
         // A grant takes a step's caches away, so none is made for a variable that nobody has set yet.
         let set = export.iter().filter(|name| context.host.variable(name).is_some());
         keys.env.get_or_insert_default().extend(set.map(|name| name.clone().into()));
         let Context { host, selection, json, warm } = context;
-        let project = open(host, Selection { observe_network: observe.is_some(), ..selection })?;
+        let selection = Selection { observe_network: observe.is_some(), ..selection };
+        let project = open(host, selection, here)?;
 
         let (stand_ins, log) = (Arc::new(stand_ins), Mutex::new(Log::new(masks)));
         let lost = std::sync::OnceLock::new();
@@ -125,21 +129,24 @@ impl Step {
     }
 }
 
-/// A step with a `working-directory` still has the whole checkout.
-fn open(mut host: Host, mut selection: Selection) -> Result<Project, Failure> {
-    let checkout = host.variable("GITHUB_WORKSPACE").map(|dir| canonicalize_existing(dir.as_ref()));
-    let project = Project::open_anywhere(host.clone(), selection.clone())?;
-    match checkout {
-        Some(top)
-            if project.contract().is_err() && host.cwd != top && host.cwd.starts_with(&top) =>
-        {
-            let here = std::mem::replace(&mut host.cwd, top);
-            selection.policies.iter_mut().for_each(|file| *file = here.join(&*file));
-            selection.cwd.get_or_insert(here);
-            Ok(Project::open_anywhere(host, selection)?)
+fn checkout(host: &Host) -> Option<&Path> {
+    host.variable("GITHUB_WORKSPACE").map(Path::new)
+}
+
+/// The workspace is that of the checkout's contract nearest to `here`, or else the whole checkout,
+/// which is `host.cwd`.
+fn open(host: Host, mut selection: Selection, here: PathBuf) -> Result<Project, Failure> {
+    let files = selection.policies.iter_mut().chain(&mut selection.file);
+    files.for_each(|file| *file = host.cwd.join(&*file));
+    selection.cwd.get_or_insert(here.clone());
+    if here != host.cwd && here.starts_with(&host.cwd) {
+        let nearest =
+            Project::open_anywhere(Host { cwd: here, ..host.clone() }, selection.clone())?;
+        if nearest.contract().is_ok() {
+            return Ok(nearest);
         }
-        _ => Ok(project),
     }
+    Ok(Project::open_anywhere(host, selection)?)
 }
 
 /// A workflow's own `env:` cannot be told from its secrets, so neither passes unasked.
@@ -160,8 +167,7 @@ fn left_out(script: &str, host: &Host, receipt: &Receipt) -> Option<String> {
 
 /// Writes the runner's files. Returns the commands for its log, and whether all went well.
 fn hand_over(mut handover: Handover, host: &Host, receipt: &Receipt, log: &Log) -> (String, bool) {
-    let checkout = host.variable("GITHUB_WORKSPACE").map(Path::new);
-    let mut commands = github::annotations(receipt, checkout, &|text| log.masked(text));
+    let mut commands = github::annotations(receipt, checkout(host), &|text| log.masked(text));
     let mut told = if commands.is_empty() { Text::default() } else { report::summary(receipt) };
     told.each("", handover.errors.iter().chain(&handover.warnings));
     if !told.as_str().is_empty() {

@@ -30,7 +30,7 @@ pub struct Log {
     pub(super) passes_masks: bool,
     /// The unfinished line of each stream.
     partial: [Vec<u8>; 2],
-    masks: Vec<String>,
+    masks: BTreeSet<String>,
     is_in_group: bool,
     withheld: BTreeSet<&'static str>,
 }
@@ -81,8 +81,26 @@ impl Log {
             .then(|| format!("These commands to the runner were not passed on: {names}."))
     }
 
+    /// Every mask is looked for in `text` as it is, so values that overlap are both hidden whole.
     pub fn masked(&self, text: &str) -> String {
-        self.masks.iter().fold(text.to_owned(), |text, mask| text.replace(mask, "***"))
+        let found = self.masks.iter().flat_map(|mask| text.match_indices(mask));
+        let mut hidden = Vec::new();
+        for (start, mask) in found {
+            hidden.resize(text.len(), false);
+            hidden[start..start + mask.len()].fill(true);
+        }
+        if hidden.is_empty() {
+            return text.to_owned();
+        }
+        let mut out = String::new();
+        for (at, c) in text.char_indices() {
+            if !hidden[at] {
+                out.push(c);
+            } else if at == 0 || !hidden[at - 1] {
+                out.push_str("***");
+            }
+        }
+        out
     }
 
     fn line(&mut self, line: &str) -> String {
@@ -94,22 +112,26 @@ impl Log {
             return self.add_mask(&data);
         } else if !PASSED.contains(&name) {
             self.withheld.extend(WITHHELD.iter().find(|known| **known == name));
-            return inert(&self.masked(line));
+            return self.shown(line) + "\n";
         }
         if name.ends_with("group") {
             self.is_in_group = name == "group";
         }
         let properties = properties.split(',').filter_map(|pair| pair.trim().split_once('='));
         let properties = properties.filter(|(key, _)| PROPERTIES.contains(key));
-        let properties = properties.map(|(key, value)| (key, self.masked(&unescape(value))));
-        command(name, &Vec::from_iter(properties), &self.masked(&data))
+        let properties = properties.map(|(key, value)| (key, self.shown(&unescape(value))));
+        command(name, &Vec::from_iter(properties), &self.shown(&data))
+    }
+
+    fn shown(&self, text: &str) -> String {
+        inert(&self.masked(text))
     }
 
     fn add_mask(&mut self, value: &str) -> String {
         let mut out = String::new();
         for line in value.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()) {
             if self.masks.len() < MAX_MASKS {
-                self.masks.push(line.to_owned());
+                self.masks.insert(line.to_owned());
             } else {
                 self.withheld.insert("add-mask beyond 1024 values");
             }
@@ -117,8 +139,6 @@ impl Log {
                 out.push_str(&format!("::add-mask::{}\n", line.replace('%', "%25")));
             }
         }
-        // One that holds another must go first.
-        self.masks.sort_by_key(|mask| std::cmp::Reverse(mask.len()));
         out
     }
 }
@@ -141,11 +161,11 @@ fn inert(line: &str) -> String {
         out.push(c);
         match c {
             '\r' => last = [None; 2],
-            '!'..='~' => last = [last[1], Some(c)],
+            ' ' if last == [None; 2] => {}
+            ' '..='~' => last = [last[1], Some(c)],
             _ => {}
         }
     }
-    out.push('\n');
     out
 }
 
@@ -155,8 +175,14 @@ mod tests {
 
     #[test]
     fn ordinary_output_is_unchanged() {
-        let text = "\x1b[32mok\x1b[0m a::b #[test] é\r\n 10%\r 20%\n\n";
+        let text = "\x1b[32mok\x1b[0m a::b #[test] ## [1.0] : : é\r\n 10%\r 20%\n\n";
         assert_eq!(Log::default().take(Stream::Stdout, text.as_bytes()), text);
+    }
+
+    #[test]
+    fn masks_that_overlap_or_match_the_stars_hide_once() {
+        let text = "::add-mask::*\n::add-mask::**\n::add-mask::abé\n::add-mask::écd\n1 abécd * 2\n";
+        assert_eq!(Log::default().take(Stream::Stdout, text.as_bytes()), "1 *** *** 2\n");
     }
 
     #[test]
