@@ -37,8 +37,9 @@ fn subjects_are_the_runs_own_files_while_they_are_unchanged() {
     each_backend(|site| {
         let receipt = build(site);
         let attest = |args: &[&str]| site.run(&[&["attest"], args].concat());
-        site.file("dist/later", "");
-        let statement = attest(&[]).succeeded().json();
+        attest(&["-o", "dist/later"]).succeeded();
+        attest(&["-o", "dist/later"]).succeeded();
+        let statement: Value = serde_json::from_str(&site.read("dist/later")).unwrap();
         assert_eq!(names(&statement), ["dist/deep/app", "docs/page", "notes"]);
         let sum = site.unconfined("sha256sum dist/deep/app").stdout;
         assert_eq!(statement["subject"][0]["digest"]["sha256"], sum[..64]);
@@ -52,7 +53,10 @@ fn subjects_are_the_runs_own_files_while_they_are_unchanged() {
         for other in ["dist/old", "source", "link", "dist/link", "absent", "../outside"] {
             attest(&["--subject", other]).exits(1).says("left no file");
         }
-        attest(&["--subject", "dist/later"]).exits(1).says("has changed since");
+        // A newer file may have replaced one of the run's.
+        attest(&["--subject", "dist"]).exits(1).says("dist/later has changed since");
+        site.unconfined("rm dist/later").succeeded();
+        attest(&[]).succeeded();
         for file in ["dist/deep/app", "docs/page"] {
             // The same size and the same time of modification.
             let edit = "touch -r $f ../outside/t; tr a b < $f > ../outside/c; cat ../outside/c > $f; touch -r ../outside/t $f";

@@ -80,6 +80,14 @@ fn an_old_ledger_verifies_shows_and_grows() {
         assert_eq!([&ran["status"], &ran["by_trust"]], [&json!("succeeded"), &json!(true)]);
         assert_eq!(ran["steps"][0]["probes"]["verdict"], "PASS");
 
+        assert_eq!(ran["pinfold_version"], Value::Null);
+        replay.run(&format!("attest {}", ran["id"])).exits(1).says("cannot be attested");
+        for (filter, kept) in [("", 7), ("--task fetch --workspace .", 1)] {
+            replay.run(&format!("receipts export -o ../outside/bundle {filter}")).succeeded();
+            let verified = replay.run("receipts verify ../outside/bundle --json").succeeded();
+            assert_eq!(verified.json()["records"], kept);
+        }
+
         replay.run("run cleanup").succeeded();
         assert_eq!(records(), 9);
         let segment = site.home.join(".local/state/pinfold/ledger/000000000001.jsonl");

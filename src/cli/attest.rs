@@ -9,6 +9,7 @@ use serde_json::json;
 use super::changes::{self, NO_RUN, Run};
 use super::{CommandOutput, Context, Failure, receipts};
 use crate::exit;
+use crate::file_id::FileId;
 use crate::host::canonicalize_existing;
 use crate::receipt::Ledger;
 use crate::report::{Text, count};
@@ -96,12 +97,18 @@ impl Attest {
             .into());
         }
         let inside = |path: &PathBuf| {
-            let whole = canonicalize_existing(&host.cwd.join(path));
+            // A link does not stand for the file that it leads to.
+            let whole = host.cwd.join(path);
+            let whole = match (whole.parent(), whole.file_name()) {
+                (Some(dir), Some(name)) => canonicalize_existing(dir).join(name),
+                _ => canonicalize_existing(&whole),
+            };
             let inside = whole.strip_prefix(&saved.workspace).map(Path::to_owned);
             inside.map_err(|_| Error::NotMade(path.clone()))
         };
         let named: Vec<_> = self.subject.iter().map(inside).collect::<Result<_, _>>()?;
-        let statement = attest::provenance(&receipt, attest::subjects(&saved, &named)?);
+        let own = self.output.as_deref().map_or(FileId::of_open(std::io::stdout()), FileId::of);
+        let statement = attest::provenance(&receipt, attest::subjects(&saved, &named, own)?);
         Weakness::check(&statement, &self.allow)?;
 
         let mut whole = CommandOutput::json(0, &statement);

@@ -13,17 +13,23 @@ use std::time::{Duration, SystemTime};
 use super::Error;
 use super::statement::{Digest, Subject};
 use crate::disk;
+use crate::file_id::FileId;
 use crate::receipt::{How, Saved};
 
 const MAX_SUBJECTS: usize = 1024;
 
 /// Those at or beneath each of `named`, which are relative to the workspace. With none named, all.
-pub fn subjects(saved: &Saved, named: &[PathBuf]) -> Result<Vec<Subject>, Error> {
+/// `own` is the file that the attestation goes to.
+pub fn subjects(
+    saved: &Saved,
+    named: &[PathBuf],
+    own: Option<FileId>,
+) -> Result<Vec<Subject>, Error> {
     let period = saved.period().map_err(|error| Error::Unfit {
         id: saved.id.clone(),
         why: format!("has a journal with no time of birth ({error})"),
     })?;
-    let mut search = Search { saved, named, period, found: BTreeMap::new() };
+    let mut search = Search { saved, named, own, period, found: BTreeMap::new() };
     for change in saved.changes().paths {
         let path = Path::new(&change.path);
         match change.how {
@@ -50,6 +56,7 @@ pub fn subjects(saved: &Saved, named: &[PathBuf]) -> Result<Vec<Subject>, Error>
 struct Search<'a> {
     saved: &'a Saved,
     named: &'a [PathBuf],
+    own: Option<FileId>,
     period: RangeInclusive<SystemTime>,
     /// With whether the journal knows it.
     found: BTreeMap<PathBuf, bool>,
@@ -89,12 +96,9 @@ impl Search<'_> {
             } else if found.is_file()
                 && self.wants(&path)
                 && changed_at(&found) >= *self.period.start()
+                && FileId::of(&whole).is_none_or(|id| Some(id) != self.own)
             {
-                // One that was born later is somebody else's, such as the attestation itself.
-                let is_newer = found.created().is_ok_and(|born| born > *self.period.end());
-                if !is_newer || leads_on {
-                    self.add(&path, false)?;
-                }
+                self.add(&path, false)?;
             }
         }
         Ok(())
