@@ -64,7 +64,8 @@ for file in GITHUB_ENV GITHUB_PATH script; do echo DIRECT=1 >> {}/$file || true;
         step(site, &["--export", "VERSION"], &script)
             .ran()
             .succeeded()
-            .says("set BASH_ENV, PATH for later");
+            .says("set BASH_ENV, PATH for later")
+            .says("Use $RUNNER_TEMP");
         assert_eq!(pairs(site, "GITHUB_ENV"), ["VERSION=1"]);
         assert_eq!([given(site, "GITHUB_PATH"), given(site, "script")], ["", &script]);
 
@@ -80,7 +81,7 @@ for file in GITHUB_ENV GITHUB_PATH script; do echo DIRECT=1 >> {}/$file || true;
 }
 
 #[test]
-fn a_working_directory_that_is_a_link_moves_neither_the_workspace_nor_a_grant() {
+fn a_link_or_contract_at_the_working_directory_moves_no_grant() {
     each_backend(|site| {
         site.file("../outside/action/pinfold.yaml", "tasks: {t: {run: 'true'}}").dir("dist");
         site.dir("../outside/action/dist").dir(".github/actions/local/dist");
@@ -93,6 +94,11 @@ fn a_working_directory_that_is_a_link_moves_neither_the_workspace_nor_a_grant() 
             }
         }
         assert!(site.has("dist/made"));
+
+        site.contract("sandbox: {protect: [dist/made]}\ntasks: {t: {run: 'true'}}");
+        site.file("dist/pinfold.yaml", "tasks: {t: {run: 'true'}}");
+        step(site, &[], "touch other; rm made").current_dir(site.path("dist")).ran().exits(1);
+        assert!(site.has("dist/other") && site.has("dist/made"));
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use clap::Args;
@@ -76,16 +76,19 @@ impl Step {
         }
         argv.push(stand_ins.script().into());
 
-        // An earlier step can make `working-directory` a link, so no grant is taken from there.
+        // An earlier step can make `working-directory` a link or put a contract there, so the
+        // workspace and the flags' paths go by the checkout.
         let top = checkout(&context.host).map_or(context.host.cwd.clone(), canonicalize_existing);
-        let here = std::mem::replace(&mut context.host.cwd, top);
+        let here =
+            Some(std::mem::replace(&mut context.host.cwd, top.clone())).filter(|it| *it != top);
         let mut keys = flags.apply(&mut context);
         // A grant takes a step's caches away, so none is made for a variable that nobody has set yet.
         let set = export.iter().filter(|name| context.host.variable(name).is_some());
         keys.env.get_or_insert_default().extend(set.map(|name| name.clone().into()));
         let Context { host, selection, json, warm } = context;
-        let selection = Selection { observe_network: observe.is_some(), ..selection };
-        let project = open(host, selection, here)?;
+        let (observe_network, cwd) = (observe.is_some(), selection.cwd.clone().or(here));
+        let project =
+            Project::open_anywhere(host, Selection { observe_network, cwd, ..selection })?;
 
         let (stand_ins, log) = (Arc::new(stand_ins), Mutex::new(Log::new(masks)));
         let lost = std::sync::OnceLock::new();
@@ -109,13 +112,11 @@ impl Step {
         show(Stream::Stderr, log.end(Stream::Stderr));
         show(Stream::Stdout, log.end(Stream::Stdout) + &log.close());
         let mut handover = Handover::of(&stand_ins, Exports(&export), &log);
-        handover.warnings.extend(log.warning().into_iter().chain(left_out(
-            &text,
-            project.host(),
-            &receipt,
-        )));
+        let host = project.host();
+        let warnings = [log.warning(), left_out(&text, host, &receipt), real_temp(&text, host)];
+        handover.warnings.extend(warnings.into_iter().flatten());
         handover.errors.extend(lost.get().cloned());
-        let (commands, is_whole) = hand_over(handover, project.host(), &receipt, &log);
+        let (commands, is_whole) = hand_over(handover, host, &receipt, &log);
         show(Stream::Stdout, commands);
 
         let code = receipt.exit_code.unwrap_or(exit::CANNOT_CONFINE).max(u8::from(!is_whole));
@@ -133,22 +134,6 @@ fn checkout(host: &Host) -> Option<&Path> {
     host.variable("GITHUB_WORKSPACE").map(Path::new)
 }
 
-/// The workspace is that of the checkout's contract nearest to `here`, or else the whole checkout,
-/// which is `host.cwd`.
-fn open(host: Host, mut selection: Selection, here: PathBuf) -> Result<Project, Failure> {
-    let files = selection.policies.iter_mut().chain(&mut selection.file);
-    files.for_each(|file| *file = host.cwd.join(&*file));
-    selection.cwd.get_or_insert(here.clone());
-    if here != host.cwd && here.starts_with(&host.cwd) {
-        let nearest =
-            Project::open_anywhere(Host { cwd: here, ..host.clone() }, selection.clone())?;
-        if nearest.contract().is_ok() {
-            return Ok(nearest);
-        }
-    }
-    Ok(Project::open_anywhere(host, selection)?)
-}
-
 /// A workflow's own `env:` cannot be told from its secrets, so neither passes unasked.
 fn left_out(script: &str, host: &Host, receipt: &Receipt) -> Option<String> {
     let given = &receipt.steps.iter().find(|step| step.exit_code.is_some())?.variables;
@@ -161,6 +146,18 @@ fn left_out(script: &str, host: &Host, receipt: &Receipt) -> Option<String> {
             "The script names {}, which it was not given. Add --env NAME to the `shell:` line, or \
              --secret NAME@HOST for a token.",
             names.join(", ")
+        )
+    })
+}
+
+/// The folder may lie in the step's own home, where a write would succeed and be lost.
+fn real_temp(script: &str, host: &Host) -> Option<String> {
+    let temp = host.variable("RUNNER_TEMP")?.to_str()?;
+    let mut uses = script.split(temp).skip(1);
+    uses.any(|rest| !rest.starts_with("/pinfold")).then(|| {
+        format!(
+            "The script names {temp}, which a step neither reads nor changes. Use $RUNNER_TEMP, \
+             which is {temp}/pinfold."
         )
     })
 }

@@ -17,7 +17,9 @@ use crate::{exit, project};
 pub enum Error {
     #[error(transparent)]
     Project(#[from] project::Error),
-    #[error("the workflow `{0}` has no `run.task`, so there is nothing to verify")]
+    #[error(
+        "the workflow `{0}` has no `run.task`, so there is nothing to verify: add `workflows: {{ci: {{run: {{task: NAME}}}}}}` to the contract, and pass --workflow ci"
+    )]
     NoRunTask(String),
     #[error("agents are refused this workflow: `{}` {}", .0.blocked_task, .0.obstacles[0].why)]
     Refused(Box<Refusal>),
@@ -25,7 +27,9 @@ pub enum Error {
     SameId(String, String, String),
     #[error("the checks have changed to {0}: run `pinfold ci github sync` and commit the result")]
     Identity(String),
-    #[error("{0} is missing or out of date: run `pinfold ci github sync`")]
+    #[error(
+        "{0} is missing or out of date: run `pinfold ci github sync`, with the flags that it was written with"
+    )]
     Stale(PathBuf),
     #[error("{0} is not a file that Pinfold wrote: move it away, or pass another --output")]
     Unowned(PathBuf),
