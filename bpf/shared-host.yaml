@@ -4,6 +4,7 @@ version: 1
 otherwise: allow
 
 constants:
+  AF_NETLINK: 16
   BTRFS_IOCTLS: 0x9400
   EXT4_IOC_SETVERSION: 0x40086604
   FICLONE: 0x40049409
@@ -14,6 +15,7 @@ constants:
   FS_IOC_SETVERSION: 0x40087602
   FS_IOC_SET_ENCRYPTION_POLICY: 0x800c6613
   IOCTL_TYPE: 0xff00
+  NETLINK_SOCK_DIAG: 4
   O_ACCMODE: 3
   O_RDONLY: 0
   O_TRUNC: 0x200
@@ -22,6 +24,11 @@ rules:
   - calls: [semget, semop, semtimedop, semctl, msgget, msgsnd, msgrcv, msgctl, mq_open, mq_unlink]
     then: ENOSYS
     reason: without an IPC namespace these objects are the host's
+
+  - calls: [socket]
+    when: [{arg: 0, is: [AF_NETLINK]}, {arg: 2, is: [NETLINK_SOCK_DIAG]}]
+    then: EPROTONOSUPPORT
+    reason: without a network namespace the sockets that it lists are the host's
 
   - calls: [open]
     when: [{arg: 1, has: [O_TRUNC]}, {arg: 1, mask: O_ACCMODE, is: [O_RDONLY, O_ACCMODE]}]

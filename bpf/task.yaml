@@ -23,10 +23,12 @@ constants:
   IPPROTO_TCP: 6
   IPPROTO_UDP: 17
   NETLINK_ROUTE: 0
+  NETLINK_SOCK_DIAG: 4
   O_CREAT: 0x40
   O_TMPFILE: 0x400000 # without its O_DIRECTORY bit
   PER_LINUX32: 8
   PER_QUERY: 0xffffffff
+  SELF: 0
   SOCK_DGRAM: 2
   SOCK_STREAM: 1
   SOCK_TYPE_MASK: 0xf
@@ -67,13 +69,13 @@ rules:
     then: allow
     reason: TCP and UDP reach only the task's own network namespace
   - calls: [socket]
-    when: [{arg: 0, is: [AF_NETLINK]}, {arg: 2, is: [NETLINK_ROUTE]}]
+    when: [{arg: 0, is: [AF_NETLINK]}, {arg: 2, is: [NETLINK_ROUTE, NETLINK_SOCK_DIAG]}]
     then: allow
-    reason: getifaddrs and getaddrinfo list the interfaces this way
+    reason: programs list the interfaces and the sockets of the task's own network namespace this way
   - calls: [socket]
     when: [{arg: 0, is: [AF_INET, AF_INET6, AF_NETLINK]}]
     then: EPROTONOSUPPORT
-    reason: only TCP, UDP and route netlink are open; clients of MPTCP and audit fall back
+    reason: only TCP, UDP and two kinds of netlink are open; clients of MPTCP and audit fall back
   - calls: [socket, socketpair]
     then: EAFNOSUPPORT
     reason: other socket families cross namespaces (vsock) or load little-used kernel code (AF_ALG)
@@ -108,6 +110,11 @@ rules:
     when: [{arg: 0, is: [INIT]}]
     then: EPERM
     reason: the kernel lets a user limit any of its processes, and a starved init could not keep watch
+
+  - calls: [get_robust_list]
+    when: [{arg: 0, is: [SELF]}]
+    then: allow
+    reason: musl asks for a thread's own list before it makes a robust mutex
 
   - calls: [personality]
     when: [{arg: 0, only: [ADDR_NO_RANDOMIZE, PER_LINUX32, UNAME26]}]
@@ -240,4 +247,4 @@ rules:
     reason: they administer the machine
   - calls: [get_robust_list]
     then: ENOSYS
-    reason: harmless and unused, so the probe before every task calls it to see that this filter is alive
+    reason: nothing asks for another thread's list, so the probe before every task does, to see that this filter is alive

@@ -1,6 +1,10 @@
 //! Everyday things that other sandboxes have broken.
 
-use crate::harness::{Fixture, Run, User, each_user};
+use std::os::unix::fs::MetadataExt;
+
+use crate::harness::{
+    Fixture, ORDINARY_ID, Run, User, binary, both_backends, each_backend, each_user, is_root,
+};
 
 /// Runs a program's source, which must print `ok` and nothing else.
 #[track_caller]
@@ -238,4 +242,120 @@ for _ in range(2):
 assert len(ports) == 1
 print('ok')";
     works("python3", source);
+}
+
+#[test]
+fn musl_makes_a_robust_mutex() {
+    both_backends(|site| {
+        let source = "#include <pthread.h>\nint main(void) { pthread_mutexattr_t a; pthread_mutexattr_init(&a);
+            return pthread_mutexattr_setrobust(&a, PTHREAD_MUTEX_ROBUST); }";
+        site.file("robust.c", source).unconfined("musl-gcc -static robust.c").succeeded();
+        site.confined("./a.out").succeeded();
+    });
+}
+
+#[test]
+fn a_process_names_its_own_threads_and_no_others() {
+    each_backend(|site| {
+        let source = "import os, subprocess, threading
+done = threading.Event(); other = threading.Thread(target=done.wait, daemon=True); other.start()
+for n, path in enumerate(['self', 'thread-self', f'self/task/{other.native_id}', f'{os.getpid()}/task/{other.native_id}']):
+    with open(f'/proc/{path}/comm', 'w') as file: file.write(f'name{n}')
+    assert open(f'/proc/{path}/comm').read() == f'name{n}\\n'
+assert open('/proc/self/comm').read() == 'name1\\n'
+child = subprocess.Popen(['sleep', '60'])
+for path in f'{child.pid}/comm', f'self/task/{child.pid}/comm', 'self/oom_score_adj':
+    try: open('/proc/' + path, 'w'); print(path)
+    except OSError: pass
+child.kill(); print('ok')";
+        site.file("name.py", source).confined("python3 name.py").succeeded().prints("ok\n");
+    });
+}
+
+#[test]
+fn a_task_lists_its_own_sockets_and_never_the_hosts() {
+    both_backends(|site| {
+        let hosts = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = format!(":{} ", hosts.local_addr().unwrap().port());
+        let source = "import socket, subprocess
+server = socket.create_server(('127.0.0.1', 4567))
+socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 4); subprocess.run(['ss', '-ltn'])";
+        site.file("list.py", source).unconfined("ss -ltn").says(&port);
+        let ran = site.confined("python3 list.py").never_says(&port);
+        match site.namespaces {
+            true => ran.succeeded().says(":4567 "),
+            false => ran.task_failed().says("Protocol not supported"),
+        };
+    });
+}
+
+#[test]
+fn tasks_that_run_at_once_have_other_process_ids_and_reach_each_others_sockets() {
+    each_backend(|site| {
+        let source = "import os, socket, sys, tempfile, time
+for path in [tempfile.gettempdir() + '/own.sock', f'/tmp/meet-{sys.argv[2]}.sock']:
+    end = socket.socket(socket.AF_UNIX); end.settimeout(60)
+    if sys.argv[1] == 'serve':
+        end.bind(path); end.listen(); end.accept()[0].sendall(b'%d' % os.getpid())
+        continue
+    for _ in range(3000):
+        try: end.connect(path); break
+        except (FileNotFoundError, ConnectionRefusedError): time.sleep(0.02)
+    assert int(end.recv(20)) != os.getpid()";
+        let name = site.home.parent().unwrap().file_name().unwrap().display();
+        site.file("meet.py", source);
+        site.contract(&format!(
+            "tasks:\n  a: {{run: python3 meet.py serve {name}}}\n  b: {{run: python3 meet.py ask {name}}}\n  \
+             both: {{aggregate: {{tasks: [a, b]}}}}"
+        ));
+        site.run(&["run", "both", "-j", "2"]).succeeded();
+    });
+}
+
+#[test]
+fn var_tmp_is_private_when_home_lies_in_it() {
+    each_user(|site| {
+        let project = site.home.join("project");
+        let script = "made=$(mktemp -p /var/tmp) && test -f $made && printf %s $made";
+        let mut command = site.dir(&project).pinfold(&["exec", "--", "sh", "-c", script]);
+        let made = command.current_dir(&project).ran().succeeded().stdout;
+        assert!(made.starts_with("/var/tmp/") && !site.has(made));
+    });
+}
+
+#[test]
+fn a_user_whom_passwd_does_not_list_keeps_the_login_name() {
+    both_backends(|site| {
+        let name = |given| site.pinfold(&["exec", "--", "whoami"]).env("USER", given).ran();
+        if is_root() {
+            name("casey").succeeded().prints("casey\n");
+        }
+        name("root").never_says("root\n");
+    });
+}
+
+#[test]
+fn a_rewritten_file_keeps_its_users_second_group() {
+    if !is_root() {
+        return;
+    }
+    const GROUP: u32 = ORDINARY_ID + 1;
+    let site = Fixture::new();
+    let source = "import os
+was = os.stat('a')
+for name, change in ('by-name', lambda f: os.chown(f.name, -1, was.st_gid)), ('by-fd', lambda f: os.fchown(f.fileno(), was.st_uid, was.st_gid)):
+    with open(name, 'w') as file: change(file)";
+    site.file("a", "").file("keep.py", source);
+    for path in ["", "a"] {
+        std::os::unix::fs::chown(site.path(path), None, Some(GROUP)).unwrap();
+    }
+    let mut command = std::process::Command::new("setpriv");
+    command.args(["--reuid", "--regid"].map(|flag| format!("{flag}={ORDINARY_ID}")));
+    command
+        .arg(format!("--groups={GROUP}"))
+        .arg(binary())
+        .args(["exec", "--", "python3", "keep.py"]);
+    command.env_clear().env("HOME", &site.home).env("PATH", "/usr/bin:/bin");
+    command.current_dir(&site.workspace).ran().succeeded();
+    assert_eq!(["by-name", "by-fd"].map(|it| site.path(it).metadata().unwrap().gid()), [GROUP; 2]);
 }

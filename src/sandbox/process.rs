@@ -75,7 +75,8 @@ impl Init {
             Encoded::default()
         };
         let switch_to = identity.switched.then_some((identity.user.inside, identity.group.inside));
-        let base = BaseSpec { switch_to, ops: List::of(&ops) };
+        let host_pid = init.pid.as_raw_pid() as u32;
+        let base = BaseSpec { switch_to, host_pid, ops: List::of(&ops) };
         match init.hand_over(Request::Prepare, &base, init.rules.descriptor().as_slice()) {
             // Init has given up already, and its reason is waiting on the channel.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(SpawnError::Fork(error)),

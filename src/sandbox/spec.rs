@@ -22,6 +22,8 @@ pub const DIR_MASK: &CStr = c".pinfold/folder";
 pub struct BaseSpec<'a> {
     /// The user and group to change to, as the namespace numbers them.
     pub switch_to: Option<(u32, u32)>,
+    /// Init's number on the host, which no other sandbox has meanwhile.
+    pub host_pid: u32,
     #[serde(borrow)]
     pub ops: List<'a, Op<'a>>,
 }
@@ -110,6 +112,8 @@ pub enum Op<'a> {
         from: BorrowedCStr<'a>,
         passed: bool,
         hand_on: bool,
+        /// Whether the task may connect to the sockets that other tasks make there.
+        sockets: bool,
     },
     /// A mount made in a single call, for paths that no task can have touched. Either may be absent.
     BindIfExists {

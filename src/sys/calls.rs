@@ -34,12 +34,17 @@ pub fn landlock_abi() -> u8 {
     abi.clamp(0, u8::MAX.into()) as u8
 }
 
-/// A harmless call that is left off the allow-list so that a probe can make it.
+/// A harmless call that is left off the allow-list so that a probe can make it. It names no thread,
+/// and succeeds when it gets as far as the kernel.
 pub fn unlisted_call() -> Result<()> {
     let (mut head, mut length) = (0usize, 0usize);
     // SAFETY: the kernel writes one word to each of the two pointers.
-    checked(unsafe { libc::syscall(libc::SYS_get_robust_list, 0, &raw mut head, &raw mut length) })
-        .map(drop)
+    let result =
+        unsafe { libc::syscall(libc::SYS_get_robust_list, -1, &raw mut head, &raw mut length) };
+    match checked(result) {
+        Ok(_) | Err(rustix::io::Errno::SRCH) => Ok(()),
+        Err(errno) => Err(errno),
+    }
 }
 
 /// Makes a ruleset from the bytes of a `landlock_ruleset_attr`.

@@ -129,7 +129,10 @@ impl Compiler<'_> {
                 let from = self.staging_dir(index, path);
                 let (from, Tmp { passed, hand_on }) = (BorrowedCStr(&from), self.tmp);
                 if path == Path::new("/tmp") {
-                    self.emit(path, Op::SharedTmp { from, passed, hand_on });
+                    // The rule would also cover the host's sockets in a tree beneath it.
+                    let holds_tree = |it: &Mount| is_host_tree(it) && it.path.is_within(path);
+                    let sockets = hand_on && !self.layout.mounts.iter().any(holds_tree);
+                    self.emit(path, Op::SharedTmp { from, passed, hand_on, sockets });
                 } else {
                     self.emit(path, Op::Bind { from, at, right: Right::Write, add_rule: true });
                 }

@@ -124,10 +124,14 @@ fn modern(call: i64, [a, b, c, d, e, _]: [u64; 6]) -> (i64, [u64; 5]) {
     }
 }
 
-/// The descriptor of `fchmod`, `fchown` or `futimens`.
+/// What a user namespace shows in place of a group that it does not map.
+pub const UNMAPPED: u32 = 65534;
+
+/// The descriptor of `fchmod`, `fchown` or `futimens`, if the kernel would understand the call.
 pub fn edited_descriptor(from: &Notification) -> Option<i32> {
-    let [fd, path, ..] = from.arguments;
-    let by_descriptor = matches!(from.call, libc::SYS_fchmod | libc::SYS_fchown)
+    let [fd, path, group, ..] = from.arguments;
+    let by_descriptor = from.call == libc::SYS_fchmod
+        || (from.call == libc::SYS_fchown && group as u32 != UNMAPPED)
         || (from.call == libc::SYS_utimensat && path == 0);
     by_descriptor.then_some(fd as i32)
 }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::{Errno, Result};
 
-use super::call::{Edit, Name};
+use super::call::{Edit, Name, UNMAPPED};
 use super::guard::Change;
 use super::proc::path_to;
 use super::regions::Kind;
@@ -76,6 +76,12 @@ impl Request<'_> {
             found => return self.edit_elsewhere(found, edit),
         };
         let (kind, at) = (self.existing_kind(&place)?, place.entry());
+        let edit = match edit {
+            Edit::Owner(user, UNMAPPED) if self.state.read_only_mounts => {
+                Edit::Owner(user, self.unmapped_group(&place)?)
+            }
+            edit => edit,
+        };
         let (change, writes) = match edit {
             Edit::Length(_) if kind.is_file() => (Change::Write { at }, true),
             Edit::Length(_) => return Err(not_truncatable(kind).into()),
@@ -86,6 +92,18 @@ impl Request<'_> {
             this.apply(file, &stat, edit)
         })?;
         Ok(())
+    }
+
+    /// The task sees all of its user's other groups as one. Asked for that, as by a program that
+    /// rewrites a file, a file keeps such a group or gets its directory's.
+    fn unmapped_group(&self, place: &Place) -> Result<u32> {
+        let own = self.state.identity.group;
+        if own.inside == UNMAPPED {
+            return Ok(UNMAPPED);
+        }
+        let of_dir = rustix::fs::fstat(&place.dir)?.st_gid;
+        let mut groups = place.stat.iter().map(|stat| stat.st_gid).chain([of_dir]);
+        Ok(groups.find(|group| *group != own.outside).unwrap_or(u32::MAX))
     }
 
     /// The broker also makes a change in the task's private places, if no wall would hold it to them.

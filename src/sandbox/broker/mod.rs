@@ -19,6 +19,7 @@ mod processes;
 mod regions;
 mod request;
 mod resolve;
+mod thread_names;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};

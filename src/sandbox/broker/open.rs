@@ -89,6 +89,9 @@ impl Request<'_> {
         {
             return Ok(open.reply_in_memory(content.as_bytes(), None)?);
         }
+        if changes && let Some(reply) = self.open_thread_name(&name.path, open) {
+            return reply;
+        }
         let mut races = 0;
         let reply = loop {
             let reply = match self.resolve(name) {

@@ -131,6 +131,11 @@ impl Regions {
         self.find(path).is_some_and(|region| region.only.is_some())
     }
 
+    /// Whether `path` is, or is beneath, something that this run made in the host's `/tmp`.
+    pub fn owns_in_host_tmp(&self, path: &Path) -> bool {
+        self.regions.iter().flat_map(|region| &region.only).any(|tmp| tmp.owns(path))
+    }
+
     pub fn trees(&self) -> impl Iterator<Item = &Path> {
         self.regions.iter().filter(|region| region.kind.is_tree()).map(|tree| tree.top.as_path())
     }

@@ -187,6 +187,19 @@ fn enter_own_scope() -> rustix::io::Result<()> {
     Ok(())
 }
 
+/// Programs name temporary files and locks by their process id, and sandboxes share those places.
+/// So each PID namespace counts from a number of its own.
+fn spread_pids(host_pid: u32) -> rustix::io::Result<()> {
+    const STRIDE: u64 = 7919;
+    let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(c"/proc/sys/kernel/ns_last_pid", flags, Mode::empty())?;
+    let below = |pid_max: u64| {
+        let last = rustix::path::DecInt::new(host_pid as u64 * STRIDE % pid_max + 1);
+        rustix::io::pwrite(&file, last.as_bytes(), 0).map(drop)
+    };
+    below(4_000_000).or_else(|_| below(32_000))
+}
+
 fn assume_identity(layers: Layers, switch_to: Option<(u32, u32)>) -> rustix::io::Result<()> {
     if let Some((uid, gid)) = switch_to {
         privilege::become_user(uid, gid, layers.has(Layer::Namespaces))?;
@@ -230,6 +243,10 @@ fn prepare(
 ) -> Result<Option<(Root, ProbeRunner)>> {
     if layers.has(Layer::Scope) {
         enter_own_scope().at(Stage::Scope)?;
+    }
+    if layers.has(Layer::Pids) {
+        // Where the host does not allow it, the numbers start at 2.
+        let _ = spread_pids(base.host_pid);
     }
     assume_identity(layers, base.switch_to).at(Stage::Identity)?;
     if !layers.has(Layer::Namespaces) {

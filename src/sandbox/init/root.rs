@@ -103,7 +103,7 @@ impl Root {
                 }
                 Ok(())
             }
-            Op::SharedTmp { from, passed: was_passed, hand_on } => {
+            Op::SharedTmp { from, passed: was_passed, hand_on, sockets } => {
                 let tree = if was_passed {
                     passed.take_one()?
                 } else {
@@ -120,6 +120,9 @@ impl Root {
                 if hand_on {
                     // Copied now, while nothing of this task's is mounted beneath it.
                     channel.send(&Event::Tmp, &[copy_tree(&tree)?.as_fd()])?;
+                }
+                if sockets {
+                    rules.allow(tree.as_fd(), Right::Socket)?;
                 }
                 rules.allow(tree.as_fd(), Right::Write)
             }

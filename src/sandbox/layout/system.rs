@@ -13,6 +13,7 @@ use crate::admit::policy::{Access, AccessKind, BuiltIn, Grants, Origin, PathRule
 use crate::host::Host;
 use crate::paths::Within;
 use crate::profiles::{Additions, Mount, MountKind, ProfileContext, Right};
+use crate::sandbox::layers::Layer;
 use crate::sandbox::{Backend, base_mounts, loopback};
 
 #[derive(Deserialize)]
@@ -58,6 +59,9 @@ pub fn add(ctx: &mut ProfileContext, backend: &Backend, resolved: &mut Resolved)
         grant_etc_by_entry(&mut ctx.out, backend);
     }
     if let Backend::Landlock(private) = backend {
+        if ctx.host.uid != 0 && backend.layers().has(Layer::Broker) {
+            name_a_directory_user(ctx);
+        }
         return private.add_to(ctx);
     }
     describe_base_mounts(&mut ctx.out);
@@ -70,7 +74,17 @@ pub fn add(ctx: &mut ProfileContext, backend: &Backend, resolved: &mut Resolved)
             ctx.out.put(dir, MountKind::Private, ORIGIN);
         }
     }
-    resolved.links.push(Mount::new("/var/tmp".into(), MountKind::Link("/tmp".into()), ORIGIN));
+    // The link gives way to what is shown beneath it. A private directory in its place would lift
+    // Landlock's wall there, which in home is lifted already.
+    let (var_tmp, home) = (Path::new("/var/tmp"), &ctx.dirs.home);
+    let is_in_home = |rule: &PathRule| !rule.path.is_within(var_tmp) || rule.path.is_within(home);
+    if home.is_within(var_tmp)
+        && !is_granted(var_tmp)
+        && resolved.rules.iter().filter(|rule| rule.access.grants()).all(is_in_home)
+    {
+        ctx.out.put(var_tmp, MountKind::Private, ORIGIN);
+    }
+    resolved.links.push(Mount::new(var_tmp.into(), MountKind::Link("/tmp".into()), ORIGIN));
     let hidden = |file: &&Path| {
         PathRule::new(file.into(), Access::Hide, Priority::Operator, base_mounts::ORIGIN)
     };
@@ -141,6 +155,27 @@ fn name_the_hosts(out: &mut Additions) {
     }
 }
 
+/// The login name of a user whom only LDAP, sssd or systemd knows. A task cannot ask those.
+fn login_name<'a>(ctx: &ProfileContext<'a>, passwd: &str) -> Option<&'a str> {
+    let name = ctx.host.variable("LOGNAME").or(ctx.host.variable("USER"))?.to_str()?;
+    let uid = ctx.identity.user.outside.to_string();
+    let is_listed = passwd.lines().any(|line| {
+        let mut fields = line.split(':');
+        fields.next() == Some(name) || fields.nth(1) == Some(&uid)
+    });
+    (!is_listed && !ctx.identity.switched && !name.contains([':', '\n'])).then_some(name)
+}
+
+/// Without mounts the broker serves the file, which slows every read. So only such a user gets one.
+fn name_a_directory_user(ctx: &mut ProfileContext) {
+    let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    if let Some(name) = login_name(ctx, &passwd) {
+        let (uid, gid) = (ctx.identity.user.outside, ctx.identity.group.outside);
+        let own = format!("{name}:x:{uid}:{gid}::{}:/bin/sh\n", ctx.dirs.home.display());
+        ctx.out.file(Path::new("/etc/passwd"), own + &passwd, Origin::BuiltIn(BuiltIn::Implied));
+    }
+}
+
 /// Gives the task's ids a name and the right home, unless the host's own files do.
 fn name_the_user(ctx: &mut ProfileContext) {
     let (user, group) = (ctx.identity.user, ctx.identity.group);
@@ -156,8 +191,9 @@ fn name_the_user(ctx: &mut ProfileContext) {
     }
     let is_known = known.is_some();
     let name = match known {
-        Some(fields) if user.outside != 0 => fields[0],
-        _ => "pinfold",
+        _ if user.outside == 0 => "pinfold",
+        Some(fields) => fields[0],
+        None => login_name(ctx, &passwd).unwrap_or("pinfold"),
     };
     let (uid, gid, home) = (user.inside, group.inside, ctx.dirs.home.display());
     let passwd = format!(

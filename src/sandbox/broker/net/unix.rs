@@ -1,4 +1,5 @@
-//! The names of Unix sockets. The task reaches those that it bound, and those that it is granted.
+//! The names of Unix sockets. The task reaches those that it bound, those in its run's temporary
+//! directories, and those that it is granted.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -130,11 +131,16 @@ impl Names {
             _ => return Err(Errno::INVAL.into()),
         };
         let name = Name::new(libc::AT_FDCWD as u64, path.clone(), Last::Follow);
-        let (file, stat) = match request.resolve(&name)? {
-            Found::Named(place) => place.pin()?,
-            Found::Unnamed(file, stat, _) => (file, stat),
+        let (is_of_run, (file, stat)) = match request.resolve(&name)? {
+            Found::Named(place) => {
+                let pinned = place.pin()?;
+                let in_tmp = request.state.regions.owns_in_host_tmp(&place.path);
+                (place.region == Kind::Private || in_tmp, pinned)
+            }
+            Found::Unnamed(file, stat, _) => (false, (file, stat)),
         };
-        let is_granted = self.granted.contains_key(&inode(&stat));
+        let is_granted = self.granted.contains_key(&inode(&stat))
+            || is_of_run && !self.own.contains_key(&inode(&stat));
         if !kind_of(&stat).is_socket() {
             return Err(Errno::CONNREFUSED.into());
         }
