@@ -50,6 +50,7 @@ mod secrets;
 mod servers;
 mod shadows;
 mod shipped;
+mod silence;
 mod stand;
 mod states;
 mod step;

@@ -7,7 +7,7 @@
 # without anyone choosing to run it, so a Makefile does not.
 protect:
   - reason: the contract, which decides what later runs may do
-    root: [pinfold.yaml, ota.yaml]
+    root: [pinfold.yaml, ota.yaml, pinfold.yml, ota.yml]
   - reason: holds the organisation's policy
     root: [.ota]
 
@@ -93,7 +93,7 @@ cleaned: [.npmrc, .yarnrc, .yarnrc.yml]
 
 # What editors and people call a copy of the file `*`.
 backups: ["*~", "#*#", ".*.swp", ".*.swo", ".*.un~", "*.swp", "*.swo", "*.bak", "*.backup", "*.old",
-          "*.orig", "*.save", "*___jb_tmp___", "*___jb_old___"]
+          "*.orig", "*.save", "*___jb_tmp___", "*___jb_old___", "*.pinfold-new"]
 
 # A name with one of these words is a template and is not hidden, unless it also has `local`.
 templates: [example, examples, sample, template, tmpl, tpl, dist, defaults, schema]

@@ -50,6 +50,7 @@ mod disk;
 mod egress;
 pub mod exit;
 mod file_id;
+mod file_lock;
 #[cfg(test)]
 mod fuzz;
 mod glob;

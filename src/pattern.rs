@@ -69,8 +69,30 @@ fn is_wild(text: &[u8]) -> bool {
 pub fn check_grant(entry: &Path) -> Result<(), &'static str> {
     match entry.as_os_str().as_bytes().iter().any(|byte| b"*?".contains(byte)) {
         true => Err("it takes no wildcards; name each file, or the folder that holds them"),
-        false => Ok(()),
+        false => check_unexpanded(entry),
     }
+}
+
+/// A shell would expand `$HOME/a` and `~user/a`. Taken as names, they would restrict nothing.
+/// Routers name files `$id.tsx`, so a variable is known by its capitals or its brace.
+pub fn check_unexpanded(entry: &Path) -> Result<(), &'static str> {
+    let is_variable = |name: &[u8]| match name {
+        [b'$', b'{' | b'(', ..] => true,
+        [b'$', rest @ ..] => {
+            rest.len() > 1 && rest.iter().all(|c| matches!(c, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+        }
+        _ => false,
+    };
+    let text = entry.as_os_str().as_bytes();
+    let names = || text.split(|byte| *byte == b'/');
+    let is_other_home = matches!(text, [b'~', b'a'..=b'z', ..]) && text.contains(&b'/');
+    if !text.starts_with(b"./") && (names().any(is_variable) || is_other_home) {
+        return Err(
+            "only a leading `~/` is expanded: write that for your home, or spell the path \
+                    out; a file that has this very name takes `./` in front",
+        );
+    }
+    Ok(())
 }
 
 /// `entry` as it reads from one directory further up.

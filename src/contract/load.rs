@@ -146,10 +146,21 @@ impl<'s> Files<'s> {
         FILE_NAMES.iter().find_map(|name| {
             let path = dir.join(name);
             match self.source.read(&self.workspace, &path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                Err(error) if error.kind() == ErrorKind::NotFound => self.misspelt(&path),
                 read => Some(self.chain(&path, read, 1)),
             }
         })
+    }
+
+    /// Passing over `pinfold.yml` would drop all that it hides and protects.
+    fn misspelt(&self, absent: &Path) -> Option<Option<Node>> {
+        let other = absent.with_extension("yml");
+        self.source.read(&self.workspace, &other).ok()?;
+        let path = self.workspace.join(other);
+        let fix = format!("rename it to {}", absent.file_name()?.display());
+        let fault = "a contract's name ends in .yaml";
+        self.reader.report(|| Diagnostic::of_file(&path.to_string_lossy(), fault, &fix));
+        Some(None)
     }
 
     /// A file's tree, laid over those that it extends.

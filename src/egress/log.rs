@@ -30,7 +30,7 @@ pub struct Report {
     pub notes: Vec<String>,
     /// The same hosts, as a receipt has them.
     pub connections: Vec<Connection>,
-    /// Logins that a registry asked for in vain.
+    /// Logins that a registry asked for in vain, and uploads that were cut.
     pub warnings: Vec<String>,
 }
 
@@ -51,6 +51,10 @@ pub struct ConnectionLog {
 }
 
 impl ConnectionLog {
+    pub fn warn(&mut self, warning: String) {
+        self.report.warnings.push(warning);
+    }
+
     pub fn hiding(host: &Host, grants: &Grants) -> Self {
         let value = |name: &String| Some((name.clone(), host.variable(name)?.to_str()?.to_owned()));
         let granted = grants.env.iter().filter_map(|name| value(&name.value));

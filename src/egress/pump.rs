@@ -26,6 +26,8 @@ pub struct Pump {
     buffer: RefCell<Vec<u8>>,
     idle: RefCell<Vec<(OwnedFd, OwnedFd)>>,
     in_use: Cell<usize>,
+    /// Goes up whenever bytes have moved.
+    pub progress: Cell<u64>,
 }
 
 /// A pipe from the pool. One that still holds bytes is closed, never reused.
@@ -91,6 +93,7 @@ impl Pump {
             buffer: vec![0; BUFFER_BYTES].into(),
             idle: RefCell::default(),
             in_use: Cell::new(0),
+            progress: Cell::new(0),
         }
     }
 
@@ -117,6 +120,7 @@ impl Pump {
                 };
             (flowing, length) = (moved >= BUFFER_BYTES / 4, length - moved as u64);
             batches.count(moved)?;
+            self.progress.update(|count| count + 1);
             tokio::task::consume_budget().await;
         }
         Ok(true)

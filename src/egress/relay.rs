@@ -19,6 +19,10 @@ pub const MAX_CONNECTIONS: usize = 8192;
 /// Descriptors that connections leave to the rest of the supervisor.
 const RESERVED_FDS: u64 = 256;
 
+/// How long a task that has ended waits for a server to take more of what it sent last, and how often.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_FLUSH_ROUNDS: usize = 12;
+
 /// How much is read for inspection at a time, and how much any connection may hold of it.
 const SHORT_HEAD: usize = 2048;
 /// How many connections may hold more than that at once.
@@ -49,6 +53,15 @@ pub struct Relay {
     slots: Semaphore,
     long_heads: Semaphore,
     unflushed: watch::Sender<()>,
+}
+
+/// A plain close would tell the server that it has the whole of an upload.
+struct ResetIfCut<'a>(Option<&'a TcpStream>);
+
+impl Drop for ResetIfCut<'_> {
+    fn drop(&mut self) {
+        self.0.into_iter().for_each(reset_on_close);
+    }
 }
 
 enum Stop {
@@ -90,8 +103,17 @@ impl Relay {
         self.unflushed.subscribe()
     }
 
-    pub async fn flushed(&self) {
-        self.unflushed.closed().await;
+    /// Waits while servers go on taking what the task sent. False when one has stopped doing so.
+    pub async fn flush(&self) -> bool {
+        for _ in 0..MAX_FLUSH_ROUNDS {
+            let before = self.pump.progress.get();
+            if tokio::time::timeout(FLUSH_TIMEOUT, self.unflushed.closed()).await.is_ok() {
+                return true;
+            } else if self.pump.progress.get() == before {
+                break;
+            }
+        }
+        false
     }
 
     /// Passes on each side's end of stream as it comes, and a failure as a reset.
@@ -104,7 +126,9 @@ impl Relay {
     ) -> Result<(), Violation> {
         tune(task, other);
         let outward = async {
+            let mut cut = ResetIfCut(Some(other));
             let copied = self.send(task, other, inspector).await;
+            cut.0.take();
             drop(unflushed);
             close_direction(copied, task, other)
         };

@@ -38,8 +38,6 @@ use crate::sys::net::watch;
 use crate::sys::signal;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a task that has ended waits for slow servers to take what it sent last.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 /// Threads in the host's resolver, and queries that wait for them.
 const LOOK_UP_THREADS: usize = 16;
 const WAITING_QUERIES: usize = 1024;
@@ -158,9 +156,10 @@ impl Server {
                 while self.take(&source).is_ok() {}
             }
         }
-        if timeout(FLUSH_TIMEOUT, self.relay.flushed()).await.is_err() {
-            let note = "a server had not taken all that the task sent, 5s after the task ended";
-            self.log.borrow_mut().note(note.into());
+        if !self.relay.flush().await {
+            let warning = "an upload was cut: the task ended, and a server did not take the rest \
+                           of what it had sent; have the task wait for the answer";
+            self.log.borrow_mut().warn(warning.into());
         }
         Ok(())
     }

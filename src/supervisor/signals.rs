@@ -4,15 +4,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
-use libc::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+use libc::{SIGCONT, SIGINT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 
 use super::terminal::Terminal;
 use super::{SandboxHandle, locked};
 use crate::sandbox::channel::Request;
-use crate::sys::signal::{self, Set};
+use crate::sys::signal::{self, INTERRUPTS, Set};
 
-/// These end the run: no further task starts.
-const INTERRUPTS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 /// What `kill` takes for the caller's process group.
 const OWN_JOB: i32 = 0;
 

@@ -8,6 +8,9 @@ use rustix::process::Pid;
 
 use super::checked;
 
+/// These end a run: no further task starts.
+pub const INTERRUPTS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+
 /// A set of signals in the kernel's own form, which unlike the C library's can hold all 64.
 #[derive(Clone, Copy)]
 pub struct Set(u64);
@@ -25,6 +28,14 @@ impl Set {
 
     pub fn unblock(self) -> Result<()> {
         self.mask(libc::SIG_UNBLOCK)
+    }
+
+    /// Whether one of these has arrived while it was blocked.
+    pub fn is_pending(self) -> bool {
+        let mut pending = 0u64;
+        // SAFETY: the kernel writes one set of the size that is passed.
+        unsafe { libc::syscall(libc::SYS_rt_sigpending, &raw mut pending, 8usize) };
+        pending & self.0 != 0
     }
 
     fn mask(self, how: i32) -> Result<()> {

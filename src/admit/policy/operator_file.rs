@@ -241,7 +241,9 @@ impl PolicyFile<'_> {
         let written =
             item.parsed_by(|text| match text.contains(['*', '?']) || text.is_empty() {
                 true => Err("name one file or folder; only `deny` takes wildcards"),
-                false => Ok(PathBuf::from(text)),
+                false => {
+                    crate::pattern::check_unexpanded(text.as_ref()).map(|()| PathBuf::from(text))
+                }
             })?;
         Some(written.with(absolute(
             &written.value,

@@ -188,6 +188,7 @@ impl<'a> Item<'a> {
     pub fn restrictions(self, dir: &Path) -> Vec<Located<PathBuf>> {
         let entries = self.list(|item| {
             let written = item.path()?.value;
+            item.parsed_by(|_| pattern::check_unexpanded(&written))?;
             let is_moved = !dir.as_os_str().is_empty() && !written.starts_with("~");
             let moved = if is_moved { pattern::beneath(dir, &written) } else { written.clone() };
             item.parsed_by(|_| Pattern::parse(&written).and(Pattern::parse(&moved)).map(drop))?;

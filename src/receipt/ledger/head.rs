@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::line::VERSION;
 use super::{At, Ledger, LedgerError, open_at_once, open_private};
+use crate::file_lock;
 
 /// The head is rewritten in place by one write of less than a page, which a signal cannot tear.
 const SIZE: usize = 256;
@@ -55,7 +56,7 @@ impl<'a> Locked<'a> {
     pub fn exclusive(ledger: &'a Ledger) -> Result<Self, LedgerError> {
         let path = ledger.dir.join("head");
         let file = open_private(&path).at(&path)?;
-        file.lock().at(&path)?;
+        file_lock::take(&file, &path, File::try_lock).at(&path)?;
         Ok(Self { ledger, file })
     }
 
@@ -74,7 +75,7 @@ impl<'a> Locked<'a> {
             }
             opened => opened.at(&path)?,
         };
-        file.lock_shared().at(&path)?;
+        file_lock::take(&file, &path, File::try_lock_shared).at(&path)?;
         let locked = Self { ledger, file };
         Ok(locked.read()?.map(|head| (locked, head)))
     }
