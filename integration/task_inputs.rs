@@ -274,3 +274,82 @@ tasks:
     assert!(site.has("node_modules/dep"));
     site.run(&["run", "add", "--agent"]).task_failed().says("package-lock.json");
 }
+
+#[test]
+fn an_optional_variable_goes_only_to_the_tasks_that_require_it() {
+    let site = Fixture::new();
+    site.file("values.txt", "KEY=from-file\n").contract(
+        "env: {vars: {KEY: {secret: true}, LEVEL: {default: low}}, sources: [{kind: dotenv, path: values.txt}]}
+tasks:
+  unit: {run: 'echo key=$KEY $LEVEL', safe_for_agent: true}
+  live: {run: 'echo key=$KEY $LEVEL', requirements: {env: [KEY, LEVEL]}}",
+    );
+    let run = |args: &[&str]| site.pinfold(args).envs([("KEY", "k"), ("LEVEL", "high")]).ran();
+    run(&["run", "unit", "--agent"]).succeeded().prints("key= low\n");
+    run(&["run", "live"]).exits(77).says("KEY");
+    run(&["trust", "live", "--yes"]).succeeded();
+    run(&["run", "live"]).succeeded().prints("key=k high\n");
+}
+
+#[test]
+fn an_install_that_declares_only_hydration_reaches_only_its_sources() {
+    let site = Fixture::new();
+    let reach = |source: &str, kind: &str| {
+        site.contract(&format!(
+            "tasks: {{setup: {{prepare: {{kind: dependency_hydration, source: {{{source}}}}},
+              effects: {{network: true, network_kind: {kind}}}}}}}"
+        ));
+        let shown = site.run(&["explain", "setup"]).succeeded().stdout;
+        let rows = shown.lines().filter_map(|line| line.trim().strip_prefix("connect"));
+        rows.filter_map(|row| row.split_whitespace().next()).collect::<Vec<_>>().join(" ")
+    };
+    let npm = "kind: node_package_manager, manager: npm";
+    assert_eq!(reach(npm, "dependency_hydration"), "registry:npm");
+    assert_eq!(reach(npm, "broad"), "public registry:npm");
+    let uv = "kind: uv, indexes: ['own=https://wheels.test/simple']";
+    assert_eq!(reach(uv, "dependency_hydration"), "wheels.test registry:uv");
+    assert_eq!(reach("kind: helm", "dependency_hydration"), "public");
+}
+
+#[test]
+fn a_file_action_that_is_cut_short_leaves_the_old_file_or_none() {
+    crate::harness::both_backends(|site| {
+        let (long, old) = ("x".repeat(40_000), "KEPT=1\n");
+        site.file("seed", &long).file("vars.txt", old).file("only.txt", old).file("app.env", old);
+        let edit = |path| {
+            format!("{{kind: ensure_env_file, path: {path}, vars: {{NEW: {{value: {long}}}}}}}")
+        };
+        site.contract(&format!(
+            "tasks:
+  copy: {{action: {{kind: copy_if_missing, from: seed, to: .env}}}}
+  value: {{action: {{kind: ensure_file, path: value, value: {long}}}}}
+  random: {{action: {{kind: ensure_file, path: key, random: {{bytes: 20000}}}}}}
+  edit: {{action: {}}}
+  secret: {{action: {}, effects: {{writes: [app.env]}}}}
+  narrow: {{action: {}, sandbox: {{write: [only.txt]}}}}",
+            edit("vars.txt"),
+            edit("app.env"),
+            edit("only.txt"),
+        ));
+        site.run(&["trust", "--yes"]).succeeded();
+        // The limit stands in for a full disk. These programs alone get it.
+        for program in ["cp", "cat", "sh"] {
+            let shim = format!("#!/bin/sh\nulimit -f 8; trap '' XFSZ; exec /bin/{program} \"$@\"");
+            site.file(site.outside.join("bin").join(program), shim);
+        }
+        site.unconfined("chmod +x ../outside/bin/*").succeeded();
+        let path = format!("{}/bin:/usr/bin:/bin", site.outside.display());
+        let tasks = ["copy", "value", "random", "edit", "secret", "narrow"];
+        let listing = || site.unconfined("ls -A; cat vars.txt app.env only.txt").stdout;
+        let before = listing();
+        for task in tasks {
+            site.pinfold(&["run", task]).env("PATH", &path).ran().task_failed();
+            assert_eq!(listing(), before, "{task}");
+        }
+        tasks.iter().for_each(|task| drop(site.run(&["run", task]).succeeded()));
+        assert!([".env", "value", "key"].iter().all(|path| site.read(path).len() == long.len()));
+        let edited = format!("{old}NEW={long}\n");
+        assert!(["vars.txt", "app.env", "only.txt"].iter().all(|path| site.read(path) == edited));
+        assert!(!listing().contains("pinfold-new"));
+    });
+}

@@ -1,6 +1,7 @@
 //! File actions and `prepare` steps. Each becomes a command that runs in the task's sandbox.
 
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use super::scope::{Scope, refuse};
 use super::yaml::{Fields, Item};
@@ -32,6 +33,25 @@ const WRITE: &str =
 const VIRTUALENV: &str = r#"[ -e "$1/pyvenv.cfg" ] || uv venv ${2:+"--python=$2"} -- "$1""#;
 const CLONE: &str =
     r#"[ -e "$1" ] || { git clone -- "$2" "$1" && git -C "$1" checkout -q "${3:-HEAD}" --; }"#;
+
+/// An action's script, which makes its first argument.
+pub struct Made<'a> {
+    pub script: &'a OsStr,
+    /// From the command's directory.
+    pub path: &'a Path,
+    pub is_file: bool,
+    /// The other arguments.
+    pub values: &'a [OsString],
+}
+
+impl Command {
+    pub(crate) fn made_by_script(&self) -> Option<Made<'_>> {
+        let [_, _, script, _, path, values @ ..] = &self.argv[..] else { return None };
+        let is_file = script == COPY || script == WRITE;
+        let made = Made { script, path: path.as_ref(), is_file, values };
+        (is_file || script == VIRTUALENV || script == CLONE).then_some(made)
+    }
+}
 
 /// `ensure_env_file`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -114,6 +134,7 @@ fn checkout(keys: &Fields, scope: &Scope, body: &mut Body) {
     let source = keys.get("source").required();
     let (url, rev) =
         source.fields(|keys| (keys.get("git").required().text(), keys.get("ref").text()));
+    body.downloads_from(source.peek("git"));
     refuse(&mut body.unsupported, keys.get("remotes"), "`remotes` of a checkout");
     let values = [path, url, rev].map(Option::unwrap_or_default);
     body.commands.push(Command::script("ensure_git_checkout", CLONE, &values, scope.member));

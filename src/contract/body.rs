@@ -2,7 +2,7 @@
 
 use super::scope::{Scope, refuse};
 use super::yaml::{Fields, Item};
-use super::{Command, Located, Location, Unsupported, action, install};
+use super::{Command, Destination, Located, Location, Target, Unsupported, action, install};
 
 /// The keys that give a task its body, `aggregate` aside.
 const KINDS: [&str; 7] = ["run", "script", "command", "action", "prepare", "launch", "compose"];
@@ -15,6 +15,8 @@ pub struct Body {
     pub commands: Vec<Command>,
     /// The tools whose registries it installs from.
     pub registries: Vec<&'static str>,
+    /// Where else its typed steps download from.
+    pub hosts: Vec<Located<Destination>>,
     pub interaction: Interaction,
     pub projection: Option<Projection>,
     pub unsupported: Unsupported,
@@ -44,6 +46,7 @@ impl Body {
             at: item.key_at().clone(),
             commands: Vec::new(),
             registries: Vec::new(),
+            hosts: Vec::new(),
             interaction: Interaction::Auto,
             projection: None,
             unsupported: Vec::new(),
@@ -81,6 +84,17 @@ impl Body {
             body.registries.extend(install::registry_of(command));
         }
         body
+    }
+
+    /// Notes the host of `item`, if that is an HTTP URL.
+    pub(super) fn downloads_from(&mut self, item: Item) {
+        let url = item.text().and_then(|text| text.split_once("://"));
+        let Some((scheme, rest)) = url else { return };
+        let authority = rest.split('/').next().and_then(|it| it.rsplit('@').next());
+        // uv's indexes may be written `name=URL`.
+        let host = authority.filter(|_| scheme.ends_with("http") || scheme.ends_with("https"));
+        let host = host.and_then(|host| host.parse().ok());
+        self.hosts.push(item.locate(host.unwrap_or(Destination::new(Target::Public, None))));
     }
 
     /// Marks a map of this `kind` unsupported, whatever else it holds.

@@ -46,6 +46,11 @@ impl Command {
         Self { builtin: Some(Box::new(builtin)), ..Self::new(words, Path::new("")) }
     }
 
+    /// Where a file action writes `path` before it renames the file into place.
+    pub(crate) fn draft_of(path: &Path) -> PathBuf {
+        path.with_added_extension("pinfold-new")
+    }
+
     /// The text, if this is `sh -c TEXT`.
     pub fn shell_text(&self) -> Option<&str> {
         match &self.argv[..] {

@@ -4,13 +4,18 @@ use std::path::PathBuf;
 
 use super::scope::{Scope, refuse};
 use super::yaml::Fields;
-use super::{Body, Command};
+use super::{Body, Command, Destination, Target};
 
 type Words = &'static [&'static str];
 
 /// A registry, the programs that use it, and the words after the program that make an install.
-const KNOWN: [(&str, Words, &[Words]); 12] = [
-    ("npm", &["npm", "bun"], &[&["ci"], &["install"], &["i"], &["clean-install"]]),
+const KNOWN: [(&str, Words, &[Words]); 17] = [
+    ("npm", &["npm"], &[&["ci"], &["install"], &["i"], &["clean-install"]]),
+    ("bun", &["bun"], &[&["ci"], &["install"], &["i"]]),
+    ("deno", &["deno"], &[&["install"], &["cache"]]),
+    ("gem", &["bundle"], &[&["install"], &[]]),
+    ("composer", &["composer"], &[&["install"]]),
+    ("nuget", &["dotnet"], &[&["restore"], &["tool", "restore"]]),
     ("pnpm", &["pnpm"], &[&["install"], &["i"], &["fetch"]]),
     ("yarn", &["yarn"], &[&["install"], &[]]),
     ("pip", &["pip"], &[&["install"], &["download"]]),
@@ -81,8 +86,9 @@ pub(super) fn read(keys: &Fields, scope: &Scope, body: &mut Body) {
     refuse(&mut body.unsupported, keys.get("compose"), "compose");
     let registry = match kind.unwrap_or_default() {
         "node_package_manager" => {
-            let own =
-                ["pnpm", "yarn"].into_iter().find(|own| keys.get("manager").text() == Some(own));
+            let own = ["pnpm", "yarn", "bun"]
+                .into_iter()
+                .find(|own| keys.get("manager").text() == Some(own));
             line.node().uses(own.unwrap_or("npm"))
         }
         "cargo" => line.add(&["cargo", "fetch"]).uses("cargo"),
@@ -91,23 +97,26 @@ pub(super) fn read(keys: &Fields, scope: &Scope, body: &mut Body) {
         "poetry" => line.poetry().uses("pip"),
         "maven" => line.maven().uses("maven"),
         "gradle" => line.wrapper("./gradlew", "gradle").add(&["dependencies"]).uses("gradle"),
-        other => {
-            match other {
-                "composer" => line.add(&["composer", "install"]),
-                "helm" => line.add(&["helm", "dependency", "build"]),
-                "dotnet_restore" => line.dotnet(),
-                "bundler" => {
-                    if let Some(path) = keys.get("path").text() {
-                        let words = ["bundle", "config", "set", "--local", "path", path];
-                        body.commands.push(Command::new(words, &cwd));
-                    }
-                    line.add(&["bundle", "install"])
-                }
-                _ => return body.refuse_whole(keys, kind),
-            };
+        "composer" => line.add(&["composer", "install"]).uses("composer"),
+        "dotnet_restore" => line.dotnet().uses("nuget"),
+        "bundler" => {
+            if let Some(path) = keys.get("path").text() {
+                let words = ["bundle", "config", "set", "--local", "path", path];
+                body.commands.push(Command::new(words, &cwd));
+            }
+            line.add(&["bundle", "install"]).uses("gem")
+        }
+        "helm" => {
+            // Each chart names its own repository.
+            body.hosts.push(keys.item().locate(Destination::new(Target::Public, None)));
+            line.add(&["helm", "dependency", "build"]);
             None
         }
+        _ => return body.refuse_whole(keys, kind),
     };
+    let source = keys.item();
+    let indexes = ["indexes", "sources"].into_iter().flat_map(|key| source.peek(key).items());
+    indexes.chain([source.peek("default_index")]).for_each(|url| body.downloads_from(url));
     body.registries.extend(registry);
     body.commands.push(Command::new(line.words, &cwd));
 }

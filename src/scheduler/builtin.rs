@@ -1,7 +1,6 @@
 //! Commands whose bytes or verdict the supervisor works out.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
 use std::path::Path;
 
 use base64::Engine;
@@ -17,11 +16,6 @@ use crate::receipt::Step;
 use crate::supervisor::job::Exec;
 use crate::supervisor::job::{Input, Output};
 
-/// Writes its input to `$1`, unless `$2` is `keep` and the file exists. The input is read whole
-/// first, so that the old content is not lost to a job that ends early.
-const WRITE: &str = r#"[ "$2" = keep ] && [ -e "$1" ] && exit
-text=$(cat && echo .) && mkdir -p -- "$(dirname -- "$1")" && umask 077 && printf %s "${text%.}" >"$1""#;
-
 impl Scheduler<'_> {
     pub(super) fn builtin(
         &self,
@@ -29,9 +23,8 @@ impl Scheduler<'_> {
         builtin: &Builtin,
         output: Output<'_>,
     ) -> Result<Step, StartError> {
-        let write = |path: &Path, mode: &str, text: &str| {
-            let mut argv = ["sh", "-c", WRITE, "write"].map(OsString::from).to_vec();
-            argv.extend([path.into(), mode.into()]);
+        let write = |path: &Path, replaces: bool, text: &str| {
+            let argv = self.writing(context.id, path, replaces);
             let exec = Exec::new(&argv, &self.plan.workspace, output);
             self.run_context
                 .execute(&self.job(context, Exec { input: Input::Bytes(text.as_bytes()), ..exec }))
@@ -41,9 +34,9 @@ impl Scheduler<'_> {
             Step { task: context.name.clone(), exit_code, notes: faults, ..Step::default() }
         };
         Ok(match builtin {
-            Builtin::RandomFile(path, random) => write(path, "keep", &random_text(*random)),
+            Builtin::RandomFile(path, random) => write(path, false, &random_text(*random)),
             Builtin::EnvFile(file) => match self.env_file(context, file)? {
-                Some(text) => write(&file.path, "replace", &text),
+                Some(text) => write(&file.path, true, &text),
                 None => verdict(Vec::new()),
             },
             Builtin::EnvCheck(path, assertions) => {

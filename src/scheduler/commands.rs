@@ -141,7 +141,7 @@ impl Scheduler<'_> {
         } else if self.plan.nodes[id].kind == NodeKind::Command {
             None
         } else {
-            command.without_shell()
+            self.creating(id, command).or_else(|| command.without_shell())
         };
         changed.map_or(Cow::Borrowed(&command.argv), Cow::Owned)
     }

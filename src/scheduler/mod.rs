@@ -1,5 +1,6 @@
 //! Runs an admitted plan: each node in its turn, each in its own sandbox.
 
+mod atomic;
 mod builtin;
 mod commands;
 mod env;

@@ -8,7 +8,7 @@ use super::{
     Protections,
 };
 use crate::contract::plan::{Node, NodeKind, Plan};
-use crate::contract::{Destination, Located, Location, Requests, Target};
+use crate::contract::{Command, Destination, Located, Location, Requests, Target};
 use crate::host::Host;
 use crate::paths::Within;
 
@@ -167,7 +167,7 @@ impl<'a> Context<'a> {
             .map(|to| &to.value);
         let secrets = granted(node, &keys.secrets, Clone::clone);
         let mut env = granted(node, &keys.env, Clone::clone);
-        // `env.vars` grants a variable to every task, and this one has asked not to see it.
+        // `env.vars` may grant a variable to every task, and this one has asked not to see it.
         env.retain(|name| secrets.iter().all(|secret| secret.value.name != name.value));
         Grants {
             unconfined: keys.off.is_some(),
@@ -179,6 +179,7 @@ impl<'a> Context<'a> {
                 .flat_map(|it| &it.makes)
                 .map(resolve)
                 .filter(is_secret)
+                .flat_map(|path| [Command::draft_of(&path), path])
                 .collect(),
             any_address: Vec::new(),
             private_network: self

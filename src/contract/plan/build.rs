@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::mode::TaskVariant;
 use super::servers::mark_attended;
 use super::{Environment, Lane, Node, NodeId, Plan, Request, Subject, UsageError, confinement};
-use crate::contract::{Backend, Contract, Located, Profile, SandboxKeys};
+use crate::contract::{Backend, Contract, Located, Profile, SandboxKeys, Variable};
 
 /// The plan of `run NAME`.
 pub fn task(contract: &Contract, name: &str, request: &Request) -> Result<Plan, UsageError> {
@@ -44,6 +44,7 @@ pub(super) struct Builder<'a> {
     pub contract: &'a Contract,
     pub lane: Lane,
     pub inherited: SandboxKeys,
+    pub reserved: Vec<&'a Variable>,
     pub environment: Environment,
     skip_deps: Option<NodeId>,
     ids: HashMap<Part, NodeId>,
@@ -57,10 +58,12 @@ pub(super) struct Builder<'a> {
 impl<'a> Builder<'a> {
     pub fn new(contract: &'a Contract, lane: Lane, profile: Option<&Profile>) -> Self {
         let sources = profile.iter().flat_map(|profile| &profile.sources);
+        let reserved = confinement::reserved(contract);
         Self {
             contract,
             lane,
-            inherited: confinement::inherited(contract),
+            inherited: confinement::inherited(contract, &reserved),
+            reserved,
             environment: Environment {
                 declared: Arc::from(&contract.env.variables[..]),
                 sources: sources.chain(&contract.env.sources).cloned().collect(),

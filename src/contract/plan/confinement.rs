@@ -1,24 +1,67 @@
 //! Folds Ota's keys into a node's `sandbox` block.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::Node;
+use super::{Environment, Node};
 use crate::contract::{
-    Body, Boundary, Contract, Destination, FileBoundary, Located, NetworkBoundary, SandboxKeys,
-    Target, covers,
+    Body, Boundary, Builtin, Contract, Destination, FileBoundary, Fill, Layer, Located,
+    NetworkBoundary, SandboxKeys, Target, Variable, covers,
 };
 
-/// The contract's block, with `env.vars` as its `env`.
-pub(super) fn inherited(contract: &Contract) -> SandboxKeys {
+/// The optional entries of `env.vars` that some task requires. No other task gets those.
+pub(super) fn reserved(contract: &Contract) -> Vec<&Variable> {
+    let branches = contract.tasks.iter().flat_map(|task| task.branches());
+    let required: HashSet<_> =
+        branches.flat_map(|branch| &branch.required_env).map(|name| &name.value).collect();
+    let optional =
+        contract.env.variables.iter().filter(|it| !it.required && it.name.value != "PATH");
+    optional.filter(|it| required.contains(&it.name.value)).collect()
+}
+
+/// The contract's block, with the entries of `env.vars` that every task gets as its `env`.
+pub(super) fn inherited(contract: &Contract, reserved: &[&Variable]) -> SandboxKeys {
     let mut block = contract.sandbox.clone();
+    let reserved: HashSet<_> = reserved.iter().map(|it| &it.name.value).collect();
     let names = contract.env.variables.iter().map(|variable| &variable.name);
-    for name in names.filter(|name| name.value != "PATH") {
+    for name in names.filter(|name| name.value != "PATH" && !reserved.contains(&name.value)) {
         block.env.get_or_insert_default().push(name.clone());
     }
     block
 }
 
 impl Node {
+    /// Passes in those of `reserved` that it needs, unless its own `env` decides. Of the others, a
+    /// secret does not come from `env.sources` either.
+    pub(super) fn take_variables(&mut self, reserved: &[&Variable], has_own_env: bool) {
+        let (needed, others): (Vec<&Variable>, Vec<_>) =
+            reserved.iter().partition(|it| self.needs_variable(&it.name.value));
+        if !has_own_env && !needed.is_empty() {
+            self.sandbox
+                .env
+                .get_or_insert_default()
+                .extend(needed.iter().map(|it| it.name.clone()));
+        }
+        let withheld: HashSet<_> =
+            others.iter().filter(|it| it.secret).map(|it| &it.name.value).collect();
+        if !withheld.is_empty() {
+            let declared = self.environment.declared.iter();
+            self.environment.declared =
+                declared.filter(|it| !withheld.contains(&it.name.value)).cloned().collect();
+        }
+    }
+
+    fn needs_variable(&self, name: &str) -> bool {
+        let Environment { required, layers, .. } = &self.environment;
+        let mut edits = self.commands.iter().flat_map(|command| match command.builtin.as_deref() {
+            Some(Builtin::EnvFile(file)) => &file.edits[..],
+            _ => &[],
+        });
+        required.iter().chain(self.sandbox.env.iter().flatten()).any(|it| it.value == name)
+            || layers.iter().any(|it| matches!(it, Layer::Url { password, .. } if password == name))
+            || edits.any(|edit| matches!(&edit.fill, Some(Fill::Variable(from)) if from == name))
+    }
+
     /// Applies the node's `own` boundary, block by block in place of the contract's, and gives it the
     /// network that follows when no block states one.
     pub(super) fn bound(
@@ -44,7 +87,11 @@ impl Node {
         mut network: Vec<Located<Destination>>,
         open: Option<&Located<NetworkBoundary>>,
     ) -> Option<Vec<Located<Destination>>> {
-        network.extend(self.effects.network.as_ref().map(public).or(open.map(public)));
+        let only_installs = self.effects.network_kind.as_deref() == Some("dependency_hydration");
+        match body.filter(|body| only_installs && !body.registries.is_empty()) {
+            Some(body) => network.extend_from_slice(&body.hosts),
+            None => network.extend(self.effects.network.as_ref().map(public).or(open.map(public))),
+        }
         for tool in body.iter().flat_map(|body| &body.registries) {
             let value = Destination::new(Target::Registry((*tool).to_owned()), None);
             if !network.iter().any(|earlier| earlier.value == value) {

@@ -64,6 +64,8 @@ impl<'a> Builder<'a> {
                 node.unsupported.push(Located { value, at: Some(body.at.clone()) });
             }
         }
+        // A task's own `env` has taken the place of the inherited one.
+        node.take_variables(&self.reserved, node.sandbox.env != self.inherited.env);
         node.bound(body, hosts, own, &self.contract.execution.boundary);
     }
 
