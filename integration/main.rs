@@ -59,6 +59,7 @@ mod syscalls;
 mod task_inputs;
 mod terminals;
 mod tmux;
+mod toolchain_more;
 mod toolchain_others;
 mod toolchain_path;
 mod toolchain_rust;

@@ -4,7 +4,7 @@ use crate::filter::without_namespaces;
 use crate::harness::{Fixture, Run, both_backends, each_backend, each_user};
 use crate::mirror::Mirror;
 
-fn npm_mirror(site: &Fixture) -> Mirror {
+pub fn npm_mirror(site: &Fixture) -> Mirror {
     let mirror = Mirror::new(site);
     let script = r#"for n in is-number greeting; do
         mkdir -p package; echo "{\"name\":\"$n\",\"version\":\"1.0.0\"}" > package/package.json

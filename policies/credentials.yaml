@@ -15,6 +15,9 @@ harmless: [
   "*hoistpattern", "*importmethod", "*shell", "*console", "*problems", "*color", access, omit, include,
   saveprefix, before, resolution, prerelease, excludenewer, pythonpreference, pythondownloads,
   keyringprovider, authenticate, allowinsecurehost, "*binary", rootuseraction, progressbar, solver,
+  "*releaseage", "*releaseageexclude*", "*agegate", "*approvedpackages", "*builtdependencies", trustpolicy,
+  excludenewerpackage, uploadedpriorto, sources, repositories, preferredinstall, minimumstability,
+  bundlewithout, bundlewith, bundlepath, gem, install, update, "*tools", "*backends", unsafehttpwhitelist,
   # Compilers
   "*flags", target, runner, rustc, rustdoc, "*wrapper", optlevel, debug, splitdebuginfo, strip, lto,
   panic, inherits, vcs, when, incompatiblerustversions, cc, cxx, ar, pkgconfig,
@@ -27,7 +30,7 @@ harmless: [
 
 # These stay while they are made of words.
 plain: [value, username]
-plain_sections: [alias]
+plain_sections: [alias, tool_alias, tools]
 
 # Of `*jvmargs`, these stay, and so does any `-D` that is a switch.
 jvm_arguments: ["-Xm*", "-Xss*", "-XX:[+-]*", "-XX:*Size=*", "-XX:*Level=*", "-XX:*Percentage=*",
@@ -57,10 +60,13 @@ sections:
   - servers               # Maven's logins, but for those that name only granted variables
   - proxies
   - proxyservers
+  - packagesourcecredentials  # NuGet's
+  - apikeys
+  - clientcertificates
 
 # No secret, but wrong inside, where egress needs no proxy and caches have their usual places.
 unwanted: [proxy, httpproxy, httpsproxy, noproxy, cache, cachedir, storedir, cachefolder,
-           globalfolder, localrepository, pkgsdirs, gopath, gomodcache, gocache]
+           globalfolder, localrepository, pkgsdirs, gopath, gomodcache, gocache, globalpackagesfolder]
 
 # Settings that name a file of CA certificates, which is then made readable.
 certificates: [cafile, cainfo, cert, sslcainfo, sslverify, cafilepath, httpscafilepath, "*truststore"]

@@ -45,18 +45,39 @@ harmless:
   - RUST_BACKTRACE
   - RUSTFLAGS             # a build with other flags would redo all of `target`
   - RUSTDOCFLAGS
+  - RUSTUP_DIST_SERVER
+  - CARGO_ENCODED_RUSTFLAGS
+  - CARGO_BUILD_RUSTFLAGS
+  - CARGO_BUILD_TARGET
+  - CARGO_PROFILE_*
+  - CARGO_TARGET_*_LINKER
+  - CARGO_TARGET_*_RUSTFLAGS
+  - CARGO_REGISTRY_DEFAULT
   - CARGO_INCREMENTAL
   - CARGO_BUILD_JOBS
   - CARGO_TERM_COLOR
   - CARGO_REGISTRIES_*_INDEX
   - CARGO_REGISTRIES_*_PROTOCOL
   # Node
+  - NODE_ENV
+  - NODENV_VERSION
   - NVM_DIR
   - VOLTA_HOME
   - PNPM_HOME
   - NPM_CONFIG_REGISTRY
   - npm_config_registry
   - pnpm_config_registry
+  - PNPM_CONFIG_REGISTRY
+  - npm_config_before
+  - "*_config_minimum_release_age"
+  - YARN_NPM_MINIMAL_AGE_GATE
+  - YARN_NODE_LINKER
+  - BUN_CONFIG_REGISTRY
+  - JSR_URL
+  - DENO_TLS_CA_STORE
+  - PLAYWRIGHT_DOWNLOAD_HOST
+  - PUPPETEER_EXECUTABLE_PATH
+  - CHROME_BIN
   - YARN_REGISTRY
   - YARN_NPM_REGISTRY_SERVER
   - COREPACK_NPM_REGISTRY
@@ -88,6 +109,15 @@ harmless:
   - UV_NATIVE_TLS
   - UV_SYSTEM_CERTS
   - UV_PYTHON
+  - UV_PYTHON_PREFERENCE
+  - UV_PYTHON_INSTALL_MIRROR
+  - UV_EXCLUDE_NEWER
+  - UV_INDEX_STRATEGY
+  - UV_RESOLUTION
+  - UV_PRERELEASE
+  - PIP_ONLY_BINARY
+  - PIP_NO_BINARY
+  - TOXENV
   # Go
   - GOROOT
   - GOFLAGS
@@ -97,7 +127,24 @@ harmless:
   - GOPRIVATE
   - GOSUMDB
   - GONOSUMDB
+  - GOINSECURE
+  - GOOS
+  - GOARCH
+  - GOEXPERIMENT
   - CGO_ENABLED
+  - CGO_*FLAGS
+  # Ruby
+  - GEM_HOME
+  - GEM_PATH
+  - RBENV_ROOT
+  - RBENV_VERSION
+  - BUNDLE_GEMFILE
+  - BUNDLE_WITH
+  - BUNDLE_WITHOUT
+  - BUNDLE_MIRROR__*
+  # .NET
+  - DOTNET_ROOT
+  - DOTNET_ROLL_FORWARD
   # Java
   - JAVA_HOME
   - MAVEN_HOME
@@ -113,6 +160,15 @@ harmless:
   # Version managers for any language
   - ASDF_DIR
   - ASDF_DATA_DIR
+  - ASDF_*_VERSION
+  - MISE_ENV
+  - MISE_*_VERSION
+
+# Tools take any setting from a variable with one of these names. It is passed while its value is a
+# yes or no, a small number or a version, unless its name is that of a credential.
+switches: [npm_config_*, NPM_CONFIG_*, pnpm_config_*, PNPM_CONFIG_*, YARN_*, COREPACK_*, BUN_*, DENO_*,
+           PIP_*, UV_*, POETRY_*, CARGO_*, RUST_*, BUNDLE_*, COMPOSER_*, DOTNET_*, NUGET_*, MISE_*,
+           PLAYWRIGHT_*, PUPPETEER_*, CYPRESS_INSTALL_BINARY, HUSKY]
 
 # Passed too, and the certificates that they name are made readable.
 certificates:
@@ -129,3 +185,6 @@ certificates:
   - npm_config_cafile
   - PIP_CERT
   - CONDA_SSL_VERIFY
+  - DENO_CERT
+  - BUNDLE_SSL_CA_CERT
+  - COMPOSER_CAFILE

@@ -89,7 +89,7 @@ hide:
     anywhere: [id_rsa, id_dsa, id_ecdsa, id_ed25519, id_ecdsa_sk, id_ed25519_sk]
 
 # A task gets these without their credentials, so only their backups are hidden.
-cleaned: [.npmrc, .yarnrc, .yarnrc.yml]
+cleaned: [.npmrc, .yarnrc, .yarnrc.yml, bunfig.toml, nuget.config]
 
 # What editors and people call a copy of the file `*`.
 backups: ["*~", "#*#", ".*.swp", ".*.swo", ".*.un~", "*.swp", "*.swo", "*.bak", "*.backup", "*.old",

@@ -18,7 +18,7 @@ cargo:
     cargo search --limit 1 --registry crates-io itoa >&2
 
 npm:
-  aliases: [node, npx, bun]
+  aliases: [node, npx]
   probe: |
     npm config list | sed -n 's/^@[^ ]*:registry = //p'
     npm pack --ignore-scripts --fetch-retries=0 is-number >&2
@@ -45,6 +45,21 @@ yarn:
     echo '{}' > package.json
     yarn add is-number >&2
 
+bun:
+  with: [npm]
+  probe: |
+    sed -n '/^\[install.scopes/,/^\[[^i]/p' ~/.bunfig.toml ~/.config/.bunfig.toml 2>/dev/null
+    echo '{}' > package.json
+    bun add --ignore-scripts is-number >&2
+
+deno:
+  aliases: [jsr]
+  with: [npm]
+  probe: |
+    # Many mirrors serve only one of its two registries.
+    deno cache jsr:@std/assert >&2
+    deno cache npm:is-number >&2
+
 pip:
   aliases: [python, pypi, pipx, poetry, pipenv, pdm, hatch]
   probe: |
@@ -70,6 +85,7 @@ conda:
 go:
   aliases: [golang]
   probe: |
+    go env GOPROXY
     go mod init probe >&2
     # A fallback to the module's own repository would grant the whole of that host.
     GOVCS='*:off' GOFLAGS= go get github.com/google/uuid@v1.6.0 >&2
@@ -94,3 +110,28 @@ gradle:
       }
       configurations.library.resolve(); configurations.plugin.resolve()' > build.gradle
     gradle --no-daemon --quiet help >&2
+
+gem:
+  aliases: [ruby, rubygems, bundler, bundle]
+  probe: |
+    gem sources --list
+    sed -n 's/^BUNDLE_MIRROR__[^ ]* //p' ~/.bundle/config 2>/dev/null
+    env | sed -n 's/^BUNDLE_MIRROR__[^=]*=//p'
+    gem fetch rake >&2 && test -e rake-*.gem
+
+composer:
+  aliases: [php, packagist]
+  probe: |
+    composer config --global --list 2>/dev/null | sed -n 's/^.repositories.*url. //p'
+    composer require --no-interaction --no-plugins --no-scripts psr/container >&2
+  requests: [POST /**/api/security-advisories/]
+
+nuget:
+  aliases: [dotnet]
+  probe: |
+    dotnet nuget list source --format short | sed -n 's/^E[A-Z]* //p'
+    version=$(dotnet --version | cut -d. -f1,2)
+    echo "<Project Sdk='Microsoft.NET.Sdk'><PropertyGroup><TargetFramework>net$version</TargetFramework>
+      </PropertyGroup><ItemGroup><PackageReference Include='Newtonsoft.Json' Version='13.0.3'/>
+      </ItemGroup></Project>" > probe.csproj
+    dotnet restore >&2

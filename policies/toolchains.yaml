@@ -27,6 +27,22 @@ dirs:
   GRADLE_USER_HOME: ~/.gradle
   ASDF_DATA_DIR: ~/.asdf
   NETRC: ~/.netrc
+  PNPM_CONFIG_HOME: $XDG_CONFIG_HOME/pnpm
+  POETRY_CONFIG_DIR: $XDG_CONFIG_HOME/pypoetry
+  BUN_INSTALL: ~/.bun
+  DENO_DIR: $XDG_CACHE_HOME/deno
+  RBENV_ROOT: ~/.rbenv
+  BUNDLE_USER_CONFIG: ~/.bundle/config
+  COMPOSER_HOME: $XDG_CONFIG_HOME/composer
+  NUGET_PACKAGES: ~/.nuget/packages
+  MISE_DATA_DIR: $XDG_DATA_HOME/mise
+  MISE_CONFIG_DIR: $XDG_CONFIG_HOME/mise
+  MISE_GLOBAL_CONFIG_FILE: $MISE_CONFIG_DIR/config.toml
+  PRE_COMMIT_HOME: $XDG_CACHE_HOME/pre-commit
+  PLAYWRIGHT_BROWSERS_PATH: $XDG_CACHE_HOME/ms-playwright
+  PUPPETEER_CACHE_DIR: ~/.cache/puppeteer
+  CYPRESS_CACHE_FOLDER: $XDG_CACHE_HOME/Cypress
+  SE_CACHE_PATH: ~/.cache/selenium
 
 profiles:
   - name: rust
@@ -36,6 +52,8 @@ profiles:
     settings:
       - {path: $CARGO_HOME/config.toml, format: toml}
       - {path: $CARGO_HOME/config, format: toml}
+    choices_above: [rust-toolchain.toml, rust-toolchain]
+    settings_above: [{path: .cargo/config.toml, format: toml}]
     logins: [[$CARGO_HOME, cargo]]
     mirror_variables: [CARGO_REGISTRIES_*_INDEX]
     private: [$CARGO_HOME/credentials.toml, $CARGO_HOME/credentials]
@@ -60,13 +78,14 @@ profiles:
 
   - name: node
     markers: [package.json]
-    registries: [npm, pnpm, yarn]
+    registries: [npm, pnpm, yarn, bun, deno]
     settings:
       - {path: $NPM_CONFIG_USERCONFIG, format: ini}
       - {path: $XDG_CONFIG_HOME/pnpm/rc, format: ini}
       - {path: ~/.yarnrc, format: ini}
       - {path: ~/.yarnrc.yml, format: yaml}
     logins: [[$NPM_CONFIG_USERCONFIG, npmrc], [$XDG_CONFIG_HOME/pnpm/rc, npmrc], [~/.yarnrc.yml, yarn]]
+    choices_above: [.nvmrc, .node-version]
     mirror_variables: [NPM_CONFIG_REGISTRY, "*npm_config_registry", YARN_*REGISTRY*, COREPACK_NPM_REGISTRY]
     system_settings: [{path: /etc/npmrc, format: ini}, {path: /usr/etc/npmrc, format: ini},
                       {path: /usr/local/etc/npmrc, format: ini}]
@@ -100,10 +119,73 @@ profiles:
         lend: true
         seed: {link_at_depth: 3, watch: [$COREPACK_HOME/v1]}
       - {name: node-gyp, path: $XDG_CACHE_HOME/node-gyp, lend: true}
-      - name: playwright
-        path: $XDG_CACHE_HOME/ms-playwright
+
+  - name: pnpm
+    on_demand: true
+    markers: [package.json]
+    registries: [pnpm]
+    settings:
+      - {path: $PNPM_CONFIG_HOME/config.yaml, format: yaml}
+      - {path: $PNPM_CONFIG_HOME/auth.ini, format: ini}
+    logins: [[$PNPM_CONFIG_HOME/auth.ini, npmrc]]
+
+  - name: yarn
+    on_demand: true
+    markers: [yarn.lock, .yarnrc.yml]
+    registries: [yarn]
+    settings_above: [{path: .yarnrc.yml, format: yaml}, {path: .yarnrc, format: ini}]
+    # Plug'n'Play writes each archive's path into the project. Only one in the project itself is
+    # right for every later task and for the host.
+    patches:
+      - unless: {file: .yarnrc.yml, has: [node-modules, pnpm], after: nodeLinker}
+        set: {YARN_ENABLE_GLOBAL_CACHE: "false"}
+
+  - name: bun
+    on_demand: true
+    markers: ["bun.lock*", bunfig.toml, package.json]
+    registries: [bun]
+    settings:
+      - {path: ~/.bunfig.toml, format: toml}
+      - {path: $XDG_CONFIG_HOME/.bunfig.toml, format: toml}
+    workspace_settings: [{path: bunfig.toml, format: toml}]
+    mirror_variables: [BUN_CONFIG_REGISTRY]
+    caches: [{name: bun, set: {BUN_INSTALL_CACHE_DIR: "{path}"}}]
+
+  - name: deno
+    on_demand: true
+    markers: [deno.json, deno.jsonc, deno.lock]
+    registries: [deno]
+    mirror_variables: [JSR_URL]
+    patches: [{set: {DENO_NO_UPDATE_CHECK: "1"}}]
+    caches:
+      - name: deno-modules
+        path: $DENO_DIR/remote
         lend: true
-        seed: {link_at_depth: 1, skip: [.links, __dirlock], watch: [$XDG_CACHE_HOME/ms-playwright]}
+        seed: {link: ["*"], watch: [$DENO_DIR/remote/https]}
+      # Copied, since Deno knows a package by its real path.
+      - {name: deno-npm, path: $DENO_DIR/npm, lend: true, seed: {most: 20000, watch: [$DENO_DIR/npm]}}
+
+  # Each keeps its browsers outside the project, and npm's install scripts download them.
+  - name: browsers
+    markers: [package.json, pyproject.toml, "requirements*.txt", Gemfile, pom.xml, "*.csproj"]
+    registries: [npm]
+    caches:
+      - name: playwright
+        path: $PLAYWRIGHT_BROWSERS_PATH
+        lend: true
+        seed: {link_at_depth: 1, skip: [.links, __dirlock], watch: [$PLAYWRIGHT_BROWSERS_PATH]}
+      - name: puppeteer
+        path: $PUPPETEER_CACHE_DIR
+        lend: true
+        seed: {link_at_depth: 2, watch: [$PUPPETEER_CACHE_DIR]}
+      - name: cypress
+        path: $CYPRESS_CACHE_FOLDER
+        lend: true
+        seed: {link_at_depth: 2, copy: [binary_state.json], watch: [$CYPRESS_CACHE_FOLDER]}
+      - name: selenium
+        path: $SE_CACHE_PATH
+        lend: true
+        seed: {link_at_depth: 3, watch: [$SE_CACHE_PATH]}
 
   - name: python
     markers: [pyproject.toml, setup.py, setup.cfg, "requirements*.txt", Pipfile, environment.yml]
@@ -115,6 +197,7 @@ profiles:
       - {path: $UV_CONFIG_FILE, format: toml}
       - {path: $CONDARC, format: yaml}
       - {path: ~/.pypirc, format: ini}
+    choices_above: [.python-version]
     logins: [[$UV_CONFIG_FILE, uv], [~/.pypirc, pypirc], [$NETRC, netrc]]
     mirror_variables: [PIP_*INDEX_URL, UV_INDEX, UV_*INDEX_URL, UV_DEFAULT_INDEX, CONDA_CHANNEL*]
     system_settings:
@@ -131,10 +214,9 @@ profiles:
     # After `pip install` pyenv rewrites its shims, and fails the install when it cannot.
     patches:
       - needs: $PYENV_ROOT
-        variable: PYENV_HOOK_PATH
-        dir: ~/.config/pyenv-hooks
-        file: exec/no-rehash.bash
-        text: "pyenv-rehash() { :; }; export -f pyenv-rehash"
+        set: {PYENV_HOOK_PATH: "{home}/.config/pyenv-hooks"}
+        files:
+          ~/.config/pyenv-hooks/exec/no-rehash.bash: "pyenv-rehash() { :; }; export -f pyenv-rehash"
     caches:
       - {name: pip, path: $PIP_CACHE_DIR}
       # Outside a virtual environment pip finds the interpreter read-only and installs here, so that
@@ -153,6 +235,11 @@ profiles:
       - {name: conda-environments, path: ~/.conda/envs}
       - {name: poetry, path: $XDG_CACHE_HOME/pypoetry/virtualenvs, lend: true}
       - {name: pipenv, path: $XDG_DATA_HOME/virtualenvs, lend: true}
+
+  - name: poetry
+    on_demand: true
+    markers: [poetry.lock, poetry.toml, pyproject.toml]
+    settings: [{path: $POETRY_CONFIG_DIR/config.toml, format: toml}]
 
   - name: go
     markers: [go.mod, go.work]
@@ -178,6 +265,7 @@ profiles:
     logins: [[~/.m2/settings.xml, maven]]
     # Java takes the home folder from the user database, which only a mount can replace.
     moved_home: {MAVEN_OPTS: "-Duser.home={home}"}
+    left_out: [~/.mavenrc]
     system_settings: [{path: /etc/maven/settings.xml, format: xml}]
     caches:
       # `mvn install` overwrites what it installed before, so those artifacts are copied.
@@ -196,6 +284,7 @@ profiles:
     markers: [gradlew, "build.gradle*", "settings.gradle*"]
     registries: [gradle, maven]
     moved_home: {GRADLE_OPTS: "-Duser.home={home}"}
+    left_out: [$GRADLE_USER_HOME/init.gradle, $GRADLE_USER_HOME/init.gradle.kts, $GRADLE_USER_HOME/init.d]
     settings:
       # People keep any secret here, under any name.
       - {path: $GRADLE_USER_HOME/gradle.properties, format: ini,
@@ -209,6 +298,95 @@ profiles:
         path: $GRADLE_USER_HOME/wrapper/dists
         written: true
         seed: {link_at_depth: 3, skip: ["*.lck"], watch: [$GRADLE_USER_HOME/wrapper/dists]}
+
+  # What `gem install --user-install` put there, which any Ruby script may need.
+  - {name: gems, installs: [$XDG_DATA_HOME/gem/ruby, ~/.gem/ruby]}
+
+  - name: ruby
+    on_demand: true
+    markers: [Gemfile, gems.rb, "*.gemspec"]
+    registries: [gem]
+    choices_above: [.ruby-version]
+    settings:
+      - {path: ~/.gemrc, format: yaml}
+      - {path: $XDG_CONFIG_HOME/gem/gemrc, format: yaml}
+      - {path: $BUNDLE_USER_CONFIG, format: ini}      # Bundler reads only a flat part of YAML
+    system_settings: [{path: /etc/gemrc, format: yaml}]
+    mirror_variables: ["BUNDLE_MIRROR__*"]
+    caches:
+      # Ruby's own folder of gems is read-only, so installs go here. Yours stay on the search path.
+      - name: gems
+        set: {GEM_HOME: "{path}", PATH: "{path}/bin"}
+        displaces: {GEM_HOME: GEM_PATH}
+
+  - name: php
+    on_demand: true
+    markers: [composer.json]
+    registries: [composer]
+    settings:
+      - {path: $COMPOSER_HOME/config.json, format: json}
+      - {path: ~/.composer/config.json, format: json}
+    caches: [{name: composer, set: {COMPOSER_CACHE_DIR: "{path}"}}]
+
+  - name: dotnet
+    on_demand: true
+    markers: ["*.sln", "*.slnx", "*.csproj", "*.fsproj", "*.vbproj", global.json]
+    registries: [nuget]
+    choices_above: [global.json]
+    settings: [{path: ~/.nuget/NuGet/NuGet.Config, format: xml}]
+    settings_above: &nuget
+      [{path: nuget.config, format: xml}, {path: NuGet.config, format: xml}, {path: NuGet.Config, format: xml}]
+    workspace_settings: *nuget
+    # With an empty home every run is a first one. Build servers would end with the task, and both
+    # they and NuGet's migration lock a name under /tmp/.dotnet, which may be the host's.
+    patches:
+      - files: {$XDG_DATA_HOME/NuGet/Migrations/1: ""}
+        set:
+          DOTNET_NOLOGO: "1"
+          DOTNET_CLI_TELEMETRY_OPTOUT: "1"
+          DOTNET_GENERATE_ASPNET_CERTIFICATE: "false"
+          DOTNET_SKIP_WORKLOAD_INTEGRITY_CHECK: "1"
+          DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE: "1"
+          MSBUILDDISABLENODEREUSE: "1"
+          UseSharedCompilation: "false"
+    caches:
+      - name: nuget
+        path: $NUGET_PACKAGES
+        lend: true
+        written: true
+        recorded: true
+        seed: {link_at_depth: 2, watch: [$NUGET_PACKAGES]}
+
+  - name: mise
+    on_demand: true
+    markers: ["mise*.toml", ".mise*.toml", .tool-versions]
+    on_path: [$MISE_DATA_DIR]
+    installs: [$MISE_DATA_DIR]
+    choices_above: [.tool-versions]
+    settings:
+      - {path: $MISE_GLOBAL_CONFIG_FILE, format: toml}
+      - {path: $MISE_CONFIG_DIR/settings.toml, format: toml}
+    system_settings: [{path: /etc/mise/config.toml, format: toml}]
+    settings_above:
+      - {path: mise.toml, format: toml}
+      - {path: .mise.toml, format: toml}
+      - {path: .config/mise/config.toml, format: toml}
+    left_out: [$MISE_CONFIG_DIR/conf.d, mise.local.toml, .mise.local.toml]
+    # Its record of trust guards the host, and whatever a file makes it run here is confined.
+    patches: [{set: {MISE_TRUSTED_CONFIG_PATHS: /}}]
+
+  - {name: asdf, on_demand: true, on_path: [$ASDF_DATA_DIR], choices_above: [.tool-versions]}
+
+  - name: pre-commit
+    on_demand: true
+    markers: [.pre-commit-config.yaml]
+    caches:
+      # Beside the hooks it keeps the unstaged changes of every repository.
+      - name: pre-commit
+        path: $PRE_COMMIT_HOME
+        written: true
+        recorded: true
+        seed: {only: ["repo*", db.db], link_at_depth: 1, copy: [db.db], watch: [$PRE_COMMIT_HOME]}
 
   # C and C++ compilers, headers and libraries are in the system view, or in a prefix on PATH.
 
@@ -230,6 +408,8 @@ programs:
   linking: [/usr/local/bin]
   # Each names an installation, as if its `bin` were on PATH.
   variables: [JAVA_HOME, GOROOT, MAVEN_HOME, GRADLE_HOME, VIRTUAL_ENV, CONDA_PREFIX]
+  # Each names folders that count as if they were on PATH.
+  lists: [DOTNET_ROOT, GEM_HOME, GEM_PATH]
   # A PATH entry or link beneath one of these makes all of it readable.
   managers:
     - $CARGO_HOME/bin
@@ -237,15 +417,22 @@ programs:
     - $NVM_DIR
     - $VOLTA_HOME
     - $ASDF_DATA_DIR
-    - $XDG_DATA_HOME/mise
+    - $MISE_DATA_DIR
     - $XDG_DATA_HOME/fnm
     - $XDG_DATA_HOME/uv/tools
     - $XDG_DATA_HOME/pipx
     - ~/.local/pipx
     - ~/.sdkman/candidates
-    - ~/.rbenv
+    - $RBENV_ROOT
+    - ~/.rvm
+    - ~/.nodenv
+    - ~/.goenv
+    - ~/.phpenv
+    - $BUN_INSTALL/install/global
+    - $COMPOSER_HOME/vendor
+    - ~/.composer/vendor
   # Files in which version managers keep the user's choice.
-  choices: [~/.tool-versions]
+  choices: [~/.tool-versions, ~/.asdfrc]
   # Beside a `bin` folder, only these parts of an installation become readable.
   parts: [bin, sbin, lib, lib32, lib64, libexec, include, share, man, dist, node_modules,
           package.json, Cellar, Homebrew, opt, "*-linux-gnu", "*-linux-musl", "*-none-eabi",
@@ -254,7 +441,7 @@ programs:
   signatures: [conda-meta, pyvenv.cfg, jmods, release, go.env, boot]
   packages: [/opt]
   # Signs that a folder is more than an installation. On PATH itself, these are hidden.
-  personal: [.git, ".env*", .netrc, .npmrc, .pypirc, credentials, "credentials.*", "secrets.*"]
+  personal: [.git, ".env*", .netrc, .npmrc, .pypirc, credentials, "credentials.*", "secrets.*", corefx]
   # Settings inside an installation.
   settings:
     - {path: etc/npmrc, format: ini}
@@ -265,7 +452,7 @@ programs:
   # and every other home count too.
   shared: [$XDG_DATA_HOME, $XDG_CONFIG_HOME, $XDG_CACHE_HOME, $CARGO_HOME, $GRADLE_USER_HOME,
            ~/.m2, ~/.docker, ~/.kube, ~/.terraform.d, ~/.pulumi, ~/.fly, ~/.claude, ~/.codex,
-           ~/.gem, /root, /etc, /opt, /srv, /mnt, /media, /tmp, /var/tmp, /var/lib, /run]
+           ~/.gem, ~/.nuget, ~/.composer, $COMPOSER_HOME, /root, /etc, /opt, /srv, /mnt, /media, /tmp, /var/tmp, /var/lib, /run]
   # Nor is anything in one of these.
   closed: [~/.ssh, ~/.gnupg, ~/.aws, ~/.azure, $XDG_CONFIG_HOME/gh, $XDG_CONFIG_HOME/gcloud,
            $XDG_DATA_HOME/keyrings, /proc, /sys, /dev, /etc/ssh, /run/secrets, /mnt/c]

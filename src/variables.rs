@@ -10,6 +10,7 @@ use crate::glob::matches_any;
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
 struct Lists {
     harmless: Vec<&'static str>,
+    switches: Vec<&'static str>,
     certificates: Vec<&'static str>,
 }
 
@@ -18,6 +19,11 @@ static LISTS: LazyLock<Lists> = builtin!("environment");
 /// Whether every task gets this variable.
 pub fn is_harmless(name: &str) -> bool {
     matches_any(&LISTS.harmless, name.as_bytes()) || LISTS.certificates.contains(&name)
+}
+
+/// Whether every task gets this variable while its value is only a switch.
+pub fn is_tools_setting(name: &str) -> bool {
+    matches_any(&LISTS.switches, name.as_bytes())
 }
 
 /// The variables that name a file or directory of CA certificates.

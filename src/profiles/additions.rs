@@ -105,6 +105,8 @@ pub struct Additions {
     pub certificates: Vec<PathBuf>,
     /// For the receipt.
     pub notes: Vec<String>,
+    /// For the summary too, even of a task that succeeds.
+    pub warnings: Vec<String>,
 }
 
 impl Additions {

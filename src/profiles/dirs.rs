@@ -1,5 +1,6 @@
 //! Where a task finds the directories that Pinfold gives it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::store;
@@ -43,8 +44,16 @@ impl TaskDirs {
         self.on_host.as_ref().map_or_else(|| store::scratch_path(host), |dir| dir.join(name))
     }
 
-    /// Whether the task can get to the caller's cache directory. Another user cannot walk to root's.
-    pub(super) fn reaches_caches(&self, identity: Identity) -> bool {
-        self.on_host.is_none() || !identity.switched
+    /// Whether the task walks the host's own tree as another user than root, who started it.
+    pub(super) fn walks_as_another(&self, identity: Identity) -> bool {
+        self.on_host.is_some() && identity.switched
+    }
+
+    /// Whether the modes on the way let the task into a directory that the caller can enter.
+    pub(super) fn can_walk_to(&self, dir: &Path, identity: Identity) -> bool {
+        let is_open = |dir: &Path| {
+            dir.metadata().is_ok_and(|it| it.uid() == identity.user.outside || it.mode() & 1 != 0)
+        };
+        !self.walks_as_another(identity) || dir.ancestors().all(is_open)
     }
 }

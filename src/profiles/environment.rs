@@ -4,12 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::context::ProfileContext;
-use super::redact;
+use super::redact::{self, Owner, Redactor};
 use super::toolchain::expose_certificates;
 use crate::admit::policy::Grants;
 use crate::glob::matches_any;
 use crate::host::{Env, Host};
-use crate::variables::{is_harmless, naming_certificates};
+use crate::variables::{is_harmless, is_tools_setting, naming_certificates};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -24,6 +24,8 @@ pub fn inherited(host: &Host, grants: &Grants) -> Env {
             value.clone()
         } else if is_harmless(text) {
             without_credentials(value)?
+        } else if is_tools_setting(text) && is_plain_switch(text, value.to_str()?) {
+            value.clone()
         } else {
             return None;
         };
@@ -33,6 +35,10 @@ pub fn inherited(host: &Host, grants: &Grants) -> Env {
     variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
     variables.insert("HOME".into(), host.home.clone().into());
     variables
+}
+
+fn is_plain_switch(name: &str, value: &str) -> bool {
+    redact::is_switch(value) && Redactor::new(Owner::Project).keeps(name, value)
 }
 
 fn without_credentials(value: &OsStr) -> Option<OsString> {

@@ -104,8 +104,11 @@ impl RunContext {
         let Demand { grants, bridges, dry, .. } = demand;
         let claimed = self.select_layers(demand, features)?;
         let layers = claimed.without(demand.without);
-        let registries =
-            if layers.has_loopback() { self.registries(grants) } else { Ok(Vec::new()) };
+        let registries = if layers.has_loopback() {
+            self.registries(grants, &mut done.step)
+        } else {
+            Ok(Vec::new())
+        };
         // Finding the registries is the first thing to try this host's mechanisms.
         if self.features() != features {
             return self.attempt(demand, self.features(), work, done);
@@ -161,14 +164,14 @@ impl RunContext {
     }
 
     /// The hosts behind the `registry:TOOL` grants.
-    fn registries(&self, grants: &Grants) -> Result<Vec<Registry>, SetupError> {
+    fn registries(&self, grants: &Grants, step: &mut Step) -> Result<Vec<Registry>, SetupError> {
         let observe = |host: &Host, workspace: &Path, job: &Job<'_>| {
             let nested = self.for_workspace(host, workspace);
             let done = nested.execute_whole(job);
             *locked(&self.features) = nested.features();
             done
         };
-        Ok(registry::hosts(&self.host, &self.workspace, grants, &observe)?)
+        Ok(registry::hosts(&self.host, &self.workspace, grants, &observe, &mut step.warnings)?)
     }
 }
 

@@ -103,6 +103,7 @@ impl<'a> Sandbox<'a> {
         run.prepare_next(init);
 
         step.notes.extend(self.layout.iter().flat_map(|layout| layout.notes.clone()));
+        step.warnings.extend(self.layout.iter().flat_map(|layout| layout.warnings.clone()));
         if setgid_workspace {
             step.notes
                 .push("the workspace is a setgid folder, so the task may set that bit".into());

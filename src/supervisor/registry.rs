@@ -22,7 +22,7 @@ use crate::egress::Registry;
 use crate::host::{Host, make_private};
 use crate::profiles::redact;
 use crate::profiles::{environment, toolchain};
-use crate::registries;
+use crate::{file_lock, registries};
 
 const VERSION: u32 = 1;
 /// Download hosts change now and then.
@@ -53,6 +53,16 @@ struct Answer {
     settings: String,
     expires: SystemTime,
     hosts: Vec<String>,
+    #[serde(default)]
+    failure: Option<String>,
+}
+
+/// The hosts that a probe reached or named.
+#[derive(Default)]
+struct Found {
+    hosts: Vec<Destination>,
+    /// Why it did not get to the end.
+    failure: Option<String>,
 }
 
 /// The hosts behind every `registry:TOOL` and `publish:TOOL` of `grants`.
@@ -61,6 +71,7 @@ pub fn hosts(
     workspace: &Path,
     grants: &Grants,
     run: Run,
+    warnings: &mut Vec<String>,
 ) -> Result<Vec<Registry>, Error> {
     let entries = grants
         .network
@@ -72,25 +83,35 @@ pub fn hosts(
         let Target::Registry(tool) = &entry.target else { continue };
         let finder = Finder { host: host.outside(workspace), workspace, task: grants, run };
         let (mut hosts, mut upload_hosts, mut failure) = (BTreeSet::new(), Vec::new(), None);
-        for (name, client) in registries::clients(tool) {
-            match finder.find(name, name, &client.probe)? {
-                Ok(found) => hosts.extend(found),
-                Err(why) => failure = failure.or(Some(why)),
+        for (place, (name, client)) in registries::clients(tool).enumerate() {
+            let found = finder.find(name, name, &client.probe)?;
+            hosts.extend(found.hosts);
+            // The other clients need not even be installed.
+            if place == 0 {
+                failure = found.failure;
             }
             // Most registries take uploads where they serve downloads, so finding none is no fault.
             if let Some(script) = &client.upload_probe
                 && entry.requests == Requests::Publish
             {
-                upload_hosts.extend(
-                    finder.find(&format!("{name}-uploads"), name, script)?.unwrap_or_default(),
-                );
+                upload_hosts.extend(finder.find(&format!("{name}-uploads"), name, script)?.hosts);
             }
         }
         hosts.extend(upload_hosts.iter().cloned());
-        if hosts.is_empty()
-            && let Some(why) = failure
-        {
-            return Err(Error::NotFound { tool: tool.clone(), why });
+        match failure {
+            Some(why) if hosts.is_empty() => {
+                return Err(Error::NotFound { tool: tool.clone(), why });
+            }
+            Some(why) => {
+                let known = Vec::from_iter(hosts.iter().map(Destination::to_string)).join(", ");
+                let last = why.lines().last().unwrap_or_default().trim();
+                let warning = format!(
+                    "`registry:{tool}` stands only for {known}, as its trial download failed: {last}"
+                );
+                warnings.retain(|earlier| *earlier != warning);
+                warnings.push(warning);
+            }
+            None => {}
         }
         all.push(Registry {
             entry: entry.clone(),
@@ -110,13 +131,7 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// The inner error says why the client reached no host.
-    fn find(
-        &self,
-        name: &str,
-        client: &str,
-        script: &str,
-    ) -> Result<Result<Vec<Destination>, String>, Error> {
+    fn find(&self, name: &str, client: &str, script: &str) -> Result<Found, Error> {
         let dir = self.host.state.join("registries");
         let file = format!("{name}.json");
         let settings = self.settings(client);
@@ -125,28 +140,35 @@ impl Finder<'_> {
             let answer: Answer = serde_json::from_slice(&fs::read(dir.join(&file)).ok()?).ok()?;
             let current = answer.version == VERSION && answer.expires > SystemTime::now();
             let hosts = answer.hosts.iter().map(|host| host.parse().ok());
-            (current && answer.settings == digest).then(|| hosts.collect::<Option<_>>())?
+            let found = Found { hosts: hosts.collect::<Option<_>>()?, failure: answer.failure };
+            (current && answer.settings == digest).then_some(found)
         };
-        if let Some(hosts) = known() {
-            return Ok(Ok(hosts));
+        if let Some(found) = known() {
+            return Ok(found);
         }
         let failed = |source| Error::Io { path: dir.clone(), source };
         make_private(&dir).map_err(failed)?;
-        let turn = fs::File::create(dir.join(format!("{name}.lock"))).map_err(failed)?;
-        turn.lock().map_err(failed)?;
+        let lock = dir.join(format!("{name}.lock"));
+        let turn = fs::File::create(&lock).map_err(failed)?;
+        file_lock::take(&turn, &lock, fs::File::try_lock).map_err(failed)?;
         let found = match known() {
-            Some(hosts) => Ok(hosts),
-            None => self.probe(name, script, &settings)?.map(|(hosts, life)| {
+            Some(found) => found,
+            None => {
+                let found = self.probe(name, script, &settings)?;
+                let life = if found.failure.is_some() { DOUBTFUL_LIFE } else { LIFE };
                 let answer = Answer {
                     version: VERSION,
                     settings: digest.clone(),
                     expires: SystemTime::now() + life,
-                    hosts: hosts.iter().map(Destination::to_string).collect(),
+                    hosts: found.hosts.iter().map(Destination::to_string).collect(),
+                    failure: found.failure.clone(),
                 };
-                // An answer that cannot be kept is only found again.
-                let _ = keep(&dir, &file, &answer);
-                hosts
-            }),
+                if !found.hosts.is_empty() {
+                    // An answer that cannot be kept is only found again.
+                    let _ = keep(&dir, &file, &answer);
+                }
+                found
+            }
         };
         turn.unlock().map_err(failed)?;
         Ok(found)
@@ -170,12 +192,7 @@ impl Finder<'_> {
         text
     }
 
-    fn probe(
-        &self,
-        name: &str,
-        script: &str,
-        settings: &[u8],
-    ) -> Result<Result<(Vec<Destination>, Duration), String>, Error> {
+    fn probe(&self, name: &str, script: &str, settings: &[u8]) -> Result<Found, Error> {
         let empty = self.host.cache.join("empty");
         let made = make_private(&empty);
         made.map_err(|source| Error::Io { path: empty.clone(), source })?;
@@ -199,14 +216,15 @@ impl Finder<'_> {
         let output = std::mem::take(&mut *locked(&output));
         let [printed, errors] = output.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         hosts.extend(urls(&printed));
-        if hosts.is_empty() {
+        let mut failure = None;
+        if hosts.is_empty() || step.exit_code != Some(0) {
             let lines: Vec<_> = errors.lines().filter(|line| !line.trim().is_empty()).collect();
             let tail = lines.rchunks(SHOWN_LINES).next();
             let last = tail.map(|lines| format!("{name} said:\n  {}", lines.join("\n  ")));
             let why = step.error.or(last).or(step.notes.into_iter().next_back());
-            return Ok(Err(why.unwrap_or(format!("{name} connected to nothing"))));
+            failure = Some(why.unwrap_or(format!("{name} downloaded nothing")));
         }
-        Ok(Ok((hosts, if step.exit_code == Some(0) { LIFE } else { DOUBTFUL_LIFE })))
+        Ok(Found { hosts, failure })
     }
 }
 

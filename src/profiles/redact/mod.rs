@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-pub use plain::is_plain;
+pub use plain::{is_plain, is_switch};
 pub use url::{Url, has_path_placeholder, path_placeholder, strip_registry_urls, strip_urls, urls};
 
 use crate::glob::matches_any;
@@ -42,6 +42,7 @@ pub enum Format {
     Ini,
     Toml,
     Yaml,
+    Json,
     Xml,
 }
 
@@ -87,6 +88,7 @@ impl<'a> Redactor<'a> {
             Format::Ini => Ok(lines::clean(self, text)),
             Format::Toml => tree::clean_toml(self, text).ok_or("not valid TOML"),
             Format::Yaml => tree::clean_yaml(self, text).ok_or("not valid YAML"),
+            Format::Json => tree::clean_json(self, text).ok_or("not valid JSON"),
             Format::Xml => xml::clean(self, text).ok_or("not valid XML"),
         }
     }

@@ -1,4 +1,4 @@
-//! TOML and YAML, which are parsed, filtered and written again.
+//! TOML, YAML and JSON, which are parsed, filtered and written again.
 
 use serde_json::Value;
 
@@ -15,7 +15,24 @@ pub fn clean_yaml(redactor: &mut Redactor, text: &str) -> Option<String> {
     let mut tree: Value = serde_saphyr::from_str(text).ok()?;
     filter(redactor, &mut tree);
     redactor.changed |= has_secret_comment(text);
-    if tree.is_null() { Some(String::new()) } else { serde_saphyr::to_string(&tree).ok() }
+    let text = if tree.is_null() { String::new() } else { serde_saphyr::to_string(&tree).ok()? };
+    Some(text.split_inclusive('\n').map(with_plain_symbol).collect())
+}
+
+/// Ruby takes the key `:sources` for a symbol only while it has no quotes.
+fn with_plain_symbol(line: &str) -> String {
+    match line.strip_prefix("\":").and_then(|rest| rest.split_once("\":")) {
+        Some((name, rest)) if name.chars().all(|c| c.is_ascii_lowercase() || c == '_') => {
+            format!(":{name}:{rest}")
+        }
+        _ => line.to_owned(),
+    }
+}
+
+pub fn clean_json(redactor: &mut Redactor, text: &str) -> Option<String> {
+    let mut tree: Value = serde_json::from_str(text).ok()?;
+    filter(redactor, &mut tree);
+    serde_json::to_string_pretty(&tree).ok()
 }
 
 /// The parsers drop comments, but a file that needs no change is shown as it is.

@@ -1,4 +1,4 @@
-//! Maven's settings, from which whole elements are cut.
+//! Maven's and NuGet's settings, from which whole elements are cut.
 
 use roxmltree::{Document, Node};
 
@@ -44,6 +44,10 @@ fn keeps(redactor: &mut Redactor, node: Node) -> bool {
         let kept = is_by_reference(redactor, node);
         redactor.changed |= !kept;
         kept
+    } else if let Some((key, value)) = node.attribute("key").zip(node.attribute("value")) {
+        // Its user names a source, whose value is a URL or a folder.
+        let is_source = node.parent().is_some_and(|it| it.has_tag_name("packageSources"));
+        redactor.keeps(if is_source { "path" } else { key }, value)
     } else if node.first_element_child().is_some() {
         redactor.keeps_section(name)
     } else {

@@ -12,6 +12,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
 
 pub use prune::{CacheEntry, clear, list, prune};
@@ -29,6 +30,7 @@ const LAYOUT: &str = "stores-1";
 pub(crate) const SHADOWS: &str = "shadows-1";
 /// Holds the workspace's path. Users of the store lock it shared, and its time is the last use.
 const LEASE: &str = "workspace";
+const FOR_OTHERS: &str = "/var/cache/pinfold";
 const SCRATCH: &str = "scratch-";
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -55,7 +57,23 @@ impl Store {
             workspace,
         ]
         .concat();
-        ctx.host.cache.join(LAYOUT).join(&sha256(&key)[..32])
+        let for_another = ctx.dirs.walks_as_another(ctx.identity);
+        let stores = if for_another { of_others(ctx.host) } else { ctx.host.cache.join(LAYOUT) };
+        stores.join(&sha256(&key)[..32])
+    }
+
+    /// Makes a store beneath [`FOR_OTHERS`]. Its user can pass through, and has only its data.
+    pub fn make_for_another(root: &Path, identity: Identity) -> io::Result<()> {
+        if root.join("data").exists() {
+            return Ok(());
+        }
+        let base = Path::new(FOR_OTHERS).parent().ok_or(Errno::INVAL)?;
+        let mut dir = Dir::open(&base.join("."))?;
+        for name in root.iter().skip(base.iter().count()) {
+            dir = dir.make(name)?;
+            rustix::fs::fchmod(&dir, Mode::from_raw_mode(0o711))?;
+        }
+        Ok(rustix::fs::fchmod(dir.filled_for(identity).make("data")?, Mode::RWXU)?)
     }
 
     /// Takes a lease on the store at `root`, making it if need be. One that belongs to no
@@ -123,6 +141,11 @@ impl Drop for Store {
         // A sandbox forked meanwhile may hold a copy of the descriptor.
         let _ = self.lease.unlock();
     }
+}
+
+/// Root's stores for tasks that run as another user with no mounts, and so cannot enter its home.
+fn of_others(host: &Host) -> PathBuf {
+    Path::new(FOR_OTHERS).join(&sha256(host.cache.as_os_str().as_bytes())[..16]).join(LAYOUT)
 }
 
 pub(super) fn scratch_path(host: &Host) -> PathBuf {

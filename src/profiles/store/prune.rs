@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use super::{DAY, LAYOUT, LEASE, SCRATCH, SHADOWS, age, open_own};
+use super::{DAY, LAYOUT, LEASE, SCRATCH, SHADOWS, age, of_others, open_own};
 use crate::digest::random_hex;
 use crate::disk;
 use crate::host::Host;
@@ -38,7 +38,12 @@ pub struct CacheEntry {
 
 /// Every store, the most recently used first.
 pub fn list(host: &Host) -> Vec<CacheEntry> {
-    measure(&host.cache.join(LAYOUT))
+    let mut all = measure(&host.cache.join(LAYOUT));
+    if host.uid == 0 {
+        all.extend(measure(&of_others(host)));
+        all.sort_by_key(|kept| kept.unused);
+    }
+    all
 }
 
 /// Removes what is stale or over the bound, and returns it. A store in use stays.

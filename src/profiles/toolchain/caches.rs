@@ -12,7 +12,9 @@ use super::{HOST_CACHE, OWN_CACHE, Use, seed};
 use crate::admit::policy::BuiltIn;
 use crate::admit::policy::Origin;
 use crate::disk::{self, Dir, DirEntry};
+use crate::glob::matches_any;
 use crate::host::canonicalize_existing;
+use crate::paths::Within;
 use crate::profiles::Right;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::store::Store;
@@ -43,7 +45,7 @@ pub struct CachePlan {
 }
 
 pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Added {
-    let ephemeral = ctx.grants.shares_nothing || !ctx.dirs.reaches_caches(ctx.identity);
+    let ephemeral = ctx.grants.shares_nothing;
     let root = if ephemeral { ctx.dirs.scratch(ctx.host, "caches") } else { Store::place(ctx) };
     let data = root.join("data");
     let stored = if ephemeral { Vec::new() } else { disk::list_dir_best_effort(&data, 256) };
@@ -55,6 +57,9 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Added {
     for (used, cache) in
         uses.iter().flat_map(|used| used.profile.caches.iter().map(move |c| (*used, c)))
     {
+        if !used.is_active() && stored.iter().all(|entry| entry.name != cache.name) {
+            continue;
+        }
         let slot = Slot::decide(ctx, used, cache, &data, &stored);
         if slot.own && ctx.has_caches {
             is_wanted = true;
@@ -74,6 +79,9 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Added {
 impl CachePlan {
     pub(in crate::profiles) fn apply(self, ctx: &mut ProfileContext) -> io::Result<Store> {
         let workspace = if self.ephemeral { None } else { Some(ctx.workspace) };
+        if !self.ephemeral && ctx.dirs.walks_as_another(ctx.identity) {
+            Store::make_for_another(&self.root, ctx.identity)?;
+        }
         let mut store = Store::open(self.root, workspace, ctx.identity)?;
         store.grows = self.grows;
         for (slot, host_cache) in &self.slots {
@@ -101,7 +109,8 @@ impl Slot {
         let reads_hosts = cache.seed.is_some() || cache.names_hosts();
         let hosts = if cache.lend || reads_hosts && (needed || exists) { cache.path } else { None };
         let hosts = hosts.and_then(|place| ctx.locate(&place.on(ctx.host)));
-        let hosts = hosts.filter(|dir| may_show(ctx, dir));
+        let hosts =
+            hosts.filter(|dir| may_show(ctx, dir) && ctx.dirs.can_walk_to(dir, ctx.identity));
         // A task with `public` makes every directory, so an empty one says nothing of the workspace.
         let filled = exists
             && (hosts.is_none()
@@ -138,7 +147,14 @@ impl Slot {
         if cache.seed.as_ref().is_none_or(|seed| seed.links())
             && let Some(hosts) = hosts
         {
-            ctx.out.mount(hosts, &host_cache, Right::Read, origin.clone());
+            // What a tool has recorded leads through the usual place, unless a variable moves it.
+            let moved = cache.path.is_some_and(|place| place.moved_by(ctx.host).is_some());
+            for (source, at) in cache.shown_parts(hosts, &host_cache) {
+                if cache.recorded && moved && source != at && !source.is_within(&path) {
+                    ctx.out.expose(&source, origin.clone());
+                }
+                ctx.out.mount(&source, &at, Right::Read, origin.clone());
+            }
         }
         self.announce(ctx, &path, hosts.and(Some(&host_cache)), added);
         for (number, lock) in self.used.profile.locks.iter().enumerate() {
@@ -186,6 +202,15 @@ impl Slot {
                 None => (!text.contains("{host}")).then_some(text),
             }
         };
+        for (name, list) in &self.cache.displaces {
+            let value =
+                |name| ctx.out.variables.get(OsStr::new(name)).map(|it| it.to_string_lossy());
+            if let Some(old) = value(name) {
+                // An empty last entry stands for the tool's own places.
+                let joined = format!("{old}:{}", value(list).unwrap_or_default());
+                ctx.set_default(list, &joined);
+            }
+        }
         let is_offline = self.used.offline && host_cache.is_some();
         let offline = is_offline.then_some(&self.cache.offline).into_iter().flatten();
         for (name, template) in self.cache.set.iter().chain(offline) {
@@ -203,6 +228,17 @@ impl Slot {
 }
 
 impl Cache {
+    /// What a task may read of the host's cache, and where.
+    fn shown_parts(&self, hosts: &Path, at: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let Some(seed) = self.seed.as_ref().filter(|seed| !seed.only.is_empty()) else {
+            return vec![(hosts.to_owned(), at.to_owned())];
+        };
+        let entries = disk::list_dir_best_effort(hosts, usize::MAX).into_iter();
+        let dirs =
+            entries.filter(|it| it.kind.is_dir() && matches_any(&seed.only, it.name.as_bytes()));
+        dirs.map(|it| (hosts.join(&it.name), at.join(&it.name))).collect()
+    }
+
     fn names_hosts(&self) -> bool {
         self.set.values().chain(self.offline.values()).any(|value| value.contains("{host}"))
     }

@@ -12,14 +12,16 @@ use std::path::{Path, PathBuf};
 
 pub(super) use bounds::{Bounds, expose_certificates, expose_dir, expose_file};
 pub use caches::CachePlan;
-use profile::{Place, Profile, TOOLCHAINS};
+use profile::{Place, Profile, Sign, TOOLCHAINS};
 pub use settings::{Cleaned, Cleaner};
 
 use super::context::ProfileContext;
 use crate::admit::policy::BuiltIn;
 use crate::admit::policy::{Grants, Origin};
 use crate::contract::Target;
+use crate::disk;
 use crate::host::Host;
+use crate::paths::Within;
 use crate::profiles::Error;
 use crate::registries;
 
@@ -52,14 +54,25 @@ impl Use {
         Self { profile, marked: seen || named, fetches, offline: !named && !listed }
     }
 
+    /// Each look at the disk adds to every start, so most profiles wait for a sign.
+    fn is_active(self) -> bool {
+        !self.profile.on_demand || self.marked || !self.offline
+    }
+
     fn origin(self) -> Origin {
         Origin::BuiltIn(BuiltIn::Toolchain(self.profile.name))
     }
 }
 
 pub(super) fn add(ctx: &mut ProfileContext) -> Result<(), Error> {
-    let use_of =
-        |profile: &'static Profile| Use::of(profile, ctx.grants, ctx.scan.saw(&profile.markers));
+    let is_on_path = |place: &Place| {
+        let (dir, path) = (place.on(ctx.host), ctx.host.variable("PATH").unwrap_or_default());
+        std::env::split_paths(path).any(|entry| entry.is_within(&dir))
+    };
+    let use_of = |profile: &'static Profile| {
+        let seen = ctx.scan.saw(&profile.markers) || profile.on_path.iter().any(is_on_path);
+        Use::of(profile, ctx.grants, seen)
+    };
     let uses: Vec<_> = TOOLCHAINS.profiles.iter().map(use_of).collect();
     programs::add(ctx, &uses)?;
     let mut added = caches::add(ctx, &uses);
@@ -97,12 +110,24 @@ fn adjust(ctx: &mut ProfileContext, used: Use) {
         }
     }
     for patch in &used.profile.patches {
-        if ctx.locate(&patch.needs.on(ctx.host)).is_some() {
-            let dir = patch.dir.under(&ctx.dirs.home);
-            ctx.out.file(&dir.join(patch.file), patch.text, used.origin());
-            ctx.set_default(patch.variable, &dir.to_string_lossy());
+        if patch.needs.is_some_and(|needed| ctx.locate(&needed.on(ctx.host)).is_none())
+            || patch.unless.as_ref().is_some_and(|sign| is_there(ctx, sign))
+        {
+            continue;
+        }
+        for (place, text) in &patch.files {
+            ctx.out.file(&place.under(&ctx.dirs.home), *text, used.origin());
+        }
+        for (name, value) in &patch.set {
+            ctx.set_default(name, &value.replace("{home}", &ctx.dirs.home.to_string_lossy()));
         }
     }
+}
+
+fn is_there(ctx: &ProfileContext, sign: &Sign) -> bool {
+    let text = disk::read_text(&ctx.workspace.join(sign.file)).unwrap_or_default();
+    let mut values = text.lines().filter_map(|line| line.strip_prefix(sign.after));
+    values.any(|value| sign.has.iter().any(|word| value.contains(word)))
 }
 
 /// The names by which a toolchain is known to be in use.

@@ -27,12 +27,18 @@ pub struct Toolchains {
 #[serde(default, deny_unknown_fields, bound(deserialize = "'de: 'static"))]
 pub struct Profile {
     pub name: Text,
+    /// Nothing of it is looked for in a task that has neither its markers nor a network.
+    pub on_demand: bool,
     pub markers: Vec<Text>,
+    pub on_path: Vec<Place>,
     pub registries: Vec<Text>,
     pub installs: Vec<Place>,
     pub settings: Vec<Settings>,
     pub system_settings: Vec<Settings>,
     pub workspace_settings: Vec<Settings>,
+    pub choices_above: Vec<Text>,
+    pub settings_above: Vec<Settings>,
+    pub left_out: Vec<Place>,
     pub logins: Vec<(Place, super::logins::Kind)>,
     pub mirror_variables: Vec<Text>,
     pub private: Vec<Place>,
@@ -61,6 +67,8 @@ pub struct Cache {
     pub path: Option<Place>,
     pub lend: bool,
     pub written: bool,
+    pub recorded: bool,
+    pub displaces: Templates,
     pub seed: Option<Seed>,
     pub set: Templates,
     pub offline: Templates,
@@ -74,7 +82,9 @@ pub struct Seed {
     pub link: Vec<Text>,
     pub git: bool,
     pub link_at_depth: Option<usize>,
+    pub only: Vec<Text>,
     pub skip: Vec<Text>,
+    pub copy: Vec<Text>,
     pub copy_beside: Option<Text>,
     pub most: Option<usize>,
     pub watch: Vec<Place>,
@@ -86,6 +96,7 @@ pub struct Programs {
     pub system: Vec<&'static Path>,
     pub linking: Vec<&'static Path>,
     pub variables: Vec<Text>,
+    pub lists: Vec<Text>,
     pub managers: Vec<Place>,
     pub choices: Vec<Place>,
     pub parts: Vec<Text>,
@@ -97,15 +108,23 @@ pub struct Programs {
     pub closed: Vec<Place>,
 }
 
-/// A file in `dir`, which `variable` names to a tool that `needs` shows to be there.
+/// Variables and files that make a tool do without what the sandbox lacks.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, bound(deserialize = "'de: 'static"))]
+pub struct Patch {
+    pub needs: Option<Place>,
+    pub unless: Option<Sign>,
+    pub set: Templates,
+    pub files: BTreeMap<Place, Text>,
+}
+
+/// A line of a file at the workspace's root, which starts with `after` and `has` one of some words.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
-pub struct Patch {
-    pub needs: Place,
-    pub variable: Text,
-    pub dir: Place,
+pub struct Sign {
     pub file: Text,
-    pub text: Text,
+    pub after: Text,
+    pub has: Vec<Text>,
 }
 
 /// A path that may begin with `~` or with a variable of `dirs`.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::bounds::{expose_dir, expose_file, is_closed, is_system, may_show};
-use super::profile::{Programs, TOOLCHAINS};
+use super::profile::{Place, Programs, TOOLCHAINS};
 use super::{Use, settings};
 use crate::admit::policy::BuiltIn;
 use crate::admit::policy::Origin;
@@ -32,6 +32,9 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Result<(), Error> {
     let mut dirs: Vec<_> = variable("PATH").into_iter().flat_map(std::env::split_paths).collect();
     let homes = rules().variables.iter().filter_map(|name| variable(name));
     dirs.extend(homes.map(|home| Path::new(home).join("bin")));
+    dirs.extend(
+        rules().lists.iter().filter_map(|name| variable(name)).flat_map(std::env::split_paths),
+    );
 
     let managers = rules().managers.iter().map(|place| place.on(ctx.host)).collect();
     let mut finder = Finder { ctx, managers, shown: Vec::new(), seen: BTreeSet::new() };
@@ -41,19 +44,30 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use]) -> Result<(), Error> {
     for place in &rules().choices {
         expose_file(ctx, &place.on(ctx.host), ORIGIN);
     }
-    for used in uses {
+    for used in uses.iter().filter(|used| used.is_active()) {
         let mirrors =
             if used.marked || used.fetches { &used.profile.local_mirrors[..] } else { &[] };
         let mirrors =
             mirrors.iter().filter_map(|name| ctx.out.variables.get(OsStr::new(name))?.to_str());
         let mirrors = mirrors.flat_map(str::split_whitespace);
-        let mut dirs: Vec<_> = mirrors.map(|m| m.trim_start_matches("file://").into()).collect();
-        dirs.extend(used.profile.installs.iter().map(|place| place.on(ctx.host)));
+        let dirs: Vec<PathBuf> = mirrors.map(|m| m.trim_start_matches("file://").into()).collect();
         for dir in dirs {
             expose_dir(ctx, &dir, used.origin());
         }
+        used.profile.installs.iter().for_each(|place| show_install(ctx, *place, used.origin()));
     }
     Ok(())
+}
+
+/// A task that does not get the variable that moves `place` looks at the default place.
+fn show_install(ctx: &mut ProfileContext, place: Place, origin: Origin) {
+    if let Some(real) = expose_dir(ctx, &place.on(ctx.host), origin.clone())
+        && let Some((name, _)) = place.moved_by(ctx.host)
+        && !ctx.out.variables.contains_key(OsStr::new(name))
+        && real != place.under(&ctx.dirs.home)
+    {
+        ctx.out.link(&place.under(&ctx.dirs.home), &real, origin);
+    }
 }
 
 struct Finder<'a, 'b> {

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode, OFlags};
 
 use super::profile::Seed;
 use crate::disk::{self, Dir, DirEntry};
@@ -115,9 +115,13 @@ impl Job<'_> {
         for DirEntry { name, kind } in &theirs {
             let (have, path) = (ours.remove(name), relative.join(name));
             let named = mode == SeedMode::ByName && matches_any(&self.rules.link, name.as_bytes());
-            let whole = self.rules.link_at_depth == Some(depth);
+            let is_one_of = |patterns| matches_any(patterns, name.as_bytes());
+            let whole = self.rules.link_at_depth == Some(depth) && !is_one_of(&self.rules.copy);
             let outcome = match (*kind, have) {
-                _ if matches_any(&self.rules.skip, name.as_bytes()) => Ok(()),
+                _ if is_one_of(&self.rules.skip) => Ok(()),
+                _ if depth == 1 && !self.rules.only.is_empty() && !is_one_of(&self.rules.only) => {
+                    Ok(())
+                }
                 (_, None) if whole => own.link(name, &self.host_cache.join(&path)),
                 _ if whole => Ok(()),
                 (FileType::Directory, _) if self.rules.git && name == "objects" && depth == 2 => {
@@ -164,7 +168,16 @@ impl Job<'_> {
             FileType::from_raw_mode(ours.st_mode) != FileType::Symlink
                 && ours_at >= (theirs.mtime(), theirs.mtime_nsec())
         });
-        if current { Ok(()) } else { own.put(name, disk::open(&path)?, theirs.modified().ok()) }
+        if current {
+            return Ok(());
+        }
+        own.put(name, disk::open(&path)?, theirs.modified().ok())?;
+        if theirs.mode() & 0o100 != 0 {
+            let copy =
+                disk::open_without_links(own, name.as_ref(), OFlags::NONBLOCK | OFlags::CLOEXEC)?;
+            rustix::fs::fchmod(copy, Mode::from_raw_mode(0o755))?;
+        }
+        Ok(())
     }
 }
 

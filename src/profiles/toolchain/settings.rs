@@ -6,10 +6,10 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::bounds::is_system;
-use super::profile::{Place, Settings, TOOLCHAINS};
+use super::bounds::{expose_file, is_system};
+use super::profile::{Place, Profile, Settings, TOOLCHAINS};
 use super::{Use, expose_certificates};
-use crate::admit::policy::{BuiltIn, Origin};
+use crate::admit::policy::{AccessKind, BuiltIn, Origin};
 use crate::disk;
 use crate::profiles::context::ProfileContext;
 use crate::profiles::redact::{Owner, Redactor};
@@ -22,7 +22,12 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use], added: &Added) {
     for found in ctx.scan.found.clone() {
         cover_in_workspace(ctx, &ctx.workspace.join(found.path));
     }
-    for used in uses {
+    // First, since a copy in home takes the place of one of these.
+    for used in uses.iter().filter(|used| used.marked) {
+        add_above(ctx, *used);
+    }
+    for used in uses.iter().filter(|used| used.is_active()) {
+        let noted = ctx.out.notes.len();
         for file in &used.profile.settings {
             copy_to_home(ctx, file, added.get(&file.path), used.origin());
         }
@@ -42,6 +47,57 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use], added: &Added) {
                 ctx.out.hide(&path, used.origin());
             }
         }
+        if used.marked {
+            // The project's own tool will not behave as it does outside, even if the task succeeds.
+            let left_out = ctx.out.notes.split_off(noted);
+            ctx.out.warnings.extend(left_out);
+            used.profile.left_out.iter().for_each(|place| warn_of(ctx, *place));
+        }
+    }
+}
+
+/// Tools look for a version and for settings in every directory above the project.
+fn add_above(ctx: &mut ProfileContext, used: Use) {
+    let Profile { choices_above, settings_above, .. } = used.profile;
+    if choices_above.is_empty() && settings_above.is_empty() {
+        return;
+    }
+    for dir in ctx.workspace.ancestors().skip(1) {
+        // Another user may have left a link in a directory such as /tmp.
+        for path in choices_above.iter().map(|name| dir.join(name)) {
+            if disk::has_no_symlinks(&path).is_ok_and(|plain| plain) {
+                expose_file(ctx, &path, used.origin());
+            }
+        }
+        for file in settings_above {
+            let path = dir.join(file.path.0);
+            let Some(clean) = Clean::users(ctx, &path, file) else { continue };
+            if clean.path != path && dir != ctx.host.home {
+                continue;
+            }
+            // Where nothing can be mounted, a copy makes every read of the task's slower.
+            if !clean.changed && clean.text.is_ok() && ctx.dirs.home != ctx.host.home {
+                expose_file(ctx, &path, used.origin());
+            } else if let Ok(text) = clean.text {
+                let at = ctx.dirs.shown_at(&clean.path, &path);
+                ctx.out.file(at, text, used.origin());
+            } else {
+                clean.account(ctx);
+            }
+        }
+    }
+}
+
+/// Settings that are a program, or that lie in the workspace and are hidden, cannot be cleaned.
+fn warn_of(ctx: &mut ProfileContext, place: Place) {
+    let path = ctx.workspace.join(place.on(ctx.host));
+    let is_there = || match path.read_dir() {
+        Ok(mut entries) => entries.next().is_some(),
+        Err(_) => path.exists(),
+    };
+    if is_there() && !ctx.grants.paths.allows(&path, AccessKind::Read) {
+        let fix = "for its versions and settings to count, grant it under `read`";
+        ctx.out.warnings.push(left_out(&path, fix));
     }
 }
 

@@ -42,6 +42,7 @@ pub struct Layout {
     pub workspace: PathBuf,
     pub variables: Env,
     pub notes: Vec<String>,
+    pub warnings: Vec<String>,
     /// No path in them holds a symlink.
     pub rules: PathRules,
     /// `write` directories that are to be made first.
@@ -136,6 +137,7 @@ impl Layout {
             workspace: ctx.workspace.to_owned(),
             variables: ctx.out.variables,
             notes: ctx.out.notes,
+            warnings: ctx.out.warnings,
             rules,
             missing: Vec::new(),
             mounts: Vec::with_capacity(slots.len()),

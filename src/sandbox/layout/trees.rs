@@ -101,13 +101,12 @@ impl Layout {
         Readable::Copy(copy)
     }
 
-    /// The cleaned text of a settings file of the machine's, or of an installation's.
+    /// The cleaned text of a settings file that lies outside the workspace and the task's own home.
     pub fn copy_outside(&self, path: &Path) -> Option<&[u8]> {
         let mount = &self.mounts[self.covering(path)?];
         let MountKind::File(content) = &mount.kind else { return None };
-        let covers_hosts = mount.path == path
-            && mount.origin != system::ORIGIN
-            && self.tree(mount.within).is_some();
+        let is_private = mount.within.is_some_and(|at| self.mounts[at].kind == MountKind::Private);
+        let covers_hosts = mount.path == path && mount.origin != system::ORIGIN && !is_private;
         (covers_hosts && !path.is_within(&self.workspace)).then_some(content)
     }
 

@@ -73,7 +73,13 @@ pub fn of_layout(layout: &Layout, grants: &Grants, host: &Host) -> (Vec<Row>, Ve
         shared.push(Row::new("variable", name.display(), format!("built-in: {profile}")));
     }
     shared.sort_by(|a, b| (&a.origin, a.kind).cmp(&(&b.origin, b.kind)));
-    own.extend(layout.notes.iter().map(|note| Row::new("note", note, String::new())));
+    own.extend(
+        layout
+            .notes
+            .iter()
+            .chain(&layout.warnings)
+            .map(|note| Row::new("note", note, String::new())),
+    );
     (own, shared)
 }
 
