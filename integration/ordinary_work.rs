@@ -359,3 +359,11 @@ for name, change in ('by-name', lambda f: os.chown(f.name, -1, was.st_gid)), ('b
     command.current_dir(&site.workspace).ran().succeeded();
     assert_eq!(["by-name", "by-fd"].map(|it| site.path(it).metadata().unwrap().gid()), [GROUP; 2]);
 }
+
+#[test]
+fn the_user_database_names_the_tasks_own_home() {
+    crate::filter::without_namespaces(|| {
+        let same = "test \"$(getent passwd $(id -u) | cut -d: -f6)\" = \"$HOME\"";
+        Fixture::of(crate::harness::User::Root).confined(same).succeeded();
+    });
+}

@@ -70,6 +70,12 @@ pub fn apply(
             }
             MountKind::Host { source, right } => Some((source, *right)),
             MountKind::Readable => Some((&mount.path, Right::Read)),
+            // The host's own, for a process that the broker cannot serve.
+            MountKind::File(_)
+                if !layout.withholds(mount) && layout.tree(mount.within).is_some() =>
+            {
+                Some((&mount.path, Right::Read))
+            }
             MountKind::Private => Some((&mount.path, Right::Write)),
             _ => None,
         };

@@ -59,8 +59,8 @@ pub fn add(ctx: &mut ProfileContext, backend: &Backend, resolved: &mut Resolved)
         grant_etc_by_entry(&mut ctx.out, backend);
     }
     if let Backend::Landlock(private) = backend {
-        if ctx.host.uid != 0 && backend.layers().has(Layer::Broker) {
-            name_a_directory_user(ctx);
+        if backend.layers().has(Layer::Broker) {
+            move_the_users_home(ctx);
         }
         return private.add_to(ctx);
     }
@@ -166,13 +166,21 @@ fn login_name<'a>(ctx: &ProfileContext<'a>, passwd: &str) -> Option<&'a str> {
     (!is_listed && !ctx.identity.switched && !name.contains([':', '\n'])).then_some(name)
 }
 
-/// Without mounts the broker serves the file, which slows every read. So only such a user gets one.
-fn name_a_directory_user(ctx: &mut ProfileContext) {
-    let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
-    if let Some(name) = login_name(ctx, &passwd) {
-        let (uid, gid) = (ctx.identity.user.outside, ctx.identity.group.outside);
-        let own = format!("{name}:x:{uid}:{gid}::{}:/bin/sh\n", ctx.dirs.home.display());
-        ctx.out.file(Path::new("/etc/passwd"), own + &passwd, Origin::BuiltIn(BuiltIn::Implied));
+/// Without mounts the broker serves the file. Java, ssh and whatever tox starts take home from it.
+fn move_the_users_home(ctx: &mut ProfileContext) {
+    let Ok(passwd) = crate::disk::read_text(Path::new("/etc/passwd")) else { return };
+    let (uid, gid) = (ctx.identity.user.outside.to_string(), ctx.identity.group.outside);
+    let home = ctx.dirs.home.to_string_lossy();
+    let own = login_name(ctx, &passwd).map(|name| format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"));
+    let moved = passwd.lines().map(|line| match line.split(':').collect::<Vec<_>>()[..] {
+        [name, x, id, group, about, _, shell] if id == uid => {
+            [name, x, id, group, about, &home, shell].join(":")
+        }
+        _ => line.to_owned(),
+    });
+    if !home.contains([':', '\n']) {
+        let text: String = own.into_iter().chain(moved).map(|line| line + "\n").collect();
+        ctx.out.file(Path::new("/etc/passwd"), text, ORIGIN);
     }
 }
 

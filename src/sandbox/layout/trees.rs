@@ -106,7 +106,7 @@ impl Layout {
         let mount = &self.mounts[self.covering(path)?];
         let MountKind::File(content) = &mount.kind else { return None };
         let is_private = mount.within.is_some_and(|at| self.mounts[at].kind == MountKind::Private);
-        let covers_hosts = mount.path == path && mount.origin != system::ORIGIN && !is_private;
+        let covers_hosts = mount.path == path && !is_private;
         (covers_hosts && !path.is_within(&self.workspace)).then_some(content)
     }
 
