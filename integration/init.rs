@@ -1,6 +1,8 @@
 //! `pinfold init`.
 
 use crate::harness::{Fixture, both_backends};
+use crate::toolchain_more::TOOLS;
+use crate::toolchain_others::pip_mirror;
 
 /// The tasks that an agent may run, after checking that the gate admits each with no trust.
 fn admitted(site: &Fixture) -> Vec<String> {
@@ -34,7 +36,7 @@ fn a_pnpm_workspace_with_no_lock_file_is_installed_by_pnpm() {
     site.file("package.json", "{}");
     site.run(&["init", "--dry-run"]).succeeded().says("registry:npm");
     site.file("pnpm-workspace.yaml", "packages: [a]");
-    site.run(&["init", "--dry-run"]).succeeded().says("{exe: pnpm, args: [install]}");
+    site.run(&["init", "--dry-run"]).succeeded().says("exe: pnpm\n      args: [install]");
 }
 
 #[test]
@@ -118,4 +120,133 @@ fn a_cmake_project_is_built_and_judged_by_its_tests() {
         site.file("CMakeLists.txt", format!("{project}add_test(NAME a COMMAND test -e made)\n"));
         site.run(&["run", "test", "--agent"]).succeeded().says("100% tests passed");
     });
+}
+
+#[test]
+fn an_autotools_project_is_generated_built_and_checked() {
+    both_backends(|site| {
+        let settings = "AC_INIT([a], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n";
+        site.file("configure.ac", settings).file("Makefile.am", "check-local:\n\t@echo checked\n");
+        site.file("Makefile", "stale:\n").run(&["init"]).succeeded();
+        assert!(!site.read("pinfold.yaml").contains("stale"));
+        site.run(&["run", "test", "--agent"]).succeeded().says("checked");
+    });
+}
+
+#[test]
+fn each_ecosystem_gets_its_own_commands_and_registry() {
+    let projects: [(&[(&str, &str)], &str, &[&str]); 9] = [
+        (&[("Gemfile", ""), ("Rakefile", "")], "setup test", &["[exec, rake, test]", ":gem]"]),
+        (&[("Gemfile", ""), (".rspec", "")], "setup test", &["[exec, rspec]"]),
+        (
+            &[("a.csproj", ""), ("b.sln", "")],
+            "build setup test",
+            &["[restore, ./b.sln]", ":nuget]"],
+        ),
+        (
+            &[
+                (
+                    "composer.json",
+                    r#"{"scripts": {"post-install-cmd": "x", "check": ["a", "git push"]}}"#,
+                ),
+                ("phpunit.xml", ""),
+            ],
+            "setup test",
+            &["[run-script, check]", "phpunit]", ":composer]"],
+        ),
+        (
+            &[("deno.jsonc", "// mine\r\n{\"tasks\": {\"lint\": {\"command\": \"deno lint\"},}}")],
+            "lint test",
+            &["[task, lint]", ":deno]"],
+        ),
+        (&[("package.json", "{}"), ("bun.lock", "")], "setup test", &["args: [test]", ":bun]"]),
+        (&[("pom.xml", ""), ("mvnw", "")], "build test", &["exe: ./mvnw", ":maven]"]),
+        (&[("meson.build", "")], "build setup test", &["[setup, build]"]),
+        (&[("Makefile.PL", "")], "build setup test", &["[Makefile.PL]"]),
+    ];
+    for (files, safe, parts) in projects {
+        let site = Fixture::new();
+        files.iter().for_each(|(name, text)| _ = site.file(name, text));
+        site.run(&["init"]).succeeded();
+        let text = site.read("pinfold.yaml");
+        assert_eq!(admitted(&site).join(" "), safe, "{text}");
+        assert!(parts.iter().all(|part| text.contains(part)), "{text}");
+    }
+}
+
+#[test]
+fn tox_is_drafted_only_where_its_default_environment_runs_something() {
+    let files = [
+        ("tox.ini", "[testenv]\r\ndeps = a\r\ncommands =\r\n  lint: a\r\n\r\n  pytest\r\n", true),
+        ("tox.toml", "env_run_base.commands = [['a']]", true),
+        ("pyproject.toml", "tool.tox.legacy_tox_ini = '''\n  [testenv]\n  commands = a'''", true),
+        ("tox.ini", "[testenv]\ncommands =\n  unit: pytest\ndeps =\n  a", false),
+        ("tox.ini", "[flake8]\n[testenv:lint]\ncommands = a", false),
+    ];
+    for (name, text, drafted) in files {
+        let site = Fixture::new();
+        let ran = site.file("setup.py", "").file(name, text).run(&["init", "--dry-run"]);
+        assert_eq!(ran.succeeded().stdout.contains("--notest"), drafted, "{text}");
+    }
+}
+
+/// tox starts pip with no `HOME`, and the user database then leads it to the host's.
+#[test]
+fn tox_installs_from_the_users_mirror_without_namespaces() {
+    crate::filter::without_namespaces(|| {
+        let site = Fixture::new();
+        let mirror = pip_mirror(&site);
+        let script = format!(
+            "for w in {TOOLS}/wheels/*; do f=${{w##*/}}; d=$M/simple/$(echo ${{f%%-*}} | tr A-Z_ a-z-)
+             mkdir $d; cp $w $d; echo \"<a href='$f'>$f</a>\" > $d/index.html; done"
+        );
+        mirror.publish(&site, &script);
+        let tox = "[testenv]\nskip_install = true\ndeps = greeting\ncommands = python -c 'import greeting; print(6 * 7)'";
+        site.file("setup.py", "").file("tox.ini", tox).run(&["init"]).succeeded();
+        site.run(&["run", "test", "--agent"]).succeeded().says("42\n");
+    });
+}
+
+#[test]
+fn a_development_server_gets_its_port() {
+    let site = Fixture::new();
+    let scripts = [
+        ("dev", "vite", Some(4001)),
+        ("dev:again", "npm run dev", Some(4001)),
+        ("preview", "vite preview", Some(4173)),
+        ("site", "tsc && cross-env A=b next dev -p 4002", Some(4002)),
+        ("start", "PORT=4003 node server.js", Some(4003)),
+        ("build", "tsc -p 1 && vite build", None),
+        ("test", "serve dist & playwright test", None),
+        ("loop", "npm run loop", None),
+    ];
+    let config = "export default {server: {hmr: {port: 1}, port: 4001}}";
+    let bodies = scripts.map(|(name, body, _)| format!("{name:?}: {body:?}")).join(", ");
+    site.file("package.json", format!("{{\"scripts\": {{{bodies}}}}}"));
+    site.file("vite.config.ts", config).run(&["init"]).succeeded();
+    for (name, _, port) in scripts {
+        let ran = site.run(&["run", name, "--dry-run"]);
+        match port {
+            Some(port) => ran.exits(77).says(&port.to_string()).says("pinfold trust"),
+            None => ran.succeeded(),
+        };
+    }
+}
+
+#[test]
+fn prettier_accepts_the_draft_with_its_own_settings_and_with_the_projects() {
+    let site = Fixture::new();
+    let check = format!(
+        "{} init && {TOOLS}/npm/node_modules/.bin/prettier --check pinfold.yaml && rm pinfold.yaml",
+        crate::harness::binary().display()
+    );
+    let scripts = r#"{"scripts": {"dev": "vite", "test": "x", "lint \"a\"": "x", "deploy": "x"}}"#;
+    site.file("package.json", scripts).file("go.mod", "").file("CMakeLists.txt", "");
+    site.file("pyproject.toml", "[project]\n[dependency-groups]\ntest = ['a; os_name == \"x\"']");
+    site.run(&["init", "--dry-run"]).succeeded().never_says("prettier");
+    site.unconfined(&check).succeeded();
+    site.file(".prettierrc", "{singleQuote: true, tabWidth: 4, printWidth: 20}");
+    site.unconfined(&check).succeeded();
+    site.file("ota.yaml", "tasks:\n  setup: {run: cd web && npm ci}\n  publish: {run: x}\n");
+    site.unconfined(&check).succeeded();
 }

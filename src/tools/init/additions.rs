@@ -1,7 +1,8 @@
 //! What a repository that keeps its ota.yaml needs beside it.
 
 use super::Proposal;
-use super::draft::{canaries, list, scalar};
+use super::draft::canaries;
+use super::text::{list, scalar};
 use crate::contract::plan::{self, Lane, Node, NodeKind};
 use crate::contract::{Contract, FILE_NAMES, Target};
 
@@ -49,5 +50,5 @@ fn registries(node: &Node) -> Option<String> {
     hosts.extend(granted.iter().map(|host| host.value.to_string()));
     hosts.sort();
     hosts.dedup();
-    Some(format!("  {}:\n    sandbox: {{network: {}}}\n", scalar(&node.name), list(&hosts)))
+    Some(format!("  {}:\n    sandbox:\n{}", scalar(&node.name), list("      network", &hosts)))
 }

@@ -1,9 +1,9 @@
 //! The tasks found so far, and their text as YAML.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::Proposal;
+use super::text::{list, scalar};
 use crate::contract::printable;
 
 /// First words of names that stand for work inside the workspace.
@@ -44,6 +44,8 @@ pub struct Task {
     /// Later tasks depend on it.
     prepares: bool,
     env: Option<(&'static str, &'static str)>,
+    /// Of a development server.
+    port: Option<u16>,
     after: Option<String>,
 }
 
@@ -57,6 +59,7 @@ impl Task {
             registry: None,
             prepares: false,
             env: None,
+            port: None,
             after: None,
         }
     }
@@ -79,7 +82,16 @@ impl Task {
     }
 
     pub fn installs_from(self, registry: &'static str) -> Self {
-        Self { registry: Some(registry), ..self.prepares() }
+        self.prepares().downloads_from(registry)
+    }
+
+    pub fn downloads_from(self, registry: &'static str) -> Self {
+        Self { registry: Some(registry), ..self }
+    }
+
+    /// A task that publishes a port needs consent, and so is not for agents.
+    pub fn serving(self, port: Option<u16>) -> Self {
+        Self { port, safe: self.safe && port.is_none(), ..self }
     }
 
     pub fn with_env(self, name: &'static str, value: &'static str) -> Self {
@@ -91,16 +103,23 @@ impl Task {
     }
 
     fn write(&self, text: &mut String) {
-        *text +=
-            &format!("  {}:\n    command: {{exe: {}", scalar(&self.name), scalar(&self.argv[0]));
-        *text += &format!(", args: {}}}\n", list(&self.argv[1..]));
-        let lines = [
-            self.after.as_ref().map(|after| format!("depends_on: [{}]", scalar(after))),
-            self.env.map(|(name, value)| format!("env: {{{name}: {}}}", scalar(value))),
-            self.registry.map(|tool| format!("sandbox: {{network: [\"registry:{tool}\"]}}")),
-            (self.safe && self.is_test()).then(|| "pass_args: true".to_owned()),
-        ];
-        text.extend(lines.iter().flatten().map(|line| format!("    {line}\n")));
+        let (name, exe) = (scalar(&self.name), scalar(&self.argv[0]));
+        *text += &format!("  {name}:\n    command:\n      exe: {exe}\n");
+        if self.argv.len() > 1 {
+            *text += &list("      args", &self.argv[1..]);
+        }
+        text.extend(self.after.iter().map(|after| list("    depends_on", &[after])));
+        if let Some((name, value)) = self.env {
+            *text += &format!("    env:\n      {name}: {}\n", scalar(value));
+        }
+        if self.safe && self.is_test() {
+            *text += "    pass_args: true\n";
+        }
+        if self.registry.is_some() || self.port.is_some() {
+            *text += "    sandbox:\n";
+        }
+        text.extend(self.registry.map(|tool| list("      network", &[format!("registry:{tool}")])));
+        text.extend(self.port.map(|port| format!("      listen: [{port}]\n")));
     }
 }
 
@@ -149,15 +168,13 @@ impl Draft {
              # An agent may run only `safe_tasks`. They were chosen by name, so review them.\n\
              agent:\n",
         );
-        text += &format!(
-            "  safe_tasks: {}\n",
-            list(&safe.iter().map(|task| &task.name).collect::<Vec<_>>())
-        );
+        text += &list("  safe_tasks", &Vec::from_iter(safe.iter().map(|task| &task.name)));
         text.extend(first.iter().map(|name| format!("  default_task: {}\n", scalar(name))));
         text +=
             &canaries(self.tasks.iter().filter(|task| !task.safe).map(|task| task.name.as_str()));
         text.extend(
-            self.programs.map(|dir| format!("\nenv:\n  vars:\n    PATH: {{prepend: [{dir}]}}\n")),
+            self.programs
+                .map(|dir| format!("\nenv:\n  vars:\n    PATH:\n      prepend: [{dir}]\n")),
         );
         text += "\ntasks:\n";
         self.tasks.iter().for_each(|task| task.write(&mut text));
@@ -176,54 +193,9 @@ pub fn canaries<'a>(unsafe_tasks: impl Iterator<Item = &'a str>) -> String {
     }
 }
 
-pub fn list(words: &[impl AsRef<str>]) -> String {
-    format!("[{}]", words.iter().map(|word| scalar(word.as_ref())).collect::<Vec<_>>().join(", "))
-}
-
-/// `text` as a YAML scalar that reads back as that text, in any reader.
-pub fn scalar(text: &str) -> Cow<'_, str> {
-    const OTHER_TYPES: [&str; 9] = ["null", "true", "false", "yes", "no", "on", "off", "y", "n"];
-    let start =
-        text.trim_start_matches(['-', '.', '/']).starts_with(|c: char| c.is_ascii_alphabetic());
-    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=".contains(c));
-    let typed = OTHER_TYPES.iter().any(|word| word.eq_ignore_ascii_case(text));
-    if start && plain && !typed && !text.ends_with(':') && !text.starts_with("---") {
-        return text.into();
-    }
-    let escape = |c: char| match c {
-        '"' | '\\' => format!("\\{c}"),
-        _ if matches!(printable(c.encode_utf8(&mut [0; 4])), Cow::Owned(_)) => {
-            format!("\\u{:04x}", u32::from(c))
-        }
-        _ => c.to_string(),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>()).into()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::contract::yaml;
-
-    #[test]
-    fn any_text_reads_back_as_itself() {
-        let mut random = fastrand::Rng::with_seed(2);
-        let alphabet: Vec<_> =
-            "an -.:#'\"\\\n\t{}[],&*!|>%@`~\u{7f}\u{85}\u{2028}é1".chars().collect();
-        for _ in 0..3000 {
-            let length = random.usize(..5);
-            let word: String =
-                (0..length).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
-            let text = format!("a:\n  {}: {}\n", scalar(&word), list(&[&word]));
-            let read = yaml::read("", text.as_bytes(), |top| {
-                top.peek("a")
-                    .entries()
-                    .map(|item| (item.key().to_owned(), item.strings()))
-                    .collect::<Vec<_>>()
-            });
-            assert_eq!(read.unwrap(), [(word.clone(), vec![word])], "{text}");
-        }
-    }
 
     #[test]
     fn only_ordinary_work_is_safe() {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Draft, Project, Task, malformed};
+use super::{Draft, Project, Task, malformed, ports};
 use crate::contract::Diagnostic;
 
 const MANIFEST: &str = "package.json";
@@ -21,9 +21,9 @@ const LIFECYCLE: [&str; 8] = [
 pub fn read(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
     let Some(text) = project.text(MANIFEST)? else { return Ok(()) };
     let manifest: Value = serde_json::from_str(&text).map_err(|why| malformed(MANIFEST, why))?;
-    let (install, registry) = install(project, &manifest);
+    let install = install(project, &manifest);
     let manager = install[0];
-    let mut tasks = vec![Task::new("setup", install).installs_from(registry)];
+    let mut tasks = vec![Task::new("setup", install).installs_from(manager)];
     let scripts = manifest["scripts"].as_object().cloned().unwrap_or_default();
     let is_automatic = |name: &str| {
         let main = name.strip_prefix("pre").or_else(|| name.strip_prefix("post"));
@@ -33,30 +33,38 @@ pub fn read(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
     for (name, body) in scripts.iter().filter_map(|(name, body)| Some((name, body.as_str()?))) {
         if !is_automatic(name) && !body.contains("no test specified") {
             // Without `--`, npm would take a caller's arguments for its own.
-            let argv = [manager, "run", name, "--"];
+            let argv = [manager, if manager == "deno" { "task" } else { "run" }, name, "--"];
             let words = if manager == "npm" && name == "test" { 4 } else { 3 };
-            tasks.push(Task::new(name, &argv[..words]).judged(body));
+            let port = ports::of_script(project, &scripts, name);
+            tasks.push(Task::new(name, &argv[..words]).judged(body).serving(port));
         }
+    }
+    if manager == "bun" && !scripts.contains_key("test") {
+        tasks.push(Task::new("test", &["bun", "test"]).safe());
     }
     draft.sources.push(MANIFEST);
     draft.add("node", tasks);
     Ok(())
 }
 
-/// The command that installs the dependencies, and the registry that it uses.
-fn install(project: &Project, manifest: &Value) -> (&'static [&'static str], &'static str) {
+/// The command that installs the dependencies. Its program is also the name of its registry.
+fn install(project: &Project, manifest: &Value) -> &'static [&'static str] {
     let named = manifest["packageManager"].as_str().and_then(|name| name.split('@').next());
     if project.has("pnpm-lock.yaml") {
-        (&["pnpm", "install", "--frozen-lockfile"], "pnpm")
+        &["pnpm", "install", "--frozen-lockfile"]
     } else if project.has("package-lock.json") || project.has("npm-shrinkwrap.json") {
-        (&["npm", "ci"], "npm")
+        &["npm", "ci"]
     } else if project.has("yarn.lock") || named == Some("yarn") {
-        (&["yarn", "install"], "yarn")
+        &["yarn", "install"]
     } else if project.has("bun.lock") || project.has("bun.lockb") {
-        (&["bun", "install", "--frozen-lockfile"], "npm")
+        &["bun", "install", "--frozen-lockfile"]
     } else if named == Some("pnpm") || project.has("pnpm-workspace.yaml") {
-        (&["pnpm", "install"], "pnpm")
+        &["pnpm", "install"]
+    } else if named == Some("bun") || project.has("bunfig.toml") {
+        &["bun", "install"]
+    } else if project.has("deno.lock") {
+        &["deno", "install"]
     } else {
-        (&["npm", "install"], "npm")
+        &["npm", "install"]
     }
 }

@@ -20,6 +20,8 @@ pub fn read(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
     let pyproject =
         Value::Table(text.parse::<Table>().map_err(|why| malformed(PYPROJECT, why.message()))?);
     let setup = |argv: &[&str]| Task::new("setup", argv);
+    let venv = || Task::new("venv", &["python3", "-m", "venv", ".venv"]).prepares();
+    let mut test = vec![PYTHON, "-m", "pytest"];
     let mut tasks = if project.has("uv.lock") && is_installed("uv") {
         let needs = test_needs(project, &pyproject)?;
         let mut argv = ["uv", "sync"].map(str::to_owned).to_vec();
@@ -32,11 +34,25 @@ pub fn read(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
                 .installs_from("pip")
                 .with_env("POETRY_VIRTUALENVS_IN_PROJECT", "true"),
         ]
+    } else if has_tox_commands(project, &pyproject)? {
+        // `setup` runs before each `test`, and installs the package as it is then.
+        let tox = |flag| vec![PYTHON, "-m", "tox", "run", "-e", "py", flag];
+        let install = [PYTHON, "-m", "pip", "install", "tox"];
+        test = [tox("--skip-pkg-install"), vec!["--"]].concat();
+        let install = Task::new("tox", &install).installs_from("pip");
+        vec![venv(), install, setup(&tox("--notest")).installs_from("pip")]
     } else {
-        let venv = Task::new("venv", &["python3", "-m", "venv", ".venv"]).prepares();
-        vec![venv, Task::new("setup", &pip_install(project, &pyproject)?).installs_from("pip")]
+        vec![venv(), Task::new("setup", &pip_install(project, &pyproject)?).installs_from("pip")]
     };
-    tasks.push(Task::new("test", &[PYTHON, "-m", "pytest"]).safe());
+    if project.mentions("manage.py", "django") {
+        let manage = |verb| vec![PYTHON, "manage.py", verb];
+        tasks.push(Task::new("dev", &manage("runserver")).serving(Some(8000)));
+        let uses_pytest = [manifest, "requirements.txt"].map(|it| project.mentions(it, "pytest"));
+        if test.contains(&"pytest") && uses_pytest == [false; 2] && !project.has("pytest.ini") {
+            test = manage("test");
+        }
+    }
+    tasks.push(Task::new("test", &test).safe());
     draft.sources.push(manifest);
     draft.programs = Some(".venv/bin");
     draft.add("python", tasks);
@@ -86,18 +102,14 @@ struct Needs {
     packages: Vec<String>,
 }
 
-/// What is listed for the tests, else for tox, else for development, else beside pytest.
+/// What is listed for the tests, else for development, else beside pytest.
 fn test_needs(project: &Project, pyproject: &Value) -> Result<Needs, Diagnostic> {
     let setup = [project.text("setup.py")?, project.text("setup.cfg")?]
         .map(Option::unwrap_or_default)
         .concat();
     let named = |name| needs_named(project, pyproject, &setup, name);
-    let tox = Needs {
-        packages: tox_packages(&project.text("tox.ini")?.unwrap_or_default()),
-        ..Needs::default()
-    };
     let others = DEV_NAMES.into_iter().chain(listing_pytest(pyproject));
-    let mut all = TEST_NAMES.into_iter().map(named).chain([tox]).chain(others.map(named));
+    let mut all = TEST_NAMES.into_iter().chain(others).map(named);
     Ok(all.find(|needs| *needs != Needs::default()).unwrap_or_default())
 }
 
@@ -162,15 +174,28 @@ fn group_packages(pyproject: &Value, name: &str) -> Vec<String> {
     packages
 }
 
-/// The plain entries of `deps` under `[testenv]`.
-fn tox_packages(text: &str) -> Vec<String> {
-    let section = text.lines().skip_while(|line| line.trim() != "[testenv]").skip(1);
+/// Whether tox's default environment runs something. One that does not succeeds with no test.
+fn has_tox_commands(project: &Project, pyproject: &Value) -> Result<bool, Diagnostic> {
+    let own = project.text("tox.toml")?.unwrap_or_default().parse::<Table>();
+    let own = Value::Table(own.map_err(|why| malformed("tox.toml", why.message()))?);
+    let tables = [Some(&own), at(pyproject, &["tool", "tox"])];
+    let legacy = at(pyproject, &["tool", "tox", "legacy_tox_ini"]).and_then(Value::as_str);
+    let files = [project.text("tox.ini")?, project.text("setup.cfg")?];
+    let mut texts = files.iter().flatten().map(String::as_str).chain(legacy);
+    Ok(texts.any(has_plain_command)
+        || tables.into_iter().flatten().any(|it| at(it, &["env_run_base", "commands"]).is_some()))
+}
+
+/// Whether `commands` under `[testenv]` has a line with no condition, such as `lint:`, before it.
+fn has_plain_command(ini: &str) -> bool {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let lines = ini.lines().filter(|line| !line.trim().is_empty() && !line.trim().starts_with('#'));
+    let section = lines.skip_while(|line| line.trim() != "[testenv]").skip(1);
     let mut lines = section
-        .take_while(|line| !line.starts_with('['))
-        .skip_while(|line| !line.starts_with("deps"));
-    let first = lines.next().and_then(|line| line.split_once('=')).map(|(_, value)| value);
-    let entries = first.into_iter().chain(lines.take_while(|line| line.starts_with([' ', '\t'])));
-    let plain =
-        |entry: &&str| entry.starts_with(char::is_alphanumeric) && !entry.contains([':', '{', '#']);
-    entries.map(str::trim).filter(plain).map(str::to_owned).collect()
+        .take_while(|line| !line.trim_start().starts_with('['))
+        .skip_while(|line| line.split('=').next().map(str::trim) != Some("commands"));
+    let Some(key) = lines.next() else { return false };
+    let first = key.split_once('=').map(|(_, value)| value);
+    let mut commands = first.into_iter().chain(lines.take_while(|it| indent(it) > indent(key)));
+    commands.any(|line| line.split_whitespace().next().is_some_and(|word| !word.ends_with(':')))
 }

@@ -9,6 +9,11 @@ pub fn make(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
     let Some((file, text)) = project.first(&["GNUmakefile", "makefile", "Makefile"])? else {
         return Ok(());
     };
+    // Then it is generated, and a fresh checkout has none.
+    if file == "Makefile" && project.find(&["Makefile.am", "Makefile.in", "Makefile.PL"]).is_some()
+    {
+        return Ok(());
+    }
     let mut seen = HashSet::new();
     let mut tasks = Vec::new();
     for (head, body) in rules(&text) {
