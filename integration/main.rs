@@ -9,6 +9,7 @@ mod audit;
 mod bpf;
 mod broker;
 mod canaries;
+mod causes;
 mod ci;
 mod cleanup;
 mod closure;

@@ -103,6 +103,11 @@ impl Dir {
         Ok(Self { fd: fs::openat(handle, c".", Self::FLAGS, Mode::empty())?, owner: None })
     }
 
+    /// The directory at the relative `path` from `top`.
+    pub fn beneath(top: impl AsFd, path: &Path) -> io::Result<Self> {
+        Ok(Self { fd: open_without_links(top, path, Self::FLAGS)?, owner: None })
+    }
+
     /// What is made beneath it will belong to the user that the task runs as.
     pub fn filled_for(self, task: Identity) -> Self {
         let ids = (Uid::from_raw(task.user.outside), Gid::from_raw(task.group.outside));

@@ -47,6 +47,9 @@ pub struct Step {
     /// What the task left behind that the user must hear of, even when it succeeded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// For a task that failed with no denial: what it lacked, and may have needed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub likely_causes: Vec<String>,
     /// Why the task did not start, with the fix.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

@@ -40,6 +40,9 @@ pub fn summary(receipt: &Receipt) -> Text {
     let failed_confined =
         |step: &Step| step.probes.is_some() && step.limit_hit.is_none() && step.exit_code > Some(0);
     match receipt.steps.iter().rfind(|step| failed_confined(step)) {
+        Some(step) if receipt.status == Status::Failed && !step.likely_causes.is_empty() => {
+            details.each("  likely cause: ", &step.likely_causes);
+        }
         Some(step) if receipt.status == Status::Failed && step.trace.is_none() => {
             details.line("  Denied reads and system calls are known only under --trace.");
         }

@@ -8,6 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use super::Finished;
 use super::brokered::Brokered;
 use super::build::{Sandbox, c_string};
+use super::causes::Scene;
 use super::error::SetupError;
 use super::event_loop::EventLoop;
 use super::job::{Exec, Value};
@@ -200,7 +201,9 @@ impl<'a> Confined<'a> {
 
     fn run(self, request: Request, done: &mut Finished) -> Result<(), SetupError> {
         let Self { sandbox, exec, streams, master, root, tracer, broker, fixtures, .. } = self;
-        let Sandbox { run, grants, handle, steps, gateway, shadows, post_run, .. } = sandbox;
+        let Sandbox { run, grants, handle, steps, gateway, shadows, post_run, layout, .. } =
+            sandbox;
+        let scene = layout.as_deref().map(|layout| Scene::new(layout, root.as_ref()));
         let step = &mut done.step;
         let limiter =
             Limiter::start(grants.limits, &handle, root, step).map_err(SetupError::Limits)?;
@@ -218,6 +221,9 @@ impl<'a> Confined<'a> {
             tracer.finish(step);
         }
         if !exec.argv.is_empty() {
+            if let Some(scene) = scene {
+                scene.explain(&run.host, grants, &exec, step);
+            }
             post_run.finish(step.exit_code == Some(0));
         }
         limited.and(brokered).and(outcome)

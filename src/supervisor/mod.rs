@@ -3,6 +3,7 @@
 mod brokered;
 mod build;
 mod cancel;
+mod causes;
 pub(crate) mod confined_git;
 mod context;
 mod door;
