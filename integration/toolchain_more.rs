@@ -41,6 +41,8 @@ fn ruby_finds_the_users_gems_and_bundler_installs_from_the_mirror() {
             printf -- '---\nBUNDLE_MIRROR__ALL: "%s/"\nBUNDLE_GEMS__TEST: "me:SECRET"\n' $URL > ~/.bundle/config"#;
         mirror.publish(site, script);
         site.confined("ruby -rmine -e 0").succeeded().prints("hello from mine\n");
+        let places = "ruby -e 'p Gem.path.count { |dir| Dir.children(dir) rescue false }'";
+        site.confined(places).prints(&site.unconfined(places).stdout);
         site.file("Gemfile", "source 'https://gems.test'\ngem 'greeting'");
         let test =
             "cat ~/.gemrc ~/.bundle/config; bundle exec ruby -rgreeting -e 0 && ruby -rmine -e 0";
@@ -288,6 +290,32 @@ fn a_registry_whose_trial_download_fails_says_so() {
         mirror.asked("GET /is-number ")
     });
     assert_eq!(first, second);
+}
+
+#[test]
+fn an_install_is_told_of_each_setting_that_it_does_not_get() {
+    let site = Fixture::new();
+    npm_mirror(&site);
+    site.setup_and_test("npm", "true", "true");
+    site.run(&["run", "setup"]).succeeded().never_says("left out");
+    site.unconfined("printf 'tag-prefix-x=SECRET\\ncache=/c\\n' >> ~/.npmrc").succeeded();
+    let variables = ["npm_config_otp_token", "npm_config_cache", "NODE_OPTIONS"];
+    let run = |task| site.pinfold(&["run", task]).envs(variables.map(|it| (it, "SECRET"))).ran();
+    let told = run("setup").succeeded().never_says("SECRET");
+    told.says("harmless: tag-prefix-x in ").says("harmless: NODE_OPTIONS;");
+    run("test").succeeded().never_says("left out");
+}
+
+#[test]
+fn uv_keeps_the_users_pinned_python_and_settings_from_above() {
+    both_backends(|site| {
+        site.file(site.home.join(".config/uv/.python-version"), "3.9\n").file("pyproject.toml", "");
+        site.file(site.workspace.parent().unwrap().join("uv.toml"), "resolution = 'lowest'");
+        let script =
+            "uv python pin --global; uv lock --show-settings | grep -i 'resolution: Lowest'";
+        let bare = site.unconfined(script).succeeded().says("3.9");
+        site.confined(script).succeeded().prints(&bare.stdout);
+    });
 }
 
 #[test]

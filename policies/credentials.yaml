@@ -18,6 +18,7 @@ harmless: [
   "*releaseage", "*releaseageexclude*", "*agegate", "*approvedpackages", "*builtdependencies", trustpolicy,
   excludenewerpackage, uploadedpriorto, sources, repositories, preferredinstall, minimumstability,
   bundlewithout, bundlewith, bundlepath, gem, install, update, "*tools", "*backends", unsafehttpwhitelist,
+  "initauthor*", initlicense,
   # Compilers
   "*flags", target, runner, rustc, rustdoc, "*wrapper", optlevel, debug, splitdebuginfo, strip, lto,
   panic, inherits, vcs, when, incompatiblerustversions, cc, cxx, ar, pkgconfig,

@@ -81,6 +81,7 @@ harmless:
   - YARN_REGISTRY
   - YARN_NPM_REGISTRY_SERVER
   - COREPACK_NPM_REGISTRY
+  - COREPACK_INTEGRITY_KEYS
   - COREPACK_ENABLE_AUTO_PIN
   - COREPACK_ENABLE_DOWNLOAD_PROMPT
   # Python
@@ -165,10 +166,12 @@ harmless:
   - MISE_*_VERSION
 
 # Tools take any setting from a variable with one of these names. It is passed while its value is a
-# yes or no, a small number or a version, unless its name is that of a credential.
+# yes or no, a small number or a version, unless its name is that of a credential. A task with a
+# `registry:` grant is told of the others.
 switches: [npm_config_*, NPM_CONFIG_*, pnpm_config_*, PNPM_CONFIG_*, YARN_*, COREPACK_*, BUN_*, DENO_*,
            PIP_*, UV_*, POETRY_*, CARGO_*, RUST_*, BUNDLE_*, COMPOSER_*, DOTNET_*, NUGET_*, MISE_*,
-           PLAYWRIGHT_*, PUPPETEER_*, CYPRESS_INSTALL_BINARY, HUSKY]
+           PLAYWRIGHT_*, PUPPETEER_*, CYPRESS_INSTALL_BINARY, HUSKY, PYTHON*, TOX_*, PDM_*, NODE_OPTIONS,
+           MAVEN_OPTS, MAVEN_ARGS, GRADLE_OPTS, RUSTC_WRAPPER]
 
 # Passed too, and the certificates that they name are made readable.
 certificates:

@@ -239,7 +239,25 @@ profiles:
   - name: poetry
     on_demand: true
     markers: [poetry.lock, poetry.toml, pyproject.toml]
-    settings: [{path: $POETRY_CONFIG_DIR/config.toml, format: toml}]
+    settings:
+      - {path: $POETRY_CONFIG_DIR/config.toml, format: toml}
+      - {path: $XDG_CONFIG_HOME/pdm/config.toml, format: toml}
+
+  - name: uv
+    on_demand: true
+    markers: [uv.lock, pyproject.toml]
+    registries: [uv]
+    settings: [{path: $XDG_CONFIG_HOME/uv/.python-version, format: ini}]   # `uv python pin --global`
+    settings_above: [{path: uv.toml, format: toml}]
+
+  - name: conda
+    on_demand: true
+    markers: [environment.yml, environment.yaml]
+    registries: [conda]
+    settings:
+      - {path: ~/.mambarc, format: yaml}
+      - {path: ~/.conda/.condarc, format: yaml}
+      - {path: $XDG_CONFIG_HOME/conda/.condarc, format: yaml}
 
   - name: go
     markers: [go.mod, go.work]
@@ -263,7 +281,7 @@ profiles:
       - {path: ~/.m2/settings.xml, format: xml}
       - {path: ~/.m2/toolchains.xml, format: xml}
     logins: [[~/.m2/settings.xml, maven]]
-    # Java takes the home folder from the user database, which only a mount can replace.
+    # Java takes the home folder from the user database, which needs a mount or the broker to replace.
     moved_home: {MAVEN_OPTS: "-Duser.home={home}"}
     left_out: [~/.mavenrc]
     system_settings: [{path: /etc/maven/settings.xml, format: xml}]
@@ -299,8 +317,8 @@ profiles:
         written: true
         seed: {link_at_depth: 3, skip: ["*.lck"], watch: [$GRADLE_USER_HOME/wrapper/dists]}
 
-  # What `gem install --user-install` put there, which any Ruby script may need.
-  - {name: gems, installs: [$XDG_DATA_HOME/gem/ruby, ~/.gem/ruby]}
+  # Where `gem install` puts what any Ruby script may need: with `--user-install`, and as root on Debian.
+  - {name: gems, installs: [$XDG_DATA_HOME/gem/ruby, ~/.gem/ruby, /var/lib/gems]}
 
   - name: ruby
     on_demand: true

@@ -71,7 +71,8 @@ impl<'a> Scene<'a> {
     }
 
     pub fn explain(self, host: &Host, grants: &Grants, exec: &Exec<'_>, step: &mut Step) {
-        if matches!(step.exit_code, None | Some(0)) || step.error.is_some() {
+        let is_stopped = |code| [libc::SIGINT, libc::SIGTERM].contains(&(i32::from(code) - 128));
+        if step.exit_code.is_none_or(|code| code == 0 || is_stopped(code)) || step.error.is_some() {
             return;
         }
         step.notes.extend(self.save_logs(host));

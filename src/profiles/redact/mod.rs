@@ -68,6 +68,8 @@ pub struct Redactor<'a> {
     pub changed: bool,
     /// Files of CA certificates that the settings name.
     pub certificates: Vec<String>,
+    /// The settings that went only because they are not known to be harmless.
+    pub unknown: Vec<String>,
 }
 
 impl<'a> Redactor<'a> {
@@ -79,6 +81,7 @@ impl<'a> Redactor<'a> {
             urls: None,
             changed: false,
             certificates: Vec::new(),
+            unknown: Vec::new(),
         }
     }
 
@@ -113,6 +116,9 @@ impl<'a> Redactor<'a> {
         let kept = !secret && listed && !self.is_unwanted(&name);
         if kept && matches_any(&RULES.certificates, name.as_bytes()) {
             self.certificates.push(value.to_owned());
+        }
+        if !kept && listed && !value.is_empty() && is_ordinary(key) && is_plain(key) {
+            self.unknown.push(key.to_owned());
         }
         self.changed |= !kept;
         kept
@@ -179,6 +185,12 @@ fn names_only_providers(value: &str) -> bool {
     names.all(|name| {
         matches_any(&["cargo:*", "*cargo-credential-*"], name.as_bytes()) && !name.contains(' ')
     })
+}
+
+/// Whether a setting is named neither as a credential nor as something that is wrong inside.
+pub fn is_ordinary(key: &str) -> bool {
+    let name = normal(key);
+    !is_secret(&name) && !RULES.unwanted.iter().any(|unwanted| name.ends_with(unwanted))
 }
 
 fn is_secret(name: &str) -> bool {

@@ -20,10 +20,12 @@ use crate::admit::policy::BuiltIn;
 use crate::admit::policy::{Grants, Origin};
 use crate::contract::Target;
 use crate::disk;
+use crate::glob::matches_any;
 use crate::host::Host;
 use crate::paths::Within;
-use crate::profiles::Error;
+use crate::profiles::{Error, redact};
 use crate::registries;
+use crate::variables::is_tools_setting;
 
 /// Where the workspace's caches are inside.
 const OWN_CACHE: &str = "/run/pinfold/cache";
@@ -36,6 +38,8 @@ struct Use {
     profile: &'static Profile,
     /// The workspace looks like a project of this kind, or the task is granted its registry.
     marked: bool,
+    /// The task is granted its registry.
+    named: bool,
     /// The task may be able to download for it.
     fetches: bool,
     /// The task certainly cannot.
@@ -51,7 +55,7 @@ impl Use {
         // Any listed host may be a mirror.
         let listed = targets().any(|target| !matches!(target, Target::Registry(_)));
         let fetches = named || public || (seen && listed);
-        Self { profile, marked: seen || named, fetches, offline: !named && !listed }
+        Self { profile, marked: seen || named, named, fetches, offline: !named && !listed }
     }
 
     /// Each look at the disk adds to every start, so most profiles wait for a sign.
@@ -80,8 +84,11 @@ pub(super) fn add(ctx: &mut ProfileContext) -> Result<(), Error> {
         added.insert(Place("$NPM_CONFIG_USERCONFIG"), ctx.placeholders.npmrc.join("\n"));
     }
     settings::add(ctx, &uses, &added);
-    for used in uses {
-        adjust(ctx, used);
+    for used in &uses {
+        adjust(ctx, *used);
+    }
+    if uses.iter().any(|used| used.named) {
+        warn_of_variables(ctx);
     }
     for (dir, signs) in &TOOLCHAINS.made_first {
         if signs.iter().any(|sign| ctx.scan.has(sign)) {
@@ -121,6 +128,22 @@ fn adjust(ctx: &mut ProfileContext, used: Use) {
         for (name, value) in &patch.set {
             ctx.set_default(name, &value.replace("{home}", &ctx.dirs.home.to_string_lossy()));
         }
+    }
+}
+
+/// Names the tools' settings that the caller has in variables and an install does not get.
+fn warn_of_variables(ctx: &mut ProfileContext) {
+    let is_missed = |name: &&str| {
+        is_tools_setting(name)
+            && redact::is_ordinary(name)
+            && !TOOLCHAINS.dirs.contains_key(name)
+            && !matches_any(&ctx.grants.denied_env, name.as_bytes())
+    };
+    let lost = ctx.host.variables.keys().filter(|name| !ctx.out.variables.contains_key(*name));
+    let names = Vec::from_iter(lost.filter_map(|name| name.to_str()).filter(is_missed)).join(", ");
+    if !names.is_empty() {
+        let fix = "pass it under `env`, or with --env";
+        ctx.out.warnings.push(format!("left out, as not known to be harmless: {names}; {fix}"));
     }
 }
 

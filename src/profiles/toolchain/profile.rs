@@ -17,7 +17,7 @@ pub type Templates = BTreeMap<Text, Text>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
 pub struct Toolchains {
-    dirs: BTreeMap<Text, Place>,
+    pub dirs: BTreeMap<Text, Place>,
     pub profiles: Vec<Profile>,
     pub made_first: BTreeMap<Text, Vec<Text>>,
     pub programs: Programs,

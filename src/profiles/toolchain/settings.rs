@@ -29,7 +29,7 @@ pub fn add(ctx: &mut ProfileContext, uses: &[Use], added: &Added) {
     for used in uses.iter().filter(|used| used.is_active()) {
         let noted = ctx.out.notes.len();
         for file in &used.profile.settings {
-            copy_to_home(ctx, file, added.get(&file.path), used.origin());
+            copy_to_home(ctx, file, added.get(&file.path), *used);
         }
         for file in &used.profile.system_settings {
             if let Some(clean) = Clean::users(ctx, Path::new(file.path.0), file) {
@@ -186,8 +186,17 @@ pub fn cover_visible(ctx: &mut ProfileContext, prefix: &Path, file: &Settings, o
     }
 }
 
-fn copy_to_home(ctx: &mut ProfileContext, file: &Settings, added: Option<&String>, origin: Origin) {
-    let clean = Clean::users(ctx, &file.path.on(ctx.host), file);
+fn copy_to_home(ctx: &mut ProfileContext, file: &Settings, added: Option<&String>, used: Use) {
+    let (clean, origin) = (Clean::users(ctx, &file.path.on(ctx.host), file), used.origin());
+    // What a task installs may then differ from what the same command installs outside.
+    if let Some(Clean { path, unknown, .. }) = &clean
+        && used.named
+        && !unknown.is_empty()
+    {
+        let what = format!("{} in {}", unknown.join(", "), path.display());
+        let fix = "move it into the project, or grant the file under `read`";
+        ctx.out.warnings.push(format!("left out, as not known to be harmless: {what}; {fix}"));
+    }
     let moved = file.path.moved_by(ctx.host).is_some();
     if clean.is_none() && added.is_none() && !moved {
         return;
@@ -214,6 +223,7 @@ struct Clean {
     /// It differs, if only in naming the run's own roots.
     redirected: bool,
     certificates: Vec<String>,
+    unknown: Vec<String>,
 }
 
 impl Clean {
@@ -238,8 +248,9 @@ impl Clean {
         let text = text.map_err(|error| error.to_string());
         let text = text.and_then(|text| Ok(redactor.clean(file.format, &text)?));
         // A project's file must not choose what becomes readable.
-        let certificates = if let Owner::User(_) = owner { redactor.certificates } else { vec![] };
-        Self { path, text, changed: redactor.changed, redirected: false, certificates }
+        let Redactor { changed, unknown, certificates, .. } = redactor;
+        let certificates = if let Owner::User(_) = owner { certificates } else { vec![] };
+        Self { path, text, changed, redirected: false, certificates, unknown }
     }
 
     /// Shows the certificates that it names, or says why it is left out.
