@@ -49,6 +49,7 @@ mod receipts;
 mod scenarios;
 mod secrets;
 mod servers;
+mod sessions;
 mod shadows;
 mod shipped;
 mod silence;

@@ -6,7 +6,8 @@ use std::process::{Child, ChildStdout, Stdio};
 use serde_json::{Value, json};
 
 use crate::agent_shell::receipts_of;
-use crate::harness::{Fixture, Run, User, binary, eventually};
+use crate::harness::{Fixture, Run, User, binary, both_backends, eventually};
+use crate::sessions::listed;
 
 /// `.ci/setup` installs the client there.
 const PYTHON: &str = "/opt/pinfold-test-mcp/bin/python";
@@ -46,7 +47,11 @@ struct Server {
 
 impl Server {
     fn start(site: &Fixture) -> Self {
-        let mut command = site.pinfold(&["mcp"]);
+        Self::with(site, &[])
+    }
+
+    fn with(site: &Fixture, flags: &[&str]) -> Self {
+        let mut command = site.pinfold(&[&["mcp"], flags].concat());
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap()).lines();
         let mut server = Self { process, replies };
@@ -110,12 +115,28 @@ fn a_result_counts_the_changes() {
 }
 
 #[test]
-fn bad_lines_leave_the_server_working() {
+fn every_bad_line_is_answered_and_leaves_the_server_working() {
     let site = Fixture::new();
     let mut server = Server::start(site.contract(CONTRACT));
-    for line in ["", "not json", "{}", "[1]", &"[".repeat(100_000)] {
+    let (deep, long) = ("[".repeat(100_000), format!("\"{}\"", "x".repeat(17 << 20)));
+    for (line, id, code) in [
+        ("not json", Value::Null, -32700),
+        (r#"{"jsonrpc": "2.0", "id": 3, "method": "#, Value::Null, -32700),
+        (&deep, Value::Null, -32700),
+        (&long, Value::Null, -32600),
+        ("{}", Value::Null, -32600),
+        ("[1]", Value::Null, -32600),
+        (r#"{"jsonrpc": "2.0", "id": 4}"#, 4.into(), -32600),
+        (r#"{"id": "five", "method": "ping"}"#, "five".into(), -32600),
+        (r#"{"jsonrpc": "2.0", "id": {}, "method": "ping"}"#, Value::Null, -32600),
+    ] {
+        server.send("");
         server.send(line);
+        let reply: Value = serde_json::from_str(&server.replies.next().unwrap().unwrap()).unwrap();
+        assert_eq!((&reply["id"], &reply["error"]["code"]), (&id, &code.into()), "{line:.60}");
     }
+    server.send("\u{feff}{\"jsonrpc\": \"2.0\", \"id\": 6, \"method\": \"ping\"}\r");
+    assert_eq!(server.reply(6)["result"], json!({}));
     server.ask(2, "remove_sandbox", json!({}));
     assert_eq!(server.reply(2)["error"]["code"], -32602);
     assert_eq!(server.call("run_task", json!({"task": 1}))["isError"], true);
@@ -154,5 +175,58 @@ fn only_the_agents_receipts_of_this_workspace_can_be_read() {
     ] {
         assert_eq!(server.call("read_receipt", json!({"id": id(words)}))["isError"], is_withheld);
     }
+    server.hang_up();
+}
+
+#[test]
+fn a_run_that_prints_one_word_has_a_short_result() {
+    let site = Fixture::new();
+    let mut server = Server::start(site.contract(CONTRACT));
+    let result = server.call("run_task", json!({"task": "greet", "inputs": {"name": "you"}}));
+    assert_eq!(result["structuredContent"]["stdout"], "hello you\n");
+    assert!(result.to_string().len() < 300, "{result}");
+    server.hang_up();
+}
+
+#[test]
+fn commands_share_a_session_that_follows_the_policy_and_ends_with_the_server() {
+    both_backends(|site| {
+        let mut plain = Server::start(site.contract(CONTRACT).file("a", "hidden"));
+        assert_eq!(plain.call("run_command", json!({"command": "touch ran"}))["isError"], true);
+        plain.hang_up();
+        assert!(!site.has("ran"));
+
+        let mut server = Server::with(site, &["--commands"]);
+        let mut run = |arguments| server.call("run_command", arguments).to_string();
+        assert!(run(json!({"command": "cp a ~ && pinfold run greet you"})).contains("hello you"));
+        assert!(run(json!({"command": "cat ~/a"})).contains("hidden"));
+        assert!(run(json!({"command": "sleep 600", "timeout": "100ms"})).contains("out of time"));
+        let told = run(json!({"command": "getent hosts a.test"}));
+        let id = listed(site)[0]["id"].take();
+        assert!(told.contains(&format!("session allow {} --net a.test", id.as_str().unwrap())));
+
+        site.policy("deny: {read: [a]}");
+        let after = run(json!({"command": "cat a ~/a; echo ran"}));
+        assert!(!after.contains("hidden") && after.contains("ran"), "{after}");
+        site.contract(&format!("{CONTRACT}sandbox: {{hide: [b]}}"));
+        assert!(run(json!({"command": "touch ran"})).contains("contract has changed"));
+        site.contract(CONTRACT);
+        assert!(run(json!({"command": "echo back"})).contains("back"));
+        server.hang_up();
+        assert!(listed(site).is_empty() && !site.has("ran"));
+    });
+}
+
+#[test]
+fn a_request_can_wait_for_its_decision() {
+    let site = Fixture::new();
+    let mut server = Server::start(site.contract(CONTRACT));
+    let asked = json!({"task": "publish", "reason": "ready", "duration": "1h", "wait": "10m"});
+    server.ask(5, "request_approval", asked);
+    let filed = || site.run(&["requests", "--json"]).json()["requests"][0]["id"].take();
+    eventually("it is filed", || filed().is_string());
+    site.run(&["reject", filed().as_str().unwrap(), "--reason", "not today"]).succeeded();
+    let result = server.reply(5)["result"].take();
+    assert!(result["isError"] == true && result["content"].to_string().contains("not today"));
     server.hang_up();
 }

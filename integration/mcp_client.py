@@ -25,9 +25,8 @@ async def lists_and_explains(client):
 async def runs(client):
     failed, receipt, text = await call(client, "run_task", task="greet", inputs={"name": "you"})
     assert not failed and receipt["stdout"] == "hello you\n" and "hello you" in text, receipt
-    assert receipt["lane"] == "agent" and receipt["steps"][0]["probes"]["verdict"] == "PASS"
     _, stored, _ = await call(client, "read_receipt", id=receipt["id"])
-    assert stored["steps"] == receipt["steps"], stored
+    assert stored["lane"] == "agent" and stored["steps"][0]["probes"]["verdict"] == "PASS", stored
 
     failed, receipt, text = await call(client, "run_task", task="flood")
     assert failed and receipt["exit_code"] == 3 and len(text) < 40_000
@@ -37,6 +36,14 @@ async def runs(client):
     for _ in range(2):
         failed, _, text = await call(client, "run_task", task="alone")
         assert not failed, text
+
+
+async def runs_commands(client):
+    failed, _, text = await call(client, "run_command", command="cat > ~/note", input="kept")
+    assert not failed, text
+    failed, result, text = await call(client, "run_command", command="cat ~/note; [[ a == b ]]")
+    assert failed and result["exit_code"] == 1 and result["stdout"] == "kept", result
+    assert text == f"kept\n[exit 1, receipt {result['id']}]", text
 
 
 async def is_refused(client):
@@ -76,10 +83,11 @@ async def cancels(client):
 
 
 async def main(binary, mode):
-    server = StdioServerParameters(command=binary, args=["mcp", "--actor", "bot"], cwd=Path.cwd())
+    args = ["mcp", "--commands", "--actor", "bot"]
+    server = StdioServerParameters(command=binary, args=args, cwd=Path.cwd())
     with anyio.fail_after(90):
         async with Client(server, mode=mode) as client:
-            for step in [lists_and_explains, runs, is_refused, requests, cancels]:
+            for step in [lists_and_explains, runs, runs_commands, is_refused, requests, cancels]:
                 await step(client)
                 print(step.__name__)
 

@@ -78,6 +78,7 @@ pub mod verdict;
 pub use admit::gate::{Admitted, Approved, Boundary, Reason, Refusal, State, Violation};
 pub use contract::plan::{Lane, Plan, Request, Subject, UsageError};
 pub use host::Host;
+pub use project::session::{Session, SessionCommand, SessionError, SessionOptions};
 pub use project::{Ask, Error, Event, Project, Running, Selection};
 pub use receipt::{Receipt, Status};
 pub use scheduler::{Progress, RunOptions};

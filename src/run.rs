@@ -12,7 +12,7 @@ use crate::host::Host;
 use crate::project::{Ask, Error, Project, Unrecorded};
 use crate::receipt::{Denial, Journal, Ledger, Receipt, Remedy, Step};
 use crate::sandbox::broker::Hold;
-use crate::scheduler::{self, RunOptions};
+use crate::scheduler::{self, RunOptions, RunSummary};
 use crate::supervisor::{RunContext, Settings, secrets};
 
 /// What the gate is to know of the actor, and the files that an approval is bound to.
@@ -38,7 +38,38 @@ impl Project {
         settings: Settings,
         options: &RunOptions,
     ) -> Result<Receipt, Error> {
-        let mut receipt = self.receipt(&plan);
+        let (mut receipt, live) = (self.receipt(&plan), settings.live.clone());
+        if let Some(live) = &live {
+            (receipt.id, receipt.session) = (live.id.clone(), Some(live.id.clone()));
+        }
+        self.admit_and_record(plan, receipt, |admitted, journal, hold| {
+            let plan = admitted.plan();
+            // An agent's shell outlives this plan, and may ask for any task of the contract.
+            let tasks = self.contract().into_iter().flat_map(|contract| &contract.tasks);
+            let blocks = tasks.flat_map(|task| &task.sandbox);
+            let mut blocks = blocks.chain(plan.nodes.iter().map(|node| &node.sandbox));
+            if blocks.any(|keys| keys.secrets.is_some()) {
+                secrets::expect();
+            }
+            let single = scheduler::is_single(plan);
+            let context = context.insert(self.context(Settings { single, ..settings }));
+            (context.hold, context.journal) = (hold, Some(journal));
+            context.variables = self.variables(plan).to_vec();
+            let mut ran = scheduler::run(admitted, context, self.host(), options);
+            context.release_tmp();
+            context.hold = None;
+            ran.notes.extend(live.and_then(|live| live.why_ended.get().cloned()));
+            ran
+        })
+    }
+
+    /// Calls `execute` only if the gate admits `plan`, and between the two records of its receipt.
+    pub(crate) fn admit_and_record(
+        &self,
+        plan: Plan,
+        mut receipt: Receipt,
+        execute: impl FnOnce(&Admitted, Arc<Journal>, Option<Arc<Hold>>) -> RunSummary,
+    ) -> Result<Receipt, Error> {
         let (hold, (actor, approved_files)) = self.hold_if_approved(&plan)?;
         let admitted = match self.at_gate(|gate| gate.admit_with(plan, &actor)) {
             Ok(admitted) => admitted,
@@ -55,27 +86,14 @@ impl Project {
         let (began, ledger) = (Instant::now(), Ledger::under(&self.host().state));
         (receipt.by_trust, receipt.approval) = (admitted.by_trust(), admitted.approved().cloned());
         ledger.append(&receipt).map_err(Unrecorded::Start)?;
-        // An agent's shell outlives this plan, and may ask for any task of the contract.
-        let tasks = self.contract().into_iter().flat_map(|contract| &contract.tasks);
-        let blocks = tasks.flat_map(|task| &task.sandbox);
-        let mut blocks = blocks.chain(plan.nodes.iter().map(|node| &node.sandbox));
-        if blocks.any(|keys| keys.secrets.is_some()) {
-            secrets::expect();
-        }
-        let single = scheduler::is_single(plan);
-        let context = context.insert(self.context(Settings { single, ..settings }));
-        context.hold = hold;
-        context.variables = self.variables(plan).to_vec();
         let journal = Arc::new(Journal::new(&self.host().state, self.workspace(), &receipt.id));
-        context.journal = Some(Arc::clone(&journal));
-        let ran = scheduler::run(&admitted, context, self.host(), options);
-        context.release_tmp();
+        let ran = execute(&admitted, Arc::clone(&journal), hold.clone());
 
         let finished = journal.finish();
         receipt.changes = finished.changes;
         receipt.notes.extend(ran.notes.into_iter().chain(finished.warnings));
         receipt.notes.extend(approved_files.and_then(|files| self.changed_since(&files, plan)));
-        context.hold = None;
+        drop(hold);
         receipt.remedies = remedies(plan, &ran.steps, self.operator(), self.host());
         let receipt = receipt.ended(ran.steps, ran.exit_code, began.elapsed());
         ledger.append(&receipt).map_err(|error| Unrecorded::End(ran.exit_code, error))?;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::contract::plan::{Lane, Request};
 use crate::project::Ask;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// The largest frame, in either direction.
 const MAX_BYTES: usize = 256 << 10;
 
@@ -36,7 +36,11 @@ pub enum Call {
         task: Task,
         reason: String,
         duration: Duration,
+        /// How long to wait for the decision.
+        wait: Option<Duration>,
     },
+    /// `session list`, which shows only the caller's own.
+    Session,
 }
 
 /// A task, and what the agent may give it.
@@ -79,8 +83,8 @@ impl Reply {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the message is larger than {} KiB; pass long values in a file", MAX_BYTES >> 10)]
-    TooLarge,
+    #[error("the message is larger than {} KiB; pass long values in a file", .0 >> 10)]
+    TooLarge(usize),
     #[error("the message is from another version of Pinfold; use the `pinfold` first on PATH")]
     Version,
     #[error("the message is malformed")]
@@ -90,24 +94,32 @@ pub enum Error {
 }
 
 /// Writes one frame: the version, the length in four bytes, and the value.
-pub fn send(mut to: impl Write, value: &impl Serialize) -> Result<(), Error> {
+pub fn send(to: impl Write, value: &impl Serialize) -> Result<(), Error> {
+    send_within(MAX_BYTES, to, value)
+}
+
+pub fn receive<T: DeserializeOwned>(from: impl Read) -> Result<T, Error> {
+    receive_within(MAX_BYTES, from)
+}
+
+pub fn send_within(max: usize, mut to: impl Write, value: &impl Serialize) -> Result<(), Error> {
     let mut frame =
         postcard::to_extend(value, vec![VERSION, 0, 0, 0, 0]).map_err(|_| Error::Malformed)?;
     let length = frame.len() - 5;
-    if length > MAX_BYTES {
-        return Err(Error::TooLarge);
+    if length > max {
+        return Err(Error::TooLarge(max));
     }
     frame[1..5].copy_from_slice(&(length as u32).to_le_bytes());
     Ok(to.write_all(&frame)?)
 }
 
-pub fn receive<T: DeserializeOwned>(mut from: impl Read) -> Result<T, Error> {
+pub fn receive_within<T: DeserializeOwned>(max: usize, mut from: impl Read) -> Result<T, Error> {
     let mut header = [0; 5];
     from.read_exact(&mut header)?;
     let [VERSION, length @ ..] = header else { return Err(Error::Version) };
     let length = u32::from_le_bytes(length) as usize;
-    if length > MAX_BYTES {
-        return Err(Error::TooLarge);
+    if length > max {
+        return Err(Error::TooLarge(max));
     }
     let mut body = vec![0; length];
     from.read_exact(&mut body)?;
@@ -160,7 +172,7 @@ mod tests {
     #[test]
     fn a_large_message_is_refused_before_it_is_read() {
         let header = [VERSION, 0xff, 0xff, 0xff, 0xff];
-        assert!(matches!(receive::<Message>(&header[..]), Err(Error::TooLarge)));
-        assert!(matches!(send(Vec::new(), &vec![0u8; MAX_BYTES]), Err(Error::TooLarge)));
+        assert!(matches!(receive::<Message>(&header[..]), Err(Error::TooLarge(_))));
+        assert!(matches!(send(Vec::new(), &vec![0u8; MAX_BYTES]), Err(Error::TooLarge(_))));
     }
 }

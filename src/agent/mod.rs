@@ -5,4 +5,5 @@ pub mod channel;
 pub mod hook;
 pub mod mcp;
 pub mod scenario;
+pub mod session;
 pub mod shell;

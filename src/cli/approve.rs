@@ -66,7 +66,10 @@ pub fn recorded<T>(
     let actor = context.selection.actor(&context.host);
     let receipt = Receipt::of_decision(decision.clone(), workspace, &actor);
     let begun = ledger.append(&receipt);
-    if matches!(decision, Decision::Approve { .. } | Decision::Resume { .. }) {
+    if matches!(
+        decision,
+        Decision::Approve { .. } | Decision::Resume { .. } | Decision::Allow { .. }
+    ) {
         begun?;
     }
     let done = act(&mut decision);

@@ -11,7 +11,7 @@ use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
 
 use super::launch::Launch;
 use super::telling::Telling;
-use super::{CommandOutput, Context, Failure};
+use super::{CommandOutput, Context, Failure, enter};
 use crate::agent::shell::Profile;
 use crate::contract::{
     Destination, Git, Limits, Located, SandboxKeys, SecretGrant, parse_duration, parse_size,
@@ -27,9 +27,15 @@ pub struct Exec {
     flags: ExecFlags,
     #[command(flatten)]
     telling: Telling,
-    /// Run it in the session that has this key, which is started if need be
-    #[arg(long, hide = true, value_name = "KEY", requires = "agent")]
+    /// Run it in this session, whose grants are fixed
+    #[arg(long, value_name = "ID", conflicts_with = "from_hook")]
+    session: Option<String>,
+    /// Run it in the session that has this key and these flags, which is started if there is none
+    #[arg(long, value_name = "KEY", conflicts_with = "session")]
     conversation: Option<String>,
+    /// End that session when no command has run for this long [default: 2h]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration, requires = "conversation")]
+    idle: Option<Duration>,
     /// Run only under the contract that the hook accepts, and only in the workspace
     #[arg(long, hide = true, requires = "agent")]
     from_hook: bool,
@@ -138,9 +144,15 @@ impl Exec {
         self.launch.from_hook = self.from_hook;
         self.launch.profile = self.flags.grants.profile;
         let flags = self.flags.apply(&mut context);
+        let is_in_session = self.session.is_some() || self.conversation.is_some();
+        self.launch.teller = self.telling.open(self.from_hook || is_in_session)?;
+        if let Some(id) = &self.session {
+            return enter::session(context, self.launch, flags, self.command, id);
+        } else if let Some(key) = self.conversation {
+            return enter::conversation(context, self.launch, flags, self.command, key, self.idle);
+        }
         let ask =
             Ask::Command { argv: self.command, lane: self.launch.lane(), flags: Box::new(flags) };
-        self.launch.teller = self.telling.open(self.from_hook || self.conversation.is_some())?;
         self.launch.execute(context, &ask, 1, false)
     }
 }

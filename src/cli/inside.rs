@@ -1,11 +1,12 @@
 //! `pinfold` inside the agent's shell: the commands that cross the channel, and their answers.
 
 use super::launch::{from_receipt, preview};
-use super::{Cli, Command, CommandOutput, Failure, Global, progress, request, tasks};
+use super::request::Wait;
+use super::{Cli, Command, CommandOutput, Failure, Global, progress, request, session, tasks};
 use crate::agent::channel::{Call, Message};
 use crate::agent::shell::{self, Connection};
 use crate::exit;
-use crate::project::{Ask, Project};
+use crate::project::{self, Ask, Project};
 use crate::report::Text;
 use crate::scheduler::RunOptions;
 use crate::supervisor::job::{Output, Stream};
@@ -29,10 +30,11 @@ pub fn forward(Cli { command, global }: Cli) -> Result<CommandOutput, Failure> {
         Command::Run(run) => run.call()?,
         Command::Request(request) => request.call()?,
         Command::Tasks(tasks) => tasks.call()?,
+        Command::Session(session) if session.only_lists() => Call::Session,
         _ => {
             return Err(Failure::usage(
                 "this command is the operator's, to be typed outside the agent's shell; \
-                 inside there are `run`, `tasks` and `request`",
+                 inside there are `run`, `tasks`, `request` and `session list`",
             ));
         }
     };
@@ -52,13 +54,21 @@ pub fn refuse_flags<const N: usize>(flags: [(&str, bool); N]) -> Result<(), Fail
 
 /// The supervisor's side.
 pub fn serve(project: &Project, Message { call, json }: Message, line: &Connection) -> u8 {
-    let answer = match call {
-        Call::Run(task) => run(project, &task.ask(), json, line),
-        Call::Preview(task) => preview(project, &task.ask(), json),
-        Call::Request { task, reason, duration } => {
-            request::file(project, &task.ask(), &reason, duration, json)
+    let current = line.session.iter().try_for_each(|session| session.check_current());
+    let answer = match (call, current) {
+        (Call::Session, _) => {
+            Ok(session::list(&Vec::from_iter(line.session.iter().map(|it| it.describe())), json))
         }
-        Call::Tasks(filter) => tasks::list(project, filter, json),
+        (_, Err(error)) => Err(project::Error::from(error).into()),
+        (Call::Run(task), _) => run(project, &task.ask(), json, line),
+        (Call::Preview(task), _) => preview(project, &task.ask(), json),
+        (Call::Request { task, reason, duration, wait }, _) => {
+            let say = |text: &Text| line.write(Stream::Stderr, text.as_str().as_bytes());
+            let has_left = || line.has_left();
+            let wait = wait.map(|time| Wait { time, say: &say, has_left: &has_left });
+            request::file(project, &task.ask(), &reason, duration, wait, json)
+        }
+        (Call::Tasks(filter), _) => tasks::list(project, filter, json),
     };
     let CommandOutput { code, stdout, stderr } =
         answer.unwrap_or_else(|failure| failure.execute(json));

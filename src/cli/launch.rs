@@ -11,10 +11,13 @@ use super::telling::Teller;
 use super::{CommandOutput, Context, Failure, inside, progress};
 use crate::agent::channel::{Call, Task};
 use crate::agent::hook;
+use crate::agent::session::Listing;
 use crate::agent::shell::{self, Profile};
-use crate::contract::Backend;
 use crate::contract::plan::{Lane, Request};
+use crate::contract::{Backend, SandboxKeys};
 use crate::exit;
+use crate::host::Host;
+use crate::project::session::SessionState;
 use crate::project::{Ask, Error, Project, Selection};
 use crate::receipt::Receipt;
 use crate::report::{self, Preview};
@@ -26,13 +29,13 @@ use crate::supervisor::{Settings, Signals};
 pub struct Launch {
     /// Ask on the agent lane, where every task of the closure must be declared safe
     #[arg(long)]
-    agent: bool,
+    pub agent: bool,
     /// Run with no sandbox
     #[arg(long, conflicts_with = "agent")]
     unconfined: bool,
     /// Show what would run, and with which grants
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Also record the files and system calls that are denied; this slows the task
     #[arg(long, conflicts_with = "unconfined")]
     trace: bool,
@@ -115,14 +118,17 @@ impl Launch {
         if self.agent || self.profile.is_some() { Lane::Agent } else { Lane::Human }
     }
 
-    pub fn execute(
-        self,
-        context: Context,
-        ask: &Ask,
-        jobs: usize,
-        until_ready: bool,
-    ) -> Result<CommandOutput, Failure> {
-        let Context { host, selection, json, warm } = context;
+    /// Which of its flags were given, but for `--agent`.
+    pub fn given(&self) -> [(&'static str, bool); 4] {
+        [
+            ("--unconfined", self.unconfined),
+            ("--trace", self.trace),
+            ("--dry-run", self.dry_run),
+            ("--observe", self.observe.is_some()),
+        ]
+    }
+
+    pub fn open(&self, host: Host, selection: Selection, ask: &Ask) -> Result<Project, Failure> {
         let observe_network = self.observe.is_some();
         let selection = Selection { unconfined: self.unconfined, observe_network, ..selection };
         let project = match ask {
@@ -132,6 +138,18 @@ impl Launch {
         if self.from_hook {
             hook::recheck(&project).map_err(|why| Failure::new(exit::REFUSED, why))?;
         }
+        Ok(project)
+    }
+
+    pub fn execute(
+        self,
+        context: Context,
+        ask: &Ask,
+        jobs: usize,
+        until_ready: bool,
+    ) -> Result<CommandOutput, Failure> {
+        let Context { host, selection, json, warm } = context;
+        let project = self.open(host, selection, ask)?;
         if self.dry_run {
             return preview(&project, ask, json);
         }
@@ -150,10 +168,12 @@ impl Launch {
         };
         let suspended = SuspendedCommands::begin(project.host(), !json);
         let receipt = match ask {
-            Ask::Command { lane: Lane::Agent, .. } => {
-                let project = Arc::new(project.fixed());
-                let calls = Arc::clone(&project);
-                shell::run(&project, calls, ask, self.profile, inside::serve, settings, &options)?
+            Ask::Command { lane: Lane::Agent, argv, flags } => {
+                let (project, program) = (Arc::new(project.fixed()), argv[0].to_string_lossy());
+                let (flags, program) = (SandboxKeys::clone(flags), Some(program.into_owned()));
+                let state = SessionState::new(project, Lane::Agent, flags, program, None)?;
+                let _listed = Listing::open(Arc::clone(&state), None, None)?;
+                shell::run_as_session(&state, ask, self.profile, inside::serve, settings, &options)?
             }
             _ => project.run(ask, settings, &options)?,
         };

@@ -9,8 +9,10 @@ mod cache;
 mod canary;
 mod changes;
 mod ci;
+mod daemon;
 mod diff;
 mod doctor;
+mod enter;
 mod exec;
 mod explain;
 mod hook;
@@ -30,6 +32,7 @@ mod request;
 mod result;
 mod run;
 mod scenario;
+mod session;
 mod step;
 mod stop;
 mod tasks;
@@ -74,6 +77,8 @@ enum Command {
     Exec(exec::Exec),
     /// Be a GitHub workflow's `shell:`, and run one step in the sandbox
     Step(step::Step),
+    /// Start, list and stop sandboxes that stay, and grant them hosts
+    Session(session::Session),
     /// List what a run made, changed and removed
     Changes(changes::Changes),
     /// Put back what a run changed
@@ -123,7 +128,7 @@ enum Command {
     /// Confine an agent host's shell calls, and check its file tools
     Hook(hook::Hook),
     /// Serve the tasks to an agent over the Model Context Protocol
-    Mcp,
+    Mcp(mcp::Mcp),
     /// Grade a list of controls and assertions: PASS, FAIL or INVALID
     Verdict(verdict::Verdict),
     /// Turn a workflow and the canaries into CI checks
@@ -189,7 +194,11 @@ pub fn main(words: Vec<OsString>) -> u8 {
         // The limit also bounds the descriptors that all of a user's runs have in flight together.
         crate::sys::descriptors::raise_limit();
     }
-    let warm = (starts_tasks && !inside && !own_words().any(|word| word == "--dry-run"))
+    let builds_nothing = |word: &OsString| {
+        let name = word.as_encoded_bytes().split(|byte| *byte == b'=').next();
+        matches!(name, Some(b"--dry-run" | b"--session" | b"--conversation"))
+    };
+    let warm = (starts_tasks && !inside && !own_words().any(builds_nothing))
         .then(|| RunContext::warm().for_the_last_run());
     match parse(&words) {
         Ok(cli) => {
@@ -255,13 +264,14 @@ fn dispatch(Cli { command, global }: Cli, warm: Option<Warm>) -> Result<CommandO
         Command::Up(up) => up.execute(context),
         Command::Exec(exec) => exec.execute(context),
         Command::Step(step) => step.execute(context),
+        Command::Session(session) => session.execute(context),
         Command::Changes(changes) => changes.execute(&context),
         Command::Undo(undo) => undo.execute(&context),
         Command::Cache(cache) => cache.execute(&context),
         Command::Init(init) => init.execute(&context),
         Command::Learn(learn) => learn.execute(context),
         Command::Hook(hook) => Ok(hook.execute(context)),
-        Command::Mcp => mcp::execute(&context),
+        Command::Mcp(mcp) => mcp.execute(&context),
         Command::Validate => validate::execute(&context),
         Command::Doctor(doctor) => doctor.execute(&context).map_err(Failure::learned_nothing),
         Command::Tasks(tasks) => tasks.execute(&context),

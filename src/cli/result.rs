@@ -59,7 +59,7 @@ impl CommandOutput {
 /// A command that could not do its job.
 pub struct Failure {
     pub code: u8,
-    message: String,
+    pub message: String,
     faults: Diagnostics,
 }
 

@@ -54,6 +54,11 @@ impl Telling {
 }
 
 impl Teller {
+    /// Whether it needs the receipt of a command about which there is nothing to say.
+    pub fn wants_receipt(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub fn tell(self, receipt: &Receipt, json: bool) -> Result<CommandOutput, Failure> {
         let is_silent = self.file.is_some()
             || self.quiet && receipt.execution_started

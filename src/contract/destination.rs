@@ -91,6 +91,14 @@ impl Destination {
         matches!(self.target, Target::Registry(_)) && self.requests == Requests::Usual
     }
 
+    /// The entry that would grant a connection that was refused. The task chose the name, and must
+    /// not get `public` suggested by asking for it.
+    pub(crate) fn asked_for(target: &str) -> Option<Self> {
+        let to: Self = target.parse().ok()?;
+        matches!(to.target, Target::Name(_) | Target::Address(_) | Target::Localhost)
+            .then(|| to.host().shortest())
+    }
+
     /// The way that a contract would list one host and port.
     pub(crate) fn shortest(mut self) -> Self {
         match self.target {

@@ -4,7 +4,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::net::AddressFamily;
@@ -24,15 +24,19 @@ pub enum Call {
     Unanswered(u16),
 }
 
+/// A session may be granted more while it runs.
+pub type OutboundPorts = Arc<RwLock<Vec<(SocketAddr, PortTarget)>>>;
+
 /// The broker's side.
 pub struct Caller {
-    outbound_ports: Vec<(SocketAddr, PortTarget)>,
+    outbound_ports: OutboundPorts,
     calls: mpsc::Sender<Call>,
     count: Arc<OwnedFd>,
 }
 
 /// The gateway's side. It is readable while a call waits.
 pub struct Calls {
+    pub outbound_ports: OutboundPorts,
     calls: Mutex<mpsc::Receiver<Call>>,
     count: Arc<OwnedFd>,
 }
@@ -40,13 +44,19 @@ pub struct Calls {
 pub fn channel(outbound_ports: Vec<(SocketAddr, PortTarget)>) -> io::Result<(Caller, Calls)> {
     let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
     let (count, (sender, calls)) = (Arc::new(eventfd(0, flags)?), mpsc::channel(MAX_WAITING));
-    let caller = Caller { outbound_ports, calls: sender, count: Arc::clone(&count) };
-    Ok((caller, Calls { calls: calls.into(), count }))
+    let outbound_ports = Arc::new(RwLock::new(outbound_ports));
+    let caller = Caller {
+        outbound_ports: Arc::clone(&outbound_ports),
+        calls: sender,
+        count: Arc::clone(&count),
+    };
+    Ok((caller, Calls { outbound_ports, calls: calls.into(), count }))
 }
 
 impl Caller {
-    fn target(&self, address: SocketAddr) -> Option<&PortTarget> {
-        self.outbound_ports.iter().find(|(at, _)| *at == address).map(|(_, target)| target)
+    fn target(&self, address: SocketAddr) -> Option<PortTarget> {
+        let outbound_ports = self.outbound_ports.read().ok()?;
+        outbound_ports.iter().find(|(at, _)| *at == address).map(|(_, target)| target.clone())
     }
 
     fn send(&self, call: Call) {
@@ -63,7 +73,7 @@ impl Outside for Caller {
     }
 
     fn connect(&self, attempt: Attempt) {
-        let target = self.target(attempt.to).cloned();
+        let target = self.target(attempt.to);
         self.send(Call::Connect(attempt, target));
     }
 

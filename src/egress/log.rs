@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
+use super::OnRefusal;
 use super::rules::Refusal;
 use crate::admit::policy::Grants;
 use crate::contract::Destination;
@@ -48,6 +49,7 @@ pub struct ConnectionLog {
     login_hints: BTreeMap<Destination, Option<String>>,
     /// The task's granted variables, each with its value, which a path may hold.
     hidden: Vec<(String, String)>,
+    pub on_refusal: Option<OnRefusal>,
 }
 
 impl ConnectionLog {
@@ -114,6 +116,9 @@ impl ConnectionLog {
     pub fn deny(&mut self, target: impl ToString, reason: Option<String>) {
         let target: String = target.to_string().escape_default().take(MAX_TARGET_CHARS).collect();
         tracing::debug!(to = %target, verdict = "denied", "connection");
+        if let (Some(tell), None) = (&self.on_refusal, &reason) {
+            tell(&target);
+        }
         let denial = Denial::new(DenialKind::Connect, target, reason);
         if !push_bounded(&mut self.report.denials, denial, MAX_DENIALS) {
             self.overflowed.insert((MAX_DENIALS, "network denials"));
@@ -146,6 +151,12 @@ impl ConnectionLog {
 
     pub fn local_reset(&mut self, port: u16) {
         self.unanswered_ports.insert(port);
+    }
+
+    /// [`Self::close`], after which it goes on empty.
+    pub fn take(&mut self, published: &[u16]) -> Report {
+        let (hidden, on_refusal) = (self.hidden.clone(), self.on_refusal.clone());
+        std::mem::replace(self, Self { hidden, on_refusal, ..Self::default() }).close(published)
     }
 
     /// A refusal on the task's own loopback was a denial only if the host would have answered. Any

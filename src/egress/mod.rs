@@ -16,6 +16,7 @@ mod proxy;
 mod pump;
 mod raw_socket;
 mod relay;
+mod remote;
 mod routes;
 pub(crate) mod rules;
 pub(crate) mod secrets;
@@ -38,6 +39,7 @@ use crate::sandbox::broker::net::{self, Ports};
 use crate::sandbox::loopback::{self, Loopback};
 pub use log::Report;
 use raw_socket::RawSocket;
+pub use remote::{OnRefusal, Remote, WidenError};
 use server::ServerConfig;
 pub use terminate::{Authority, Registry, Termination};
 
@@ -126,7 +128,7 @@ impl Gateway {
         let (rules, own) =
             (rules::Rules::new(setup.grants, setup.registries), Arc::<Ports>::default());
         let ports = ports::open(&setup, &rules, None)?;
-        let outbound_ports = ports::outbound_ports(&setup, &rules);
+        let outbound_ports = ports::outbound_ports(setup.bridges, &rules.allowed);
         let (caller, calls) = brokered::channel(outbound_ports).map_err(Error::Routes)?;
         let mut files = Vec::new();
         if host_files::would_mislead(&rules) {
@@ -152,6 +154,8 @@ impl Gateway {
             proxies: proxy::Proxies::new(|name| setup.host.variable(name)),
             dns: None,
             calls: None,
+            orders: None,
+            registries: setup.registries.to_vec(),
             dry: setup.dry,
             termination: setup.termination.cloned(),
             log: log::ConnectionLog::hiding(setup.host, setup.grants),
@@ -159,6 +163,12 @@ impl Gateway {
             rules,
             namespace,
         }
+    }
+
+    /// Call it before [`Gateway::start`].
+    pub fn remote(&mut self, on_refusal: OnRefusal) -> io::Result<Remote> {
+        let State::Waiting(config) = &mut self.0 else { return Err(io::ErrorKind::Other.into()) };
+        Remote::attach(config, on_refusal)
     }
 
     /// Call [`Gateway::start`] when one of these can be read. There are none after that.
@@ -171,6 +181,7 @@ impl Gateway {
             .map(RawSocket::as_fd)
             .chain(config.dns.as_ref().map(AsFd::as_fd))
             .chain(config.calls.as_ref().map(AsFd::as_fd))
+            .chain(config.orders.as_ref().map(AsFd::as_fd))
             .chain(ports)
             .collect()
     }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::dial::outside;
 use super::rules::{Request, Rules};
-use super::{Error, Namespace, Setup};
-use crate::contract::Target;
+use super::{Bridge, Error, Namespace, Setup};
+use crate::contract::{Destination, Target};
 
 const BACKLOG: i32 = 4096;
 
@@ -35,13 +35,16 @@ pub fn loopbacks(port: u16) -> [SocketAddr; 2] {
 }
 
 /// Each address on the task's loopback that leads elsewhere. A bridge beats a host port.
-pub fn outbound_ports(setup: &Setup<'_>, rules: &Rules) -> Vec<(SocketAddr, PortTarget)> {
+pub fn outbound_ports(
+    bridges: &[Bridge],
+    allowed: &[Destination],
+) -> Vec<(SocketAddr, PortTarget)> {
     let mut outbound_ports = Vec::new();
-    for bridge in setup.bridges {
+    for bridge in bridges {
         outbound_ports
             .extend(loopbacks(bridge.port).map(|at| (at, PortTarget::Sandbox(bridge.to.clone()))));
     }
-    for entry in &rules.allowed {
+    for entry in allowed {
         for &port in entry.ports() {
             let addresses = match entry.target {
                 Target::Localhost => loopbacks(port).to_vec(),
@@ -67,14 +70,23 @@ pub fn open(
     let mut published: Vec<_> = setup.grants.listen.iter().map(|port| port.value).collect();
     published.sort_unstable();
     published.dedup();
-    let mut wanted = outbound_ports(setup, rules);
-    if let Some((at, _)) = wanted.iter().find(|(at, _)| published.contains(&at.port())) {
-        return Err(Error::BothWays(at.port()));
-    }
+    let mut wanted = outbound_ports(setup.bridges, &rules.allowed);
+    check_apart(&wanted, &published)?;
     if !setup.dry {
         wanted.extend(published.into_iter().flat_map(loopbacks).map(|at| (at, PortTarget::Task)));
     }
+    listen_all(wanted, task)
+}
 
+pub fn check_apart(outbound: &[(SocketAddr, PortTarget)], published: &[u16]) -> Result<(), Error> {
+    let both = outbound.iter().find(|(at, _)| published.contains(&at.port()));
+    both.map_or(Ok(()), |(at, _)| Err(Error::BothWays(at.port())))
+}
+
+pub fn listen_all(
+    wanted: Vec<(SocketAddr, PortTarget)>,
+    task: Option<&dyn Namespace>,
+) -> Result<Vec<Port>, Error> {
     let mut ports = Vec::new();
     for (at, leads_to) in wanted {
         let (on_host, port) = (matches!(leads_to, PortTarget::Task), at.port());

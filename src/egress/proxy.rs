@@ -14,6 +14,7 @@ use crate::contract::{Destination, Target};
 
 const MAX_ANSWER: usize = 16 << 10;
 
+#[derive(Clone)]
 pub struct Proxies {
     http: Option<String>,
     https: Option<String>,

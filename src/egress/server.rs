@@ -1,6 +1,7 @@
 //! The gateway's thread: answers the task's queries, SYNs and ports until told to stop.
 
 mod brokered;
+mod orders;
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -30,10 +31,11 @@ use super::ports::{Port, PortTarget};
 use super::proxy::{Forwarding, Proxies};
 use super::raw_socket::{RawSocket, Segment, Syn};
 use super::relay::{Relay, Unflushed, reset_on_close};
+use super::remote::Orders;
 use super::routes::bind_transparent;
 use super::rules::{NameGrant, Request, Rules};
 use super::terminate::{Site, Termination, Terminator};
-use crate::contract::{HostName, Target};
+use crate::contract::{Destination, HostName, Target};
 use crate::sys::net::watch;
 use crate::sys::signal;
 
@@ -53,12 +55,18 @@ pub struct ServerConfig {
     pub namespace: Arc<dyn Namespace>,
     pub dns: Option<UdpSocket>,
     pub calls: Option<Calls>,
+    pub orders: Option<Orders>,
+    /// What the `registry:TOOL` grants stand for.
+    pub registries: Vec<Destination>,
     pub raw_sockets: Vec<RawSocket>,
     pub ports: Vec<Port>,
 }
 
 struct Server {
-    dialer: Dialer,
+    /// A session that is granted a host gets another.
+    dialer: RefCell<Rc<Dialer>>,
+    /// The task's ports on the host.
+    published: Vec<u16>,
     relay: Relay,
     dry: bool,
     namespace: Arc<dyn Namespace>,
@@ -78,6 +86,7 @@ enum Source {
     RawSocket(Rc<RawSocket>),
     Port(Port),
     Broker(Calls, LocalNames),
+    Orders(Orders),
 }
 
 impl AsFd for Source {
@@ -87,6 +96,7 @@ impl AsFd for Source {
             Self::RawSocket(raw_socket) => raw_socket.as_fd(),
             Self::Port(port) => port.listener.as_fd(),
             Self::Broker(calls, _) => calls.as_fd(),
+            Self::Orders(orders) => orders.as_fd(),
         }
     }
 }
@@ -101,6 +111,8 @@ pub fn run(config: ServerConfig, stopped: oneshot::Receiver<()>) -> io::Result<R
         namespace,
         dns,
         calls,
+        orders,
+        registries: _,
         raw_sockets,
         ports,
     } = config;
@@ -108,10 +120,10 @@ pub fn run(config: ServerConfig, stopped: oneshot::Receiver<()>) -> io::Result<R
     // Unlike `send`, `splice` cannot be told to spare the process this signal.
     signal::Set::of([libc::SIGPIPE]).block()?;
     let own = ports.iter().filter(|port| matches!(port.leads_to, PortTarget::Task));
-    let published: Vec<_> = own.map(|port| port.number).collect();
     let server = Rc::new(Server {
         fake_ips: FakeIpTable::new(&rules.allowed).into(),
-        dialer: Dialer { rules, proxies, resolver: Resolver::default() },
+        dialer: Rc::new(Dialer { rules, proxies, resolver: Resolver::default() }).into(),
+        published: own.map(|port| port.number).collect(),
         relay: Relay::new(),
         terminator: termination.map(|plan| Terminator::new(plan, Rc::clone(&log))),
         log,
@@ -125,16 +137,21 @@ pub fn run(config: ServerConfig, stopped: oneshot::Receiver<()>) -> io::Result<R
         raw_sockets.into_iter().map(|raw_socket| Source::RawSocket(raw_socket.into()));
     let sources = (raw_sockets.chain(dns.map(|dns| Source::Dns(dns.into()))))
         .chain(calls.map(|calls| Source::Broker(calls, LocalNames::read())))
-        .chain(ports.into_iter().map(Source::Port));
+        .chain(ports.into_iter().map(Source::Port))
+        .chain(orders.map(Source::Orders));
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(LOOK_UP_THREADS).build()?;
     let served = LocalSet::new().block_on(&runtime, server.serve(sources, stopped));
     // A look-up cannot be cancelled, and must not hold up the run.
     runtime.shutdown_background();
-    served.map(|()| server.log.take().close(&published))
+    served.map(|()| server.log.take().close(&server.published))
 }
 
 impl Server {
+    fn dialer(&self) -> Rc<Dialer> {
+        Rc::clone(&self.dialer.borrow())
+    }
+
     async fn serve(
         self: &Rc<Self>,
         sources: impl Iterator<Item = Source>,
@@ -183,6 +200,7 @@ impl Server {
                 self.query(&bytes[..length], move |reply| _ = socket.send_to(&reply, client));
             }
             Source::Broker(calls, names) => self.on_call(calls.take()?, names)?,
+            Source::Orders(orders) => self.on_order(orders.take()?)?,
             Source::RawSocket(raw_socket) => match raw_socket.read()? {
                 Some(Segment::Syn(syn)) => self.on_syn(raw_socket, syn),
                 Some(Segment::LocalReset(port)) => self.log.borrow_mut().local_reset(port),
@@ -213,7 +231,7 @@ impl Server {
             return send(query.reply(None));
         };
         let secure = Request { target: Target::Name(name.clone()), port: 443 };
-        let direct = matches!(self.dialer.proxies.choose(&secure), Ok(None));
+        let direct = matches!(self.dialer().proxies.choose(&secure), Ok(None));
         if grant == NameGrant::ByName || self.dry || !direct {
             return send(query.reply(Some(address)));
         }
@@ -221,13 +239,13 @@ impl Server {
         let server = Rc::clone(self);
         spawn_local(async move {
             let Ok(_waiting) = server.queries.try_acquire() else { return };
-            send(query.reply(server.dialer.resolver.resolve(&name).await.ok().map(|_| address)));
+            send(query.reply(server.dialer().resolver.resolve(&name).await.ok().map(|_| address)));
         });
     }
 
     fn fake_ip(&self, name: &HostName) -> Option<(Ipv4Addr, NameGrant)> {
         let mut log = self.log.borrow_mut();
-        match self.dialer.rules.name(name) {
+        match self.dialer().rules.name(name) {
             Ok(NameGrant::AsPublic) | Err(_)
                 if name.as_str().rsplit('.').next() == Some("localhost") =>
             {
@@ -267,7 +285,7 @@ impl Server {
     }
 
     fn admits(&self, request: &Request) -> bool {
-        let verdict = self.dialer.rules.request(request);
+        let verdict = self.dialer().rules.request(request);
         if let Err(refusal) = &verdict {
             self.log.borrow_mut().refuse(request.destination(), refusal);
         }
@@ -298,7 +316,8 @@ impl Server {
             Box::pin(terminator.serve(site, task, other, forwarding, unflushed)).await;
             return Ok(());
         }
-        let inspector = Inspector::new(&self.dialer.rules, request, forwarding.as_ref());
+        let dialer = self.dialer();
+        let inspector = Inspector::new(&dialer.rules, request, forwarding.as_ref());
         if let Err(violation) = self.relay.join(&task, &other, Some(inspector), unflushed).await {
             self.log.borrow_mut().deny(request.destination(), Some(violation.to_string()));
         }
@@ -308,7 +327,7 @@ impl Server {
     fn terminated(&self, request: &Request) -> Option<(&Terminator, Rc<Site>)> {
         let terminator = self.terminator.as_ref()?;
         // No entry says which requests may pass there, and no secret goes to an unlisted host.
-        if self.dialer.rules.only_observes(request) {
+        if self.dialer().rules.only_observes(request) {
             return None;
         }
         Some((terminator, terminator.site(request)?))
@@ -330,16 +349,16 @@ impl Server {
         let dialled = match request.target {
             Target::Address(address) if self.dry => {
                 let (address, own) = names::classify(address)?;
-                Ok(self.dialer.rules.address(request, address, own).map(|()| None)?)
+                Ok(self.dialer().rules.address(request, address, own).map(|()| None)?)
             }
             _ if self.dry => Ok(None),
-            _ => match timeout(DIAL_TIMEOUT, Box::pin(self.dialer.dial(request))).await {
+            _ => match timeout(DIAL_TIMEOUT, Box::pin(self.dialer().dial(request))).await {
                 Ok(dialled) => dialled.map(Some),
                 Err(elapsed) => Err(io::Error::from(elapsed).into()),
             },
         };
         if !matches!(dialled, Err(Failure::Refused(_))) {
-            let observed = self.dialer.rules.only_observes(request);
+            let observed = self.dialer().rules.only_observes(request);
             self.log.borrow_mut().used(request.destination(), observed);
         }
         dialled

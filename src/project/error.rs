@@ -32,6 +32,8 @@ pub enum Error {
     Usage(#[from] UsageError),
     #[error(transparent)]
     Unrecorded(#[from] Unrecorded),
+    #[error(transparent)]
+    Session(#[from] super::session::SessionError),
     #[error("the run's thread failed: {0}")]
     Thread(std::io::Error),
 }
@@ -50,6 +52,7 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Approval(error) => error.exit_code(),
+            Self::Session(error) => error.exit_code(),
             Self::Usage(_) | Self::Contract(LoadError::UnknownMember { .. }) => exit::USAGE,
             Self::Contract(_) | Self::Invalid(_) | Self::Revision { .. } => exit::INVALID,
             Self::Trust(_) | Self::Unrecorded(_) | Self::Thread(_) => exit::CANNOT_CONFINE,

@@ -1,8 +1,9 @@
 //! Files a request for approval, and lets an approver read and sign one.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::notify::Notice;
 use super::{Ask, Error, Project};
 use crate::admit::approval::{
     self, Change, Filed, MAX_PENDING, MAX_REASON_BYTES, Record, Snapshot, Statement, Status,
@@ -16,10 +17,13 @@ use crate::report;
 /// For a task that states no `max_duration`.
 const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
+const DECISION_CHECK: Duration = Duration::from_millis(100);
+
 /// What came of a request. Either way nothing ran.
 #[derive(Debug)]
 pub enum Requested {
-    Filed(Box<Filed>),
+    /// With why the operator could not be told.
+    Filed(Box<Filed>, Vec<String>),
     /// No approval could admit it.
     Refused(Box<Receipt>),
 }
@@ -73,10 +77,10 @@ impl Project {
             fingerprint: scope.fingerprint,
             refusal: *refusal,
         };
-        Ok(Requested::Filed(self.file(record, receipt)?.into()))
+        self.file(record, receipt)
     }
 
-    fn file(&self, record: Record, receipt: Receipt) -> Result<Filed, approval::Error> {
+    fn file(&self, record: Record, receipt: Receipt) -> Result<Requested, Error> {
         let mut pending = self.own_requests()?;
         pending.retain(|filed| filed.status == Status::PendingApproval);
         let asks_the_same = |Filed { record: old, .. }: &&Filed| {
@@ -84,13 +88,35 @@ impl Project {
                 == (&record.fingerprint, &record.reason, record.duration_seconds)
         };
         if let Some(earlier) = pending.iter().find(asks_the_same) {
-            return Ok(earlier.clone());
+            return Ok(Requested::Filed(earlier.clone().into(), Vec::new()));
         } else if pending.len() >= MAX_PENDING {
-            return Err(approval::Error::TooMany);
+            return Err(approval::Error::TooMany.into());
         }
         let filed = self.requests().file(&record)?;
         self.refuse(Receipt { request: Some(record.id), ..receipt }, record.refusal);
-        Ok(filed)
+        let Record { id, requester, target, reason, .. } = &filed.record;
+        let message = format!("{requester} asks to run `{target}`: {reason}");
+        let command = filed.record.approve_command();
+        let notes =
+            self.notify(&Notice { event: "request", id, subject: target, message, command });
+        Ok(Requested::Filed(filed.into(), notes))
+    }
+
+    /// The request once it is no longer pending, or as it is when `time` is up or the caller has left.
+    pub(crate) fn await_decision(
+        &self,
+        id: &str,
+        time: Duration,
+        has_left: &dyn Fn() -> bool,
+    ) -> Result<Filed, Error> {
+        let began = Instant::now();
+        loop {
+            let filed = self.requests().find(id)?;
+            if filed.status != Status::PendingApproval || began.elapsed() >= time || has_left() {
+                return Ok(filed);
+            }
+            std::thread::sleep(DECISION_CHECK);
+        }
     }
 
     /// What is shown comes from the contract and the files as they are now, not from the record.

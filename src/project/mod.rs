@@ -8,9 +8,11 @@ mod consent;
 mod error;
 mod escalation;
 mod head;
+mod notify;
 mod objects;
 mod revision;
 mod running;
+pub(crate) mod session;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -153,6 +155,10 @@ impl Project {
 
     pub(crate) fn host(&self) -> &Host {
         &self.host
+    }
+
+    pub(crate) fn selection(&self) -> &Selection {
+        &self.selection
     }
 
     pub fn workspace(&self) -> &Path {

@@ -1,4 +1,4 @@
-//! What an operator decided about a request or an actor.
+//! What an operator decided about a request, an actor or a session.
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,11 @@ pub enum Decision {
     Resume {
         actor: String,
     },
+    /// Hosts granted to a session that runs.
+    Allow {
+        session: String,
+        network: Vec<String>,
+    },
 }
 
 impl Decision {
@@ -35,6 +40,7 @@ impl Decision {
             Self::Reject { request, .. } => format!("pinfold reject {request}"),
             Self::Stop { actor, .. } => format!("pinfold stop {actor}"),
             Self::Resume { actor } => format!("pinfold resume {actor}"),
+            Self::Allow { session, .. } => format!("pinfold session allow {session}"),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::admit::policy::{
     AccessKind, Capability, Operator, PathRules, PathStatus, Protections, paths_of,
 };
 use crate::contract::plan::{Node, NodeKind, Plan};
-use crate::contract::{Destination, Located, Target};
+use crate::contract::{Destination, Located};
 use crate::host::Host;
 
 /// The reason of a denial that `git: commit` would lift.
@@ -131,12 +131,7 @@ fn wanted(denial: &Denial, protections: &Protections, rules: &PathRules) -> Opti
             grantable.parent()?;
             Some(Capability::Write { path: grantable.to_owned(), lifted_protection })
         }
-        DenialKind::Connect => {
-            let to: Destination = denial.target.parse().ok()?;
-            // The task chose the name, and must not get `public` suggested by asking for it.
-            matches!(to.target, Target::Name(_) | Target::Address(_) | Target::Localhost)
-                .then(|| Capability::Network(to.host().shortest()))
-        }
+        DenialKind::Connect => Destination::asked_for(&denial.target).map(Capability::Network),
         DenialKind::Request => denial.grant.as_ref()?.parse().ok().map(Capability::Network),
         DenialKind::Syscall => None,
     }

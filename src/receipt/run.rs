@@ -75,6 +75,9 @@ pub struct Receipt {
     /// For `pinfold undo`, the id of the run that it undid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<String>,
+    /// The session that it ran in. A session's own receipt has its own id here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
     /// For an operator's decision, which starts nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decision: Option<Decision>,
@@ -151,6 +154,7 @@ impl Receipt {
             remedies: Vec::new(),
             changes: None,
             undoes: None,
+            session: None,
             decision: None,
             steps: Vec::new(),
         }

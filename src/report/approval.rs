@@ -5,10 +5,11 @@ use serde_json::Value;
 use super::consent::runs;
 use super::preview::grants;
 use super::{Text, count, word};
-use crate::admit::approval::{Change, Committed, Filed, Record};
+use crate::admit::approval::{Change, Closing, Committed, Filed, Record, Status};
 use crate::admit::gate::quoted;
 use crate::admit::policy::Derived;
 use crate::contract::plan::Plan;
+use crate::exit;
 
 /// More ignored paths than this are only counted.
 const SHOWN: usize = 40;
@@ -38,6 +39,27 @@ pub fn request_document(filed: &Filed) -> Value {
     document["ok"] = true.into();
     document["execution_started"] = false.into();
     document
+}
+
+/// The end of a wait for an approver: its exit code, its document and its words.
+pub fn decided(filed: &Filed) -> (u8, Value, Text) {
+    let Filed { status, record: record @ Record { id, target, .. }, closed, .. } = filed;
+    let (code, line) = match (status, closed) {
+        (Status::Approved, _) => {
+            let time = lasting(record);
+            (0, format!("is approved. Run `{target}` within {time}, and change no file first."))
+        }
+        (Status::PendingApproval, _) => {
+            (exit::LIMIT, "is still waiting for an approver. Ask again to go on waiting.".into())
+        }
+        (_, Some(Closing::Rejected { reason: Some(reason), .. })) => {
+            (exit::REFUSED, format!("is {status}: {reason}"))
+        }
+        _ => (exit::REFUSED, format!("is {status}.")),
+    };
+    let mut document = request_document(filed);
+    document["ok"] = (code == 0).into();
+    (code, document, Text::of(format_args!("Request {id} {line}")))
 }
 
 pub fn requests(all: &[Filed]) -> Text {

@@ -12,13 +12,13 @@ mod summary;
 mod tasks;
 mod text;
 
-pub use approval::{filed, request, request_document, requests, uncommitted};
+pub use approval::{decided, filed, request, request_document, requests, uncommitted};
 pub use changes::{change_counts, changed_paths, left_alone};
 pub use consent::consent;
 pub use news::has_news;
 pub use preview::{Preview, closure, grants, shown_path, words};
 pub use receipts::{receipt, receipts, verified};
 pub use refusal::refusal;
-pub use summary::{duration, failed_cases, summary};
+pub use summary::{allow_command, duration, failed_cases, summary};
 pub use tasks::{Answers, TaskList};
 pub use text::{Text, at_most, count, neutral, word};

@@ -71,6 +71,9 @@ fn decision(decision: &Decision) -> String {
         }
         Decision::Stop { actor, .. } => format!("to stop {actor}"),
         Decision::Resume { actor } => format!("to resume {actor}"),
+        Decision::Allow { session, network } => {
+            format!("to let session {session} reach {}", network.join(", "))
+        }
     }
 }
 

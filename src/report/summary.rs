@@ -28,7 +28,10 @@ pub fn summary(receipt: &Receipt) -> Text {
     moved_out(&mut details, receipt);
     details.each("  ", &receipt.notes);
     for remedy in &receipt.remedies {
-        grant(&mut details, remedy, &receipt.subject);
+        match &receipt.session {
+            Some(session) => grant_in_session(&mut details, remedy, receipt, session),
+            None => grant(&mut details, remedy, &receipt.subject),
+        }
     }
     if receipt.ok && details.as_str().is_empty() && matches!(receipt.subject, Subject::Command(_)) {
         return details;
@@ -43,6 +46,7 @@ pub fn summary(receipt: &Receipt) -> Text {
         Some(step) if receipt.status == Status::Failed && !step.likely_causes.is_empty() => {
             details.each("  likely cause: ", &step.likely_causes);
         }
+        Some(_) if receipt.session.as_ref().is_some_and(|it| *it != receipt.id) => {}
         Some(step) if receipt.status == Status::Failed && step.trace.is_none() => {
             details.line("  Denied reads and system calls are known only under --trace.");
         }
@@ -189,6 +193,32 @@ pub(super) fn denied(
         format!("{} {target}", word(kind))
     } else {
         format!("{} {target} ({})", word(kind), details.join("; "))
+    }
+}
+
+/// The command that grants `hosts` to a session while it runs.
+pub fn allow_command<'a>(session: &'a str, hosts: impl IntoIterator<Item = &'a String>) -> String {
+    let flags = hosts.into_iter().flat_map(|host| ["--net", host]);
+    command_line(["session", "allow", session].into_iter().chain(flags))
+}
+
+/// The reader is likely an agent, who can pass no flag.
+fn grant_in_session(text: &mut Text, remedy: &Remedy, receipt: &Receipt, session: &str) {
+    if session == receipt.id {
+        return grant(text, remedy, &receipt.subject);
+    }
+    let is_host = |entry: &String| !entry.contains(' ');
+    let mut rest = remedy.clone();
+    let network = rest.sandbox.remove("network").unwrap_or_default();
+    let (hosts, requests): (Vec<_>, Vec<_>) = network.into_iter().partition(is_host);
+    if !hosts.is_empty() {
+        let command = allow_command(session, &hosts);
+        text.line(format_args!("  If it is needed, ask the user to type in a terminal: {command}"));
+    }
+    rest.sandbox.extend((!requests.is_empty()).then(|| ("network".to_owned(), requests)));
+    grant(text, &rest, &receipt.subject);
+    if !rest.sandbox.is_empty() {
+        text.line("  That takes a new session, which only the user can start.");
     }
 }
 

@@ -1,9 +1,10 @@
 //! The messages between the supervisor and init. No task ever holds either end.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -31,6 +32,15 @@ pub enum Request {
     Start,
     /// Try a proof's probes, and start no program.
     TryProbes,
+    /// The probes passed, so the process may become a session's spawner.
+    Serve,
+    /// To a spawner, with a channel for the new process and a pidfd of the supervisor.
+    Fork,
+    /// For the process group of one of a session's commands.
+    SignalGroup {
+        group: i32,
+        number: i32,
+    },
     /// For the task's process group.
     Signal(i32),
     /// The supervisor is about to be suspended, and needs no word that the task has stopped.
@@ -61,6 +71,10 @@ pub enum Event {
     HostProc,
     /// With the directory of the probes' fixtures, and the new root if there is one.
     Probed(ProbeResults),
+    /// From a process that a spawner made, with its number in the sandbox.
+    Forked(i32, ProbeResults),
+    /// In a session, a child of init has ended.
+    Reaped(i32, End),
     Failed(Failure),
     Stopped,
     Ended(End),
@@ -105,6 +119,12 @@ pub enum Stage {
     Wipe,
 }
 
+impl End {
+    pub fn not_run(dir: bool, errno: Errno) -> Self {
+        Self::NotRun { dir, errno: errno.raw_os_error() }
+    }
+}
+
 /// Names the stage that an error belongs to.
 pub trait At<T> {
     fn at(self, stage: Stage) -> std::result::Result<T, Failure>;
@@ -125,7 +145,7 @@ impl Descriptors {
     }
 }
 
-/// One end of a pair of sockets that keep message boundaries. Nothing here allocates.
+/// One end of a pair of sockets that keep message boundaries. Init uses it without allocating.
 #[derive(Debug)]
 pub struct Channel(pub OwnedFd);
 
@@ -171,6 +191,22 @@ impl Channel {
         let flags = flags | SendFlags::NOSIGNAL;
         retry_on_intr(|| rustix::net::sendmsg(self, &[IoSlice::new(bytes)], &mut control, flags))
             .map(drop)
+    }
+
+    /// Sends `work` in a sealed memfd, with the descriptors that it speaks of. This one allocates.
+    pub fn hand_over(
+        &self,
+        request: Request,
+        work: &impl Serialize,
+        passed: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        let bytes = postcard::to_allocvec(work).map_err(io::Error::other)?;
+        let file =
+            rustix::fs::memfd_create(c"spec", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let mut file = std::fs::File::from(file);
+        file.write_all(&bytes)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK)?;
+        Ok(self.send(&request, &[&[file.as_fd()], passed].concat())?)
     }
 
     /// Waits for a message. `EPIPE` means that the other end has gone.

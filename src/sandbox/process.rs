@@ -1,10 +1,10 @@
 //! The supervisor's hold on one init.
 
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
@@ -165,13 +165,7 @@ impl Init {
         work: &impl serde::Serialize,
         passed: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
-        let bytes = postcard::to_allocvec(work).map_err(io::Error::other)?;
-        let file =
-            rustix::fs::memfd_create(c"spec", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        let mut file = std::fs::File::from(file);
-        file.write_all(&bytes)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK)?;
-        Ok(self.channel.send(&request, &[&[file.as_fd()], passed].concat())?)
+        self.channel.hand_over(request, work, passed)
     }
 
     /// Init sees its channel end, clears up and exits. What it has sent can still be read.

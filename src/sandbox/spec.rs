@@ -51,6 +51,8 @@ pub struct ExecSpec<'a> {
     pub timeout_ms: Option<u64>,
     /// The supervisor may be what keeps a limit, so no process may run while it is suspended.
     pub limited: bool,
+    /// The task is a session's spawner.
+    pub lasts: bool,
     pub traced: bool,
     pub stdio: [Stream; 3],
     /// Whether the task has a terminal even where no stream is one.
@@ -63,6 +65,18 @@ pub struct ExecSpec<'a> {
     pub workspace: (BorrowedCStr<'a>, Inode),
     /// Tried in place of the program, in a proof.
     pub probe_ops: List<'a, ProbeOp<&'a [u8]>>,
+    pub cwd: BorrowedCStr<'a>,
+    pub argv: List<'a, BorrowedCStr<'a>>,
+    pub envp: List<'a, BorrowedCStr<'a>>,
+}
+
+/// What a probed process of a session is to start.
+#[derive(Serialize, Deserialize)]
+pub struct CommandSpec<'a> {
+    pub stdio: [Stream; 3],
+    /// Whether a terminal comes with it, after the passed streams.
+    pub terminal: bool,
+    #[serde(borrow)]
     pub cwd: BorrowedCStr<'a>,
     pub argv: List<'a, BorrowedCStr<'a>>,
     pub envp: List<'a, BorrowedCStr<'a>>,

@@ -82,6 +82,10 @@ impl Brokered {
         Ok(Self(broker.start(Listener::new(listener), observer, move || handle.kill())?))
     }
 
+    pub fn visitor(&self) -> broker::Visitor<WorkspaceGuard> {
+        self.0.visitor.clone()
+    }
+
     /// Call it once the task has ended.
     pub fn finish(self, step: &mut Step) -> Result<(), SetupError> {
         let (guard, served) = self.0.stop();

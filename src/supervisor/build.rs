@@ -94,7 +94,8 @@ impl<'a> Sandbox<'a> {
         let fixtures = fixtures.map(c_string).transpose()?;
         let for_shadows;
         (sandbox.shadows, for_shadows) = sandbox.steps.shadows.take().unzip();
-        let statics = secrets::are_in_memory().then(|| {
+        // A spawner is a copy of init that commands can read.
+        let statics = (secrets::are_in_memory() || run.lasts()).then(|| {
             let mut encoded = Encoded::default();
             wipe::statics().iter().for_each(|range| encoded.push(range));
             encoded

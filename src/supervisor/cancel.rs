@@ -14,4 +14,8 @@ impl Cancel {
     pub fn cancel(&self) {
         self.0.cancel();
     }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.0.interrupted().is_some()
+    }
 }

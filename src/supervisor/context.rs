@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::error::SetupError;
+use super::session::Live;
 use super::signals::{SignalRouter, Signals};
 use super::{Cancel, Door, locked};
 use crate::guarantee::Guarantee;
@@ -49,6 +50,9 @@ pub struct Settings {
     /// For a caller that keeps its own signals, in place of `signals`.
     pub cancel: Option<Cancel>,
     pub door: Option<Arc<dyn Door>>,
+    /// Set for the run that is a session.
+    #[doc(hidden)]
+    pub live: Option<Arc<Live>>,
     pub waived: Vec<Guarantee>,
     /// The run will execute one job at most, so nothing is prepared for a next.
     pub single: bool,
@@ -69,6 +73,7 @@ pub struct RunContext {
     /// What the operator sets for each program.
     pub(crate) variables: Vec<(OsString, OsString)>,
     pub(super) door: Option<Arc<dyn Door>>,
+    pub(super) live: Option<Arc<Live>>,
     pub(crate) signal_router: Arc<SignalRouter>,
     /// The run's /tmp, unattached, for the next sandbox to take.
     pub(super) tmp: Mutex<Option<OwnedFd>>,
@@ -117,6 +122,7 @@ impl RunContext {
             journal: None,
             variables: Vec::new(),
             door: settings.door,
+            live: settings.live,
             signal_router: (settings.cancel)
                 .map_or_else(|| SignalRouter::new(settings.signals).into(), |cancel| cancel.0),
             tmp: Mutex::new(None),
@@ -137,6 +143,11 @@ impl RunContext {
             Settings { waived: self.waived.clone(), single: true, ..Settings::default() };
         let (features, signal_router) = (self.features().into(), Arc::clone(&self.signal_router));
         Self { features, signal_router, ..Self::new(host, workspace, settings) }
+    }
+
+    /// Whether its task is a session's spawner.
+    pub(super) fn lasts(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.lasts())
     }
 
     /// What this host has been seen to offer. Before the first job it is only the best case.

@@ -64,6 +64,10 @@ pub enum SetupError {
     Unguarded(Box<SetupError>),
     #[error("the run was ended by signal {0} before this task started")]
     Interrupted(i32),
+    #[error("the session has ended")]
+    SessionEnded,
+    #[error("the session has no sandbox for these grants")]
+    OtherGrants,
     #[error("the sandbox's first process ended unexpectedly")]
     Vanished,
     #[error("cannot supervise the task: {0}")]

@@ -11,13 +11,16 @@ use super::build::{Sandbox, c_string};
 use super::causes::Scene;
 use super::error::SetupError;
 use super::event_loop::EventLoop;
-use super::job::{Exec, Value};
+use super::job::{Exec, Input, Value};
 use super::limits::Limiter;
+use super::pumps::Pumps;
+use super::session::{Commands, Live};
 use super::streams::Streams;
 use super::trace::{Examiner, Tracer};
 use crate::admit::policy::Grants;
 use crate::guarantee::Guarantee;
 use crate::host::Env;
+use crate::receipt::Step;
 use crate::sandbox::channel::{Descriptors, Event, Request};
 use crate::sandbox::layers::Layers;
 use crate::sandbox::probe::{self, Fixtures, ProbeOp};
@@ -41,6 +44,8 @@ pub struct Confined<'a> {
     tracer: Option<Tracer>,
     broker: Option<Brokered>,
     fixtures: Option<Fixtures>,
+    /// For a spawner: the directory of the probes' files, and the variables of its commands.
+    for_commands: Option<(OwnedFd, Env)>,
 }
 
 /// One whose probes passed, or that the operator lets run with no sandbox.
@@ -55,34 +60,32 @@ impl<'a> Sandbox<'a> {
         done: &mut Finished,
     ) -> Result<Confined<'a>, SetupError> {
         let (run, init, step) = (self.run, &*self.handle.init, &mut done.step);
-        let mut streams = Streams::arrange(exec.input, exec.output, init.identity)?;
+        let requests = run.live.as_ref().and_then(|live| live.spawners_end());
+        let input = requests.as_ref().map_or(exec.input, |socket| Input::Socket(socket.as_fd()));
+        let mut streams = Streams::arrange(input, exec.output, init.identity)?;
         let fixtures = (init.claimed != Layers::NONE)
             .then(|| Fixtures::new(&run.host, &run.workspace, init.claimed));
         let fixtures = fixtures.transpose().map_err(SetupError::Fixtures)?;
         let mut variables = environment(self.variables(), &exec);
         set_typed(&mut variables, &run.variables, self.grants)?;
+        variables.extend(run.live.as_ref().map(|live| (Live::VARIABLE.into(), (&live.id).into())));
         let setgid_workspace =
             self.layout.is_some() && init.identity.keeps_setgid(&run.workspace)?;
         let traced = run.trace && !exec.argv.is_empty() && self.layout.is_some();
 
-        let (mut argv, mut envp, mut probe_ops) = <(Encoded, Encoded, Encoded)>::default();
-        for argument in exec.argv {
-            argv.push(&BorrowedCStr(&CString::new(argument.as_bytes())?));
-        }
-        for (name, value) in &variables {
-            envp.push(&BorrowedCStr(&CString::new(
-                [name.as_bytes(), b"=", value.as_bytes()].concat(),
-            )?));
-        }
+        let ((argv, envp), mut probe_ops) = (encode(exec.argv, &variables)?, Encoded::default());
         ops.iter().for_each(|op| probe_ops.push(op));
         let (cwd, host_file) =
             (c_string(exec.cwd.into())?, c_string(Fixtures::host_file(&run.host))?);
         let workspace = c_string(run.workspace.clone())?;
         let limits = self.grants.limits;
+        // In a session it holds for each command.
+        let timeout = limits.timeout.filter(|_| !run.lasts());
         let spec = ExecSpec {
             shown_root: init.identity.user.inside == 0,
             setgid_workspace,
-            timeout_ms: limits.timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
+            lasts: run.lasts(),
+            timeout_ms: timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
             limited: limits.bounds_resources(),
             traced,
             workspace: (
@@ -130,6 +133,7 @@ impl<'a> Sandbox<'a> {
             tracer,
             broker: None,
             fixtures,
+            for_commands: None,
         };
         confined.await_probes(&spec, variables, of_secrets, done)?;
         Ok(confined)
@@ -144,6 +148,7 @@ impl<'a> Confined<'a> {
         of_secrets: Vec<Case>,
         done: &mut Finished,
     ) -> Result<(), SetupError> {
+        let for_commands = spec.lasts.then(|| variables.clone());
         let (mut tmp, mut variables) = (self.sandbox.shared_tmp.take(), Some(variables));
         let (results, mut passed) = loop {
             let (event, mut passed) = self.sandbox.next_event()?;
@@ -158,7 +163,9 @@ impl<'a> Confined<'a> {
         };
         if let Some(fixtures) = &self.fixtures {
             let claimed = self.sandbox.handle.init.claimed;
-            let mut cases = probe::grade(&results, claimed, fixtures, passed.take_one()?.as_fd());
+            let dir = passed.take_one()?;
+            let mut cases = probe::grade(&results, claimed, fixtures, dir.as_fd());
+            self.for_commands = for_commands.map(|variables| (dir, variables));
             cases.extend(of_secrets);
             self.verdict = Some(done.step.probes.insert(Graded::from(cases)).verdict);
         }
@@ -199,7 +206,15 @@ impl<'a> Confined<'a> {
         self.run(Request::TryProbes, done)
     }
 
-    fn run(self, request: Request, done: &mut Finished) -> Result<(), SetupError> {
+    /// Takes what a spawner's commands will need.
+    fn commands(&mut self, step: &Step) -> Option<Commands> {
+        let (dir, variables) = self.for_commands.take()?;
+        let broker = self.broker.as_ref().map(Brokered::visitor).zip(self.tracer.clone());
+        Some(Commands::new(&self.sandbox, self.fixtures.take()?, dir, variables, broker, step))
+    }
+
+    fn run(mut self, request: Request, done: &mut Finished) -> Result<(), SetupError> {
+        let commands = self.commands(&done.step);
         let Self { sandbox, exec, streams, master, root, tracer, broker, fixtures, .. } = self;
         let Sandbox { run, grants, handle, steps, gateway, shadows, post_run, layout, .. } =
             sandbox;
@@ -210,14 +225,18 @@ impl<'a> Confined<'a> {
         if let Some(tracer) = &tracer {
             tracer.begin(step);
         }
-        let mut events = EventLoop::new(run, exec, handle, streams, master, gateway, shadows)?;
+        let pumps = Pumps::new(streams, master)?;
+        let mut events = EventLoop { run, exec, handle, pumps, gateway, shadows };
         let released = events.release(request).map_err(SetupError::Interrupted);
         drop(fixtures);
-        let outcome = released.and_then(|()| events.run(&steps.step_paths, done));
+        let attach = |live: &Live| live.attach(&events.handle, events.gateway.as_mut(), commands);
+        let attached = released.and_then(|()| run.live.as_deref().map_or(Ok(()), attach));
+        let outcome = attached.and_then(|()| events.run(&steps.step_paths, done));
         let step = &mut done.step;
         let limited = limiter.map_or(Ok(()), |limiter| limiter.finish(step));
         let brokered = broker.map_or(Ok(()), |broker| broker.finish(step));
-        if let Some(tracer) = tracer {
+        // A spawner's findings are its commands'.
+        if let Some(tracer) = tracer.filter(|_| !run.lasts()) {
             tracer.finish(step);
         }
         if !exec.argv.is_empty() {
@@ -233,12 +252,29 @@ impl<'a> Confined<'a> {
 impl Probed<'_> {
     /// Starts the program, and returns when none of its processes is left.
     pub fn start(self, done: &mut Finished) -> Result<(), SetupError> {
-        self.0.run(Request::Start, done)
+        let request = if self.0.sandbox.run.lasts() { Request::Serve } else { Request::Start };
+        self.0.run(request, done)
     }
 }
 
+/// The arguments and the environment, as `execve` takes them.
+pub(super) fn encode(
+    words: &[OsString],
+    variables: &Env,
+) -> Result<(Encoded, Encoded), SetupError> {
+    let (mut argv, mut envp) = <(Encoded, Encoded)>::default();
+    for word in words {
+        argv.push(&BorrowedCStr(&CString::new(word.as_bytes())?));
+    }
+    for (name, value) in variables {
+        let entry = CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?;
+        envp.push(&BorrowedCStr(&entry));
+    }
+    Ok((argv, envp))
+}
+
 /// The operator's policy beats the operator's flag.
-fn set_typed(
+pub(super) fn set_typed(
     variables: &mut Env,
     typed: &[(OsString, OsString)],
     grants: &Grants,
@@ -252,7 +288,7 @@ fn set_typed(
     Ok(())
 }
 
-fn environment(mut variables: Env, exec: &Exec<'_>) -> Env {
+pub(super) fn environment(mut variables: Env, exec: &Exec<'_>) -> Env {
     let join = |parts: [&OsString; 2]| {
         let parts = parts.iter().filter(|part| !part.is_empty()).map(|part| part.as_bytes());
         OsString::from_vec(Vec::from_iter(parts).join(&b':'))

@@ -4,12 +4,20 @@ use std::io;
 use std::path::Path;
 
 use super::job::Exec;
+use crate::egress::Report;
 use crate::receipt::{Limit, Step};
 use crate::sandbox::channel::End;
 use crate::sandbox::seccomp::FOREIGN_ABI;
 
 pub const CANNOT_CONFINE: u8 = 125;
 const LIMIT_HIT: u8 = 124;
+
+pub fn record_network(report: Report, step: &mut Step) {
+    step.denials.extend(report.denials);
+    step.notes.extend(report.notes);
+    step.warnings.extend(report.warnings);
+    step.connections = report.connections;
+}
 
 pub fn record_end(end: End, exec: &Exec<'_>, confined: bool, step: &mut Step) {
     let code = match end {

@@ -65,6 +65,10 @@ impl<'a> OutputPipe<'a> {
         open
     }
 
+    pub fn into_source(self) -> Option<OwnedFd> {
+        self.source
+    }
+
     pub fn drain(&mut self, signal_router: &SignalRouter) {
         (0..LAST_CHUNKS).take_while(|_| self.pump(signal_router)).count();
     }

@@ -47,7 +47,7 @@ impl Sandbox<'_> {
     }
 }
 
-fn cases(
+pub(super) fn cases(
     termination: &Termination,
     layout: &Layout,
     variables: &Env,

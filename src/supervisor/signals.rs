@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use libc::{SIGCONT, SIGINT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 
+use super::pumps::Pumps;
 use super::terminal::Terminal;
 use super::{SandboxHandle, locked};
 use crate::sandbox::channel::Request;
@@ -39,7 +40,17 @@ pub struct SignalRouter {
 #[derive(Debug, Default)]
 struct State {
     running: Vec<(SandboxHandle, Option<Arc<Terminal>>)>,
+    /// A command that another process supervises.
+    remote: Option<(Forward, Option<Arc<Terminal>>)>,
     interrupted: Option<i32>,
+}
+
+struct Forward(Box<dyn Fn(i32) + Send>);
+
+impl std::fmt::Debug for Forward {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Forward")
+    }
 }
 
 impl SignalRouter {
@@ -81,6 +92,11 @@ impl SignalRouter {
         handle.init.channel.try_send(&request);
         state.running.push((handle.clone(), terminal));
         Ok(())
+    }
+
+    /// Passes each signal to `send`, for a session's command whose streams are `pumps`.
+    pub fn forward(&self, pumps: &Pumps<'_>, send: impl Fn(i32) + Send + 'static) {
+        locked(&self.state).remote = Some((Forward(Box::new(send)), pumps.terminal.clone()));
     }
 
     pub fn forget(&self, handle: &SandboxHandle) {
@@ -129,15 +145,22 @@ impl SignalRouter {
 impl State {
     fn broadcast(&self, number: i32) {
         self.running.iter().for_each(|(handle, _)| handle.signal(number));
+        self.send_remote(number);
+    }
+
+    fn send_remote(&self, number: i32) {
+        self.remote.iter().for_each(|(Forward(send), _)| send(number));
     }
 
     fn terminals(&self) -> impl Iterator<Item = &Terminal> {
-        self.running.iter().filter_map(|(_, terminal)| terminal.as_deref())
+        let remote = self.remote.iter().map(|(_, terminal)| terminal);
+        self.running.iter().map(|(_, terminal)| terminal).chain(remote).filter_map(Option::as_deref)
     }
 
     /// Stops by SIGTSTP rather than SIGSTOP, which the kernel ignores when no shell is there to resume.
     fn suspend(&self, whom: i32) {
         self.running.iter().for_each(|(handle, _)| handle.init.channel.try_send(&Request::Pause));
+        self.send_remote(libc::SIGSTOP);
         self.terminals().for_each(Terminal::restore);
         let stop = Set::of([SIGTSTP]);
         let _ = signal::send(whom, SIGTSTP).and(stop.unblock()).and(stop.block());
@@ -147,5 +170,6 @@ impl State {
     fn resume(&self) {
         self.terminals().for_each(Terminal::synchronise);
         self.running.iter().for_each(|(handle, _)| handle.init.channel.try_send(&Request::Resume));
+        self.send_remote(SIGCONT);
     }
 }

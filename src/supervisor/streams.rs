@@ -70,11 +70,22 @@ pub struct Streams<'a> {
     pub feed: Option<InputPipe>,
     pub terminal: Option<Outer>,
     shows_on_terminal: bool,
+    /// The task's processes may outlive the caller, who must not be left waiting for a pipe's end.
+    outlives: bool,
     identity: Identity,
 }
 
 impl<'a> Streams<'a> {
     pub fn arrange(input: Input<'_>, output: Output<'a>, identity: Identity) -> io::Result<Self> {
+        Self::arrange_for(input, output, identity, false)
+    }
+
+    pub fn arrange_for(
+        input: Input<'_>,
+        output: Output<'a>,
+        identity: Identity,
+        outlives: bool,
+    ) -> io::Result<Self> {
         let (passed, taps) = (Vec::new(), Vec::new());
         let mut streams = Self {
             stdio: [Stream::Null; 3],
@@ -83,6 +94,7 @@ impl<'a> Streams<'a> {
             feed: None,
             terminal: None,
             shows_on_terminal: false,
+            outlives,
             identity,
         };
         streams.stdio[0] = streams.input(input)?;
@@ -151,7 +163,7 @@ impl<'a> Streams<'a> {
         match own.kind {
             Kind::Null => Ok(Stream::Null),
             // Only a pipe's owner can open it again as /dev/stdout.
-            Kind::Pipe if own.stat.st_uid == self.identity.user.outside => {
+            Kind::Pipe if !self.outlives && own.stat.st_uid == self.identity.user.outside => {
                 Ok(self.pass(own.fd.try_clone_to_owned()?))
             }
             Kind::Terminal => {

@@ -4,6 +4,7 @@
 
 pub mod calls;
 pub mod descriptors;
+pub mod detach;
 pub mod invalid_calls;
 pub mod lease;
 pub mod lock;

@@ -13,6 +13,11 @@ struct NotAfterFork;
 fn check() {
     // A byte that is 1 here, and that the kernel wipes in every forked child.
     static MARK: OnceLock<usize> = OnceLock::new();
+    // The C library's own `fork` is used only by a process with one thread, whose child may allocate.
+    unsafe extern "C" fn set_again() {
+        // SAFETY: the page is mapped for good, and the child has no other thread.
+        MARK.get().inspect(|page| unsafe { (**page as *mut u8).write(1) });
+    }
     // SAFETY: the page is new, is never unmapped, and is written only before it is shared.
     unsafe {
         let mark = *MARK.get_or_init(|| {
@@ -21,6 +26,7 @@ fn check() {
             let page = libc::mmap(std::ptr::null_mut(), 1, access, flags, -1, 0);
             libc::madvise(page, 1, libc::MADV_WIPEONFORK);
             page.cast::<u8>().write(1);
+            libc::pthread_atfork(None, None, Some(set_again));
             page as usize
         });
         if (mark as *const u8).read_volatile() == 0 {

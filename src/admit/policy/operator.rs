@@ -37,6 +37,10 @@ pub struct Operator {
     pub approvers: BTreeMap<String, Vec<PathBuf>>,
     /// The refusals of which one stops an agent.
     pub stop_on: Vec<Reason>,
+    /// The commands that tell the operator of a refused host or a request.
+    pub notify: Vec<Vec<String>>,
+    /// Each place where a policy was looked for, whether or not one was there.
+    pub places: Vec<PathBuf>,
     /// What was written and has no effect.
     pub notes: Vec<String>,
 }

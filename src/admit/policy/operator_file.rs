@@ -39,13 +39,17 @@ impl Operator {
         let mut note =
             |read: Result<(), Diagnostics>| read.unwrap_or_else(|found| faults.merge(found));
         for dir in [Path::new(Host::SYSTEM_CONFIG), &sources.host.config] {
-            let files = ["policy.yaml", "policy.yml"].map(|name| dir.join(name)).into_iter();
-            files
-                .filter(|file| is_present(file))
-                .for_each(|file| note(operator.add_file(&file, sources)));
+            for file in ["policy.yaml", "policy.yml"].map(|name| dir.join(name)) {
+                if is_present(&file) {
+                    note(operator.add_file(&file, sources));
+                }
+                operator.places.push(file);
+            }
         }
         for file in sources.named {
-            note(operator.add_file(&sources.host.cwd.join(file), sources));
+            let file = sources.host.cwd.join(file);
+            note(operator.add_file(&file, sources));
+            operator.places.push(file);
         }
         let members = sources.members.iter().filter(|member| !member.as_os_str().is_empty());
         let members = members.map(|member| sources.workspace.join(member));
@@ -78,6 +82,7 @@ impl Operator {
                     .filter(|file| !file.starts_with(sources.workspace.join(".ota"))),
             );
         }
+        self.places.push(path);
         self.add_revision_pack(dir, sources)
     }
 
@@ -181,6 +186,14 @@ pub(super) fn denials(
     (paths, patterns)
 }
 
+/// A command, written as a list of words or as a line for the shell.
+fn argv(command: Item) -> Option<Vec<String>> {
+    match command.present() {
+        Some(list) if list.is_list() => Some(list.strings()).filter(|argv| !argv.is_empty()),
+        _ => command.string().map(|script| vec!["/bin/sh".into(), "-c".into(), script]),
+    }
+}
+
 struct PolicyFile<'a> {
     operator: &'a mut Operator,
     sources: &'a Sources<'a>,
@@ -201,12 +214,13 @@ impl PolicyFile<'_> {
         let secrets: Vec<_> = keys.get("secrets").entries().map(|item| self.secret(item)).collect();
         self.operator.secrets.extend(secrets);
 
-        let consents @ [allow, waive, approvers] =
-            ["allow", "waive", "approvers"].map(|key| keys.get(key));
+        let consents @ [allow, waive, approvers, notify] =
+            ["allow", "waive", "approvers", "notify"].map(|key| keys.get(key));
         let allowed = allow.list(|item| item.fields(|keys| self.allowance(keys)));
         let guarantees = Guarantee::ALL.into_iter().chain([Guarantee::Secrets]);
         let guarantees: Vec<_> = guarantees.map(|one| (one.name(), one)).collect();
         let waived = waive.list(|item| item.choice(&guarantees));
+        let notify = argv(notify);
         let beside = self.path.parent().unwrap_or(self.path);
         let signers = |item: Item| {
             let file = absolute(&item.required().path()?.value, beside, &self.sources.host.home);
@@ -231,6 +245,7 @@ impl PolicyFile<'_> {
         }
         self.operator.allowed.extend(allowed);
         self.operator.waived.extend(waived);
+        self.operator.notify.extend(notify);
         for (group, file) in groups {
             self.operator.files.push(file.clone());
             self.operator.approvers.entry(group).or_default().push(file);
@@ -264,11 +279,7 @@ impl PolicyFile<'_> {
             let (file, command) = (keys.get("file"), keys.get("command"));
             let beside = self.path.parent().unwrap_or(self.path);
             let path = file.path().map(|path| absolute(&path.value, beside, &self.sources.host.home));
-            let argv = match command.present() {
-                Some(list) if list.is_list() => Some(list.strings()).filter(|argv| !argv.is_empty()),
-                _ => command.string().map(|script| vec!["/bin/sh".into(), "-c".into(), script]),
-            };
-            let source = match (path, argv) {
+            let source = match (path, argv(command)) {
                 (None, None) => None,
                 _ if self.only_denies || name == SecretGrant::LOGIN => {
                     item.error("this secret cannot have a source here", "leave only `hosts`: a login comes from the tool's settings, and a policy inside the workspace can only deny");

@@ -12,6 +12,7 @@ use crate::contract::plan::{Lane, Request, listing};
 use crate::project::{Project, Requested};
 use crate::receipt::{Ledger, Receipt};
 use crate::report::{self, Answers, TaskList};
+use crate::supervisor::Cancel;
 use crate::tools::audit::explain::Explanation;
 
 /// A model's context is small, so a receipt is shown in pages of this many steps.
@@ -45,14 +46,27 @@ pub fn explain(project: &Project, asked: &Explain) -> Result<CallToolResult, Cal
     Ok(result(true, explanation.text().to_string(), serde_json::to_value(&explanation)?))
 }
 
-pub fn request(project: &Project, asked: TaskArgs) -> Result<CallToolResult, CallError> {
+pub fn request(
+    project: &Project,
+    asked: TaskArgs,
+    cancel: &Cancel,
+) -> Result<CallToolResult, CallError> {
+    let wait =
+        asked.wait.as_deref().map(parse_duration).transpose().map_err(CallError::Duration)?;
     let (task, reason, duration) = asked.into_parts();
     let duration = parse_duration(&duration).map_err(CallError::Duration)?;
-    Ok(match project.request(&task.ask(), &reason, duration)? {
-        Requested::Filed(filed) => {
-            result(true, report::filed(&filed).to_string(), report::request_document(&filed))
+    Ok(match (project.request(&task.ask(), &reason, duration)?, wait) {
+        (Requested::Filed(filed, _), Some(time)) => {
+            let filed =
+                project.await_decision(&filed.record.id, time, &|| cancel.is_cancelled())?;
+            let (code, document, text) = report::decided(&filed);
+            result(code == 0, text.to_string(), document)
         }
-        Requested::Refused(receipt) => {
+        (Requested::Filed(filed, notes), None) => {
+            let text = report::filed(&filed).each("", notes).to_string();
+            result(true, text, report::request_document(&filed))
+        }
+        (Requested::Refused(receipt), _) => {
             result(false, report::summary(&receipt).to_string(), page(*receipt, None)?)
         }
     })
@@ -73,7 +87,7 @@ pub fn receipt(project: &Project, wanted: &ReceiptArgs) -> Result<CallToolResult
 }
 
 /// The receipt with some of its steps: from `first` on, or else the last.
-pub fn page(receipt: Receipt, first: Option<usize>) -> serde_json::Result<Value> {
+fn page(receipt: Receipt, first: Option<usize>) -> serde_json::Result<Value> {
     let mut receipt = receipt.without_cases();
     let count = receipt.steps.len();
     let first = first.unwrap_or(count.saturating_sub(STEPS)).min(count);

@@ -1,6 +1,8 @@
 //! A Model Context Protocol server on standard input and output.
 
 mod answers;
+mod commands;
+mod lines;
 mod output;
 mod run;
 mod tools;
@@ -16,6 +18,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use run::Runner;
 use tools::Call;
 
+use crate::agent::shell::Serve;
 use crate::project::{self, Project};
 use crate::receipt::LedgerError;
 
@@ -44,17 +47,21 @@ enum CallError {
     NoReceipt(String),
     #[error("the duration is not valid: {0}")]
     Duration(&'static str),
+    #[error("this server runs only tasks; it was started without --commands")]
+    NoCommands,
     #[error("{0} runs are under way; wait for one to end")]
     Busy(usize),
 }
 
 /// Serves until the client hangs up, then cancels what is running and waits for its receipts.
-pub fn serve(project: Project) -> Result<(), Error> {
-    let runner = Arc::new(Runner::new(Arc::new(project.fixed())));
+/// With `commands`, it offers `run_command`, whose own calls of `pinfold` go there.
+pub fn serve(project: Project, commands: Option<Serve>) -> Result<(), Error> {
+    let runner = Arc::new(Runner::new(Arc::new(project.fixed()), commands));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
         let server = Server { runner: Arc::clone(&runner) };
-        let served = match server.serve(rmcp::transport::io::stdio_pipes()).await {
+        let served = match server.serve(lines::Lines::new(rmcp::transport::io::stdio_pipes())).await
+        {
             Ok(service) => service.waiting().await.map(drop).map_err(|e| Error::Start(e.into())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(Error::Handshake(error.into())),
@@ -80,7 +87,8 @@ impl Server {
         let project = Arc::clone(&self.runner.project);
         let answer: Box<dyn FnOnce() -> _ + Send> = match call {
             Call::Run(task) => return self.runner.run(task.into(), context).await,
-            Call::Request(asked) => Box::new(move || answers::request(&project, asked)),
+            Call::Command(asked) => return self.runner.command(asked, context).await,
+            Call::Request(asked) => return self.runner.request(asked, context).await,
             Call::List => Box::new(move || answers::list(&project)),
             Call::Explain(task) => Box::new(move || answers::explain(&project, &task)),
             Call::Receipt(wanted) => Box::new(move || answers::receipt(&project, &wanted)),
@@ -102,7 +110,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools::all()))
+        Ok(ListToolsResult::with_all_items(tools::all(self.runner.commands.is_some())))
     }
 
     async fn call_tool(

@@ -1,6 +1,7 @@
 //! The tools and their arguments. None can name a lane, a workspace, a policy or a grant.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde::Deserialize;
@@ -11,6 +12,7 @@ use crate::agent::channel::Task;
 pub enum Call {
     List,
     Run(Run),
+    Command(CommandArgs),
     Request(TaskArgs),
     Explain(Explain),
     Receipt(ReceiptArgs),
@@ -40,12 +42,23 @@ pub struct TaskArgs {
     args: Vec<String>,
     reason: String,
     duration: String,
+    pub wait: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommandArgs {
+    pub command: String,
+    pub cwd: Option<PathBuf>,
+    pub timeout: Option<String>,
+    #[serde(default)]
+    pub input: String,
 }
 
 impl TaskArgs {
     /// The task, the reason and the duration.
     pub fn into_parts(self) -> (Task, String, String) {
-        let Self { task, inputs, args, reason, duration } = self;
+        let Self { task, inputs, args, reason, duration, .. } = self;
         (Run { task, inputs, args }.into(), reason, duration)
     }
 }
@@ -93,6 +106,7 @@ impl Call {
         Some(match tool {
             "list_tasks" => NoArgs::deserialize(arguments).map(|_| Self::List),
             "run_task" => Run::deserialize(arguments).map(Self::Run),
+            "run_command" => CommandArgs::deserialize(arguments).map(Self::Command),
             "request_approval" => TaskArgs::deserialize(arguments).map(Self::Request),
             "explain_task" => Explain::deserialize(arguments).map(Self::Explain),
             "read_receipt" => ReceiptArgs::deserialize(arguments).map(Self::Receipt),
@@ -101,7 +115,7 @@ impl Call {
     }
 }
 
-pub fn all() -> Vec<Tool> {
+pub fn all(with_commands: bool) -> Vec<Tool> {
     let text = |about: &str| json!({"type": "string", "description": about});
     let task = text("The task's name, from list_tasks");
     let inputs = json!({
@@ -117,7 +131,19 @@ pub fn all() -> Vec<Tool> {
     let first_step =
         json!({"type": "integer", "minimum": 0, "description": "Show steps from this one on"});
     let reads = || ToolAnnotations::new().read_only(true).open_world(false);
-    vec![
+    let command = tool(
+        "run_command",
+        "Run a shell command in a sandbox that stays: /tmp, home and background processes last \
+         until the next. Returns the start and end of its output, and what it was denied.",
+        json!({
+            "command": text("A line for bash"),
+            "cwd": text("The folder to start in"),
+            "timeout": text("Stop it after this long, such as `90s`"),
+            "input": text("Its standard input"),
+        }),
+        &["command"],
+    );
+    let tools = [
         tool(
             "list_tasks",
             "List the declared tasks, their inputs, and which of them an agent may run.",
@@ -128,7 +154,7 @@ pub fn all() -> Vec<Tool> {
         tool(
             "run_task",
             "Run a task and all that it depends on, each in its own sandbox. Returns the start and \
-             end of its output with a receipt, or a refusal, in which case nothing ran.",
+             end of its output and its receipt's id, or a refusal, in which case nothing ran.",
             json!({"task": task, "inputs": inputs, "args": args}),
             &["task"],
         ),
@@ -142,6 +168,7 @@ pub fn all() -> Vec<Tool> {
                 "args": args,
                 "reason": text("Why it must run, for the approver"),
                 "duration": text("How long the approval is to last, such as `30m` or `2d`"),
+                "wait": text("Wait this long for the decision, such as `10m`"),
             }),
             &["task", "reason", "duration"],
         ),
@@ -159,7 +186,8 @@ pub fn all() -> Vec<Tool> {
             &["id"],
         )
         .annotate(reads()),
-    ]
+    ];
+    tools.into_iter().chain(with_commands.then_some(command)).collect()
 }
 
 fn tool(name: &'static str, about: &'static str, properties: Value, required: &[&str]) -> Tool {

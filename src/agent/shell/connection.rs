@@ -3,10 +3,11 @@
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::agent::channel::{self, Message, Reply};
+use crate::project::session::SessionState;
 use crate::project::{self, Ask, Project};
 use crate::receipt::Receipt;
 use crate::report::Text;
@@ -17,17 +18,18 @@ use crate::supervisor::{Cancel, Settings, locked};
 /// How long a caller may leave its message unfinished.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Debug)]
 pub struct Connection {
     socket: UnixStream,
     /// Held for each frame, since a server and a task may write at once.
     writing: Mutex<()>,
     cancel: Cancel,
+    /// The one that the caller is in.
+    pub session: Option<Arc<SessionState>>,
 }
 
 impl Connection {
-    pub(super) fn new(socket: UnixStream) -> Self {
-        Self { socket, writing: Mutex::default(), cancel: Cancel::default() }
+    pub(super) fn new(socket: UnixStream, session: Option<Arc<SessionState>>) -> Self {
+        Self { socket, writing: Mutex::default(), cancel: Cancel::default(), session }
     }
 
     /// [`Project::run`], cancelled if the caller goes.
@@ -39,6 +41,10 @@ impl Connection {
     ) -> Result<Receipt, project::Error> {
         let settings = Settings { cancel: Some(self.cancel.clone()), ..Settings::default() };
         project.run(ask, settings, options)
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.cancel.is_cancelled()
     }
 
     /// Waits while the caller is not reading, as a pipe would.

@@ -11,9 +11,10 @@ use std::sync::Arc;
 pub use client::{call, has_channel, is_inside};
 pub use connection::Connection;
 pub use profile::Profile;
-use server::ShellServer;
+pub use server::ShellServer;
 
 use super::channel::Message;
+use crate::project::session::SessionState;
 use crate::project::{Ask, Error, Project};
 use crate::receipt::Receipt;
 use crate::scheduler::RunOptions;
@@ -39,8 +40,31 @@ pub fn run(
     settings: Settings,
     options: &RunOptions,
 ) -> Result<Receipt, Error> {
-    let server = Arc::new(ShellServer::new(calls, profile, serve));
+    let server = Arc::new(ShellServer::new(calls, None, profile, serve));
     let receipt = project.run(ask, Settings { door: Some(server.clone()), ..settings }, options);
     server.close();
     receipt
+}
+
+/// As [`run`], for the one program of `session`.
+pub fn run_as_session(
+    session: &Arc<SessionState>,
+    ask: &Ask,
+    profile: Option<&'static Profile>,
+    serve: Serve,
+    settings: Settings,
+    options: &RunOptions,
+) -> Result<Receipt, Error> {
+    let (server, live) = (ShellServer::of(session, profile, serve), Arc::clone(&session.live));
+    let settings = Settings { door: Some(server.clone()), live: Some(live), ..settings };
+    let receipt = session.project.run(ask, settings, options);
+    server.close();
+    session.live.close(None);
+    receipt
+}
+
+/// The shell for a line that a model wrote.
+pub fn program() -> &'static str {
+    let has_bash = ["/bin/bash", "/run/current-system/sw/bin/bash"].map(std::path::Path::new);
+    if has_bash.into_iter().any(std::path::Path::exists) { "bash" } else { "sh" }
 }

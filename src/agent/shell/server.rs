@@ -17,6 +17,7 @@ use crate::profiles::Error;
 use crate::profiles::ProfileContext;
 use crate::profiles::Right;
 use crate::project::Project;
+use crate::project::session::SessionState;
 use crate::supervisor::{Door, locked};
 
 const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::AgentShell);
@@ -25,6 +26,7 @@ const MAX_CALLS: usize = 32;
 
 pub struct ShellServer {
     project: Arc<Project>,
+    session: Option<Arc<SessionState>>,
     profile: Option<&'static Profile>,
     serve: Serve,
     socket: OnceLock<Socket>,
@@ -32,9 +34,22 @@ pub struct ShellServer {
 }
 
 impl ShellServer {
-    pub fn new(project: Arc<Project>, profile: Option<&'static Profile>, serve: Serve) -> Self {
+    pub fn of(
+        session: &Arc<SessionState>,
+        profile: Option<&'static Profile>,
+        serve: Serve,
+    ) -> Arc<Self> {
+        Self::new(Arc::clone(&session.project), Some(Arc::clone(session)), profile, serve).into()
+    }
+
+    pub fn new(
+        project: Arc<Project>,
+        session: Option<Arc<SessionState>>,
+        profile: Option<&'static Profile>,
+        serve: Serve,
+    ) -> Self {
         let (socket, calls) = Default::default();
-        Self { project, profile, serve, socket, calls }
+        Self { project, session, profile, serve, socket, calls }
     }
 
     /// Cancels what is still running, and waits until each has its receipt.
@@ -104,7 +119,7 @@ impl Door for ShellServer {
         let Some(Ok((socket, _))) = self.socket.get().map(|socket| socket.listener.accept()) else {
             return;
         };
-        let line = Arc::new(Connection::new(socket));
+        let line = Arc::new(Connection::new(socket, self.session.clone()));
         if let Err(error) = self.take(&line) {
             line.fail(exit::CANNOT_CONFINE, format_args!("cannot take another call: {error}"));
         }

@@ -54,7 +54,7 @@ impl Server {
         let query = Query::parse(bytes).ok()?;
         let name = query.name().ok()?;
         let is_granted =
-            |name: &str| name.parse().is_ok_and(|it| self.dialer.rules.name(&it).is_ok());
+            |name: &str| name.parse().is_ok_and(|it| self.dialer().rules.name(&it).is_ok());
         let is_judged = |stem: &str| {
             stem == names.own || is_granted(stem) || self.log.borrow().has_denied(stem)
         };

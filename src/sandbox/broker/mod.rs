@@ -20,6 +20,7 @@ mod regions;
 mod request;
 mod resolve;
 mod thread_names;
+mod visitor;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
@@ -28,6 +29,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, channel};
 use std::thread::JoinHandle;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -43,6 +45,8 @@ use crate::sys::{privilege, signal};
 pub use guard::{Caller, Change, Entry, Guard, Readable, Verdict};
 pub use lock::Hold;
 use request::Request;
+use visitor::Order;
+pub use visitor::Visitor;
 
 /// How often an open of a FIFO looks for the other end.
 const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
@@ -110,7 +114,7 @@ struct State {
 
 /// A broker's thread.
 pub struct Running<G> {
-    stop: Arc<OwnedFd>,
+    pub visitor: Visitor<G>,
     connecting: Option<net::Connecting>,
     thread: Option<JoinHandle<(G, Result<()>)>>,
 }
@@ -159,26 +163,29 @@ impl<G: Guard + 'static> Broker<G> {
         mut observer: Box<dyn Observer>,
         stop_task: impl FnOnce() + Send + 'static,
     ) -> io::Result<Running<G>> {
-        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
-        let stopped = Arc::clone(&stop);
+        let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?);
+        let (orders, ordered) = channel();
+        let visitor = Visitor { orders, wake: Arc::clone(&wake) };
         let connecting = self.state.net.as_ref().map(|net| net.connecting.clone());
         let thread = std::thread::Builder::new().name("broker".into()).spawn(move || {
-            let serve =
-                std::panic::AssertUnwindSafe(|| self.serve(&listener, &mut *observer, &stopped));
+            let serve = std::panic::AssertUnwindSafe(|| {
+                self.serve(&listener, &mut *observer, &wake, ordered)
+            });
             let result = std::panic::catch_unwind(serve).unwrap_or(Err(Errno::NOTRECOVERABLE));
             if result.is_err() {
                 stop_task();
             }
             (self.guard, result)
         })?;
-        Ok(Running { stop, connecting, thread: Some(thread) })
+        Ok(Running { visitor, connecting, thread: Some(thread) })
     }
 
     fn serve(
         &mut self,
         listener: &Listener,
         observer: &mut dyn Observer,
-        stop: &OwnedFd,
+        wake: &OwnedFd,
+        orders: Receiver<Order<G>>,
     ) -> Result<()> {
         let Identity { user, group, switched } = self.state.identity;
         if switched {
@@ -197,10 +204,16 @@ impl<G: Guard + 'static> Broker<G> {
             };
             let events = self.guard.events();
             let sockets = self.state.net.as_ref().map(net::Net::events);
-            let [calls, stopped, events, sockets] =
-                wait(listener, stop, [events, sockets], timeout)?;
-            if !stopped.is_empty() || calls.contains(PollFlags::HUP) {
+            let [calls, ordered, events, sockets] =
+                wait(listener, wake, [events, sockets], timeout)?;
+            if calls.contains(PollFlags::HUP) {
                 return Ok(());
+            }
+            if !ordered.is_empty() {
+                let Ok(Order::Visit(visit)) = orders.recv() else { return Ok(()) };
+                rustix::io::read(wake, &mut [0; 8])?;
+                visit(&mut self.guard);
+                continue;
             }
             if events.contains(PollFlags::IN) {
                 self.guard.on_event();
@@ -257,8 +270,7 @@ impl<G> Running<G> {
 
     fn join(&mut self) -> Option<std::thread::Result<(G, Result<()>)>> {
         let thread = self.thread.take()?;
-        // The counter is far from full, so this cannot fail.
-        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
+        self.visitor.order(Order::Stop);
         if let Some(connecting) = &self.connecting {
             connecting.interrupt();
         }

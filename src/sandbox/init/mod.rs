@@ -6,6 +6,7 @@ pub(super) mod files;
 mod monitor;
 pub(super) mod root;
 mod shadow;
+mod spawner;
 mod task;
 
 use std::ops::Range;
@@ -90,7 +91,7 @@ fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
     let Some((Request::Spawn, mut passed)) = request(channel)? else { return Ok(()) };
     let bytes = sealed(&mut passed)?;
     let exec: ExecSpec<'_> = decode(&bytes)?;
-    let mut streams = Streams::take(&exec, &mut passed).at(Stage::Streams)?;
+    let mut streams = Streams::take(exec.stdio, &mut passed).at(Stage::Streams)?;
     streams.complete(&exec, &rules, channel).at(Stage::Terminal)?;
     if let Some(runner) = &mut runner {
         let supervisor = passed.take_one().at(Stage::Fixtures)?;
@@ -124,7 +125,7 @@ fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
     monitor.shadows = shadows.inspect(ShadowMounts::begin);
     let end = match unstarted {
         None => monitor.watch(pid, &exec),
-        Some(Unstarted::Probing(pid)) => monitor.watch(pid, &exec),
+        Some(Unstarted::Forked(pid)) => monitor.watch(pid, &exec),
         Some(Unstarted::NotRun(end)) => end,
         Some(Unstarted::NotReleased) => return Ok(()),
         Some(Unstarted::Failed(failure)) => return Err(failure),

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, WaitOptions};
@@ -31,6 +32,8 @@ pub struct Monitor<'a> {
     pub shadows: Option<ShadowMounts>,
     children: OwnedFd,
     paused: bool,
+    /// A session has been asked to end, and does once all of its processes have.
+    draining: bool,
 }
 
 #[derive(Default)]
@@ -52,6 +55,7 @@ impl<'a> Monitor<'a> {
             shadows: None,
             children,
             paused: false,
+            draining: false,
         })
     }
 
@@ -90,12 +94,18 @@ impl<'a> Monitor<'a> {
             let due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
             let mut stop = false;
             if ready.child
-                && let Some(end) = self.reap(task)
+                && let Some(end) = self.reap(task, exec.lasts)
             {
                 return cause.unwrap_or(end);
             }
             if ready.request {
                 match self.channel.receive() {
+                    Ok((Request::Signal(SIGINT | SIGTERM | SIGHUP | SIGQUIT), _)) if exec.lasts => {
+                        stop = true
+                    }
+                    Ok((Request::SignalGroup { group, number }, _)) => {
+                        self.signal_group(group, number)
+                    }
                     Ok((Request::Signal(number), _)) => forward(task, number),
                     Ok((Request::Pause, _)) => self.pause(task, exec.limited, true),
                     Ok((Request::Resume, _)) => self.pause(task, exec.limited, false),
@@ -108,9 +118,13 @@ impl<'a> Monitor<'a> {
                 (timeout, cause, stop) = (None, Some(End::TimedOut), true);
             }
             if stop && kill.is_none() {
-                self.signal_all(task, libc::SIGTERM);
+                self.signal_all(task, SIGTERM);
                 self.signal_all(task, libc::SIGCONT);
                 kill = Some(now + GRACE);
+                if exec.lasts {
+                    (self.draining, cause) = (true, Some(End::Exited(0)));
+                    let _ = signal::send(task.as_raw_pid(), libc::SIGKILL);
+                }
             }
             if due(kill) {
                 return cause.unwrap_or(End::Killed(libc::SIGKILL));
@@ -145,19 +159,33 @@ impl<'a> Monitor<'a> {
         Ready { request, child }
     }
 
-    fn reap(&self, task: Pid) -> Option<End> {
+    fn reap(&self, task: Pid, lasts: bool) -> Option<End> {
         signal::next(self.children.as_fd());
         let options = ALL_CHILDREN | WaitOptions::NOHANG | WaitOptions::UNTRACED;
-        while let Ok(Some((pid, status))) = rustix::process::wait(options) {
-            match (pid == task, status.exit_status(), status.terminating_signal()) {
-                (false, ..) => {}
-                (_, Some(code), _) => return Some(End::Exited(code as u8)),
-                (_, _, Some(number)) => return Some(End::Killed(number)),
-                _ if self.paused => {}
-                _ => self.channel.try_send(&Event::Stopped),
+        loop {
+            let (pid, status) = match rustix::process::wait(options) {
+                Ok(found) => found?,
+                Err(_) => return self.draining.then_some(End::Exited(0)),
+            };
+            let exited = status.exit_status().map(|code| End::Exited(code as u8));
+            match (pid == task, exited.or(status.terminating_signal().map(End::Killed))) {
+                (true, Some(end)) if !self.draining => return Some(end),
+                (true, None) if !self.paused => self.channel.try_send(&Event::Stopped),
+                // If the supervisor has gone, the next wait finds that out.
+                (false, Some(end)) if lasts => {
+                    _ = self.channel.send(&Event::Reaped(pid.as_raw_pid(), end), &[])
+                }
+                _ => {}
             }
         }
-        None
+    }
+
+    /// A command chose the number, which on the host could be anybody's.
+    fn signal_group(&self, group: i32, number: i32) {
+        let is_own = |group| Descendants(rustix::process::getpid()).check_group(group).is_ok();
+        if group > 1 && (self.contained || Pid::from_raw(group).is_some_and(is_own)) {
+            let _ = signal::send(-group, number);
+        }
     }
 
     fn pause(&mut self, task: Pid, limited: bool, paused: bool) {

@@ -7,12 +7,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::pty::OpenptFlags;
 
+use super::spawner;
 use crate::profiles::Right;
 use crate::sandbox::channel::{At, Channel, Descriptors, End, Event, Failure, Request, Stage};
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::probe::{ProbeResults, ProbeRunner, Site};
 use crate::sandbox::ruleset::LandlockRuleset;
-use crate::sandbox::spec::{ExecSpec, Stream};
+use crate::sandbox::spec::{BorrowedCStr, CommandSpec, ExecSpec, List, Stream};
 use crate::sandbox::{probe, seccomp, traced};
 use crate::sys::seccomp::install_listening;
 use crate::sys::{privilege, process, signal};
@@ -24,9 +25,9 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn take(exec: &ExecSpec<'_>, passed: &mut Descriptors) -> Result<Self> {
+    pub fn take(stdio: [Stream; 3], passed: &mut Descriptors) -> Result<Self> {
         let mut fds = [None, None, None];
-        for (slot, stream) in fds.iter_mut().zip(exec.stdio) {
+        for (slot, stream) in fds.iter_mut().zip(stdio) {
             if stream == Stream::Passed {
                 *slot = Some(passed.take_one()?);
             }
@@ -52,7 +53,11 @@ impl Streams {
             channel.send(&Event::Terminal, &[master.as_fd()])?;
             self.terminal = Some(terminal);
         }
-        for (slot, stream) in self.fds.iter_mut().zip(exec.stdio) {
+        self.open_nulls(exec.stdio)
+    }
+
+    fn open_nulls(&mut self, stdio: [Stream; 3]) -> Result<()> {
+        for (slot, stream) in self.fds.iter_mut().zip(stdio) {
             if stream == Stream::Null {
                 *slot = Some(rustix::fs::open(
                     c"/dev/null",
@@ -69,6 +74,19 @@ impl Streams {
         if let Some(terminal) = &self.terminal {
             rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
         }
+        self.replace_stdio()
+    }
+
+    /// For a session's command, which leads a session of its own and is passed its terminal.
+    pub fn install_for(command: &CommandSpec<'_>, passed: &mut Descriptors) -> Result<()> {
+        let mut streams = Self::take(command.stdio, passed)?;
+        streams.terminal = command.terminal.then(|| passed.take_one()).transpose()?;
+        streams.terminal.iter().try_for_each(rustix::process::ioctl_tiocsctty)?;
+        streams.open_nulls(command.stdio)?;
+        streams.replace_stdio()
+    }
+
+    fn replace_stdio(&self) -> Result<()> {
         for (target, fd) in (0..).zip(&self.fds) {
             let source = fd.as_ref().or(self.terminal.as_ref()).ok_or(Errno::BADF)?;
             process::replace_stdio(source.as_fd(), target)?;
@@ -83,8 +101,8 @@ pub enum Unstarted {
     /// The supervisor said no, or there was no program.
     NotReleased,
     NotRun(End),
-    /// This process tries a proof's probes, and is the task.
-    Probing(rustix::process::Pid),
+    /// The task is this other process, which tries a proof's probes or is a session's spawner.
+    Forked(rustix::process::Pid),
 }
 
 impl From<Failure> for Unstarted {
@@ -120,20 +138,15 @@ impl Task<'_> {
             None => self.channel.send(&Event::Probed(ProbeResults::default()), &[]),
         }
         .at(Stage::Channel)?;
-        let Ok((request @ (Request::Start | Request::TryProbes), _)) = self.channel.receive()
-        else {
-            return Err(Unstarted::NotReleased);
+        let forked = match self.channel.receive() {
+            Ok((Request::Start, _)) => {
+                return Err(Unstarted::NotRun(execute(exec.cwd, exec.argv, exec.envp)?));
+            }
+            Ok((Request::TryProbes, _)) => probe::start(exec, self.layers),
+            Ok((Request::Serve, _)) => spawner::start(exec, self.runner.as_deref()),
+            _ => return Err(Unstarted::NotReleased),
         };
-        if let Request::TryProbes = request {
-            return Err(Unstarted::Probing(probe::start(exec, self.layers).at(Stage::Spawn)?));
-        }
-        let not_run =
-            |dir, errno: Errno| Unstarted::NotRun(End::NotRun { dir, errno: errno.raw_os_error() });
-        rustix::process::chdir(exec.cwd.0).map_err(|errno| not_run(true, errno))?;
-        crate::sys::descriptors::restore_limit().at(Stage::Spawn)?;
-        signal::Set::ALL.unblock().at(Stage::Spawn)?;
-        let (argv, envp) = (exec.argv.map(|text| text.0), exec.envp.map(|text| text.0));
-        Err(not_run(false, process::exec(argv, envp)))
+        Err(Unstarted::Forked(forked.at(Stage::Spawn)?))
     }
 
     /// None of these can be undone. The filters come last, so that they need not allow the others.
@@ -176,4 +189,18 @@ impl Task<'_> {
         }
         Ok(())
     }
+}
+
+/// Becomes the program, or returns why it could not.
+pub fn execute<'a>(
+    cwd: BorrowedCStr<'a>,
+    argv: List<'a, BorrowedCStr<'a>>,
+    envp: List<'a, BorrowedCStr<'a>>,
+) -> std::result::Result<End, Failure> {
+    if let Err(errno) = rustix::process::chdir(cwd.0) {
+        return Ok(End::not_run(true, errno));
+    }
+    crate::sys::descriptors::restore_limit().at(Stage::Spawn)?;
+    signal::Set::ALL.unblock().at(Stage::Spawn)?;
+    Ok(End::not_run(false, process::exec(argv.map(|text| text.0), envp.map(|text| text.0))))
 }

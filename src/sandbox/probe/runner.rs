@@ -1,17 +1,17 @@
 //! The fixtures inside a sandbox, and the running of the probes there. Nothing here allocates.
 
 use std::ffi::CStr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, Uid};
 use rustix::io::{FdFlags, Result};
 use rustix::net::SocketAddrUnix;
 
-use super::ProbeResults;
 use super::Targets;
 use super::fixtures::HostTargets;
 use super::net::receiver;
 use super::table::{Role, Site};
+use super::{FileOp, ProbeResults};
 use crate::identity::Identity;
 use crate::profiles::Right;
 use crate::sandbox::channel::{Channel, Event};
@@ -136,12 +136,32 @@ impl ProbeRunner {
 
     /// Tries every other probe in the confined process, and sends the results to be graded.
     pub fn report(&self, exec: &ExecSpec<'_>, channel: &Channel) -> Result<()> {
+        channel.send(
+            &Event::Probed(self.try_rest(exec, self.targets())),
+            &[self.dir.as_fd(), self.root.as_ref().unwrap_or(&self.dir).as_fd()]
+                [..1 + usize::from(self.root.is_some())],
+        )
+    }
+
+    /// Tries them anew in a copy of that process, which has none of the runner's descriptors.
+    pub fn again(&self, exec: &ExecSpec<'_>, supervisor: BorrowedFd<'_>) -> ProbeResults {
+        // If an earlier mark cannot be taken away, the control that makes it fails.
+        let _ = FileOp::Remove.perform(FRESH.to_bytes(), None, true);
+        let _ = FileOp::Touch.perform(PLAIN.to_bytes(), None, true);
+        let (host, supervisor) = (self.outside, Some(supervisor));
+        self.try_rest(
+            exec,
+            Targets { host, supervisor, init_socket: supervisor, ..Targets::default() },
+        )
+    }
+
+    fn try_rest(&self, exec: &ExecSpec<'_>, targets: Targets<'_>) -> ProbeResults {
         let has_variable = &|start: &[u8]| exec.has_variable(start);
         let targets = Targets {
             host_file: exec.host_file.0.to_bytes(),
             has_variable,
             workspace: Some((exec.workspace.0.0.to_bytes(), exec.workspace.1)),
-            ..self.targets()
+            ..targets
         };
         let mut seen = self.seen.clone();
         seen.confined.fill(
@@ -149,11 +169,7 @@ impl ProbeRunner {
             |role| !role.is_wall(),
             |probe| probe.op.perform(&targets),
         );
-        channel.send(
-            &Event::Probed(seen),
-            &[self.dir.as_fd(), self.root.as_ref().unwrap_or(&self.dir).as_fd()]
-                [..1 + usize::from(self.root.is_some())],
-        )
+        seen
     }
 
     fn targets(&self) -> Targets<'_> {

@@ -179,6 +179,20 @@ impl Shadows {
         self.step(false)
     }
 
+    /// As [`Self::sync`], but also waits for each file that has just been saved on the host.
+    pub fn refresh(&mut self) -> Result<(), Error> {
+        self.step(false)?;
+        let latest = Instant::now() + crate::sandbox::hold::AFTER_CLOSE;
+        while let Some(due) = self.trees.iter().filter_map(Tree::next_release).min()
+            && due <= latest
+            && self.serving
+        {
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            self.step(true)?;
+        }
+        Ok(())
+    }
+
     fn step(&mut self, woken: bool) -> Result<(), Error> {
         let mut index = 0;
         let stepped = match self.try_step(woken, &mut index) {

@@ -161,6 +161,10 @@ impl Tree {
         }
     }
 
+    pub fn next_release(&self) -> Option<Instant> {
+        self.holds.next()
+    }
+
     pub fn has_heard(&self) -> bool {
         !self.heard.is_empty()
     }

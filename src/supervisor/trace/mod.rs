@@ -20,6 +20,7 @@ use crate::sys::notify::Notification;
 pub use examine::Examiner;
 use findings::Findings;
 
+#[derive(Clone)]
 pub struct Tracer {
     /// `None` while the probes run, whose denials are not the task's.
     findings: Arc<Mutex<Option<Findings>>>,
@@ -71,6 +72,13 @@ impl Tracer {
             step.trace.get_or_insert_default();
         }
         *locked(&self.findings) = Some(Findings::default());
+    }
+
+    /// For a session's command: records what has been found, and goes on.
+    pub fn record_so_far(&self, step: &mut Step) {
+        if let Some(findings) = locked(&self.findings).as_mut() {
+            std::mem::take(findings).record(step);
+        }
     }
 
     pub fn finish(self, step: &mut Step) {

@@ -1,5 +1,6 @@
 //! What the broker asks about each change: the rules decide, and the rest is kept in step.
 
+mod accounts;
 mod by_name;
 mod denials;
 mod git;
@@ -44,6 +45,7 @@ pub struct WorkspaceGuard {
     journal: Option<Arc<Journal>>,
     git: GitGuard,
     denials: Denials,
+    accounts: accounts::Accounts,
     handle: SandboxHandle,
     /// Why the task had to be stopped.
     failure: Option<SetupError>,
@@ -71,6 +73,7 @@ impl WorkspaceGuard {
             journal,
             git,
             denials: Denials::default(),
+            accounts: accounts::Accounts::default(),
             handle,
             failure: None,
         }
@@ -152,6 +155,7 @@ impl Guard for WorkspaceGuard {
         if self.aimed_at.is_some() {
             return Verdict::Allow;
         }
+        self.attribute(caller);
         let (refused, refusal) = match self.git.check(change, caller) {
             Some(Ok(Verdict::Allow)) => return self.allow(change),
             Some(Ok(verdict)) => return verdict,

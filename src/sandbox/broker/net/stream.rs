@@ -154,6 +154,7 @@ impl Net {
                 Err(Errno::ALREADY) => Err(Errno::INPROGRESS),
                 Err(Errno::CONNREFUSED) => {
                     self.outside.unanswered(own);
+                    self.table.get(inode)?.0.made = None;
                     result
                 }
                 result => result,

@@ -38,7 +38,8 @@ pub struct Kept {
     pub port: Option<Arc<Port>>,
     /// A process or thread that had it, and its number there.
     pub holder: (u32, i32),
-    made: Instant,
+    /// `None` once it has been used, and so is not on its way to another process.
+    pub made: Option<Instant>,
 }
 
 pub enum Kind {
@@ -83,7 +84,7 @@ impl Table {
         kind: Kind,
     ) -> Result<u64> {
         let (inode, socket) = (rustix::fs::fstat(socket)?.st_ino, Some(Arc::clone(socket)));
-        let made = Instant::now();
+        let made = Some(Instant::now());
         self.kept
             .insert(inode, Kept { family, kind, socket, bound: false, port: None, holder, made });
         Ok(inode)
@@ -134,7 +135,7 @@ impl Net {
         let limit = (crate::sys::descriptors::raise_limit() as usize / 8).min(MAX_KEPT);
         self.sweep(&request.state.proc, |kept| match kept.kind {
             Kind::Datagram(_) => true,
-            _ => 2 * count >= limit || kept.made.elapsed() > HAND_OVER,
+            _ => 2 * count >= limit || kept.made.is_none_or(|at| at.elapsed() > HAND_OVER),
         });
         self.table.survivors = self.table.kept.len();
         if self.table.survivors < MAX_KEPT { Ok(()) } else { Err(Errno::MFILE) }

@@ -64,7 +64,7 @@ pub struct GitGuard {
     leaving: Option<FileId>,
     thread: u32,
     notes: Notes,
-    journal: Option<Arc<Journal>>,
+    pub(super) journal: Option<Arc<Journal>>,
 }
 
 struct Made {
@@ -179,6 +179,19 @@ impl GitGuard {
 
     /// Call it when no process of the task is left. Returns what the user must be told.
     pub fn finish(mut self) -> Vec<String> {
+        self.clear_up(|_| true)
+    }
+
+    /// As [`Self::finish`], between a session's commands. Git may go on in the background.
+    pub fn settle(&mut self) -> Vec<String> {
+        let has_ended = |made: &Made| !Path::new(&format!("/proc/{}", made.thread)).exists();
+        let lines = self.clear_up(has_ended);
+        self.made.retain(|id, made| FileId::of(&made.path) == Some(*id));
+        (self.placeholders, self.notes) = Default::default();
+        lines
+    }
+
+    fn clear_up(&mut self, has_ended: impl Fn(&Made) -> bool) -> Vec<String> {
         self.install_deferred();
         // A mark such as `pack-ID.promisor` is meant to last.
         let is_temp = |path: &Path| {
@@ -186,7 +199,7 @@ impl GitGuard {
                 it.kind() == Kind::Temp && !is_listed(&["objects/pack/pack-*"], it.name)
             })
         };
-        let temps = self.made.iter().filter(|(_, made)| is_temp(&made.path));
+        let temps = self.made.iter().filter(|(_, made)| is_temp(&made.path) && has_ended(made));
         let placeholders = self.placeholders.iter().rev().map(|(path, id)| (path, id));
         let mut lines = Vec::new();
         for (path, id) in temps.map(|(id, made)| (&made.path, id)).chain(placeholders) {
