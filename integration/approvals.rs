@@ -415,6 +415,50 @@ fn the_shell_cannot_change_the_workspace_while_its_approved_task_runs() {
 }
 
 #[test]
+fn the_operator_is_told_of_a_request_and_the_agent_can_wait_for_the_decision() {
+    let site = &Fixture::new();
+    let desk = Desk::at(site);
+    let notify = r#"notify: echo "$PINFOLD_ID $PINFOLD_MESSAGE" > ~/new; mv ~/new ~/told"#;
+    site.policy(&format!("approvers: {{release: ~/../outside/signers}}\n{notify}"));
+    let told = site.home.join("told");
+    let ask = "pinfold request publish --reason '$(touch ~/ran)' --duration 1h";
+    let decide = |decide: &dyn Fn(&str) -> RunResult| {
+        let script = format!("{ask} --wait && pinfold run publish");
+        let mut agent = desk.command(&["exec", "--agent", "--", "sh", "-c", &script]);
+        let agent = agent.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        eventually("the operator is told", || site.has(&told));
+        let notice = site.read(&told);
+        fs::remove_file(&told).unwrap();
+        let (id, message) = notice.split_once(' ').unwrap();
+        assert_eq!(message, "bot asks to run `publish`: $(touch ~/ran)\n");
+        decide(id).succeeded();
+        RunResult::from(agent.wait_with_output().unwrap())
+    };
+    decide(&|id| desk.run(&format!("reject {id} --reason later"))).exits(77).says("later");
+    assert_eq!(desk.runs(), 0);
+    decide(&|id| desk.approve(id)).succeeded();
+    assert!(desk.runs() == 1 && !site.has(site.home.join("ran")));
+    desk.run("request publish --reason why --duration 1h --wait=100ms").exits(124);
+}
+
+#[test]
+fn a_servers_open_log_blocks_an_approved_run_only_if_it_is_bound_and_is_then_named() {
+    let site = &Fixture::new();
+    let desk = Desk::at(site);
+    let talk = |script: &str| {
+        desk.command(&["exec", "--agent", "--conversation=c", "--", "sh", "-c", script]).ran()
+    };
+    talk("exec > dev.log; sleep 600 & exec > lib/kept.log; sleep 600 & echo $! > ~/pid")
+        .succeeded();
+    desk.approved();
+    talk("pinfold run publish").exits(125).says("lib/kept.log is open for writing");
+    talk("kill $(cat ~/pid); while kill -0 $(cat ~/pid); do sleep 0.01; done").succeeded();
+    talk("pinfold run publish").succeeded();
+    assert_eq!(desk.runs(), 1);
+    desk.run("session stop c").succeeded();
+}
+
+#[test]
 fn approving_rejecting_and_resuming_are_recorded() {
     let site = Fixture::new();
     let desk = Desk::at(&site);

@@ -11,7 +11,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use harness::{Fixture, Run, each_user};
-use pinfold::{Ask, Event, Lane, Output, Project, Request, RunOptions, Settings, Status};
+use pinfold::{
+    Ask, Error, Event, Lane, Output, Project, Request, RunOptions, SessionCommand, SessionError,
+    SessionOptions, Settings, Status,
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
@@ -90,6 +93,33 @@ async fn blocks_a_worker(project: Arc<Project>, task: &str, status: Status) {
     assert_eq!(project.run(&ask(task), Settings::default(), &options).unwrap().status, status);
 }
 
+/// Commands from several threads share one home, and a change of policy ends the session.
+fn holds_a_session(site: &Fixture, project: &Project) {
+    let session = project.session(SessionOptions::new(Lane::Agent)).unwrap().unwrap();
+    let run = |script: &str, input: &str| {
+        let heard = Mutex::new(String::new());
+        let hear = |_, bytes: &[u8]| *heard.lock().unwrap() += str::from_utf8(bytes).unwrap();
+        let command =
+            SessionCommand { input: input.into(), ..SessionCommand::new(["sh", "-c", script]) };
+        let ran = session.run(&command, Output::Capture(&hear));
+        ran.map(|receipt| (receipt.exit_code.unwrap(), heard.into_inner().unwrap()))
+    };
+    std::thread::scope(|scope| {
+        for word in ["a\n", "b\n", "c\n"] {
+            scope.spawn(move || assert_eq!(run("tee -a ~/all", word).unwrap(), (0, word.into())));
+        }
+    });
+    assert_eq!(run("sleep 600 & sort ~/all; exit 3", "").unwrap(), (3, "a\nb\nc\n".into()));
+    assert_eq!(run("getent hosts unlisted.test", "").unwrap().0, 2);
+    assert_eq!(session.refused(), ["unlisted.test"]);
+    session.allow(&"unlisted.test".parse().unwrap()).unwrap();
+    assert!(session.refused().is_empty());
+
+    site.policy("deny: {read: [a]}");
+    assert!(matches!(run("touch released", ""), Err(Error::Session(SessionError::Ended { .. }))));
+    assert!(session.stop().unwrap().notes.concat().contains("policy changed"));
+}
+
 async fn under_load(project: Arc<Project>) {
     let mut all = JoinSet::new();
     for round in 0..12 {
@@ -124,13 +154,16 @@ fn runs_share_a_busy_process_and_leave_it_as_it_was() {
     each_user(|site| {
         let project = project(site);
         runtime.block_on(under_load(Arc::clone(&project)));
-        runtime.block_on(blocks_a_worker(project, "both", Status::Succeeded));
+        runtime.block_on(blocks_a_worker(Arc::clone(&project), "both", Status::Succeeded));
+        holds_a_session(site, &project);
         assert!(!site.has("released"));
         // The ledger is this process's, whoever owns the site.
         let mut verify = std::process::Command::new(harness::binary());
         verify.args(["receipts", "verify"]).env_clear().env("HOME", &site.home).ran().succeeded();
     });
     assert_eq!(of_threads("children").concat().trim(), "");
+    // What a session's background processes printed is read to its end on a thread of its own.
+    harness::eventually("all is closed", || descriptors() <= before.1);
     assert_eq!((signal_state(), descriptors()), before);
     rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::USR1)
         .unwrap();

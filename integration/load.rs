@@ -12,14 +12,14 @@ pub fn count(quick: usize, full: usize) -> usize {
     if std::env::var_os("PINFOLD_SOAK").is_some_and(|form| form == "full") { full } else { quick }
 }
 
-fn report(site: &Fixture, namespaces: bool, began: Instant, counts: &str) {
+pub fn report(site: &Fixture, namespaces: bool, began: Instant, counts: &str) {
     let tier = if namespaces { "with" } else { "without" };
     println!("{:?}, {tier} namespaces, {:.1?}: {counts}", site.user, began.elapsed());
 }
 
 /// Every mount and file, but for the ledger's segments, the journals, the shadows' slots and the
 /// empty locks of the temporary directories.
-fn inventory(stand: &LoadRig) -> String {
+pub fn inventory(stand: &LoadRig) -> String {
     let files = "find .. ! -name '*.jsonl' ! -path '*/journals/*' ! -path '*/shadows-1/*' ! -path '*/pinfold-*/*.lock' | sort";
     stand.shell(&format!("cat /proc/self/mounts; {files}")).succeeded().stdout
 }

@@ -223,7 +223,7 @@ fn a_request_can_wait_for_its_decision() {
     let mut server = Server::start(site.contract(CONTRACT));
     let asked = json!({"task": "publish", "reason": "ready", "duration": "1h", "wait": "10m"});
     server.ask(5, "request_approval", asked);
-    let filed = || site.run(&["requests", "--json"]).json()["requests"][0]["id"].take();
+    let filed = || site.run(&["requests", "--json"]).json()["requests"][0]["id"].clone();
     eventually("it is filed", || filed().is_string());
     site.run(&["reject", filed().as_str().unwrap(), "--reason", "not today"]).succeeded();
     let result = server.reply(5)["result"].take();

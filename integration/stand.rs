@@ -120,11 +120,17 @@ impl<'a> LoadRig<'a> {
     /// No process, zombie or System V object is left.
     #[track_caller]
     pub fn assert_idle(&self) {
+        self.assert_idle_after(0);
+    }
+
+    /// A session's supervisor is the first process's to reap, so here each one stays as a zombie.
+    #[track_caller]
+    pub fn assert_idle_after(&self, sessions: usize) {
         let is_process =
             |entry: &fs::DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok();
         let processes =
             || fs::read_dir(self.proc("")).unwrap().flatten().filter(is_process).count();
-        eventually("only the machine's first process is left", || processes() == 1);
+        eventually("only the machine's first process is left", || processes() == 1 + sessions);
         self.shell("tail -qn +2 /proc/sysvipc/*").succeeded().prints("");
     }
 }

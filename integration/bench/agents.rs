@@ -4,17 +4,15 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Instant;
 
 use pinfold::{Ask, Lane, Project, Request, Settings};
 use serde_json::{Value, json};
 
 use crate::harness::Fixture;
 use crate::measure::Target::AtMost;
-use crate::measure::{Table, bubblewrap, median, medians, site};
+use crate::measure::{Table, bubblewrap, in_turns, medians, site};
 
 const RUNS: usize = 300;
-const BLOCK: usize = 10;
 
 pub fn rows(table: &mut Table) {
     let site = site();
@@ -22,8 +20,8 @@ pub fn rows(table: &mut Table) {
     let mut command = site.pinfold(&["run", "noop", "--agent"]);
     command.stderr(Stdio::null());
     let mut typed = || assert!(command.status().unwrap().success());
-    let [mcp, library, typed] =
-        in_turns([&mut over_mcp(&site), &mut in_process(&site), &mut typed]);
+    let mut mcp = over_mcp(&site, "run_task", json!({"task": "noop"}));
+    let [mcp, library, typed] = in_turns([&mut mcp, &mut in_process(&site), &mut typed]);
     let peer = ("the command line", typed);
     table.compare("a no-op task through MCP", "ms", mcp, peer, AtMost(1.0, 0.8));
     table.compare("a no-op task through the library", "ms", library, peer, AtMost(1.0, 0.8));
@@ -52,27 +50,15 @@ pub fn rows(table: &mut Table) {
     }
 }
 
-/// As [`medians`], for work that is not a whole process.
-fn in_turns<const N: usize>(mut works: [&mut dyn FnMut(); N]) -> [f64; N] {
-    let mut samples = [const { Vec::new() }; N];
-    for _ in 0..RUNS / BLOCK {
-        for (work, samples) in works.iter_mut().zip(&mut samples) {
-            let timed = std::iter::repeat_with(|| {
-                let began = Instant::now();
-                work();
-                began.elapsed().as_secs_f64() * 1000.0
-            });
-            samples.extend(timed.skip(1).take(BLOCK));
-        }
-    }
-    samples.map(median)
-}
-
 /// The server ends when the closure, which holds its input, is dropped.
 #[allow(clippy::zombie_processes, reason = "the benchmark ends soon after")]
-fn over_mcp(site: &Fixture) -> impl FnMut() {
-    let server =
-        site.pinfold(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+pub fn over_mcp(site: &Fixture, tool: &str, arguments: Value) -> impl FnMut() + use<> {
+    let server = site
+        .pinfold(&["mcp", "--commands"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let (mut input, mut replies) =
         (server.stdin.unwrap(), BufReader::new(server.stdout.unwrap()).lines());
     let mut ids = 0..;
@@ -87,7 +73,7 @@ fn over_mcp(site: &Fixture) -> impl FnMut() {
         "initialize",
         &json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}),
     );
-    let run = json!({"name": "run_task", "arguments": {"task": "noop"}});
+    let run = json!({"name": tool, "arguments": arguments});
     move || assert!(call("tools/call", &run).contains(r#""status":"succeeded""#))
 }
 

@@ -14,6 +14,7 @@ mod in_place;
 mod proof;
 mod relay;
 mod secrets;
+mod sessions;
 mod start;
 mod work;
 
@@ -34,6 +35,7 @@ const SUBJECTS: &[Subject] = &[
     ("secrets", secrets::rows),
     ("audit", audit::rows),
     ("agents", agents::rows),
+    ("sessions", sessions::rows),
     ("work", work::rows),
     ("changes", work::changes),
     ("in-place", in_place::rows),

@@ -61,19 +61,41 @@ pub fn medians<const N: usize>(runs: usize, mut commands: [(Command, i32); N]) -
     samples.map(median)
 }
 
+/// As [`medians`], for work that is not a whole process.
+pub fn in_turns<const N: usize>(mut works: [&mut dyn FnMut(); N]) -> [f64; N] {
+    const RUNS: usize = 300;
+    const BLOCK: usize = 10;
+    let mut samples = [const { Vec::new() }; N];
+    for _ in 0..RUNS / BLOCK {
+        for (work, samples) in works.iter_mut().zip(&mut samples) {
+            let timed = std::iter::repeat_with(|| {
+                let began = Instant::now();
+                work();
+                began.elapsed().as_secs_f64() * 1000.0
+            });
+            samples.extend(timed.skip(1).take(BLOCK));
+        }
+    }
+    samples.map(median)
+}
+
 /// Megabytes: the supervisor's peak, and what init holds beside the pages of the same binary.
 pub fn peak_memory(pid: u32) -> f64 {
-    let read = |file: String| std::fs::read_to_string(format!("/proc/{file}")).unwrap();
-    let kilobytes = |pid: &str, field: &str| {
-        let status = read(format!("{pid}/status"));
-        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<f64>().unwrap()
-    };
-    let pid = pid.to_string();
-    let inits = read(format!("{pid}/task/{pid}/children"));
-    let total = kilobytes(&pid, "VmHWM:")
-        + inits.split_whitespace().map(|init| kilobytes(init, "RssAnon:")).sum::<f64>();
-    total * 1024.0 / 1e6
+    let inits = children(pid).into_iter().map(|init| megabytes(init, "status", "RssAnon:"));
+    megabytes(pid, "status", "VmHWM:") + inits.sum::<f64>()
+}
+
+/// A field of a process's file in `/proc`.
+pub fn megabytes(pid: u32, file: &str, field: &str) -> f64 {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    let line = text.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let lists = threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
 /// What a row must reach and what it aims for: ratios to its peer, or amounts where it has none.

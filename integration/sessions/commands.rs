@@ -193,8 +193,8 @@ fn many_commands_at_once_leave_nothing_open() {
         burst();
         let before = [count("fd"), count("task")];
         (0..12).for_each(|_| burst());
-        // Without namespaces, the broker lets go of the probes' sockets some dozens at a time.
-        let slack = if site.namespaces { 4 } else { 150 };
+        // The broker keeps 16 links of `/proc` open, and lets go of sockets some dozens at a time.
+        let slack = if site.namespaces { 20 } else { 150 };
         eventually("all is closed", || {
             count("fd") <= before[0] + slack && count("task") <= before[1] + 2
         });

@@ -3,8 +3,10 @@
 mod commands;
 mod conversations;
 mod ending;
+mod examples;
 mod granting;
 mod journals;
+mod load;
 
 use std::process::Command;
 

@@ -25,7 +25,8 @@ const ORDER: [&str; 16] = [
     "agent",
     "cli",
 ];
-const MAY_BE_UNSAFE: [&str; 3] = ["sys", "sandbox/process.rs", "sandbox/probe/process.rs"];
+const MAY_BE_UNSAFE: [&str; 4] =
+    ["sys", "sandbox/process.rs", "sandbox/init/spawner.rs", "sandbox/probe/process.rs"];
 
 fn src() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src"))
