@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use crate::commands::runner_commands;
-use crate::harness::{Fixture, Run, each_backend};
+use crate::harness::{Fixture, Run, both_backends, each_backend};
+use crate::network::world::World;
 
 const FILES: [&str; 4] = ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "GITHUB_ENV", "GITHUB_PATH"];
 
@@ -49,6 +50,8 @@ echo '# Done' >> "$GITHUB_STEP_SUMMARY"; false; echo unreached"#;
         let script = "import os; print(open(os.environ['RUNNER_TEMP'] + '/file').read(), end='')";
         step(site, &["python3"], script).ran().succeeded().prints("kept\n");
         assert_eq!(given(site, "GITHUB_STEP_SUMMARY"), "");
+        let ran = step(site, &[], "touch lost").current_dir(&site.outside).ran();
+        assert!(ran.stdout.contains("Use $RUNNER_TEMP") && !site.has("../outside/lost"), "{ran:?}");
         site.unconfined("! ls -d ../outside/pinfold-step-*").succeeded();
     });
 }
@@ -155,4 +158,18 @@ fn a_denial_leads_the_summary_with_the_flag_that_grants_it() {
     );
     let summary = given(&site, "GITHUB_STEP_SUMMARY");
     assert!(summary.split_once("<!--").unwrap().0.contains("--net a.test"), "{summary}");
+}
+
+#[test]
+fn an_observed_step_is_green_and_its_summary_has_the_flag_to_paste() {
+    both_backends(|site| {
+        let world = World::new(site);
+        let fetch =
+            |flags: &[&str]| world.on_host(&step(site, flags, "curl -sf unlisted.test/page")).ran();
+        fetch(&[]).exits(6);
+        fetch(&["--observe", "network"]).succeeded().says("::warning title=Pinfold would have");
+        let summary = given(site, "GITHUB_STEP_SUMMARY");
+        let flags = summary.lines().find_map(|line| line.split_once("add: ")).unwrap().1;
+        fetch(&Vec::from_iter(flags.split(' '))).succeeded().never_says("::warning");
+    });
 }

@@ -82,6 +82,16 @@ fn an_old_ledger_verifies_shows_and_grows() {
 
         assert_eq!(ran["pinfold_version"], Value::Null);
         replay.run(&format!("attest {}", ran["id"])).exits(1).says("cannot be attested");
+        // A bundle in that release's format.
+        let stored =
+            |file: &str| site.read(site.home.join(".local/state/pinfold/ledger").join(file));
+        let head: Value = serde_json::from_str(&stored("head")).unwrap();
+        let lines = stored("000000000001.jsonl");
+        let lines = Vec::from_iter(lines.lines());
+        let old =
+            json!({"bundle": 1, "first": 1, "count": 7, "head": head["hash"], "records": lines});
+        site.file("../outside/old", old.to_string());
+        replay.run("receipts verify ../outside/old").succeeded();
         for (filter, kept) in [("", 7), ("--task fetch --workspace .", 1)] {
             replay.run(&format!("receipts export -o ../outside/bundle {filter}")).succeeded();
             let verified = replay.run("receipts verify ../outside/bundle --json").succeeded();

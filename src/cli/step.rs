@@ -65,6 +65,7 @@ impl Step {
             ))
         })?;
         let text = String::from_utf8_lossy(&script).into_owned();
+        let about_temp = real_temp(&text, &context.host);
         let stand_ins = StandIns::new(&context.host, &path, script).map_err(|error| {
             Failure::new(
                 exit::CANNOT_CONFINE,
@@ -113,7 +114,7 @@ impl Step {
         show(Stream::Stdout, log.end(Stream::Stdout) + &log.close());
         let mut handover = Handover::of(&stand_ins, Exports(&export), &log);
         let host = project.host();
-        let warnings = [log.warning(), left_out(&text, host, &receipt), real_temp(&text, host)];
+        let warnings = [log.warning(), left_out(&text, host, &receipt), about_temp];
         handover.warnings.extend(warnings.into_iter().flatten());
         handover.errors.extend(lost.get().cloned());
         let (commands, is_whole) = hand_over(handover, host, &receipt, &log);
@@ -153,10 +154,11 @@ fn left_out(script: &str, host: &Host, receipt: &Receipt) -> Option<String> {
 /// The folder may lie in the step's own home, where a write would succeed and be lost.
 fn real_temp(script: &str, host: &Host) -> Option<String> {
     let temp = host.variable("RUNNER_TEMP")?.to_str()?;
-    let mut uses = script.split(temp).skip(1);
+    let cwd = host.cwd.to_string_lossy();
+    let mut uses = script.split(temp).skip(1).chain(cwd.strip_prefix(temp));
     uses.any(|rest| !rest.starts_with("/pinfold")).then(|| {
         format!(
-            "The script names {temp}, which a step neither reads nor changes. Use $RUNNER_TEMP, \
+            "The step uses {temp}, and can neither read nor change what is there. Use $RUNNER_TEMP, \
              which is {temp}/pinfold."
         )
     })
