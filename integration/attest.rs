@@ -47,7 +47,11 @@ fn subjects_are_the_runs_own_files_while_they_are_unchanged() {
         assert_eq!(predicate["runDetails"]["metadata"]["invocationId"], receipt["id"]);
         let definition = &predicate["buildDefinition"];
         assert_eq!(definition["internalParameters"]["probes"], "PASS");
-        let source = json!([{"name": "source", "digest": {"gitCommit": receipt["source_commit"]}}]);
+        let source = json!([{
+            "name": "source",
+            "digest": {"gitCommit": receipt["source_commit"]},
+            "annotations": {"workingTreeCompared": false},
+        }]);
         assert_eq!(definition["resolvedDependencies"], source);
 
         for other in ["dist/old", "source", "link", "dist/link", "absent", "../outside"] {

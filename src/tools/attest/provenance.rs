@@ -110,8 +110,10 @@ fn step(step: &Step) -> Value {
 }
 
 fn dependencies(receipt: &Receipt) -> Vec<Value> {
-    let source = (receipt.source_commit.iter())
-        .map(|commit| json!({"name": "source", "digest": {"gitCommit": commit}}));
+    let caveat = json!({"workingTreeCompared": false});
+    let source = (receipt.source_commit.iter()).map(
+        |commit| json!({"name": "source", "digest": {"gitCommit": commit}, "annotations": caveat}),
+    );
     let hashed = [("contract", &receipt.contract_snapshot_hash), ("policy", &receipt.policy_hash)];
     let hashed = hashed.into_iter().filter_map(|(name, hash)| {
         Some(json!({"name": name, "digest": {"sha256": hash.as_ref()?.strip_prefix("sha256:")?}}))
