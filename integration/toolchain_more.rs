@@ -72,6 +72,24 @@ fn composer_installs_from_the_mirror_without_the_users_tokens() {
 }
 
 #[test]
+fn a_projects_own_logins_for_bundler_and_composer_stay_outside() {
+    both_backends(|site| {
+        let bundler = "---\nBUNDLE_PATH: \"vendor/own\"\nBUNDLE_GEMS__TEST: \"me:SECRET\"\n\
+                       BUNDLE_HTTPS://GEMS__TEST/: \"SECRET\"\nBUNDLE_BUILD__PG: \"--with-x\"\n";
+        let composer = r#"{"bearer": {"a.test": "SECRET"},
+            "http-basic": {"a.test": {"username": "me", "password": "SECRET"}}}"#;
+        site.file(".bundle/config", bundler).file("auth.json", composer);
+        site.confined("cat auth.json").says("SECRET");
+        site.file("Gemfile", "").file("composer.json", "{}");
+        let script =
+            "cat .bundle/config auth.json && bundle config path && composer config vendor-dir";
+        let ran = site.confined(script).succeeded().never_says("SECRET");
+        ran.says("local app").says("vendor/own").says("--with-x");
+        assert_eq!(site.read(".bundle/config"), bundler);
+    });
+}
+
+#[test]
 fn dotnet_uses_the_hosts_packages_and_restores_from_the_mirror() {
     both_backends(|site| {
         let script = r#"for p in Newtonsoft.Json:13.0.3 first:1.0.0 second:1.0.0; do

@@ -64,6 +64,15 @@ sections:
   - packagesourcecredentials  # NuGet's
   - apikeys
   - clientcertificates
+  - httpbasic             # Composer's, each a map from a host to its login
+  - bearer
+  - githuboauth
+  - gitlaboauth
+  - gitlabtoken
+  - bitbucketoauth
+  - forgejotoken
+  - customheaders
+  - clientcertificate
 
 # No secret, but wrong inside, where egress needs no proxy and caches have their usual places.
 unwanted: [proxy, httpproxy, httpsproxy, noproxy, cache, cachedir, storedir, cachefolder,

@@ -329,6 +329,7 @@ profiles:
       - {path: ~/.gemrc, format: yaml}
       - {path: $XDG_CONFIG_HOME/gem/gemrc, format: yaml}
       - {path: $BUNDLE_USER_CONFIG, format: ini}      # Bundler reads only a flat part of YAML
+    root_settings: [{path: .bundle/config, format: ini}]
     system_settings: [{path: /etc/gemrc, format: yaml}]
     mirror_variables: ["BUNDLE_MIRROR__*"]
     caches:
@@ -344,6 +345,7 @@ profiles:
     settings:
       - {path: $COMPOSER_HOME/config.json, format: json}
       - {path: ~/.composer/config.json, format: json}
+    root_settings: [{path: auth.json, format: json}]
     caches: [{name: composer, set: {COMPOSER_CACHE_DIR: "{path}"}}]
 
   - name: dotnet

@@ -103,7 +103,9 @@ impl<'a> Redactor<'a> {
         let is_risky = if name.trim_end_matches('s').ends_with("credentialprovider") {
             !names_only_providers(value)
         } else {
-            is_secret(&name) || self.only_harmless && !is_harmless(&name, value)
+            is_secret(&name)
+                || is_bundler_login(key) && !is_switch(value)
+                || self.only_harmless && !is_harmless(&name, value)
         };
         // A word alone on its line may be the rest of a value.
         let is_stray = value.is_empty()
@@ -190,7 +192,15 @@ fn names_only_providers(value: &str) -> bool {
 /// Whether a setting is named neither as a credential nor as something that is wrong inside.
 pub fn is_ordinary(key: &str) -> bool {
     let name = normal(key);
-    !is_secret(&name) && !RULES.unwanted.iter().any(|unwanted| name.ends_with(unwanted))
+    !is_secret(&name)
+        && !is_bundler_login(key)
+        && !RULES.unwanted.iter().any(|unwanted| name.ends_with(unwanted))
+}
+
+/// Bundler keeps a login under its host's name, with `__` for each dot.
+fn is_bundler_login(key: &str) -> bool {
+    let first = key.strip_prefix("BUNDLE_").and_then(|rest| rest.split_once("__"));
+    first.is_some_and(|(group, _)| !["BUILD", "LOCAL", "MIRROR", "GEM"].contains(&group))
 }
 
 fn is_secret(name: &str) -> bool {

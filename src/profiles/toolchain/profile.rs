@@ -36,6 +36,7 @@ pub struct Profile {
     pub settings: Vec<Settings>,
     pub system_settings: Vec<Settings>,
     pub workspace_settings: Vec<Settings>,
+    pub root_settings: Vec<Settings>,
     pub choices_above: Vec<Text>,
     pub settings_above: Vec<Settings>,
     pub left_out: Vec<Place>,

@@ -20,11 +20,18 @@ pub type Added = BTreeMap<Place, String>;
 
 pub fn add(ctx: &mut ProfileContext, uses: &[Use], added: &Added) {
     for found in ctx.scan.found.clone() {
-        cover_in_workspace(ctx, &ctx.workspace.join(found.path));
+        let name = found.path.file_name().unwrap_or_default();
+        if let Some(cleaner) = Cleaner::for_name(name.as_bytes()) {
+            cover_in_workspace(ctx, &ctx.workspace.join(&found.path), cleaner);
+        }
     }
     // First, since a copy in home takes the place of one of these.
     for used in uses.iter().filter(|used| used.marked) {
         add_above(ctx, *used);
+        for file in &used.profile.root_settings {
+            let cleaner = Cleaner::Toolchain { file, toolchain: used.profile.name };
+            cover_in_workspace(ctx, &ctx.workspace.join(file.path.0), cleaner);
+        }
     }
     for used in uses.iter().filter(|used| used.is_active()) {
         let noted = ctx.out.notes.len();
@@ -144,12 +151,8 @@ impl fmt::Debug for Cleaner {
     }
 }
 
-fn cover_in_workspace(ctx: &mut ProfileContext, path: &Path) {
-    let name = path.file_name().unwrap_or_default();
-    let Some(cleaner @ Cleaner::Toolchain { toolchain, .. }) = Cleaner::for_name(name.as_bytes())
-    else {
-        return;
-    };
+fn cover_in_workspace(ctx: &mut ProfileContext, path: &Path, cleaner: Cleaner) {
+    let Cleaner::Toolchain { toolchain, .. } = cleaner else { return };
     // The task reads through a link, so what it leads to is what must be clean.
     let Ok(real) = path.canonicalize() else { return };
     if !real.starts_with(ctx.workspace)
