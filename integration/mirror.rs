@@ -51,6 +51,7 @@ fn serve(mut stream: &TcpStream, dir: &Path, seen: &Mutex<Vec<String>>) -> Optio
         let mut words = head.first()?.split([' ', '?']);
         let (method, path) = (words.next()?, dir.join(&words.next()?[1..]));
         seen.lock().unwrap().push(head.join("\n"));
+        let is_last = head.iter().any(|line| line.eq_ignore_ascii_case("connection: close"));
         let (path, kind) = match path.is_dir() {
             true => (path.join("index.html"), "text/html"),
             false => (path, "application/json"),
@@ -63,6 +64,9 @@ fn serve(mut stream: &TcpStream, dir: &Path, seen: &Mutex<Vec<String>>) -> Optio
         stream
             .write_all(&[head.as_bytes(), if method == "HEAD" { &[] } else { &body }].concat())
             .ok()?;
+        if is_last {
+            return None;
+        }
     }
 }
 

@@ -240,3 +240,19 @@ fn root_gives_the_caches_to_the_owner_of_the_workspace() {
     rust.run(&["run", "setup"]).succeeded();
     rust.run(&["run", "test"]).succeeded().says("itoa 1.0.0");
 }
+
+#[test]
+fn root_fetches_and_builds_in_another_users_workspace_without_namespaces() {
+    if !is_root() {
+        return;
+    }
+    without_namespaces(|| {
+        let site = Fixture::of(User::Root);
+        let rust = Rust::new(&site);
+        rust.run(&["init"]).succeeded();
+        site.unconfined("mkdir -m 700 ~/.cache; chown -R 23456:23456 .").succeeded();
+        rust.run(&["run", "test", "--agent"]).succeeded().says("1 passed");
+        site.unconfined("stat -c %u Cargo.lock target").prints("23456\n23456\n");
+        rust.run(&["cache", "clear"]).succeeded();
+    });
+}
