@@ -195,6 +195,28 @@ fn pip_with_a_token_in_its_path() {
     });
 }
 
+/// A registry passes the name of a package that it lacks on to others, and logs it.
+#[test]
+fn a_login_cannot_be_put_into_the_name_of_a_package() {
+    as_one_user(|site| {
+        let flags = ["--net", "api.test", "--secret", "login@registry:npm"];
+        let urls = |script: &str| {
+            site.seen();
+            site.exec(&flags, script).succeeded();
+            let asked = site.asked().into_iter().filter(|it| it.contains("asked"));
+            Vec::from_iter(asked.map(|it| it.matches(TOKEN).count()))
+        };
+        npm_registry(site, "//api.test/r/:_authToken=$TOKEN");
+        let shown = "shown=$(sed -n 's/.*_authToken=//p' ~/.npmrc); test -n \"$shown\"";
+        assert_eq!(urls(&format!("{shown}; curl -sS https://api.test/r/asked/$shown?$shown")), [0]);
+
+        npm_registry(site, "registry=$URL/$TOKEN/");
+        let script = "url=$(tail -1 ~/.npmrc | cut -d= -f2); shown=$(basename $url)
+            curl -sS ${url}asked/$shown?$shown; curl -sS https://api.test/r/asked/$shown";
+        assert_eq!(urls(script), [1, 0]);
+    });
+}
+
 #[test]
 fn uv_with_a_netrc() {
     as_one_user(|site| {

@@ -24,6 +24,16 @@ async function echo(request, reply, how) {
   reply.end();
 }
 
+// A file that holds the token, as an index with the token in its URLs does.
+function ranged(request, reply) {
+  const text = `${"-".repeat(100)}${TOKEN}${"-".repeat(100)}`;
+  const [, first, last] = request.headers.range?.match(/^bytes=(\d*)-(\d*)$/) ?? [];
+  if (first === undefined) return reply.end(text);
+  const [start, end] = first ? [+first, Math.min(last || Infinity, text.length - 1)] : [Math.max(text.length - last, 0), text.length - 1];
+  if (start > end) return reply.writeHead(416, { "content-range": `bytes */${text.length}` }).end();
+  reply.writeHead(206, { "content-range": `bytes ${start}-${end}/${text.length}`, "content-length": end + 1 - start }).end(text.slice(start, end + 1));
+}
+
 function git(request, reply, body) {
   const [path, query = ""] = request.url.slice("/git".length).split("?");
   const env = { PATH: process.env.PATH, GIT_PROJECT_ROOT: "www", GIT_HTTP_EXPORT_ALL: "", REMOTE_USER: "me",
@@ -58,11 +68,15 @@ async function serve(request, reply) {
   const authorized = see(request, body.toString("latin1", 0, 200));
   const [, first, second = ""] = request.url.split(/[/?]/);
   if (first == "open") return reply.end(`open ${body.length}\n`);
+  if (first == "session") return reply.writeHead(200, { "set-cookie": "id=Session42; Path=/; HttpOnly" }).end();
+  if (first == "ranged") return ranged(request, reply);
+  if (first == "say") return reply.write(`no such ${second}`), reply.end();
+  if (first == "escaped") return reply.end(second == "lower" ? TOKEN.toLowerCase() : TOKEN.replace("_", "&#95;"));
   if (first == "cookie") return reply.writeHead(200, { "set-cookie": "own=1; Secure" }).end();
   if (!authorized) return reply.writeHead(401, { "www-authenticate": 'Basic realm="test"' }).end("stranger\n");
   if (first == "echo") return echo(request, reply, second);
   if (first == "redirect") return reply.writeHead(302, { location: `https://other.test/open?${request.headers.authorization.slice(7)}` }).end();
-  if (first == "stream") return reply.write("data: first\n\n");
+  if (first == "stream") return reply.write(second || "data: first\n\n");
   if (first == "git") return git(request, reply, body);
   if (first == "r" && request.method.match(/GET|HEAD/)) return file(reply, `www/${decodeURIComponent(request.url.replace(`/${TOKEN}`, "").split("?")[0].slice(3))}`);
   reply.end(first == "r" ? "{}" : "authorized\n");

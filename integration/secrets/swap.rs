@@ -64,6 +64,51 @@ fn a_stream_arrives_before_it_ends() {
         let first = r#"node -e 'fetch("https://api.test/stream", {headers: {authorization: process.env.TOKEN}})
             .then(it => it.body.getReader().read()).then(it => { process.stdout.write(it.value); process.exit() })'"#;
         site.brokered(first).succeeded().prints("data: first\n\n");
+        site.brokered(&first.replace("/stream", "/stream/...")).succeeded().prints("...");
+    });
+}
+
+#[test]
+fn an_echo_that_is_escaped_or_in_lower_case_shows_the_placeholder() {
+    as_one_user(|site| {
+        for (how, shown) in [("html", TOKEN[4..].to_owned()), ("lower", TOKEN.to_lowercase())] {
+            let script = format!("curl -fsS https://api.test/escaped/{how}");
+            site.unconfined(&script).says(&shown);
+            site.brokered(&script).succeeded().says("tok").never_says(&shown);
+        }
+    });
+}
+
+#[test]
+fn a_file_that_holds_the_value_shows_the_placeholder_in_every_range() {
+    as_one_user(|site| {
+        let parts = "for range in 0-9 10-109 110-110 111-119 120-; do curl -fsS -r $range https://api.test/ranged; done";
+        let whole = r#"whole=$(curl -sS https://api.test/ranged); case $whole in *$TOKEN*) ;; *) exit 1; esac"#;
+        let script = format!(
+            r#"{whole}; test "$({parts})" = "$whole"
+            test "$(curl -fsS -r 0-114 https://api.test/ranged; curl -fsS --http1.1 -r -113 https://api.test/ranged)" = "$whole"
+            curl -sS -r 3-4 -w ' %{{http_code}} %header{{content-range}} ' https://api.test/ranged
+            curl -sS -r 228- -w '%{{http_code}} %header{{content-range}}' https://api.test/ranged"#
+        );
+        let answers = "-- 206 bytes 3-4/228 416 bytes */228";
+        site.unconfined(&script).succeeded().prints(answers);
+        site.brokered(&script).succeeded().prints(answers);
+    });
+}
+
+#[test]
+fn where_a_reply_is_cut_does_not_confirm_a_guess() {
+    as_one_user(|site| {
+        // A pause of the server's moves a cut too, so each guess gets its usual one.
+        let cuts = |guess: &str| {
+            let ask = format!("curl -fsS --http1.1 --raw https://api.test/say/{guess}");
+            let usual = "sort | uniq -c | sort -rn | head -1 | sed 's/^ *[0-9]* //'";
+            let script = format!(
+                "for _ in $(seq 9); do {ask} | tr -d '\\r\\n' | sed 's/{guess}/GUESS/'; echo; done | {usual}"
+            );
+            site.brokered(&script).succeeded().says("GUESS").stdout
+        };
+        assert_eq!(cuts("tok_Zq8"), cuts("tok_Zq9"));
     });
 }
 
@@ -100,6 +145,34 @@ fn a_host_with_a_secret_gets_no_other_login() {
         assert_eq!(site.asked(), [""; 0]);
         site.brokered("curl -sS https://api.test/cookie; curl -sS -b 'own=1; session=mine' https://api.test/open").succeeded();
         assert_eq!(site.seen()[1]["headers"]["cookie"], "own=1");
+    });
+}
+
+#[test]
+fn a_session_cookie_works_and_stays_outside() {
+    as_one_user(|site| {
+        let script = "curl -sS -c jar https://api.test/session; curl -sS -b jar https://api.test/open; cat jar";
+        site.brokered(script).succeeded().never_says("Session42");
+        assert_eq!(site.seen()[1]["headers"]["cookie"], "id=Session42");
+        site.unconfined(script).says("Session42");
+    });
+}
+
+#[test]
+fn a_password_that_is_a_word_is_left_in_downloads() {
+    as_one_user(|site| {
+        site.files
+            .file(site.files.home.join(".netrc"), "machine api.test login me password changeme");
+        let script =
+            "curl -sS https://api.test/say/changeme https://api.test/say/me:changeme > got";
+        site.files.file("sub/script", script);
+        site.exec(&["--net", "api.test", "--secret", "login@api.test"], "sh sub/script")
+            .succeeded();
+        let got = site.files.read("got");
+        assert!(
+            got.starts_with("no such changemeno such me:") && !got.ends_with("changeme"),
+            "{got}"
+        );
     });
 }
 

@@ -63,6 +63,24 @@ impl Patterns {
         last
     }
 
+    /// How far a secret can reach to either side of one of its bytes.
+    pub fn reach(&self) -> usize {
+        self.0.first().map_or(0, |(_, shown)| shown.len() - 1)
+    }
+
+    /// Where the bytes begin that must wait for the next ones.
+    fn waiting(&self, bytes: &[u8], more: More) -> usize {
+        match more {
+            More::Soon => {
+                let from = bytes.len().saturating_sub(self.reach());
+                let control = bytes[from..].iter().rposition(u8::is_ascii_control);
+                from + control.map_or(0, |at| at + 1)
+            }
+            More::Later => self.unfinished(bytes),
+            More::Never => bytes.len(),
+        }
+    }
+
     /// Where a match begins that later bytes could complete, or else the end.
     fn unfinished(&self, bytes: &[u8]) -> usize {
         let starts = self.0.iter().filter_map(|(finder, _)| {
@@ -75,7 +93,19 @@ impl Patterns {
     }
 }
 
-/// Holds back only bytes that could be the start of a secret.
+/// When the next piece comes, which decides how much of this one waits for it.
+#[derive(Clone, Copy)]
+pub enum More {
+    /// The end of the line waits, whatever it is. If only the start of a secret did, a task that has
+    /// its guesses echoed could tell from each cut whether the next byte was right.
+    Soon,
+    /// The server has paused, perhaps for an answer. Only the start of a secret waits.
+    Later,
+    /// This piece ends a message.
+    Never,
+}
+
+/// Holds back the bytes that a secret could begin in.
 pub struct Mask {
     pub patterns: Rc<Patterns>,
     held: Bytes,
@@ -91,12 +121,11 @@ impl Mask {
         !self.held.is_empty()
     }
 
-    /// The bytes that may now be passed on. No secret reaches past a piece that `ends` a message.
-    pub fn feed(&mut self, piece: Bytes, ends: bool) -> Bytes {
+    /// The bytes that may now be passed on.
+    pub fn feed(&mut self, piece: Bytes, more: More) -> Bytes {
         let mut bytes =
             if self.is_holding() { [&self.held[..], &piece].concat().into() } else { piece };
-        let unfinished =
-            |bytes: &[u8]| if ends { bytes.len() } else { self.patterns.unfinished(bytes) };
+        let unfinished = |bytes: &[u8]| self.patterns.waiting(bytes, more);
         let mut free = unfinished(&bytes);
         if self.patterns.is_in(&bytes) {
             let (mut changed, mut from) = (BytesMut::from(bytes), 0);
@@ -138,9 +167,10 @@ mod tests {
             let (mut mask, mut got, mut rest) =
                 (Mask::new(patterns.clone()), Vec::new(), Bytes::from(sent));
             while !rest.is_empty() {
-                got.extend(mask.feed(rest.split_to(random.usize(..=rest.len().min(30))), false));
+                let more = if random.bool() { More::Soon } else { More::Later };
+                got.extend(mask.feed(rest.split_to(random.usize(..=rest.len().min(30))), more));
             }
-            got.extend(mask.feed(Bytes::new(), true));
+            got.extend(mask.feed(Bytes::new(), More::Never));
             assert!(got == wanted && !patterns.is_in(&got), "{}", got.escape_ascii());
         }
     }
@@ -152,6 +182,6 @@ mod tests {
             assert!(secret.finder()(STANDARD.encode(format!("{user}:Zq81mXw0Lp47!")).as_bytes()));
         }
         let mut mask = Mask::new(Rc::new(Patterns::new(secret.pairs())));
-        assert_eq!(mask.feed("data: Zq8\n".into(), false), "data: Zq8\n");
+        assert_eq!(mask.feed("data: Zq8\n".into(), More::Soon), "data: Zq8\n");
     }
 }

@@ -13,11 +13,13 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 pub use source::Vault;
 
 use crate::contract::{Destination, RequestRule, SecretGrant};
+use crate::profiles::redact::is_plain;
 use crate::profiles::toolchain::logins::{Form, Login};
 use mask::Pair;
 
 /// A shorter value would be found by chance in downloads, which would then be changed.
 const MIN_BYTES: usize = 8;
+const MIN_CORE_BYTES: usize = 12;
 const MAX_BYTES: usize = 16 << 10;
 
 /// No variant holds a value.
@@ -99,6 +101,11 @@ impl Secret {
             let padded: Vec<_> = placeholder.iter().cycle().take(escaped.len()).copied().collect();
             pairs.push(Pair::new(escaped, &padded));
         }
+        if let Some(core) = self.core() {
+            let (real, shown) = (&value[core.clone()], &placeholder[core]);
+            pairs.push(Pair::new(real, shown));
+            pairs.push(Pair::new(&real.to_ascii_lowercase(), &shown.to_ascii_lowercase()));
+        }
         // Inside longer base64, the characters that depend on the value alone.
         for offset in 0..3 {
             let inner = |text: &[u8]| {
@@ -108,6 +115,39 @@ impl Secret {
             pairs.push(Pair::new(&inner(value), &inner(placeholder)));
         }
         pairs
+    }
+
+    /// What to replace in a reply. A login that is a word would be found in downloads, which would
+    /// be damaged and would give it away. It is sent only in `Basic`, so it is looked for only as that.
+    pub(super) fn in_replies(&self) -> Vec<Pair> {
+        let is_word = self.value.chars().all(char::is_alphanumeric) && is_plain(&self.value);
+        match &self.login {
+            Some((Form::Password { user }, _)) if is_word => {
+                let [real, shown] =
+                    [&self.value, &self.placeholder].map(|it| format!("{user}:{it}"));
+                let encoded = [&real, &shown].map(|it| STANDARD_NO_PAD.encode(it));
+                vec![
+                    Pair::new(real.as_bytes(), shown.as_bytes()),
+                    Pair::new(encoded[0].as_bytes(), encoded[1].as_bytes()),
+                ]
+            }
+            _ => self.pairs(),
+        }
+    }
+
+    /// The longest run of letters and digits that is secret and no word. No escaping changes it.
+    fn core(&self) -> Option<std::ops::Range<usize>> {
+        let runs = self.value.split(|c: char| !c.is_ascii_alphanumeric());
+        let secret = runs.filter(|run| !self.placeholder.contains(run) && !is_plain(run));
+        let run = secret.max_by_key(|run| run.len()).filter(|run| run.len() >= MIN_CORE_BYTES)?;
+        self.value.find(run).map(|start| start..start + run.len())
+    }
+
+    /// For a login that goes in the path: the start of that path, up to its placeholder.
+    pub(super) fn place_in_path(&self) -> Option<&str> {
+        let (Form::Path, path) = self.login.as_ref()? else { return None };
+        let slash = format!("{path}/").find(&format!("/{}/", self.placeholder))?;
+        Some(&path[..=slash + self.placeholder.len()])
     }
 
     /// The placeholder is encoded wherever the value is, so that both have one length.

@@ -12,7 +12,6 @@ use super::{Secret, placeholder};
 use crate::egress::terminate::NAMES;
 use crate::glob::matches_any;
 use crate::profiles::redact::is_plain;
-use crate::profiles::toolchain::logins::Form;
 
 /// Beside a token that stands as the user, a longer password would be a login of its own.
 const MAX_DUMMY_PASSWORD: usize = 15;
@@ -45,7 +44,8 @@ impl<'a> Swap<'a> {
         Self { secrets, used: Vec::new(), sent: Vec::new() }
     }
 
-    /// The path and query, with the values in them.
+    /// The path and query, with the values in them. A login goes only where the user's own URL has
+    /// it: a registry passes any other part on to its upstream, or asks the host that it names.
     pub fn target(&mut self, target: &str) -> Result<Vec<u8>, ForeignLogin> {
         for (name, value) in crate::egress::terminate::parameters(target) {
             if matches_any(&NAMES.login_parameters, name.as_bytes()) && !self.is_ours(&value) {
@@ -54,16 +54,31 @@ impl<'a> Swap<'a> {
         }
         let mut swapped = target.as_bytes().to_vec();
         for secret in self.secrets.clone() {
+            if secret.login.is_some() {
+                self.put_in_place(&mut swapped, target, secret);
+                continue;
+            }
             let encoded = secret.percent_encoded(b":");
-            let is_raw = matches!(secret.login, Some((Form::Path, _)));
-            let real = if is_raw { secret.value.as_bytes() } else { &encoded.real };
             for shown in
                 [secret.placeholder.as_bytes(), &encoded.shown, &secret.percent_encoded(b"").shown]
             {
-                self.replace(&mut swapped, secret, shown, real);
+                self.replace(&mut swapped, secret, shown, &encoded.real);
             }
         }
         Ok(swapped)
+    }
+
+    /// Two logins of one length have one placeholder, and the nearer has been put in first.
+    fn put_in_place(&mut self, swapped: &mut [u8], target: &str, login: &'a Secret) {
+        let Some(place) = login.place_in_path() else { return };
+        let ends = |rest: &str| rest.is_empty() || rest.starts_with(['/', '?']);
+        if target.strip_prefix(place).is_some_and(ends)
+            && let Some(token) = swapped.get_mut(place.len() - login.value.len()..place.len())
+            && token == login.placeholder.as_bytes()
+        {
+            token.copy_from_slice(login.value.as_bytes());
+            self.used.push(login);
+        }
     }
 
     /// `stand_ins` are the placeholders of all the task's logins: a client may know only one.

@@ -4,34 +4,51 @@ use std::io::{self, Write};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
-use hyper::HeaderMap;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{self, HeaderValue};
+use hyper::http::response::Parts;
+use hyper::{HeaderMap, StatusCode};
+use tokio::time::{Sleep, sleep};
 
 use super::exchange::lists;
-use crate::egress::secrets::mask::{Mask, Patterns};
+use super::range::{Asked, Window};
+use crate::egress::secrets::mask::{Mask, More, Patterns};
 
 /// Deflate expands about a thousand times at most, so this bounds what is held.
 const COMPRESSED_STEP_BYTES: usize = 8 << 10;
 const MAX_WITHHELD_BYTES: usize = 16 << 20;
 const GRPC_PREFIX_BYTES: usize = 5;
+/// After this much silence in a stream, its last line is taken to be whole.
+const PAUSE: Duration = Duration::from_millis(50);
+const OTHER_PART: &str = "the server's reply is a part that cannot be searched for the secret";
 const UNREADABLE: &str =
     "the server's reply is compressed in a way that cannot be searched for the secret";
 
-/// Leaves the server only encodings that can be searched. Returns whether the client wants a gzip
-/// file as it is: some servers label those as compressed replies.
-pub fn ask_for_readable(headers: &mut HeaderMap, path: &str) -> bool {
-    let takes_gzip = lists(headers, header::ACCEPT_ENCODING).any(|it| it.starts_with("gzip"));
+/// How to read the reply to one request.
+pub struct Reading {
+    pub patterns: Rc<Patterns>,
+    /// The client wants a gzip file as it is: some servers label those as compressed replies.
+    keeps_gzip: bool,
+    range: Option<Asked>,
+}
+
+/// Leaves the server only replies that can be searched.
+pub fn ask_for_readable(headers: &mut HeaderMap, path: &str, patterns: Patterns) -> Reading {
+    let range = Asked::widen(headers, patterns.reach() as u64);
+    let takes_gzip =
+        range.is_none() && lists(headers, header::ACCEPT_ENCODING).any(|it| it.starts_with("gzip"));
     headers.insert(
         header::ACCEPT_ENCODING,
         HeaderValue::from_static(if takes_gzip { "gzip" } else { "identity" }),
     );
     headers.remove("grpc-accept-encoding");
     headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-    !takes_gzip && (path.ends_with(".gz") || path.ends_with(".tgz"))
+    let keeps_gzip = !takes_gzip && (path.ends_with(".gz") || path.ends_with(".tgz"));
+    Reading { patterns: Rc::new(patterns), keeps_gzip, range }
 }
 
 enum Decoder {
@@ -97,7 +114,12 @@ impl Filter {
             _ => input.clone(),
         };
         let ends = input.is_empty() || self.messages.as_mut().is_some_and(|it| it.end_with(&plain));
-        let masked = self.mask.feed(plain, ends);
+        let more = match &self.withheld {
+            _ if ends => More::Never,
+            Some(_) => More::Later,
+            None => More::Soon,
+        };
+        let masked = self.mask.feed(plain, more);
         let Some(withheld) = &mut self.withheld else { return Ok(masked) };
         withheld.extend(input);
         if self.mask.has_matched || withheld.len() > MAX_WITHHELD_BYTES {
@@ -110,19 +132,23 @@ impl Filter {
 pub struct Masked {
     inner: Incoming,
     filter: Filter,
+    window: Window,
+    /// Whether the reply may go on for ever, and has sent bytes since it last paused.
+    may_pause: bool,
+    pause: Option<Pin<Box<Sleep>>>,
     unread: Bytes,
     trailers: Option<HeaderMap>,
     has_ended: bool,
 }
 
 impl Masked {
-    /// Masks `headers` too, and makes them describe the new body.
-    pub fn new(
-        headers: &mut HeaderMap,
-        inner: Incoming,
-        patterns: Rc<Patterns>,
-        keeps_gzip: bool,
-    ) -> Result<Self, &'static str> {
+    /// Masks `head` too, and makes it describe the new body.
+    pub fn new(head: &mut Parts, inner: Incoming, reading: &Reading) -> Result<Self, &'static str> {
+        let (headers, patterns) = (&mut head.headers, Rc::clone(&reading.patterns));
+        let window = match reading.range.filter(|_| head.status == StatusCode::PARTIAL_CONTENT) {
+            Some(range) => range.narrow(&mut head.status, headers).ok_or(OTHER_PART)?,
+            None => Window::ALL,
+        };
         let codings = |name| {
             Vec::from_iter(lists(headers, name).filter(|it| it != "identity" && it != "chunked"))
         };
@@ -139,7 +165,7 @@ impl Masked {
             ["deflate"] => Some(Decoder::Zlib(ZlibDecoder::new(Vec::new()))),
             _ => return Err(UNREADABLE),
         };
-        let withheld = (keeps_gzip && decoder.is_some()).then(Vec::new);
+        let withheld = (reading.keeps_gzip && decoder.is_some()).then(Vec::new);
         if decoder.is_some() && withheld.is_none() {
             headers.remove(header::CONTENT_ENCODING);
             headers.remove(header::CONTENT_LENGTH);
@@ -154,9 +180,22 @@ impl Masked {
             has_ended: inner.is_end_stream(),
             inner,
             filter,
+            window,
+            may_pause: false,
+            pause: None,
             unread: Bytes::new(),
             trailers: None,
         })
+    }
+
+    /// What no longer waits, once a stream has been silent for a while.
+    fn poll_pause(&mut self, context: &mut Context<'_>) -> Poll<Bytes> {
+        if !self.may_pause || !self.filter.mask.is_holding() {
+            return Poll::Pending;
+        }
+        ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(PAUSE))).as_mut().poll(context));
+        self.may_pause = false;
+        Poll::Ready(self.filter.mask.feed(Bytes::new(), More::Later))
     }
 }
 
@@ -178,7 +217,16 @@ impl Body for Masked {
         let this = &mut *self;
         while !this.has_ended {
             if this.unread.is_empty() {
-                let frame = ready!(Pin::new(&mut this.inner).poll_frame(context));
+                let Poll::Ready(frame) = Pin::new(&mut this.inner).poll_frame(context) else {
+                    let output = ready!(this.poll_pause(context));
+                    match this.window.cut(output) {
+                        output if output.is_empty() => continue,
+                        output => return Poll::Ready(Some(Ok(Frame::data(output)))),
+                    }
+                };
+                this.pause = None;
+                this.may_pause =
+                    this.inner.size_hint().exact().is_none() && this.filter.withheld.is_none();
                 match frame.transpose().map_err(io::Error::other)?.map(Frame::into_data) {
                     Some(Ok(data)) if data.is_empty() => continue,
                     Some(Ok(data)) => this.unread = data,
@@ -191,6 +239,7 @@ impl Body for Masked {
             let step =
                 if this.filter.decoder.is_some() { COMPRESSED_STEP_BYTES } else { usize::MAX };
             let output = this.filter.feed(this.unread.split_to(step.min(this.unread.len())))?;
+            let output = this.window.cut(output);
             if !output.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(output))));
             }
@@ -236,7 +285,7 @@ mod tests {
     #[test]
     fn the_end_of_a_grpc_message_is_not_held() {
         let mut filter = filter(None, Some(Messages::default()));
-        assert_eq!(filter.feed(Bytes::from("\0\0\0\0\x03aZ")).unwrap(), "\0\0\0\0\x03a");
-        assert_eq!(filter.feed(Bytes::from("q")).unwrap(), "Zq");
+        assert_eq!(filter.feed(Bytes::from("\0\0\0\0\x03aZ")).unwrap(), "\0\0\0\0\x03");
+        assert_eq!(filter.feed(Bytes::from("q")).unwrap(), "aZq");
     }
 }

@@ -9,7 +9,7 @@ use super::Termination;
 use crate::contract::Target;
 use crate::egress::rules::Request;
 use crate::egress::secrets::Secret;
-use crate::egress::secrets::mask::Mask;
+use crate::egress::secrets::mask::{Mask, More};
 
 impl Termination {
     /// Whether a request with the placeholder would reach the secret's host with the value, and
@@ -25,7 +25,11 @@ impl Termination {
         site.rules = None;
         site.secrets.retain(|it| std::ptr::eq(&**it, secret));
         let shown = &secret.placeholder;
-        let made = hyper::Request::get(format!("/{shown}")).header(AUTHORIZATION, shown).body(());
+        let made = hyper::Request::get(
+            secret.place_in_path().map_or_else(|| format!("/{shown}"), str::to_owned),
+        )
+        .header(AUTHORIZATION, shown)
+        .body(());
         let (mut head, ()) = made.or(Err("no request can hold its placeholder"))?.into_parts();
         let passed = site.judge(&mut head, true).or(Err("the request was refused"))?;
 
@@ -38,8 +42,8 @@ impl Termination {
         }
         let mut mask = Mask::new(Rc::new(passed.patterns.ok_or("the reply is not read")?));
         let (first, second) = sent.split_at(shown.len() / 2);
-        let echo = [(first, false), (second, true)]
-            .map(|(piece, ends)| mask.feed(Bytes::copy_from_slice(piece), ends));
+        let echo = [(first, More::Soon), (second, More::Never)]
+            .map(|(piece, more)| mask.feed(Bytes::copy_from_slice(piece), more));
         if holds_value(&echo.concat()) { Err("the reply kept the value") } else { Ok(()) }
     }
 }

@@ -21,7 +21,7 @@ use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
-use super::body::{self, Masked};
+use super::body::{self, Masked, Reading};
 use super::judge::{Passed, Site};
 use super::{Ends, Stream, websocket};
 use crate::egress::log::ConnectionLog;
@@ -244,9 +244,9 @@ impl Exchange {
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| is_websocket);
         // HTTP/2 can send a body without announcing it, and the rules saw none.
         let is_empty = body.is_end_stream() || self.site.rules.is_some() && head.method.is_safe();
-        let keeps_gzip = passed.patterns.is_some()
-            && body::ask_for_readable(&mut head.headers, passed.target.path());
         strip_hop_by_hop(&mut head.headers);
+        let reading = (passed.patterns)
+            .map(|it| body::ask_for_readable(&mut head.headers, passed.target.path(), it));
         head.headers.remove(header::TRAILER);
         head.headers.remove(header::HOST);
 
@@ -279,7 +279,7 @@ impl Exchange {
 
         self.upgrading.set(upgrade.is_some());
         let reply = self.send(request).await.map_err(io::Error::other)?;
-        self.relay_reply(reply, upgrade, passed.patterns.map(Rc::new), keeps_gzip)
+        self.relay_reply(reply, upgrade, reading)
             .or_else(|why| Ok(self.refuse(StatusCode::BAD_GATEWAY, asked, why.to_owned(), None)))
     }
 
@@ -303,8 +303,7 @@ impl Exchange {
         &self,
         reply: Response<Incoming>,
         upgrade: Option<OnUpgrade>,
-        patterns: Option<Rc<Patterns>>,
-        keeps_gzip: bool,
+        reading: Option<Reading>,
     ) -> Result<Response<Download>, &'static str> {
         let (mut head, body) = reply.into_parts();
         let switches = head.status == StatusCode::SWITCHING_PROTOCOLS;
@@ -318,19 +317,14 @@ impl Exchange {
             // A stream may never end, and the server has had the request.
             self.unflushed.take();
         }
-        let body = match &patterns {
-            Some(patterns) => Either::Right(Masked::new(
-                &mut head.headers,
-                body,
-                Rc::clone(patterns),
-                keeps_gzip,
-            )?),
+        let body = match &reading {
+            Some(reading) => Either::Right(Masked::new(&mut head, body, reading)?),
             None => Either::Left(body),
         };
         if switches {
             let both = upgrade.zip(head.extensions.remove::<OnUpgrade>());
             let (task, server) = both.ok_or("the server switched to another protocol unasked")?;
-            self.tunnel.set(Some((task, server, patterns)));
+            self.tunnel.set(Some((task, server, reading.map(|it| it.patterns))));
         } else {
             strip_hop_by_hop(&mut head.headers);
             if closes {
@@ -338,7 +332,7 @@ impl Exchange {
             }
         }
         if !self.site.secrets.is_empty() {
-            self.site.remember_cookies(&head.headers);
+            self.site.remember_cookies(&mut head.headers);
         }
         // The task must not be led to QUIC, which the relay cannot read.
         head.headers.remove(header::ALT_SVC);

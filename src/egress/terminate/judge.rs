@@ -1,7 +1,7 @@
 //! Decides whether one request may go to its server, and in what form. Nothing here does I/O.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use hyper::header::{self, HeaderName, HeaderValue};
@@ -12,6 +12,7 @@ use hyper::{HeaderMap, Method};
 use super::plan::one_loopback;
 use super::{NAMES, parameters};
 use crate::contract::{Destination, RequestPath, RequestRule, Target};
+use crate::digest::sha256;
 use crate::egress::rules::Request;
 use crate::egress::secrets::Secret;
 use crate::egress::secrets::mask::Patterns;
@@ -31,8 +32,9 @@ pub struct Site {
     pub has_login: bool,
     pub secrets: Vec<Arc<Secret>>,
     pub stand_ins: Vec<String>,
-    /// Each `NAME=VALUE` that the server has set. Any other cookie could be another login.
-    pub cookies: RefCell<HashSet<Vec<u8>>>,
+    /// Each `NAME=VALUE` that the server has set, by how the task has it. Any other cookie could be
+    /// another login.
+    pub cookies: RefCell<HashMap<Vec<u8>, Vec<u8>>>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -164,22 +166,22 @@ impl Site {
             return Err(Refusal::Plain);
         }
         swap.used.iter().try_for_each(|secret| admits(secret, head))?;
-        let pairs = self.secrets.iter().flat_map(|secret| secret.pairs());
+        let pairs = self.secrets.iter().flat_map(|secret| secret.in_replies());
         Ok((target, Patterns::new(pairs.chain(swap.sent).collect())))
     }
 
     fn keep_own_cookies(&self, headers: &mut HeaderMap) {
         let known = self.cookies.borrow();
-        let is_own = |cookie: &&[u8]| {
+        let own = |cookie: &[u8]| {
             let value = cookie.splitn(2, |byte| *byte == b'=').nth(1);
-            known.contains(*cookie)
-                || self.secrets.iter().any(|it| value == Some(it.placeholder.as_bytes()))
+            let is_secret = self.secrets.iter().any(|it| value == Some(it.placeholder.as_bytes()));
+            known.get(cookie).cloned().or_else(|| is_secret.then(|| cookie.to_vec()))
         };
         let cookies = headers
             .get_all(header::COOKIE)
             .iter()
             .flat_map(|value| value.as_bytes().split(|byte| *byte == b';'));
-        let kept = Vec::from_iter(cookies.map(<[u8]>::trim_ascii).filter(is_own)).join(&b"; "[..]);
+        let kept = Vec::from_iter(cookies.map(<[u8]>::trim_ascii).filter_map(own)).join(&b"; "[..]);
         headers.remove(header::COOKIE);
         if let Ok(value) = HeaderValue::from_bytes(&kept)
             && !kept.is_empty()
@@ -188,20 +190,28 @@ impl Site {
         }
     }
 
-    /// Takes note of a reply's headers, as the task will see them.
-    pub fn remember_cookies(&self, headers: &HeaderMap) {
+    /// Takes note of a reply's cookies. One that is `HttpOnly` is for no client to read, and may be a
+    /// session that is as good as the secret, so the task gets a stand-in.
+    pub fn remember_cookies(&self, headers: &mut HeaderMap) {
         let mut known = self.cookies.borrow_mut();
-        for value in headers.get_all(header::SET_COOKIE) {
+        for (_, field) in headers.iter_mut().filter(|(name, _)| *name == header::SET_COOKIE) {
             if known.len() == MAX_COOKIES {
                 known.clear();
             }
-            known.extend(
-                value
-                    .as_bytes()
-                    .split(|byte| *byte == b';')
-                    .next()
-                    .map(|it| it.trim_ascii().to_vec()),
-            );
+            let mut parts = Vec::from_iter(field.as_bytes().split(|byte| *byte == b';'));
+            let real = parts[0].trim_ascii().to_vec();
+            let is_unread =
+                parts.iter().any(|it| it.trim_ascii().eq_ignore_ascii_case(b"httponly"));
+            let shown = match real.iter().position(|byte| *byte == b'=') {
+                Some(end) if is_unread && end + 1 < real.len() => {
+                    [&real[..=end], sha256(&real).as_bytes()].concat()
+                }
+                _ => real.clone(),
+            };
+            parts[0] = &shown;
+            *field =
+                HeaderValue::from_bytes(&parts.join(&b';')).unwrap_or(HeaderValue::from_static(""));
+            known.insert(shown, real);
         }
     }
 }

@@ -9,6 +9,7 @@ mod control;
 mod exchange;
 mod judge;
 mod plan;
+mod range;
 mod tls;
 mod verify;
 mod websocket;
