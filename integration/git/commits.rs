@@ -4,6 +4,7 @@ use super::{committing, inside, outside, repository};
 use crate::harness::{Fixture, each_backend};
 
 const CI: &str = ".github/workflows/ci.yml";
+const NEW_BLOB: &str = "$(echo 3 | git hash-object -w --stdin)";
 
 /// `main` has version 1 of a protected file. `feat` has version 2, and another protected file.
 fn branches(site: &Fixture) {
@@ -16,19 +17,20 @@ fn branches(site: &Fixture) {
     outside(site, &script);
 }
 
+/// A script that sets `$id` to a child of `feat` with this `blob` at `path`.
+fn forge(path: &str, blob: &str) -> String {
+    format!(
+        "export GIT_INDEX_FILE=${{TMPDIR:-/tmp}}/i; git read-tree feat; blob={blob}
+        git update-index --add --cacheinfo 100644,$blob,{path}
+        id=$(git commit-tree -p feat -m forged $(git write-tree))"
+    )
+}
+
 #[test]
 fn no_ref_moves_to_a_commit_that_changes_a_protected_path() {
     each_backend(|site| {
         branches(site);
-        let forge = |path: &str, blob: &str| {
-            format!(
-                "export GIT_INDEX_FILE=${{TMPDIR:-/tmp}}/i; git read-tree feat; blob={blob}
-                git update-index --add --cacheinfo 100644,$blob,{path}
-                id=$(git commit-tree -p feat -m forged $(git write-tree))"
-            )
-        };
-        let (new, before) =
-            ("$(echo 3 | git hash-object -w --stdin)", outside(site, "git show-ref --head"));
+        let (new, before) = (NEW_BLOB, outside(site, "git show-ref --head"));
         for step in [
             "git branch -f feat $id",
             "git update-ref --no-deref HEAD $id",
@@ -46,6 +48,48 @@ fn no_ref_moves_to_a_commit_that_changes_a_protected_path() {
         assert_eq!(outside(site, "git show-ref --head"), before);
         committing(site, &format!("{}; git branch -f feat $id", forge("free", new))).succeeded();
     });
+}
+
+#[test]
+fn a_commit_gains_no_trust_by_a_refs_name_or_behind_a_shallow_one() {
+    let shadow = "echo $id > .git/refs/HEAD.lock && mv .git/refs/HEAD.lock .git/refs/HEAD
+        git symbolic-ref HEAD refs/heads/unborn";
+    let shallow = "git commit-tree -p $id -m undone feat^{tree} > .git/shallow.lock
+        mv .git/shallow.lock .git/shallow; git branch x $(cat .git/shallow); : > .git/shallow.lock";
+    let [emptied, removed] =
+        ["mv .git/shallow.lock", "rm"].map(|it| format!("{shallow}; {it} .git/shallow"));
+    for trick in [shadow, &emptied, &removed] {
+        let site = Fixture::new();
+        branches(&site);
+        let script = |path| format!("{}; {trick}; git branch -f feat $id", forge(path, NEW_BLOB));
+        committing(&site, &script(CI)).task_failed().says("is protected");
+        assert_eq!(outside(&site, &format!("git show feat:{CI}")), "2\n");
+        outside(&site, "rm -f .git/shallow .git/refs/heads/x");
+        committing(&site, &script("free")).succeeded().never_says("denied");
+    }
+}
+
+#[test]
+fn only_a_task_that_can_reach_a_remote_is_taken_to_have_fetched() {
+    let site = Fixture::new();
+    branches(&site);
+    let [near, other] = ["near", "other"].map(|it| site.outside.join(it).display().to_string());
+    outside(
+        &site,
+        &format!(
+            "git init -q {near} && mkdir {other} && git remote add near {near} \
+             && git remote add far short:r && git config --global url.https://git.test/.insteadOf short:"
+        ),
+    );
+    let script = format!("{}; git update-ref refs/remotes/far/x $id", forge(CI, NEW_BLOB));
+    let run =
+        |flag, to| site.run(&["exec", "--git", "commit", flag, to, "--", "sh", "-c", &script]);
+    for (flag, unrelated, remote) in [("--net", "api.test", "git.test"), ("--read", &other, &near)]
+    {
+        run(flag, unrelated).task_failed().says("is protected");
+        run(flag, remote).succeeded();
+        outside(&site, "git update-ref -d refs/remotes/far/x");
+    }
 }
 
 #[test]

@@ -179,6 +179,23 @@ fn a_shallow_fetch_leaves_a_sound_repository_and_cuts_no_branch() {
 }
 
 #[test]
+fn a_huge_file_of_holes_is_not_copied_to_be_checked() {
+    each_backend(|site| {
+        repository(site);
+        // Nothing checks what a pack holds until it has an index.
+        let add = |size: &str| {
+            let script = format!(
+                "cd .git/objects/pack; truncate -s {size} tmp_pack && mv tmp_pack pack-{size}.pack"
+            );
+            committing(site, &script)
+        };
+        add("4G").task_failed().says("too large");
+        add("1M").succeeded();
+        assert_eq!(outside(site, "ls -A .git/objects/pack"), "pack-1M.pack\n");
+    });
+}
+
+#[test]
 fn lfs_works_with_a_read_only_repository_and_keeps_what_is_committed() {
     each_backend(|site| {
         repository(site);

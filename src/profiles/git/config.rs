@@ -184,6 +184,18 @@ impl Config {
         self.all("include", "path").chain(self.all("includeif", "path"))
     }
 
+    /// The address of each remote, and each that an `insteadOf` makes of one.
+    pub fn remotes(&self) -> Vec<String> {
+        let rewrites =
+            self.settings.iter().filter(|it| it.section == "url" && it.key == "insteadof");
+        let rewritten = rewrites.flat_map(|Setting { subsection: base, value: start, .. }| {
+            self.all("remote", "url").filter_map(move |url| {
+                Some([base.as_deref()?, url.strip_prefix(start.as_deref()?)?].concat())
+            })
+        });
+        self.all("remote", "url").map(str::to_owned).chain(rewritten).collect()
+    }
+
     /// The files in which `git credential-store` is told to keep logins.
     pub fn login_files(&self) -> impl Iterator<Item = &str> {
         self.all("credential", "helper").filter_map(|helper| {

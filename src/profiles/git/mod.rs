@@ -55,6 +55,7 @@ pub(super) fn add(ctx: &mut ProfileContext, repository: Option<Repository>) -> R
     ctx.out.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
     override_settings(ctx, &repository);
     repository.signs = all.is_true("commit", "gpgsign");
+    repository.remotes = all.remotes();
     ctx.out.repository = Some(repository);
     Ok(())
 }

@@ -26,6 +26,8 @@ pub struct Repository {
     pub prefix: Vec<u8>,
     /// Whether the user's git signs commits here.
     pub signs: bool,
+    /// The address of each remote, also as `insteadOf` rewrites it.
+    pub remotes: Vec<String>,
 }
 
 impl Repository {
@@ -87,6 +89,7 @@ impl Repository {
             config,
             prefix: Vec::new(),
             signs: false,
+            remotes: Vec::new(),
         }))
     }
 

@@ -156,7 +156,9 @@ impl GitGuard {
                 is_listed(&rules().dirs, &place.name) && !is_listed(&rules().kept_dirs, &place.name)
             }
             Kind::Free | Kind::Lines => true,
-            Kind::Shallow => holds_lock(&path),
+            Kind::Shallow if holds_lock(&path) => {
+                return self.check_shallow(place, b"").map(|()| Verdict::Allow);
+            }
             Kind::Ref => place.name.starts_with("refs") && holds_lock(&path),
             Kind::Log => {
                 let logged = place.name.iter().skip(1);

@@ -15,6 +15,7 @@ mod objects;
 mod place;
 mod refs;
 mod refusal;
+mod remotes;
 mod rules;
 mod settings;
 mod staging;
@@ -50,7 +51,7 @@ pub type Decision = Result<Verdict, Refusal>;
 
 pub struct GitGuard {
     layout: Arc<Layout>,
-    /// Whether the task can reach a host, or a path outside the workspace, to fetch from.
+    /// Whether the task can reach one of the remotes, outside the workspace.
     fetches: bool,
     /// With `git: commit`.
     history: Option<History>,
@@ -89,9 +90,9 @@ enum After {
 impl GitGuard {
     /// Call it before the broker's thread gives up its rights.
     pub fn new(layout: Arc<Layout>, grants: &Grants, run: &RunContext) -> io::Result<Self> {
-        let is_outside =
-            |rule: &PathRule| rule.access.grants() && !rule.path.is_within(&layout.workspace);
-        let fetches = grants.has_network() || grants.paths.without_denials().any(is_outside);
+        let fetches = (layout.git.as_ref()).is_some_and(|git| {
+            git.commits && remotes::are_in_reach(&git.repository, &layout, grants)
+        });
         let history = match &layout.git {
             Some(git) if git.commits => {
                 let depth = git.repository.prefix.iter().filter(|byte| **byte == b'/').count();

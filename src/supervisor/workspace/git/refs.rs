@@ -31,8 +31,9 @@ impl GitGuard {
     fn check_move(&mut self, name: &Path, id: &str) -> Result<(), Refusal> {
         ensure(is_id(id), Refusal::Malformed)?;
         // What a task fetches is somebody else's work, and cannot be told from what it made up.
-        let is_judged =
-            is_listed(&["head", "refs/heads/**"], name) || is_trusted(name) && !self.fetches;
+        // Any other ref can stand in for a trusted one, as `refs/HEAD` does for an unborn `HEAD`.
+        let is_judged = is_listed(&["head", "refs/heads/**"], name)
+            || !self.fetches && !is_listed(&["refs/stash", "refs/notes/**"], name);
         let history = self.history()?;
         if !is_judged || id.bytes().all(|digit| digit == b'0') || history.accepted.contains(id) {
             return Ok(());
@@ -95,11 +96,13 @@ impl GitGuard {
     }
 
     /// A commit that is listed loses its parents, and the next `gc` removes them.
-    pub(super) fn check_shallow(&self, place: &Place, new: &[u8]) -> Result<(), Refusal> {
+    pub(super) fn check_shallow(&mut self, place: &Place, new: &[u8]) -> Result<(), Refusal> {
         let old = files::read(&place.path())?;
         let old: BTreeSet<_> = text(&old)?.lines().collect();
-        let added: BTreeSet<_> = text(new)?.lines().filter(|id| !old.contains(id)).collect();
+        let new: BTreeSet<_> = text(new)?.lines().collect();
+        let added = &new - &old;
         ensure(added.iter().all(|id| is_id(id)), Refusal::Malformed)?;
+        self.check_parents(&(&old - &new))?;
         if added.is_empty() {
             return Ok(());
         }
@@ -107,6 +110,22 @@ impl GitGuard {
         let held = self.history()?.run(["rev-list", "--parents", "--branches"].map(OsStr::new))?;
         let mut with_parents = text(&held)?.lines().filter_map(|line| line.split_once(' '));
         ensure(!with_parents.any(|(id, _)| added.contains(id)), Refusal::Shallow)
+    }
+
+    /// Commits that cease to be shallow bring their parents into the trusted history.
+    fn check_parents(&mut self, ids: &BTreeSet<&str>) -> Result<(), Refusal> {
+        if self.fetches || ids.is_empty() {
+            return Ok(());
+        }
+        ensure(ids.iter().all(|id| is_id(id)), Refusal::Malformed)?;
+        // This format alone has the parents that the commit itself names.
+        let words =
+            "-c log.showSignature=false log --ignore-missing --no-walk --no-color --format=raw";
+        let words = words.split(' ').chain(ids.iter().copied()).chain(["--"]);
+        let commits = self.history()?.run(words.map(OsStr::new))?;
+        let commits = String::from_utf8_lossy(&commits);
+        let mut parents = commits.lines().filter_map(|line| line.strip_prefix("parent "));
+        parents.try_for_each(|id| self.check_move(Path::new("HEAD"), id))
     }
 
     /// Git alone reads a reftable, so the new list is put in place while git lists the refs. The
