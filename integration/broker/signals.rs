@@ -97,3 +97,19 @@ print(open('fifo').read())";
         assert!(site.has("meanwhile"));
     });
 }
+
+#[test]
+fn a_signal_to_a_process_with_threads_interrupts_a_waiting_call() {
+    each_backend(|site| {
+        let code = "
+import socket
+os.mkfifo('fifo')
+threading.Thread(target=lambda: (time.sleep(60), os._exit(1)), daemon=True).start()
+def ring(*_): raise TimeoutError(errno.ETIME, '')
+signal.signal(signal.SIGALRM, ring)
+udp = socket.socket(type=socket.SOCK_DGRAM); udp.bind(('127.0.0.1', 0))
+for wait in lambda: put('fifo'), lambda: udp.recvfrom(1):
+    print(fails(lambda: (signal.setitimer(signal.ITIMER_REAL, 0.2), wait())))";
+        python(site, &[], code).succeeded().prints("ETIME\nETIME\n");
+    });
+}

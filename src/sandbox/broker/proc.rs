@@ -21,6 +21,7 @@ pub struct Proc {
     dir: OwnedFd,
     /// The `status` of the last thread that was asked about.
     status: RefCell<Option<(u32, OwnedFd)>>,
+    text: RefCell<Vec<u8>>,
     /// The links that were last read, by thread and descriptor. Finding one costs more than reading it.
     links: RefCell<HashMap<(u32, i32), OwnedFd>>,
     own_umask: OnceCell<Result<Mode>>,
@@ -51,6 +52,7 @@ impl Proc {
         Ok(Self {
             dir,
             status: RefCell::default(),
+            text: RefCell::default(),
             links: RefCell::default(),
             own_umask: OnceCell::new(),
         })
@@ -122,25 +124,38 @@ impl Proc {
         *self.own_umask.get_or_init(|| self.umask(std::process::id()))
     }
 
-    /// Whether a signal waits that this thread, and no other, will take.
+    /// Whether a signal waits that the kernel has chosen this thread to take. For one to a whole
+    /// process that is the first thread, unless another one caused it.
     pub fn is_signalled(&self, thread: u32) -> Result<bool> {
         let fields = [("\nSigPnd:\t", 16), ("\nShdPnd:\t", 16), ("\nSigBlk:\t", 16)];
         let [own, shared, blocked] = self.status(thread, fields)?;
-        let [threads] = self.status(thread, [("\nThreads:\t", 10)])?;
-        Ok((if threads == 1 { own | shared } else { own }) & !blocked != 0)
+        let chosen = match self.status(thread, [("\nThreads:\t", 10), ("\nTgid:\t", 10)])? {
+            [1, _] => shared,
+            [_, first] if first == u64::from(thread) => {
+                let caused = [libc::SIGCHLD, libc::SIGPROF, libc::SIGVTALRM, libc::SIGXCPU];
+                caused.iter().fold(shared, |left, signal| left & !(1 << (signal - 1)))
+            }
+            _ => 0,
+        };
+        Ok((own | chosen) & !blocked != 0)
     }
 
     /// Each field is a label and a radix. The kernel escapes a newline in the thread's name.
     fn status<const N: usize>(&self, thread: u32, fields: [(&str, u32); N]) -> Result<[u64; N]> {
-        let (mut cached, mut text) = (self.status.borrow_mut(), [0; 4096]);
-        let known = cached.as_ref().filter(|(number, _)| *number == thread);
-        let length = match known.map(|(_, file)| rustix::io::pread(file, &mut text, 0)) {
-            Some(Ok(length)) => length,
-            _ => {
-                let file = self.file(thread, "status", OFlags::RDONLY)?;
-                rustix::io::pread(&cached.insert((thread, file)).1, &mut text, 0)?
+        let (mut cached, mut text) = (self.status.borrow_mut(), self.text.borrow_mut());
+        let mut read = |file: &OwnedFd| loop {
+            match rustix::io::pread(file, &mut text[..], 0)? {
+                // Each of the user's groups is listed before the signals.
+                length if length == text.len() => text.resize((2 * length).max(4096), 0),
+                length => return Ok(length),
             }
         };
+        let known = cached.as_ref().filter(|(number, _)| *number == thread);
+        let length: Result<usize> = match known.map(|(_, file)| read(file)) {
+            Some(Ok(length)) => Ok(length),
+            _ => read(&cached.insert((thread, self.file(thread, "status", OFlags::RDONLY)?)).1),
+        };
+        let length = length?;
         let field = |(label, radix): (&str, u32)| {
             let start = memchr::memmem::find(&text[..length], label.as_bytes())? + label.len();
             let digits = text[start..length].split(|byte| *byte == b'\n').next()?;
