@@ -16,9 +16,6 @@ constants:
   FS_IOC_SET_ENCRYPTION_POLICY: 0x800c6613
   IOCTL_TYPE: 0xff00
   NETLINK_SOCK_DIAG: 4
-  O_ACCMODE: 3
-  O_RDONLY: 0
-  O_TRUNC: 0x200
 
 rules:
   - calls: [semget, semop, semtimedop, semctl, msgget, msgsnd, msgrcv, msgctl, mq_open, mq_unlink]
@@ -29,15 +26,6 @@ rules:
     when: [{arg: 0, is: [AF_NETLINK]}, {arg: 2, is: [NETLINK_SOCK_DIAG]}]
     then: EPROTONOSUPPORT
     reason: without a network namespace the sockets that it lists are the host's
-
-  - calls: [open]
-    when: [{arg: 1, has: [O_TRUNC]}, {arg: 1, mask: O_ACCMODE, is: [O_RDONLY, O_ACCMODE]}]
-    then: EACCES
-    reason: &emptied below ABI 3, Landlock takes this for reading although it empties the file
-  - calls: [openat]
-    when: [{arg: 2, has: [O_TRUNC]}, {arg: 2, mask: O_ACCMODE, is: [O_RDONLY, O_ACCMODE]}]
-    then: EACCES
-    reason: *emptied
 
   - calls: [ioctl]
     when: [{arg: 1, is: [FICLONE, FICLONERANGE]}]

@@ -291,3 +291,23 @@ print(os.stat(own).st_size)";
         assert_eq!([site.read("kept"), site.read("open/file")], ["text", "t"]);
     });
 }
+
+#[test]
+fn a_file_that_may_be_written_can_be_emptied_by_an_open_for_reading() {
+    each_backend(|site| {
+        let kept = site.home.join("kept");
+        site.file(&kept, "text");
+        let code = format!(
+            "
+flags = os.O_RDONLY | os.O_CREAT | os.O_TRUNC
+for name in 'file', os.path.expanduser('~/file'), os.environ.get('TMPDIR', '/tmp') + '/file':
+    os.open(name, flags, 0o600); put(name); os.open(name, flags)
+    print(os.stat(name).st_size)
+assert open({kept:?}).read() == 'text' and fails(os.open, {kept:?}, flags)
+os.symlink({kept:?}, name + '-link')
+assert fails(os.open, name + '-link', flags)"
+        );
+        python(site, &["--read", "~/kept"], &code).succeeded().prints("0\n0\n0\n");
+        assert_eq!(site.read(&kept), "text");
+    });
+}

@@ -330,6 +330,7 @@ fn open_how(from: &Notification, address: u64, size: u64) -> Result<(Open, Resol
     if open.mode.intersects(Mode::SUID | Mode::SGID) {
         return Err(Errno::PERM);
     }
+    // Landlock would take it for reading, and the broker may open a file outside the trees for it.
     if open.has(OFlags::TRUNC) && open.has(OFlags::WRONLY) == open.has(OFlags::RDWR) {
         return Err(Errno::ACCESS);
     }

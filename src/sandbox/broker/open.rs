@@ -102,9 +102,13 @@ impl Request<'_> {
                     {
                         return Ok(open.reply_in_memory(copy, place.stat.as_ref())?);
                     }
+                    let empties_own = matches!(place.region, Kind::Private | Kind::Cache)
+                        && super::call::only_truncates(self.notification);
                     let in_tree = wanted && place.region.is_tree();
                     match if in_tree { self.open_in_tree(&place, open) } else { Err(ELSEWHERE) } {
-                        Err(Stop::Pass(_)) if is_openat2 => self.open_in_view(&place, open),
+                        Err(Stop::Pass(_)) if is_openat2 || empties_own => {
+                            self.open_in_view(&place, open)
+                        }
                         reply => {
                             if let Ok(Reply::File { file, .. }) = &reply
                                 && self.state.regions.is_host_tmp(&place.path)
@@ -272,7 +276,7 @@ impl Request<'_> {
         }
     }
 
-    /// Stands in for the kernel's `openat2`: in the task's view, and under its Landlock rules.
+    /// Stands in for an open that the kernel may not run: in the task's view, and under its Landlock rules.
     fn open_in_view(&self, place: &Place, open: Open) -> Served<Reply> {
         match place.kind() {
             Some(FileType::Symlink) if !open.has(OFlags::PATH) => {}
