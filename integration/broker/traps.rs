@@ -311,3 +311,14 @@ assert fails(os.open, name + '-link', flags)"
         assert_eq!(site.read(&kept), "text");
     });
 }
+
+#[test]
+fn the_private_copy_of_a_linked_file_keeps_its_holes() {
+    each_backend(|site| {
+        let make = "echo a > file; truncate -s 32M file; echo b >> file; truncate -s 64M file; ln file other";
+        site.unconfined(make).succeeded();
+        site.confined("echo c >> file").succeeded();
+        site.unconfined("echo c >> other; cmp file other && test $(du -k file | cut -f1) -lt 1024")
+            .succeeded();
+    });
+}

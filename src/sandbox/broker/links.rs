@@ -3,10 +3,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, Gid, Mode, OFlags, Stat, Timespec, Timestamps};
+use rustix::fs::{Access, AtFlags, Gid, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
 use super::proc::path_to;
@@ -127,11 +128,11 @@ impl Request<'_> {
     }
 }
 
-fn fill(mut copy: &File, original: &OwnedFd, stat: &Stat, with_content: bool) -> Result<()> {
+fn fill(copy: &File, original: &OwnedFd, stat: &Stat, with_content: bool) -> Result<()> {
     let source = path_to(original);
     if with_content {
         File::open(&source)
-            .and_then(|mut original| std::io::copy(&mut original, &mut copy))
+            .and_then(|original| copy_with_holes(&original, copy))
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
     }
     // As with `cp -a`, the group and the attributes are kept where the user may set them.
@@ -149,4 +150,19 @@ fn fill(mut copy: &File, original: &OwnedFd, stat: &Stat, with_content: bool) ->
         last_modification: Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ },
     };
     rustix::fs::futimens(copy, &times)
+}
+
+/// A sparse file's zeros could fill the disk, and keep the broker at work after the task has gone.
+fn copy_with_holes(mut from: &File, mut to: &File) -> io::Result<()> {
+    let (length, mut end) = (from.metadata()?.len(), 0);
+    while end < length {
+        let start = match rustix::fs::seek(from, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => break,
+            start => start?,
+        };
+        end = rustix::fs::seek(from, SeekFrom::Hole(start))?;
+        from.seek(io::SeekFrom::Start(start)).and(to.seek(io::SeekFrom::Start(start)))?;
+        io::copy(&mut from.take(end - start), &mut to)?;
+    }
+    to.set_len(length)
 }
