@@ -159,3 +159,50 @@ fn swapping_an_address_or_a_descriptor_reaches_no_other_listener() {
     let bare = || _ = world.unconfined(&argv.join(" ")).succeeded();
     assert_eq!(arrivals(&site, on_host(&site, &world), bare), "tcp\nudp\nstream\ndatagram\n");
 }
+
+#[test]
+fn a_bind_whose_path_changes_meanwhile_claims_no_socket_of_the_host() {
+    let code = "
+import contextlib, os, socket, threading
+os.mkdir('own')
+dirs = [os.open(name, os.O_PATH) for name in ('.', 'own')]
+def swap():
+    while True:
+        for fd in dirs: os.dup2(fd, 100)
+threading.Thread(target=swap, daemon=True).start()
+bound = 0
+while bound < 50:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as own:
+        own.bind('/proc/self/fd/100/decoy4'); os.unlink('own/decoy4'); bound += 1
+print(socket.socket(socket.AF_UNIX).connect_ex('decoy4') == 0)
+os.rmdir('own')";
+    let site = Fixture::new();
+    let world = World::new(&site);
+    let race = |flags: &[&str], reaches| {
+        let argv = [&["exec"], flags, &["--", "python3", "-c", code]].concat();
+        let run = || _ = world.on_host(&site.pinfold(&argv)).ran().succeeded().prints(reaches);
+        without_namespaces(|| arrivals(&site, on_host(&site, &world), run))
+    };
+    assert_eq!(race(&[], "False\n"), "");
+    assert_eq!(race(&["--socket", "decoy4"], "True\n"), "stream\n");
+}
+
+#[test]
+fn a_connect_that_the_task_makes_blocking_ends_with_the_task() {
+    // The queue is full, so the kernel would keep the broker waiting for two minutes.
+    let code = "
+import os, socket, threading
+server = socket.create_server(('127.0.0.1', 0), backlog=0)
+first, second = socket.create_connection(server.getsockname()), socket.socket()
+def block():
+    while True: second.setblocking(True)
+threading.Thread(target=block, daemon=True).start()
+threading.Timer(1, os._exit, [7]).start()
+second.connect(server.getsockname())
+os._exit(1)";
+    let site = Fixture::new();
+    let mut command = site.pinfold(&["exec", "--", "python3", "-c", code]);
+    let mut run = without_namespaces(|| command.stderr(Stdio::null()).spawn().unwrap());
+    eventually("the run ends", || run.try_wait().unwrap().is_some());
+    assert_eq!(run.wait().unwrap().code(), Some(7));
+}
