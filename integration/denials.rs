@@ -304,3 +304,20 @@ fn writing_to_a_pipe_by_its_name_is_no_denial() {
 fn tracing_a_program_that_is_absent_ends() {
     Fixture::new().run(&["exec", "--trace", "--", "absent-program"]).exits(127);
 }
+
+#[test]
+fn what_is_suggested_for_an_absent_protected_path_lifts_it() {
+    let site = Fixture::new();
+    site.dir("conf").contract(
+        "sandbox: {protect: [conf/file, dir]}
+tasks:
+  denied: {run: touch conf/file; mkdir dir}
+  named: {run: touch conf/file && mkdir -p dir, effects: {writes: [conf/file]}, sandbox: {write: [., dir]}}",
+    );
+    let denied = site.run(&["run", "denied"]).task_failed().never_says("To grant it");
+    denied
+        .says("protected by pinfold.yaml:1")
+        .says("a file under `effects.writes` or a folder under `write`");
+    site.run(&["run", "named"]).succeeded();
+    assert!(site.path("conf/file").is_file() && site.path("dir").is_dir());
+}

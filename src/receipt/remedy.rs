@@ -121,6 +121,7 @@ fn wanted(denial: &Denial, protections: &Protections, rules: &PathRules) -> Opti
             let grantable = match restricted(rules, &path) {
                 _ if in_place => &path,
                 Some(restricted) => restricted,
+                None if is_restricted_itself(rules, &path) => return None,
                 None => path.parent()?,
             };
             let lifted_protection = protections.against_writing(grantable);
@@ -148,6 +149,11 @@ fn restricted<'a>(rules: &PathRules, path: &'a Path) -> Option<&'a Path> {
         }
         _ => None,
     }
+}
+
+/// Whether a rule names this very path, so that a grant of its folder would change nothing.
+fn is_restricted_itself(rules: &PathRules, path: &Path) -> bool {
+    rules.at(path).iter().any(|rule| !rule.access.grants())
 }
 
 fn entry(wanted: &Capability, plan: &Plan, host: &Host) -> Option<(&'static str, String)> {
