@@ -94,13 +94,18 @@ fn a_running_agent_is_granted_a_host() {
 }
 
 #[test]
-fn a_host_with_listed_requests_stays_as_it_is() {
-    let site = Fixture::new();
-    let session = Session::start(&site, &["--net", "GET listed.test/one"]);
-    site.run(&["session", "allow", &session.id, "--net", "listed.test"])
-        .exits(125)
-        .says("some requests");
-    site.run(&["session", "allow", &session.id, "--net", "b.test"]).succeeded();
+fn a_host_with_listed_requests_stays_as_it_is_and_another_can_be_allowed() {
+    let site = &Fixture::new();
+    let world = World::new(site);
+    let session = start(site, &world, &["--net", "GET other.test/one"]);
+    let allow = |host| site.run(&["session", "allow", &session.id, "--net", host]);
+    allow("other.test").exits(125).says("some requests");
+    let fetch = "curl -sS --cacert ca.pem https://listed.test/page";
+    session.sh(fetch).task_failed();
+    allow("listed.test").succeeded();
+    let receipt = session.receipt_of(fetch);
+    assert!(receipt["ok"] == true && receipt["steps"][0]["denials"] == json!([]), "{receipt}");
+    assert!(world.seen().contains("listed.test"));
 }
 
 #[test]

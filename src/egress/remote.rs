@@ -12,7 +12,7 @@ use super::brokered::OutboundPorts;
 use super::ports::{self, Port};
 use super::rules::Rules;
 use super::server::ServerConfig;
-use super::{Namespace, Report, host_files};
+use super::{Namespace, Report, Termination, host_files};
 use crate::admit::Permit;
 use crate::contract::Destination;
 
@@ -37,9 +37,9 @@ pub struct Remote {
     /// Where the task's broker looks them up, and they need no listeners.
     outbound_ports: Option<OutboundPorts>,
     registries: Vec<Destination>,
-    /// The hosts that are granted so far, and whether requests to some of them are read.
+    /// The hosts that are granted so far.
     allowed: Mutex<Vec<Destination>>,
-    terminates: bool,
+    termination: Option<Arc<Termination>>,
     has_resolver_files: bool,
 }
 
@@ -75,7 +75,7 @@ impl Remote {
             outbound_ports,
             registries: config.registries.clone(),
             allowed: config.rules.allowed.clone().into(),
-            terminates: config.termination.is_some(),
+            termination: config.termination.clone(),
         })
     }
 
@@ -88,7 +88,8 @@ impl Remote {
     pub fn widen(&self, permit: &Permit, to: &Destination) -> Result<(), WidenError> {
         let rules = Rules::new(permit, &self.registries);
         let mut allowed = self.allowed.lock().map_err(|_| WidenError::Ended)?;
-        if self.terminates && allowed.iter().any(|old| old.covers(to) || to.covers(old)) {
+        if self.termination.is_some() && allowed.iter().any(|old| old.covers(to) || to.covers(old))
+        {
             return Err(WidenError::Terminated);
         } else if !self.has_resolver_files && host_files::would_mislead(&rules) {
             return Err(WidenError::Resolver);
@@ -101,6 +102,7 @@ impl Remote {
         ports::check_apart(&new, &Vec::from_iter(published))?;
         let task = self.outbound_ports.is_none().then_some(&*self.namespace);
         let (listeners, widened) = (ports::listen_all(new, task)?, rules.allowed.clone());
+        self.termination.iter().for_each(|termination| termination.grant(to));
         self.order(|done| Order::Widen(rules, listeners, done))
             .recv()
             .or(Err(WidenError::Ended))?;

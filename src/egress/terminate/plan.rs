@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Authority;
 use super::judge::Site;
@@ -10,6 +10,7 @@ use crate::admit::policy::Grants;
 use crate::contract::{Destination, RequestRule, Requests, Target};
 use crate::egress::rules::Request;
 use crate::egress::secrets::Secret;
+use crate::lock::locked;
 use crate::registries;
 
 /// The hosts behind a `registry:TOOL` or `publish:TOOL`.
@@ -44,7 +45,7 @@ pub struct Termination {
     pub secrets: Vec<Arc<Secret>>,
     /// Files and directories of the certificates that a real server's must lead to.
     pub(super) roots: Vec<PathBuf>,
-    network: Vec<Destination>,
+    network: Mutex<Vec<Destination>>,
     registries: Vec<Registry>,
     /// The tools for which the task was granted the user's login.
     logins: Vec<String>,
@@ -78,7 +79,7 @@ impl Termination {
                 _ => None,
             }
         });
-        let network = [&network[..], &grants.any_address].concat();
+        let network = [&network[..], &grants.any_address].concat().into();
         let secrets = secrets.into_iter().map(Arc::new).collect();
         Self {
             authority,
@@ -94,6 +95,11 @@ impl Termination {
         Self { roots, ..self }
     }
 
+    /// Adds a host that is granted while the task runs.
+    pub(in crate::egress) fn grant(&self, to: &Destination) {
+        locked(&self.network).push(to.clone());
+    }
+
     /// `None` for a connection that passes unread.
     pub(in crate::egress) fn site(&self, request: &Request) -> Option<Site> {
         let wanted = one_loopback(&request.destination());
@@ -103,7 +109,7 @@ impl Termination {
         let secrets: Vec<_> =
             self.secrets.iter().filter(|it| it.hosts.iter().any(leads_here)).cloned().collect();
         let (mut rules, mut is_open) = (Vec::new(), false);
-        for entry in self.network.iter().filter(|entry| leads_here(entry)) {
+        for entry in locked(&self.network).iter().filter(|entry| leads_here(entry)) {
             match &entry.requests {
                 Requests::Only(rule) => rules.push(RequestRule::clone(rule)),
                 _ => is_open = true,
