@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -85,6 +86,13 @@ impl Target {
         let is_descriptor = ["/dev/fd", "/proc/self/fd", "/dev/stdout", "/dev/stderr"]
             .iter()
             .any(|start| path.starts_with(start));
+        // Node.js gives a child sockets for its pipes, and those cannot be opened by name.
+        let number = path.strip_prefix("/dev/fd").ok().and_then(|it| it.to_str()?.parse().ok());
+        if let Some(number) = number
+            && path.metadata()?.file_type().is_socket()
+        {
+            return Ok(Self::Stream(crate::sys::descriptors::duplicate(number)?.into()));
+        }
         if is_descriptor
             || path.symlink_metadata().is_ok_and(|it| !it.is_file() && !it.is_symlink())
         {

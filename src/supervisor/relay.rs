@@ -8,6 +8,8 @@ use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::SeekFrom;
 use rustix::io::{Errno, ReadWriteFlags, ioctl_fionbio, ioctl_fionread, pwritev2};
+use rustix::net::RecvFlags;
+use rustix::pipe::{PIPE_BUF, SpliceFlags};
 
 use super::job::Stream;
 use super::signals::SignalRouter;
@@ -126,6 +128,13 @@ enum Source {
     /// With the reading end of the task's pipe, which tells how much the task left unread.
     File(BorrowedFd<'static>, OwnedFd),
     Keyboard(Arc<Terminal>),
+    /// A pipe or socket that the caller's later commands read too, and the same reading end. Bytes
+    /// are lent to the task as a copy, and taken from the stream once it has read them.
+    Shared {
+        stream: BorrowedFd<'static>,
+        reader: OwnedFd,
+        lent: usize,
+    },
 }
 
 /// Carries Pinfold's standard input to the task.
@@ -145,6 +154,18 @@ impl InputPipe {
         Ok(Self { source: Source::File(file, reader), target: Some(writer), pending: Vec::new() })
     }
 
+    pub fn from_shared(
+        stream: BorrowedFd<'static>,
+        writer: OwnedFd,
+        reader: OwnedFd,
+    ) -> io::Result<Self> {
+        ioctl_fionbio(&writer, true)?;
+        // With room for one buffer, the pipe can be written only when all of the last has been read.
+        rustix::pipe::fcntl_setpipe_size(&writer, PIPE_BUF)?;
+        let source = Source::Shared { stream, reader, lent: 0 };
+        Ok(Self { source, target: Some(writer), pending: Vec::new() })
+    }
+
     pub fn from_keyboard(terminal: Arc<Terminal>) -> io::Result<Self> {
         let target = Some(terminal.master.try_clone()?);
         Ok(Self { source: Source::Keyboard(terminal), target, pending: Vec::new() })
@@ -155,7 +176,10 @@ impl InputPipe {
         let target = self.target.as_ref()?;
         match &self.source {
             _ if !self.pending.is_empty() => Some(PollFd::new(target, PollFlags::OUT)),
-            Source::File(file, _) => Some(PollFd::new(file, PollFlags::IN)),
+            Source::Shared { lent: 1.., .. } => Some(PollFd::new(target, PollFlags::OUT)),
+            Source::File(stream, _) | Source::Shared { stream, .. } => {
+                Some(PollFd::new(stream, PollFlags::IN))
+            }
             Source::Keyboard(terminal) => {
                 terminal.has_keyboard().then(|| PollFd::new(&terminal.outer.fd, PollFlags::IN))
             }
@@ -163,6 +187,17 @@ impl InputPipe {
     }
 
     pub fn pump(&mut self, events: PollFlags) {
+        if let (Source::Shared { stream, lent, .. }, Some(target)) =
+            (&mut self.source, &self.target)
+        {
+            skip(*stream, std::mem::take(lent));
+            match lend(*stream, target) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Ok(0) | Err(_) => self.target = None,
+                Ok(count) => *lent = count,
+            }
+            return;
+        }
         if self.pending.is_empty() && !self.fill(events) {
             self.target = None;
         }
@@ -179,7 +214,7 @@ impl InputPipe {
         let source = match &self.source {
             Source::File(file, _) => file.as_fd(),
             Source::Keyboard(terminal) if terminal.has_keyboard() => terminal.outer.fd,
-            Source::Keyboard(_) => return true,
+            Source::Keyboard(_) | Source::Shared { .. } => return true,
         };
         self.pending.reserve(CHUNK);
         match (rustix::io::read(source, spare_capacity(&mut self.pending)), &self.source) {
@@ -190,10 +225,25 @@ impl InputPipe {
             }
             (Ok(0) | Err(_), _) => return false,
             (Ok(_), Source::Keyboard(terminal)) => terminal.typed(&self.pending),
-            (Ok(_), Source::File(..)) => {}
+            (Ok(_), _) => {}
         }
         true
     }
+}
+
+/// Copies the first bytes of `stream` to the empty pipe `target`, and leaves them in `stream`.
+fn lend(stream: BorrowedFd<'_>, target: &OwnedFd) -> rustix::io::Result<usize> {
+    let mut bytes = [0; PIPE_BUF];
+    match rustix::net::recv(stream, &mut bytes, RecvFlags::PEEK | RecvFlags::DONTWAIT) {
+        Err(Errno::NOTSOCK) => rustix::pipe::tee(stream, target, PIPE_BUF, SpliceFlags::NONBLOCK),
+        peeked => rustix::io::write(target, &bytes[..peeked?.0]),
+    }
+}
+
+/// Drops up to `count` of the bytes that wait in `stream`, and says how many.
+fn skip(stream: BorrowedFd<'_>, count: usize) -> usize {
+    let count = count.min(PIPE_BUF).min(ioctl_fionread(stream).unwrap_or(0) as usize);
+    rustix::io::read(stream, &mut [0; PIPE_BUF][..count]).unwrap_or(0)
 }
 
 impl Drop for InputPipe {
@@ -202,6 +252,10 @@ impl Drop for InputPipe {
         if let Source::File(file, pipe) = &self.source {
             let unread = ioctl_fionread(pipe).unwrap_or(0) + self.pending.len() as u64;
             let _ = rustix::fs::seek(file, SeekFrom::Current(-(unread as i64)));
+        } else if let Source::Shared { stream, reader, lent } = &self.source {
+            // A process that outlives the command may be reading too.
+            let _ = ioctl_fionbio(reader, true);
+            skip(*stream, lent - skip(reader.as_fd(), *lent));
         }
     }
 }

@@ -145,6 +145,12 @@ impl<'a> Streams<'a> {
         };
         Ok(match own.kind {
             Kind::Null => Stream::Null,
+            // A process that stays must not keep the stream.
+            Kind::Pipe | Kind::StreamSocket if self.outlives => {
+                let (reader, writer) = self.pipe()?;
+                self.feed = Some(InputPipe::from_shared(own.fd, writer, reader.try_clone()?)?);
+                self.pass(reader)
+            }
             // A relay would read ahead, and take input that was meant for a later command.
             Kind::Pipe | Kind::StreamSocket => self.pass(own.fd.try_clone_to_owned()?),
             Kind::Terminal => {

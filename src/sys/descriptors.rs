@@ -1,5 +1,7 @@
-//! The limit on open files, which the relay needs high and tasks expect as the caller had it.
+//! Inherited descriptors, and the limit on open files, which
+//! the relay needs high and tasks expect as the caller had it.
 
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -16,4 +18,12 @@ pub fn raise_limit() -> u64 {
 /// Undoes [`raise_limit`] in a forked child. Neither allocates nor waits.
 pub fn restore_limit() -> rustix::io::Result<()> {
     ORIGINAL.get().map_or(Ok(()), |original| setrlimit(Resource::Nofile, *original))
+}
+
+/// A copy of a descriptor that the caller named by its number.
+pub fn duplicate(number: RawFd) -> rustix::io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer, and leaves the original as it is.
+    let copy = super::checked(unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) }.into())?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else holds it.
+    Ok(unsafe { OwnedFd::from_raw_fd(copy as RawFd) })
 }

@@ -35,10 +35,9 @@ impl Stdio {
         Ok((stdio, Pumps::new(streams, master)?))
     }
 
-    /// Only a pipe's owner can open it again as /dev/stdout. Standard input may be the caller's own.
+    /// Only a pipe's owner can open it again as /dev/stdout.
     pub(super) fn give_to(&self, identity: Identity) -> io::Result<()> {
-        let made = self.passed.iter().skip(usize::from(self.kinds[0] == Stream::Passed));
-        for fd in made.filter(|_| identity.switched) {
+        for fd in self.passed.iter().filter(|_| identity.switched) {
             std::os::unix::fs::fchown(fd, Some(identity.user.outside), None)?;
         }
         Ok(())
