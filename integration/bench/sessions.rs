@@ -1,6 +1,7 @@
 //! What a command costs in a sandbox that stays, and what that holds meanwhile.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use pinfold::{Lane, Output, Project, SessionCommand, SessionOptions};
 use serde_json::json;
@@ -36,8 +37,12 @@ pub fn rows(table: &mut Table) {
         peer,
         AtMost(0.35, 0.2),
     );
-    let held = memory(started["pid"].as_u64().unwrap() as u32);
-    table.amount("an idle session, after those commands", "MB", held, AtMost(8.0, 4.0));
+    let supervisor = started["pid"].as_u64().unwrap() as u32;
+    let busy = memory(supervisor);
+    std::thread::sleep(Duration::from_secs(15));
+    let idle = memory(supervisor);
+    table.amount("a session that has been idle for 15 s", "MB", idle, AtMost(8.0, 4.0));
+    table.beside("the same just after its commands", "MB", busy, ("idle", idle));
     site.run(&["session", "stop", id]).succeeded();
 }
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,9 @@ use crate::project::{Ask, Error};
 use crate::receipt::Receipt;
 use crate::supervisor::Settings;
 use crate::sys;
+
+/// Between two looks at whether the session is in use.
+const IDLE_CHECK: Duration = Duration::from_secs(5);
 
 pub struct Daemon<'a> {
     pub launch: &'a Launch,
@@ -91,9 +95,23 @@ fn serve(
     match Hosted::start(Arc::clone(&state), shell, settings, conversation.clone())? {
         Ok(hosted) => {
             tell(Started::Running(state.describe()));
+            shed_when_idle(&state);
             hosted.session.join()?;
         }
         Err(receipt) => tell(Started::Not(receipt)),
     }
     Ok(())
+}
+
+/// Returns when the session has ended. Most sessions are a conversation's, and wait for hours.
+fn shed_when_idle(state: &SessionState) {
+    let (mut seen, mut shed) = (0, None);
+    while !state.live.ends_within(IDLE_CHECK) {
+        let Description { commands, .. } = state.describe();
+        if std::mem::replace(&mut seen, commands) == commands
+            && shed.replace(commands) != Some(commands)
+        {
+            sys::wipe::shed();
+        }
+    }
 }

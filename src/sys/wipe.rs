@@ -1,4 +1,5 @@
-//! Empties the memory that a forked process has from its parent. Only [`statics`] allocates.
+//! Empties the memory that a forked process has from its parent, or that an idle one has no use for.
+//! [`all_but`] does not allocate.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
@@ -13,6 +14,28 @@ const THREAD_BLOCK_BYTES: usize = 256;
 
 /// The writable data of the program and its libraries, which holds no text that was read at run time.
 pub fn statics() -> Vec<Range<usize>> {
+    segments().into_iter().filter_map(|(range, is_writable)| is_writable.then_some(range)).collect()
+}
+
+/// Gives back the free heap, and unmaps the pages of code and constants until they are next used.
+pub fn shed() {
+    let page = rustix::param::page_size();
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes the allocator's own locks, and frees nothing that is in use.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    for (Range { start, end }, _) in segments().into_iter().filter(|(_, is_writable)| !is_writable)
+    {
+        let first = start.next_multiple_of(page);
+        let length = (end - end % page).saturating_sub(first);
+        // SAFETY: these whole pages were never writable, so their file has the same bytes.
+        unsafe { libc::madvise(first as *mut c_void, length, libc::MADV_DONTNEED) };
+    }
+}
+
+/// Each loaded segment, and whether it is writable.
+fn segments() -> Vec<(Range<usize>, bool)> {
     unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
         // SAFETY: the loader passes a live record with that many headers, and `all` as it was given.
         let (base, headers, all) = unsafe {
@@ -20,14 +43,12 @@ pub fn statics() -> Vec<Range<usize>> {
             (
                 dlpi_addr,
                 std::slice::from_raw_parts(dlpi_phdr, dlpi_phnum.into()),
-                &mut *all.cast::<Vec<Range<usize>>>(),
+                &mut *all.cast::<Vec<(Range<usize>, bool)>>(),
             )
         };
-        for header in
-            headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W != 0)
-        {
+        for header in headers.iter().filter(|it| it.p_type == libc::PT_LOAD) {
             let start = (base + header.p_vaddr) as usize;
-            all.push(start..start + header.p_memsz as usize);
+            all.push((start..start + header.p_memsz as usize, header.p_flags & libc::PF_W != 0));
         }
         0
     }
