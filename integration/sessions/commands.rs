@@ -1,11 +1,15 @@
 //! What lasts between commands, and what each has for itself.
 
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Session, listed, runs};
-use crate::harness::{Fixture, Run, both_backends, each_backend, eventually};
+use crate::harness::{Fixture, Run, RunResult, binary, both_backends, each_backend, eventually};
 use crate::tmux::Tmux;
 
 #[test]
@@ -148,6 +152,61 @@ fn a_command_sees_what_the_host_has_just_saved_but_no_new_secret() {
             session.sh("cat .env .env.local").never_says("hidden");
         }
     });
+}
+
+#[test]
+fn a_script_that_the_host_comes_to_run_is_protected_from_then_on() {
+    both_backends(|site| {
+        site.file("hook.sh", "").dir("githooks").unconfined("git init -q").succeeded();
+        let session = Session::start(site, &[]);
+        session.sh("git init -q own && touch hook.sh githooks/pre-commit").succeeded();
+        site.file(".claude/settings.json", r#"{"hooks": [{"command": "sh ./hook.sh"}]}"#);
+        site.unconfined("git config core.hooksPath githooks").succeeded();
+        for path in ["hook.sh", "githooks/pre-commit"] {
+            eventually("it is protected", || session.sh(&format!("touch {path}")).code != 0);
+            session.sh(&format!("echo planted > {path}")).task_failed().says("protected");
+            assert_eq!(site.read(path), "");
+        }
+        session.sh("touch other.sh && rm -rf own").succeeded();
+    });
+}
+
+#[test]
+fn a_command_takes_only_the_input_that_it_reads_and_leaves_no_reader_behind() {
+    let site = Fixture::new();
+    let session = Session::start(&site, &[]);
+    let enter = format!("'{}' exec --session {}", binary().display(), session.id);
+    let script = format!(
+        "{enter} sh -c 'read line; echo got $line; exec 3<&0; cat <&3 > /dev/null &'
+         {enter} true; touch entered; {enter} wc -l"
+    );
+    let (pipe, socket) = (std::io::pipe().unwrap(), UnixStream::pair().unwrap());
+    let streams: [(OwnedFd, OwnedFd); 2] =
+        [(pipe.0.into(), pipe.1.into()), (socket.0.into(), socket.1.into())];
+    for (reader, writer) in streams {
+        let mut writer = File::from(writer);
+        writer.write_all(b"one\n").unwrap();
+        let mut caller = site.command("sh");
+        let caller = caller.args(["-c", &script]).stdin(reader);
+        let caller = caller.stdout(Stdio::piped()).spawn().unwrap();
+        eventually("the first has ended", || site.has("entered"));
+        writer.write_all("later\n".repeat(100_000).as_bytes()).unwrap();
+        drop(writer);
+        RunResult::from(caller.wait_with_output().unwrap()).prints("got one\n100000\n");
+        std::fs::remove_file(site.path("entered")).unwrap();
+    }
+    let script = format!("{enter} sh -c 'read line'; {enter} true; cat");
+    site.command("sh").args(["-c", &script]).ran_with_input(b"one\ntwo\n").prints("two\n");
+}
+
+#[test]
+fn a_receipt_can_go_to_a_socket_as_node_gives_one_for_a_pipe() {
+    let site = Fixture::new();
+    let (session, (ours, theirs)) = (Session::start(&site, &[]), UnixStream::pair().unwrap());
+    let flags = ["--receipt", "/dev/fd/2"];
+    session.command(&flags, "echo out").stderr(OwnedFd::from(theirs)).ran().prints("out\n");
+    let receipt: serde_json::Value = serde_json::from_reader(ours).unwrap();
+    assert_eq!(receipt["session"], session.id);
 }
 
 #[test]

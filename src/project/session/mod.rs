@@ -27,6 +27,9 @@ use crate::supervisor::{Cancel, Pumps, Settings, locked};
 
 /// Between looks at the contract, the policy, trust and the background's changes.
 pub(crate) const TICK: Duration = Duration::from_secs(1);
+/// The pause after a look at what the host runs, as a multiple of the time that it took.
+const REST: u32 = 200;
+const MAX_REST: Duration = Duration::from_secs(20);
 /// The most commands that run at once in one session.
 const MAX_RUNNING: usize = 256;
 
@@ -190,6 +193,7 @@ impl Session {
     ) -> Result<Receipt, Error> {
         let (state, SessionCommand { argv, variables, .. }) = (&*self.state, command);
         argv.first().ok_or(SessionError::NoProgram)?;
+        let refresh = state.live.refresh();
         state.check_files();
         let _running = Running::begin(state)?;
         renew(state, &self.background, |it| it.has_changes());
@@ -205,7 +209,7 @@ impl Session {
         let receipt = state.project.admit_and_record(plan, receipt, |admitted, journal, _| {
             let permit = &admitted.permits()[0];
             let timeout = command.timeout.into_iter().chain(permit.limits.timeout).min();
-            let command = Command { permit, argv, cwd: &cwd, variables, timeout, journal };
+            let command = Command { permit, argv, cwd: &cwd, variables, timeout, journal, refresh };
             let mut step = state.live.execute(command, stdio, pumps, caller);
             step.grants = crate::report::grants(permit, &state.project.workspace);
             let exit_code = step.exit_code.filter(|_| step.error.is_none());
@@ -306,8 +310,14 @@ fn renew(
 /// Looks after the session between commands, until it ends.
 fn keep(state: &SessionState, background: &Mutex<Option<Background>>) {
     let idle = state.idle.unwrap_or(Duration::MAX);
+    let mut next_look = Instant::now();
     while !state.live.ends_within(TICK.min(idle)) {
         state.check();
+        let now = Instant::now();
+        if now >= next_look {
+            state.live.protect_anew(&state.project.host, &state.project.workspace);
+            next_look = now + (now.elapsed() * REST).min(MAX_REST);
+        }
         renew(state, background, Background::has_settled);
         let activity = locked(&state.activity);
         if activity.running == 0 && activity.last.elapsed() >= idle {

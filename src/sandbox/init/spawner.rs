@@ -4,13 +4,13 @@
 //! one left running. That also lets a command take the spawner over. So the spawner has no more
 //! rights than any command, holds nothing of init's, and had the supervisor's memory wiped from it.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Result;
 use rustix::process::Pid;
 use rustix::stdio::{stderr, stdin};
 
-use super::task::{Streams, execute};
+use super::task::{Streams, execute, open_null};
 use super::{decode, request, sealed};
 use crate::sandbox::channel::{At, Channel, Descriptors, Event, Request, Stage};
 use crate::sandbox::probe::ProbeRunner;
@@ -35,12 +35,14 @@ fn serve(exec: &ExecSpec<'_>, runner: Option<&ProbeRunner>) -> Result<()> {
     unsafe { process::close_all_but_stdio() }?;
     let mut supervisor = Some(Channel(rustix::io::fcntl_dupfd_cloexec(stdin(), 3)?));
     process::replace_stdio(stderr(), 0)?;
+    // Opening it is a call to the broker, which no command need wait for.
+    let null = open_null()?;
     while let Some(Ok((Request::Fork, mut passed))) = supervisor.as_ref().map(Channel::receive) {
         let channel = Channel(passed.take_one()?);
         let tell = |event| channel.send(&event, &[]).is_ok();
         let forked = fork(|| {
             supervisor = None;
-            tell(command(exec, runner, &channel, passed).unwrap_or_else(Event::Failed));
+            tell(command(exec, runner, &channel, passed, &null).unwrap_or_else(Event::Failed));
             125
         });
         if let Err(failure) = forked.at(Stage::Spawn) {
@@ -56,6 +58,7 @@ fn command(
     runner: Option<&ProbeRunner>,
     channel: &Channel,
     mut passed: Descriptors,
+    null: &OwnedFd,
 ) -> super::Result<Event> {
     let pid = rustix::process::setsid().at(Stage::Spawn)?;
     let supervisor = passed.take_one().at(Stage::Fixtures)?;
@@ -69,6 +72,6 @@ fn command(
     let Some((Request::Start, mut passed)) = request(channel)? else { return Ok(Event::Stopped) };
     let bytes = sealed(&mut passed)?;
     let spec: CommandSpec<'_> = decode(&bytes)?;
-    Streams::install_for(&spec, &mut passed).at(Stage::Streams)?;
+    Streams::install_for(&spec, &mut passed, null).at(Stage::Streams)?;
     execute(spec.cwd, spec.argv, spec.envp).map(Event::Ended)
 }

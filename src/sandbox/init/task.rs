@@ -53,17 +53,13 @@ impl Streams {
             channel.send(&Event::Terminal, &[master.as_fd()])?;
             self.terminal = Some(terminal);
         }
-        self.open_nulls(exec.stdio)
+        self.fill_nulls(exec.stdio, open_null)
     }
 
-    fn open_nulls(&mut self, stdio: [Stream; 3]) -> Result<()> {
+    fn fill_nulls(&mut self, stdio: [Stream; 3], null: impl Fn() -> Result<OwnedFd>) -> Result<()> {
         for (slot, stream) in self.fds.iter_mut().zip(stdio) {
             if stream == Stream::Null {
-                *slot = Some(rustix::fs::open(
-                    c"/dev/null",
-                    OFlags::RDWR | OFlags::CLOEXEC,
-                    Mode::empty(),
-                )?);
+                *slot = Some(null()?);
             }
         }
         Ok(())
@@ -78,11 +74,15 @@ impl Streams {
     }
 
     /// For a session's command, which leads a session of its own and is passed its terminal.
-    pub fn install_for(command: &CommandSpec<'_>, passed: &mut Descriptors) -> Result<()> {
+    pub fn install_for(
+        command: &CommandSpec<'_>,
+        passed: &mut Descriptors,
+        null: &OwnedFd,
+    ) -> Result<()> {
         let mut streams = Self::take(command.stdio, passed)?;
         streams.terminal = command.terminal.then(|| passed.take_one()).transpose()?;
         streams.terminal.iter().try_for_each(rustix::process::ioctl_tiocsctty)?;
-        streams.open_nulls(command.stdio)?;
+        streams.fill_nulls(command.stdio, || rustix::io::fcntl_dupfd_cloexec(null, 3))?;
         streams.replace_stdio()
     }
 
@@ -93,6 +93,10 @@ impl Streams {
         }
         Ok(())
     }
+}
+
+pub fn open_null() -> Result<OwnedFd> {
+    rustix::fs::open(c"/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
 }
 
 /// Why the task's process ended before `execve`.

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use crate::admit::policy::Grants;
 use crate::egress::{Remote, Termination};
 use crate::exit;
 use crate::guarantee::Guarantee;
-use crate::host::Env;
+use crate::host::{Env, Host};
 use crate::receipt::{Journal, Step};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::Visitor;
@@ -67,7 +68,11 @@ pub struct Command<'a> {
     pub variables: &'a [(OsString, OsString)],
     pub timeout: Option<Duration>,
     pub journal: Arc<Journal>,
+    pub refresh: Refresh,
 }
+
+/// The broker is catching up with what the host has saved. The command starts when it has.
+pub struct Refresh(Option<Receiver<()>>);
 
 /// Whoever waits for a command.
 pub enum Caller<'a> {
@@ -156,9 +161,34 @@ impl Live {
     /// Gives what changes between commands a new journal, and `count` the number of those changes.
     /// The old journal gets no more once this returns.
     pub fn renew_background(&self, journal: Arc<Journal>, count: Arc<AtomicU64>) {
+        if let Some(done) = self.visit(|guard| guard.renew_background(journal, count)) {
+            let _ = done.recv();
+        }
+    }
+
+    /// Call it as soon as a command is asked for, so that the gate works meanwhile.
+    pub fn refresh(&self) -> Refresh {
+        Refresh(self.visit(WorkspaceGuard::refresh))
+    }
+
+    /// `None` where there is no broker.
+    fn visit(
+        &self,
+        visit: impl FnOnce(&mut WorkspaceGuard) + Send + 'static,
+    ) -> Option<Receiver<()>> {
+        Some(self.parts()?.commands.as_ref()?.guard.as_ref()?.visit(visit))
+    }
+
+    /// Protects the scripts and hooks that the host has come to run since the session began.
+    pub fn protect_anew(&self, host: &Host, workspace: &Path) {
         let parts = self.parts();
-        if let Some(guard) = parts.as_ref().and_then(|it| it.commands.as_ref()?.guard.as_ref()) {
-            let _ = guard.visit(|guard| guard.renew_background(journal, count)).recv();
+        let Some(commands) = parts.as_ref().and_then(|it| it.commands.as_ref()) else { return };
+        let grants = locked(&commands.grants).clone();
+        // While no new sandbox could be built, those that were last found stay protected.
+        if let Some(guard) = &commands.guard
+            && let Ok(now) = Layout::explain(host, workspace, &grants)
+        {
+            let _ = guard.visit(move |guard| guard.protect_as(&now)).recv();
         }
     }
 
@@ -238,10 +268,17 @@ impl Run<'_> {
         let Some(probed) = commands.grade(channel, parts, (command.argv, &variables), step)? else {
             return Ok(None);
         };
+        *spare = commands.fork(spawner).ok();
         let (pid, journal) = (probed.pid, Arc::clone(&command.journal));
+        // The number is the word of a process that a command could have taken over.
+        if locked(&live.exits).contains_key(&pid) {
+            return Err(SetupError::Vanished);
+        }
         if let Some(guard) = &commands.guard {
-            let entered = guard.visit(move |guard| guard.command_starts(pid, journal));
-            entered.recv().or(Err(SetupError::SessionEnded))?;
+            let refreshed = command.refresh.0.as_ref().and_then(|done| done.recv().ok());
+            refreshed.ok_or(SetupError::SessionEnded)?;
+            // The broker takes its orders ahead of any call that comes after them.
+            guard.visit(move |guard| guard.command_starts(pid, journal));
         }
         locked(&live.exits).insert(pid, Arc::clone(&exit));
         let passed = Vec::from_iter(stdio.passed.iter().map(OwnedFd::as_fd));
@@ -250,7 +287,6 @@ impl Run<'_> {
             self.collect(pid, step);
             return Err(error.into());
         }
-        *spare = commands.fork(spawner).ok();
         Ok(Some((probed, exit)))
     }
 

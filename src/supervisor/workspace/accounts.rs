@@ -44,10 +44,13 @@ impl WorkspaceGuard {
         self.open_account(self.accounts.all.len() - 1);
     }
 
-    /// The command then sees all that the host has saved so far.
-    pub fn command_starts(&mut self, leader: i32, journal: Arc<Journal>) {
+    /// The next command then sees all that the host has saved so far.
+    pub fn refresh(&mut self) {
         self.update_shadows(Shadows::refresh);
         self.mask_late_secrets();
+    }
+
+    pub fn command_starts(&mut self, leader: i32, journal: Arc<Journal>) {
         let account = self.account(leader, journal);
         self.accounts.all.push(account);
         self.open_account(self.accounts.all.len() - 1);
@@ -63,9 +66,9 @@ impl WorkspaceGuard {
         if self.accounts.all.len() == 2 {
             step.warnings = self.git.settle();
         }
-        take(&mut self.denials).record(&self.layout, &mut step);
+        take(&mut self.denials).record(&self.layout, self.rules(), &mut step);
         self.open_account(0);
-        take(&mut self.denials).record(&self.layout, &mut step);
+        take(&mut self.denials).record(&self.layout, self.rules(), &mut step);
         self.accounts.all.remove(index);
         self.open_account(self.accounts.all.len() - 1);
         step

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::admit::policy::{AccessKind, BuiltIn, Origin, PathStatus};
+use crate::admit::policy::{AccessKind, BuiltIn, Origin, PathRules, PathStatus};
 use crate::receipt::{Denial, DenialKind, Operation, Step};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::{Caller, Change};
@@ -51,10 +51,10 @@ impl Denials {
         }
     }
 
-    pub fn record(self, layout: &Layout, step: &mut Step) {
+    pub fn record(self, layout: &Layout, rules: &PathRules, step: &mut Step) {
         let is_new = |denial: &Denial| !step.denials.iter().any(|old| old.target == denial.target);
         step.denials.extend(Vec::from_iter(self.listed.into_iter().filter(is_new)));
-        step.denials.iter_mut().for_each(|denial| name_rule(layout, denial));
+        step.denials.iter_mut().for_each(|denial| name_rule(rules, denial));
         if self.overflowed {
             step.notes.push(format!("only the first {MAX_LISTED} denied writes are listed"));
         }
@@ -67,12 +67,12 @@ impl Denials {
     }
 }
 
-fn name_rule(layout: &Layout, denial: &mut Denial) {
+fn name_rule(rules: &PathRules, denial: &mut Denial) {
     if denial.kind != DenialKind::Write || denial.reason.is_some() {
         return;
     }
     let path = Path::new(&denial.target);
-    let decision = layout.rules.decide(path, AccessKind::Write);
+    let decision = rules.decide(path, AccessKind::Write);
     let word = match decision.status {
         PathStatus::Protected => "protected",
         PathStatus::Hidden => "hidden",

@@ -17,7 +17,7 @@ use rustix::io::Errno;
 
 use super::SandboxHandle;
 use super::error::SetupError;
-use crate::admit::policy::{Access, AccessKind, PathRule, PathRules};
+use crate::admit::policy::{Access, AccessKind, BuiltIn, Origin, PathRule, PathRules};
 use crate::paths::Within;
 use crate::receipt::{Journal, Step};
 use crate::sandbox::backend::HostTmp;
@@ -34,6 +34,8 @@ pub use late_secrets::LateSecrets;
 
 pub struct WorkspaceGuard {
     layout: Arc<Layout>,
+    /// In a session, the layout's rules with the protections that have come since.
+    tightened: Option<PathRules>,
     /// For the probes' own directory, which is in no layout.
     fixtures: PathRules,
     shadows: Option<Shadows>,
@@ -65,6 +67,7 @@ impl WorkspaceGuard {
         let (shadows, late) = shadows.unzip();
         Self {
             late,
+            tightened: None,
             layout,
             fixtures,
             shadows,
@@ -91,8 +94,30 @@ impl WorkspaceGuard {
         if let Some(journal) = &self.journal {
             journal.task_ended();
         }
-        self.denials.record(&self.layout, step);
+        self.denials.record(&self.layout, &self.layout.rules, step);
         self.failure.map_or(Ok(()), Err)
+    }
+
+    /// Also protects what the host runs by the settings that `now` was made from.
+    pub fn protect_as(&mut self, now: &Layout) {
+        let is_new = |rule: &&PathRule| {
+            // A task may make repositories of its own, and git's guard sees to those.
+            let is_gits = rule.path.iter().any(|name| name == ".git" || name == ".gitmodules");
+            rule.access == Access::Protect
+                && matches!(rule.origin, Origin::BuiltIn(BuiltIn::Obeyed | BuiltIn::Git))
+                && !is_gits
+                && !now.rules.allows(&rule.path, AccessKind::Write)
+                && self.layout.rules.allows(&rule.path, AccessKind::Write)
+        };
+        let new = Vec::from_iter(now.rules.all().iter().filter(is_new).cloned());
+        self.tightened = (!new.is_empty()).then(|| self.layout.rules.clone());
+        if let Some(rules) = &mut self.tightened {
+            rules.extend(new);
+        }
+    }
+
+    fn rules(&self) -> &PathRules {
+        self.tightened.as_ref().unwrap_or(&self.layout.rules)
     }
 
     fn is_fixture(&self, change: &Change) -> bool {
@@ -161,7 +186,7 @@ impl Guard for WorkspaceGuard {
             Some(Ok(verdict)) => return verdict,
             Some(Err(Refusal::Quiet(errno))) => return Verdict::Deny(errno),
             Some(Err(refusal)) => (rules::target(change).path.to_owned(), refusal),
-            None => match rules::check(&self.layout.rules, change) {
+            None => match rules::check(self.rules(), change) {
                 Ok(()) => return self.allow(change),
                 Err(refused) => (refused, Refusal::Restricted),
             },
@@ -218,9 +243,7 @@ impl Guard for WorkspaceGuard {
         if self.gaps.host_tmps.iter().any(is_own) || self.layout.is_in_guarded_cache(path) {
             return true;
         }
-        self.git
-            .may_write(path)
-            .unwrap_or_else(|| self.layout.rules.allows(path, AccessKind::Write))
+        self.git.may_write(path).unwrap_or_else(|| self.rules().allows(path, AccessKind::Write))
     }
 
     fn is_private(&self, path: &Path) -> bool {
