@@ -2,7 +2,7 @@
 //! every other way to get one is in this file.
 
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::gate::Gate;
@@ -68,9 +68,11 @@ impl Permit {
 
 // Pinfold's own jobs.
 impl Permit {
-    /// For git, which obeys files in the repository: it reads `root`, and can write nothing.
-    pub(crate) fn for_git(host: &Host, root: &Path) -> Result<Self, String> {
-        let read_only = SandboxKeys { write: Some(Vec::new()), ..SandboxKeys::default() };
+    /// For git, which obeys files in the repository: it reads `root` and the `stores` that it
+    /// borrows objects from, and can write nothing.
+    pub(crate) fn for_git(host: &Host, root: &Path, stores: Vec<PathBuf>) -> Result<Self, String> {
+        let read = Some(stores.into_iter().map(Into::into).collect());
+        let read_only = SandboxKeys { read, write: Some(Vec::new()), ..SandboxKeys::default() };
         let command = Command::new(["git"], Path::new(""));
         let plan = plan::command(None, root, Lane::Human, command, read_only);
         match Gate::plain(host, &Operator::default(), &Trust::default()).admit(plan) {

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -10,6 +11,7 @@ use super::job::{Input, Job, Output, Stream, Value};
 use super::{RunContext, Settings, locked};
 use crate::admit::Permit;
 use crate::host::Host;
+use crate::profiles::git::Repository;
 
 /// A longer answer is an error.
 pub const MAX_BYTES: usize = 256 << 20;
@@ -34,7 +36,12 @@ impl Git {
     fn of(run_context: RunContext) -> Result<Self, String> {
         let (host, root) = (&run_context.host, run_context.workspace.clone());
         let program = host.program_outside(&root, "git").ok_or("git is not on PATH")?;
-        Ok(Self { program, permit: Permit::for_git(host, &root)?, root, run_context })
+        Ok(Self {
+            program,
+            permit: Permit::for_git(host, &root, alternates(&root))?,
+            root,
+            run_context,
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -86,6 +93,30 @@ impl Git {
             None => step.error.unwrap_or_else(|| "the sandbox's probes did not pass".to_owned()),
         }))
     }
+}
+
+/// The object directories that the repository borrows from, as after `git clone --reference`.
+fn alternates(root: &Path) -> Vec<PathBuf> {
+    const MAX: usize = 64;
+    let dot_git = root.join(".git");
+    let common = match dot_git.is_dir() {
+        true => Some(dot_git),
+        false => Repository::at(root).ok().flatten().map(|it| it.common),
+    };
+    let (mut found, mut pending) =
+        (Vec::new(), Vec::from_iter(common.map(|dir| dir.join("objects"))));
+    while let Some(store) = pending.pop() {
+        let list = crate::disk::read(&store.join("info/alternates"), 64 << 10).unwrap_or_default();
+        for line in list.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+            let Ok(dir) = store.join(OsStr::from_bytes(line)).canonicalize() else { continue };
+            let holds_objects = dir.join("pack").is_dir() && dir.join("info").is_dir();
+            if holds_objects && found.len() < MAX && !found.contains(&dir) {
+                found.push(dir.clone());
+                pending.push(dir);
+            }
+        }
+    }
+    found
 }
 
 fn keep(kept: &Mutex<Vec<u8>>, bytes: &[u8]) {
