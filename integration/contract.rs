@@ -244,6 +244,18 @@ tasks:
 }
 
 #[test]
+fn a_workflows_boundary_lifts_no_restriction() {
+    let site = Fixture::new();
+    site.file("keys/a/one", "1").dir("docs").dir("out").contract(
+        "sandbox: {hide: [keys], protect: [docs]}
+workflows: {w: {run: {task: t}, runtime_boundary: {filesystem: {writable_paths: [keys/a, docs, out]}}}}
+tasks: {t: {run: cp keys/a/one out; touch docs/a out/a}}",
+    );
+    site.run(&["up"]).task_failed();
+    assert_eq!(["out/a", "out/one", "docs/a"].map(|path| site.has(path)), [true, false, false]);
+}
+
+#[test]
 fn a_member_is_merged_over_the_root_and_runs_in_its_own_dir() {
     let site = Fixture::new();
     site.file("secret", "hunter2").file("web/ota.yaml", "tasks: {name: {env: {N: web}}}");

@@ -1,9 +1,9 @@
 //! Folds Ota's keys into a node's `sandbox` block.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::{Environment, Node};
+use super::{Environment, Lane, Node};
 use crate::contract::{
     Body, Boundary, Builtin, Contract, Destination, FileBoundary, Fill, Layer, Located,
     NetworkBoundary, SandboxKeys, Target, Variable, covers,
@@ -102,8 +102,34 @@ impl Node {
     }
 
     /// Applies a workflow's boundary, which can only take away.
-    pub(super) fn narrow(&mut self, boundary: &Boundary) {
-        self.narrow_both(boundary.files.as_ref(), boundary.network.as_ref());
+    pub(super) fn narrow(&mut self, boundary: &Boundary, contract: &Contract, lane: Lane) {
+        let for_agents =
+            if lane == Lane::Agent { &contract.agent.protected_paths[..] } else { &[] };
+        let mut files = boundary.files.clone();
+        if let Some(writable) = files.as_mut().and_then(|files| files.value.writable.as_mut()) {
+            // Naming a path would lift its protection. What the node names beneath it stays.
+            let own = self.sandbox.write.iter().flatten().chain(&self.writes);
+            let beneath =
+                own.filter(|it| writable.iter().any(|wide| covers(&wide.value, &it.value)));
+            let beneath = Vec::from_iter(beneath.cloned());
+            let count = writable.len();
+            writable.retain(|path| !self.restricts(&path.value, for_agents));
+            if writable.len() < count {
+                writable.extend(beneath);
+            }
+        }
+        self.narrow_both(files.as_ref(), boundary.network.as_ref());
+    }
+
+    /// Whether one of its keys, or of `more`, keeps `path` from being written, and no `write` lifts it.
+    fn restricts(&self, path: &Path, more: &[Located<PathBuf>]) -> bool {
+        let SandboxKeys { read, write, protect, hide, .. } = &self.sandbox;
+        let is_lifted = |wall: &Path| {
+            write.iter().flatten().any(|it| covers(wall, &it.value) && covers(&it.value, path))
+        };
+        let walls = [read, protect, hide].into_iter().flatten().flatten();
+        let mut walls = walls.chain(&self.also_protect).chain(&self.also_hide).chain(more);
+        walls.any(|wall| covers(&wall.value, path) && !is_lifted(&wall.value))
     }
 
     fn narrow_both(

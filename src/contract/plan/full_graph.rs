@@ -59,7 +59,7 @@ fn workflow_node(builder: &mut Builder, workflow: &Workflow, preconditions: &[us
     let edges = tasks.chain(others).collect();
     let blank = || Node { kind: NodeKind::Action, safety: Safety::NotATask, ..Node::default() };
     let mut node = workflow.action.as_ref().map_or_else(blank, |body| builder.action_node(body));
-    node.narrow(&workflow.boundary);
+    node.narrow(&workflow.boundary, builder.contract, builder.lane);
     node.unsupported.extend_from_slice(&workflow.unsupported);
     Node { name: workflow.name.clone(), at: workflow.at.clone(), edges, ..node }
 }

@@ -35,7 +35,7 @@ pub fn workflow(
     roots.extend(task(&mut builder, &workflow.attach));
     let mut plan = builder.finish(Subject::Workflow(workflow.name.clone()), roots);
     plan.attaches = workflow.attach.is_some();
-    plan.nodes.iter_mut().for_each(|node| node.narrow(&workflow.boundary));
+    plan.nodes.iter_mut().for_each(|node| node.narrow(&workflow.boundary, contract, request.lane));
     if let Some(&first) = run.as_ref().or(plan.roots.first()) {
         let profile = profile.iter().flat_map(|profile| &profile.unsupported);
         plan.nodes[first].unsupported.extend(workflow.unsupported.iter().chain(profile).cloned());
