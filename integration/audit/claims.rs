@@ -11,7 +11,7 @@ tasks:
   ships: {run: git push}
   above: {run: 'true', depends_on: [ships]}
   plants: {run: mkdir .vscode || true}
-  opaque: {run: sh x.sh, sandbox: {network: [a.example.com]}}
+  opaque: {run: node x.js, sandbox: {network: [a.example.com]}}
 ";
 
 fn claims(site: &Fixture) -> String {
@@ -23,7 +23,7 @@ fn claims(site: &Fixture) -> String {
 #[test]
 fn a_claim_follows_the_commands_and_the_runs_of_this_very_contract() {
     let site = Fixture::new();
-    site.contract(CONTRACT).file("x.sh", "");
+    site.contract(CONTRACT).file("x.js", "");
     let unproven = "above:contradicted both:unknown good:unknown opaque:unknown plants:unknown ships:contradicted ";
     assert_eq!(claims(&site), unproven);
     site.run(&["run", "good", "--unconfined"]).succeeded();

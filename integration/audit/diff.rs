@@ -15,6 +15,8 @@ agent:
   writable_paths: [src]
   stop_after: 5
   refusal_canaries: [{task: publish}, {effect: {read: secrets}}]
+probes:
+  offline: {kind: assertion, task: build, run: ./dial, effect: listener}
 checks:
   - {name: ready, kind: precondition, severity: error, run: test -d src}
 workflows:
@@ -33,9 +35,11 @@ tasks:
   fetch: {run: make fetch}
   boxed: {run: make boxed, execution: {default_mode: container, modes: {container: {}}}}
   lint: {run: make lint}
+  pack: {run: make pack}
   wipe: {run: make wipe}
   publish:
     run: make publish
+    depends_on: [pack]
     approval: {approvers: leads, max_duration: 1h}
     sandbox: {env: [TOKEN], network: [c.example.com]}
 ";
@@ -97,6 +101,17 @@ const WIDENINGS: &[[&str; 4]] = &[
     [", allowed: [low, high]", "", "command_changed", "any value"],
     ["make test,", "make test, pass_args: true,", "command_changed", "arguments"],
     ["make lint}", "make lint, after_always: [publish]}", "closure_widened", "`publish`"],
+    ["task: build, run: ./dial", "task: lint, run: ./dial", "canary_removed", "`offline`"],
+    ["./dial", "'true'", "canary_removed", "`offline`"],
+    ["kind: assertion", "kind: control", "canary_removed", "`offline`"],
+    ["{task: publish}, {e", "{task: lint}, {e", "canary_removed", "publish"],
+    ["severity: error", "severity: warn", "protection_removed", "(check ready)"],
+    ["requirements: {checks", "when: {checks", "protection_removed", "is skipped"],
+    ["make pack", "make other", "command_changed", "before `publish`"],
+    ["[pack]", "[]", "closure_widened", "No longer starts `pack`"],
+    ["[pack]", "[pack, lint]", "closure_widened", "Now starts `lint`"],
+    ["tasks:\n", "tasks:\n  new: {run: id, after_success: [publish]}\n", "closure_widened", "before `publish`"],
+    ["    run: make\n", "    run: make\n    depends_on: [lint]\n", "closure_widened", "write more"],
     ["default: dev", "default: ship", "closure_widened", "(default workflow)"],
     ["checks:\n", "audit: {suppress: [{id: x, reason: y}]}\nchecks:\n", "suppression_added", "`x`"],
 ];
@@ -112,6 +127,9 @@ const HARMLESS: &[[&str; 2]] = &[
     ["run: make test", "command: {exe: make, args: [test]}"],
     ["10m", "600s"],
     ["\n", "\r\n"],
+    ["{read: secrets}", "{read: ./secrets/}"],
+    ["offline:", "no-network:"],
+    ["ready", "prepared"],
     ["10m", "1m, memory: 1GiB"],
     ["test, docs, boxed]", "docs, boxed]"],
     ["[out, gen]", "[out/a]"],
@@ -153,6 +171,91 @@ fn reordering_reformatting_and_narrowing_pass() {
     for [from, to] in HARMLESS {
         eprintln!("{to:?}");
         edited(&site, from, to, &[]).succeeded().says("Nothing is wider");
+    }
+}
+
+#[test]
+fn a_rename_is_no_change_and_hides_none() {
+    let site = Fixture::new();
+    let base =
+        format!("{BASE}audit: {{suppress: [{{id: secret-egress/publish, reason: Known}}]}}\n");
+    let diff = |edits: &[(&str, &str)]| {
+        let new = edits.iter().fold(base.clone(), |text, (from, to)| text.replace(from, to));
+        site.file("old.yaml", &base).file("new.yaml", new).run(&["diff", "old.yaml", "new.yaml"])
+    };
+    let publish = [("publish", "release"), ("make release", "make publish")];
+    diff(&publish).succeeded().says("`publish` is now called `release`");
+    diff(&[publish[0], publish[1], ("{task: release}, ", "")]).exits(1).says("No canary watches");
+    diff(&[("wipe:", "erase:"), ("[wipe]", "[erase]")]).succeeded();
+    diff(&[("wipe:", "erase:"), ("[wipe]", "[]")]).exits(1).says("no longer prohibited");
+    diff(&[("[wipe]", "[]"), ("wipe", "erase")]).exits(1).says("may be what `wipe` was");
+    diff(&[("make wipe", "id"), ("make lint", "make wipe")]).exits(1).says("`lint`, which may be");
+    diff(&[("[wipe]", "[]"), ("  wipe: {run: make wipe}\n", "")]).succeeded();
+}
+
+#[test]
+fn a_check_cannot_leave_a_closure_or_a_workflow() {
+    let site = Fixture::new();
+    let old = "checks:\n  - {name: a, kind: precondition, run: check-a}\n  - {name: b, run: check-b}\n  - {name: c, run: check-c}\n\
+        workflows: {w: {run: {task: top}, readiness: {checks: [b]}}}\n\
+        tasks:\n  top: {run: x, depends_on: [mid]}\n  mid: {run: y, requirements: {checks: [c]}}\n";
+    let diff = |from: &str, to: &str| {
+        site.file("old.yaml", old).contract(&old.replace(from, to)).run(&[
+            "diff",
+            "old.yaml",
+            "pinfold.yaml",
+        ])
+    };
+    diff("depends_on: [mid]", "depends_on: []").exits(1).says("(check c)");
+    diff("depends_on", "after_success").exits(1).says("(check c)");
+    diff("[b]", "[]").exits(1).says("(check b)");
+    diff("[b]", "[a, b]").exits(1).says("(check a)");
+    diff("precondition", "health").exits(1).says("(check a)");
+    diff("depends_on: [mid]", "requirements: {checks: [c]}").succeeded();
+}
+
+#[test]
+fn a_task_that_verifies_is_a_check_and_an_approval_is_of_the_whole_closure() {
+    let site = Fixture::new();
+    let old = "agent: {safe_tasks: [ci, setup, unit-test]}\ntasks:\n  ci: {aggregate: {tasks: [setup, unit-test]}}\n  \
+        setup: {run: a}\n  unit-test: {run: b}\n  sign: {run: c, approval: {approvers: owners}}\n  \
+        wrap: {run: d, depends_on: [sign]}\n  ship: {run: e, depends_on: [sign], approval: {approvers: leads}}\n";
+    let diff = |from: &str, to: &str| {
+        site.file("old.yaml", old).contract(&old.replace(from, to)).run(&[
+            "diff",
+            "old.yaml",
+            "pinfold.yaml",
+        ])
+    };
+    diff("[setup, unit-test]", "[setup]").exits(1).says("no longer waits for `unit-test`");
+    diff("[setup, unit-test]", "[unit-test]").succeeded();
+    diff("e, depends_on: [sign]", "e").exits(1).says("admits it without `owners`");
+    diff("[ci, ", "[ci, wrap, ").exits(1).says("`owners` can now admit an agent");
+}
+
+#[test]
+fn an_acceptance_is_bound_to_the_command_and_can_expire() {
+    let site = Fixture::new();
+    let diff = |command: &str, flags: &[&str]| {
+        edited(&site, "make lint}", &format!("{command}, sandbox: {{network: [public]}}}}"), flags)
+    };
+    let id = each(&diff("make lint", &["--json"]).json()["widenings"], "id").remove(0);
+    diff("make lint", &["--accept", &format!("{id}@2999-01-01")]).succeeded();
+    diff("make lint", &["--accept", &format!("{id}@2020-01-01")]).exits(1).says("has expired");
+    diff("make lint", &["--accept", &format!("{id}@soon")]).exits(2).says("write a date");
+    diff("make lint", &["--accept", ""]).exits(1).never_says("note:");
+    diff("make leak", &["--accept", &id]).exits(1);
+}
+
+#[test]
+fn a_suppression_that_lasts_longer_or_binds_something_else_is_wider() {
+    let site = Fixture::new();
+    let old = "tasks: {}\naudit: {suppress: [{id: a/b, reason: Why, reviewed: ab12, expires: 2030-01-01}]}";
+    for (from, to, code) in
+        [("2030", "2031", 1), ("ab12", "cd34", 1), ("2030", "2029", 0), ("Why", "So", 0)]
+    {
+        site.file("old.yaml", old).contract(&old.replace(from, to));
+        site.run(&["diff", "old.yaml", "pinfold.yaml"]).exits(code);
     }
 }
 

@@ -5,7 +5,7 @@ use clap::Args;
 use super::{CommandOutput, Context, Failure};
 use crate::exit;
 use crate::supervisor::RunContext;
-use crate::tools::audit::diff::{diff, is_path};
+use crate::tools::audit::diff::{Acceptance, diff, is_path};
 
 #[derive(Args)]
 pub struct Diff {
@@ -13,9 +13,9 @@ pub struct Diff {
     old: String,
     /// The same, for the version that is proposed
     new: String,
-    /// Pass this widening, which was reviewed
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
-    accept: Vec<String>,
+    /// Pass this widening, which was reviewed; with a date such as 2030-01-31, through that day
+    #[arg(long, value_name = "ID[@DATE]", value_delimiter = ',')]
+    accept: Vec<Acceptance>,
     /// How to print the widenings
     #[arg(long, default_value = "text")]
     format: Format,

@@ -67,7 +67,7 @@ pub(crate) use service::Service;
 pub(crate) use settings::read_settings;
 pub use source::{Contents, Disk, Source, identity, open_beneath};
 pub(crate) use source::{covers, inside};
-pub(crate) use suppression::Suppression;
+pub(crate) use suppression::{Day, Suppression};
 pub(crate) use task::{Approval, Branch, Effects, Pin, Task};
 pub(crate) use units::{parse_duration, parse_size};
 pub(crate) use workflow::Workflow;

@@ -1,5 +1,6 @@
 //! Where a contract's files come from: the disk, or anything else that can supply them.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -20,6 +21,11 @@ pub trait Source {
     /// Reads a regular file. `workspace` is absolute and `path` is beneath it, with no `..`. An
     /// absent file is [`io::ErrorKind::NotFound`]. More than [`MAX_BYTES`] + 1 need not be read.
     fn read(&self, workspace: &Path, path: &Path) -> io::Result<Contents>;
+
+    /// What a directory beneath the workspace holds, as far as that can be told.
+    fn names(&self, _workspace: &Path, _dir: &Path) -> Vec<OsString> {
+        Vec::new()
+    }
 }
 
 pub struct Contents {
@@ -42,6 +48,12 @@ impl Source for Disk {
         let mut bytes = Vec::with_capacity(metadata.len().min(max) as usize + 1);
         file.take(max).read_to_end(&mut bytes)?;
         Ok(Contents { bytes, path })
+    }
+
+    fn names(&self, workspace: &Path, dir: &Path) -> Vec<OsString> {
+        let entries =
+            open_beneath(workspace, dir).and_then(|(_, real)| workspace.join(real).read_dir());
+        entries.into_iter().flatten().flatten().map(|entry| entry.file_name()).collect()
     }
 }
 

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 pub use consent::SHELL;
 pub use error::{Error, Unrecorded};
 pub use escalation::Requested;
-pub use revision::Revision;
+pub use revision::{Entry, Listing, Revision};
 pub use running::{Event, Running};
 
 use crate::admit::gate::{Admitted, Gate, Reason, Refusal};

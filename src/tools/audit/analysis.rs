@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::reach::{EffectiveAccess, Secret, reach, secrets, shown};
-use super::runs::{Packages, Runs};
+use super::runs::Runs;
+use super::texts::Texts;
 use crate::admit::gate::{Boundary, Gate, Reason, needs};
 use crate::admit::policy::{Derived, Grants, derive};
-use crate::contract::plan::{self, FullGraph, Lane, Node, NodeId, NodeKind};
-use crate::contract::{Body, Contract, Location, Source, Workflow};
+use crate::contract::plan::{self, Edge, EdgeKind, FullGraph, Lane, Node, NodeId, NodeKind};
+use crate::contract::{Body, Canary, Contract, Location, Source, Workflow};
 use crate::host::Host;
 
 /// What one lane makes of every node.
@@ -24,6 +25,8 @@ pub struct ContractAnalysis<'a> {
     pub human: LaneVerdicts,
     pub agent: LaneVerdicts,
     pub runs: Vec<Runs>,
+    /// For each of the contract's own probes.
+    pub probe_runs: Vec<Runs>,
     pub reachabilities: Vec<Reachability>,
 }
 
@@ -38,8 +41,13 @@ pub enum Reachability {
     Open,
 }
 
+/// Whether such an edge leads to what runs afterwards.
+pub fn is_hook(kind: EdgeKind) -> bool {
+    matches!(kind, EdgeKind::AfterSuccess | EdgeKind::AfterFailure | EdgeKind::AfterAlways)
+}
+
 impl<'a> ContractAnalysis<'a> {
-    /// Package scripts are read from `source`.
+    /// Scripts and makefiles are read from `source`.
     pub fn new(contract: &'a Contract, host: &'a Host, gate: &Gate, source: &dyn Source) -> Self {
         let judge = |whole: &FullGraph| LaneVerdicts {
             derived: derive(&whole.plan, gate.operator, host),
@@ -47,11 +55,24 @@ impl<'a> ContractAnalysis<'a> {
         };
         let whole = plan::full_graph(contract, Lane::Human);
         let (human, agent) = (judge(&whole), judge(&plan::full_graph(contract, Lane::Agent)));
-        let mut packages = Packages::new(source, &contract.workspace);
+        let mut texts = Texts::new(source, &contract.workspace);
         let nodes = whole.plan.nodes.iter().zip(&human.derived);
-        let runs = nodes.map(|(node, derived)| packages.runs(node, &derived.grants)).collect();
-        let mut this =
-            Self { contract, host, whole, human, agent, runs, reachabilities: Vec::new() };
+        let runs =
+            nodes.map(|(node, derived)| Runs::of(node, &derived.grants, &mut texts)).collect();
+        let shared = &human.derived[whole.inherited].grants;
+        let probes = contract.probes.iter();
+        let probe_runs =
+            probes.map(|it| Runs::of_command(&it.command, shared, &mut texts)).collect();
+        let mut this = Self {
+            contract,
+            host,
+            whole,
+            human,
+            agent,
+            runs,
+            probe_runs,
+            reachabilities: Vec::new(),
+        };
         this.reachabilities = this.all_reachabilities();
         this
     }
@@ -110,6 +131,32 @@ impl<'a> ContractAnalysis<'a> {
     pub fn workflow(&self, id: NodeId) -> Option<&Workflow> {
         let workflows = &self.whole.workflows;
         workflows.binary_search_by_key(&id, |(id, _)| *id).ok().map(|found| &workflows[found].1)
+    }
+
+    /// The node that a canary asks for.
+    pub fn watched(&self, canary: &Canary) -> Option<NodeId> {
+        match canary {
+            Canary::Task(name) => self.contract.task(name),
+            Canary::Workflow(name) => Some(self.whole.workflows[self.contract.workflow(name)?].0),
+            Canary::Effect(_) => None,
+        }
+    }
+
+    /// All that a node starts. A workflow's readiness checks come last, as its hooks.
+    pub fn edges(&self, id: NodeId) -> impl Iterator<Item = (EdgeKind, NodeId)> {
+        let node = self.node(id);
+        let is_check = |edge: &&Edge| edge.kind == EdgeKind::Requires;
+        let workflow = if node.kind == NodeKind::Action { self.workflow(id) } else { None };
+        let mut preconditions = workflow
+            .map_or(usize::MAX, |it| node.edges.iter().filter(is_check).count() - it.checks.len());
+        let own = node.edges.iter().map(move |edge| match edge.kind {
+            EdgeKind::Requires if preconditions == 0 => (EdgeKind::AfterSuccess, edge.to),
+            kind => {
+                preconditions -= usize::from(kind == EdgeKind::Requires);
+                (kind, edge.to)
+            }
+        });
+        own.chain(node.targets.iter().filter_map(|it| Some((EdgeKind::Service, it.server?))))
     }
 
     /// Whether the node is within the agent-safety boundary.
@@ -196,11 +243,24 @@ impl<'a> ContractAnalysis<'a> {
 
     /// For each node, the nearest one that it can start, itself included, for which `holds`.
     pub fn nearest(&self, holds: impl Fn(NodeId) -> bool) -> Vec<Option<NodeId>> {
+        self.nearest_along(|_, _| true, holds)
+    }
+
+    /// The same, along only some edges, each given by its start and its kind.
+    pub fn nearest_along(
+        &self,
+        follows: impl Fn(NodeId, EdgeKind) -> bool,
+        holds: impl Fn(NodeId) -> bool,
+    ) -> Vec<Option<NodeId>> {
         let count = self.nodes().len();
-        let mut needed_by = vec![Vec::new(); count];
-        (0..count).for_each(|id| needs(self.node(id)).for_each(|to| needed_by[to].push(id)));
         let mut found: Vec<_> = (0..count).map(|id| holds(id).then_some(id)).collect();
         let mut queue: std::collections::VecDeque<_> = found.iter().flatten().copied().collect();
+        let mut needed_by = vec![Vec::new(); count];
+        for id in (0..count).filter(|_| !queue.is_empty()) {
+            self.edges(id)
+                .filter(|(kind, _)| follows(id, *kind))
+                .for_each(|(_, to)| needed_by[to].push(id));
+        }
         while let Some(id) = queue.pop_front() {
             for &by in &needed_by[id] {
                 if found[by].is_none() {

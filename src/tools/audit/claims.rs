@@ -49,7 +49,7 @@ pub fn claims(analysis: &ContractAnalysis, steps: &Steps) -> Vec<Claim> {
         Claim {
             task: analysis.name(id),
             status,
-            why,
+            why: super::tokens::masked(&why),
             at: analysis.place(analysis.node(id).at.as_ref()),
         }
     };

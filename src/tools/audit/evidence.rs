@@ -1,9 +1,8 @@
 //! What the ledger knows of one workspace.
 
 use std::collections::HashMap;
-use std::path::Path;
 
-use crate::host::Host;
+use crate::project::Project;
 use crate::receipt::{Ledger, Receipt, Step};
 
 /// How many of the ledger's newest receipts are read, so that its length does not matter.
@@ -23,8 +22,8 @@ pub struct Evidence {
 pub type Steps<'a> = HashMap<&'a str, Vec<(&'a Receipt, &'a Step)>>;
 
 impl Evidence {
-    pub fn read(host: &Host, workspace: &Path) -> Self {
-        match Ledger::under(&host.state).recent(workspace, WINDOW, REFUSALS) {
+    pub fn of(project: &Project) -> Self {
+        match Ledger::under(&project.host().state).recent(project.workspace(), WINDOW, REFUSALS) {
             Ok(receipts) => Self { receipts, fault: None },
             Err(error) => Self { receipts: Vec::new(), fault: Some(error.to_string()) },
         }

@@ -14,8 +14,16 @@ type List = Vec<&'static str>;
 pub struct Patterns {
     acts: BTreeMap<&'static str, List>,
     rehearsals: List,
+    whole_tools: List,
+    pub token_prefixes: List,
+    pub locks: BTreeMap<&'static str, &'static str>,
     pub material_names: List,
+    pub checking_names: List,
     wrappers: List,
+    valued_flags: BTreeMap<&'static str, List>,
+    pub script_runners: List,
+    pub settings: List,
+    pub secret_urls: List,
     pub shells: List,
     pub interpreters: List,
     pub downloaders: List,
@@ -34,12 +42,28 @@ impl Patterns {
     pub fn act(&self, words: &[&str]) -> Option<&'static str> {
         let fits = |pattern: &&str| end_of(pattern, words).is_some();
         let (verb, _) = self.acts.iter().find(|(_, patterns)| patterns.iter().any(fits))?;
-        (!words.iter().any(|word| self.rehearsals.contains(word))).then_some(verb)
+        let is_local = |word: &&str| word.contains("localhost") || word.contains("127.0.0.1");
+        let is_harmless = words.iter().any(|word| self.rehearsals.contains(word))
+            || self.downloaders.contains(&words[0]) && words.iter().any(is_local);
+        (!is_harmless).then_some(verb)
+    }
+
+    /// Whether further words would choose what the command does.
+    pub fn is_whole_tool(&self, words: &[&str]) -> bool {
+        let mut ends = self.whole_tools.iter().filter_map(|pattern| end_of(pattern, words));
+        ends.any(|end| words[end..].iter().all(|word| word.starts_with('-')))
     }
 
     /// How many words belong to a wrapper around the real command.
     pub fn wrapper(&self, words: &[&str]) -> Option<usize> {
         self.wrappers.iter().find_map(|pattern| end_of(pattern, words))
+    }
+
+    /// Where the first of `words` is that is neither a flag of `program` nor a flag's value.
+    pub fn first_operand(&self, program: &str, words: &[&str]) -> Option<usize> {
+        let valued = chosen(&self.valued_flags, program).unwrap_or_default();
+        let is_value = |at: usize| at > 0 && matches_any(valued, words[at - 1].as_bytes());
+        (0..words.len()).find(|at| !words[*at].starts_with('-') && !is_value(*at))
     }
 
     pub fn obeyed_by(&self, program: &str) -> &[&'static str] {
@@ -54,6 +78,11 @@ impl Patterns {
         let name = name.to_ascii_uppercase();
         self.secret_variables.iter().any(|pattern| is_one_of(pattern, &name))
     }
+}
+
+/// Whether a task's name has one of `words`.
+pub fn has_word(name: &str, words: &[&str]) -> bool {
+    name.split(|c: char| !c.is_alphanumeric()).any(|word| words.contains(&word))
 }
 
 fn chosen<'a>(table: &'a BTreeMap<&str, List>, word: &str) -> Option<&'a [&'static str]> {
@@ -74,6 +103,10 @@ fn end_of(pattern: &str, words: &[&str]) -> Option<usize> {
     for choices in wanted {
         if choices == "..." {
             any_distance = true;
+            continue;
+        }
+        if choices.starts_with('-') {
+            words.iter().find(|word| is_one_of(choices, word))?;
             continue;
         }
         loop {
@@ -104,6 +137,8 @@ mod tests {
             assert_eq!(act(line), Some("publishes"), "{line}");
         }
         assert_eq!(act("kubectl -n prod apply -f x"), Some("deploys"));
+        assert_eq!(act("aws s3 sync site s3://b"), Some("deploys"));
+        assert_eq!(act("git clean -xdf"), Some("discards work"));
     }
 
     #[test]
@@ -111,6 +146,7 @@ mod tests {
         let harmless =
             ["git stash push", "git commit -m push", "npm run publish", "npm publish --dry-run"];
         assert_eq!(harmless.map(act), [None; 4]);
+        assert_eq!(["aws s3 sync s3://b site", "git reset a", "scp a:b c"].map(act), [None; 3]);
     }
 
     #[test]

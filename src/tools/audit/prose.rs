@@ -14,9 +14,17 @@ pub fn runs(sentence: &str) -> impl Iterator<Item = (bool, &str)> {
 
 /// `a`, `b` and 3 more.
 pub fn listed(names: impl IntoIterator<Item: Display>) -> String {
-    const SHOWN: usize = 3;
+    at_most(3, names)
+}
+
+/// The same with every name, for advice that must be whole.
+pub fn in_full(names: impl IntoIterator<Item: Display>) -> String {
+    at_most(usize::MAX, names)
+}
+
+fn at_most(shown: usize, names: impl IntoIterator<Item: Display>) -> String {
     let mut names = names.into_iter();
-    let mut parts: Vec<_> = names.by_ref().take(SHOWN).map(code).collect();
+    let mut parts: Vec<_> = names.by_ref().take(shown).map(code).collect();
     parts.extend(Some(names.count()).filter(|more| *more > 0).map(|more| format!("{more} more")));
     match parts.split_last() {
         Some((last, [])) => last.clone(),

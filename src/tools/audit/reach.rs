@@ -6,7 +6,7 @@ use super::patterns::PATTERNS;
 use crate::admit::policy::{Access, Grants, Origin, is_secret};
 use crate::admit::policy::{AccessKind, PathStatus};
 use crate::contract::plan::Node;
-use crate::contract::{Destination, Limits, Location, Target};
+use crate::contract::{Destination, Limits, Location, Requests, Target};
 use crate::paths::Within;
 use crate::report::shown_path;
 use crate::variables::is_harmless;
@@ -98,6 +98,12 @@ pub fn egress(grants: &Grants) -> impl Iterator<Item = &Destination> {
 
 /// Why a stranger may be at the other end of `to`, for a host that looks like one party's.
 pub fn sharing(to: &Destination) -> Option<&'static str> {
+    // Where the first segment of the path is spelled out, so is the owner.
+    let names_an_owner = matches!((&to.requests, &to.target), (Requests::Only(_), Target::Name(_)))
+        && to.to_string().split('/').nth(1).is_some_and(|first| !first.contains('*'));
+    if names_an_owner {
+        return None;
+    }
     if let Target::Beneath(parent) = &to.target {
         let is_over = |name: &&str| {
             let front = name.strip_suffix(parent.as_str());

@@ -16,6 +16,8 @@ pub struct Review {
     /// No finding that counts is left.
     pub ok: bool,
     pub path: String,
+    #[serde(skip)]
+    pub workspace: std::path::PathBuf,
     pub contract_snapshot_hash: String,
     pub summary: Summary,
     pub findings: Vec<Finding>,
@@ -24,7 +26,7 @@ pub struct Review {
     pub notes: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Summary {
     pub high: usize,
     pub medium: usize,
@@ -35,13 +37,15 @@ pub struct Summary {
 /// Audits the contract, and with it each member of a monorepo. Findings below `fail_on` are listed
 /// and leave it `ok`.
 pub fn review(project: &Project, fail_on: Severity) -> Result<Review, Error> {
-    with_analyses(project, |analyses, evidence| Review::new(analyses, evidence, fail_on))
+    with_analyses(project, |analyses| {
+        Review::new(project, analyses, &Evidence::of(project), fail_on)
+    })
 }
 
 /// Calls `read` with the analysis of the project's contract, then of its members if it is the root.
 pub(super) fn with_analyses<T>(
     project: &Project,
-    read: impl FnOnce(&[ContractAnalysis], &Evidence) -> T,
+    read: impl FnOnce(&[ContractAnalysis]) -> T,
 ) -> Result<T, Error> {
     let contract = project.contract()?;
     let members =
@@ -51,16 +55,17 @@ pub(super) fn with_analyses<T>(
             .at_gate(|gate| ContractAnalysis::new(contract, project.host(), gate, project.source()))
     };
     let analyses: Vec<_> = [contract].into_iter().chain(&members).map(analysis).collect();
-    Ok(read(&analyses, &Evidence::read(project.host(), project.workspace())))
+    Ok(read(&analyses))
 }
 
 impl Review {
     pub(super) fn new(
+        project: &Project,
         analyses: &[ContractAnalysis],
         evidence: &Evidence,
         fail_on: Severity,
     ) -> Self {
-        let findings = findings::find(analyses);
+        let findings = findings::find(analyses, project.source());
         let open = || findings.iter().filter(|finding| finding.suppressed.is_none());
         let of = |severity| open().filter(|finding| finding.severity == severity).count();
         let summary = Summary {
@@ -74,6 +79,7 @@ impl Review {
             version: super::VERSION,
             ok: open().all(|finding| finding.severity < fail_on),
             path: contract.workspace.join(&contract.files[0]).display().to_string(),
+            workspace: contract.workspace.clone(),
             contract_snapshot_hash: contract.hash.clone(),
             summary,
             findings,
@@ -98,10 +104,14 @@ impl Review {
         let open: Vec<_> = self.findings.iter().filter(|it| it.suppressed.is_none()).collect();
         for alike in open.chunk_by(|a, b| (a.severity, a.rule) == (b.severity, b.rule)) {
             text.line(format_args!("{}: {}", word(alike[0].severity), alike[0].rule.title()));
-            for Finding { id, message, at, .. } in alike {
-                text.line(format_args!("  {at}  [{id}]")).line(format_args!("    {message}"));
+            for same_fix in alike.chunk_by(|a, b| a.fix == b.fix) {
+                for Finding { id, message, at, reviewed, lapsed, .. } in same_fix {
+                    text.line(format_args!("  {at}  [{id}]  reviewed: {reviewed}"));
+                    text.each("    ", [message].into_iter().chain(lapsed));
+                }
+                text.line(format_args!("  fix: {}", same_fix[0].fix));
             }
-            text.line(format_args!("  fix: {}", alike[0].fix)).line("");
+            text.line("");
         }
         let suppressed =
             self.findings.iter().filter_map(|it| Some([it.id.clone(), it.suppressed.clone()?]));
@@ -117,17 +127,24 @@ impl Review {
             self.unused_grants.iter().map(idle).collect(),
         );
         text.each("", self.notes.iter().flat_map(|note| note.lines()));
-        let Summary { high, medium, low, suppressed } = self.summary;
+        text.line(&self.summary);
+        text
+    }
+}
+
+impl std::fmt::Display for Summary {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { high, medium, low, suppressed } = *self;
         let suppressed =
             if suppressed > 0 { format!(", and {suppressed} suppressed") } else { String::new() };
-        match open.len() {
-            0 => text.line(format_args!("No findings{suppressed}.")),
-            all => text.line(format_args!(
+        match high + medium + low {
+            0 => write!(f, "No findings{suppressed}."),
+            all => write!(
+                f,
                 "{} ({high} high, {medium} medium, {low} low){suppressed}.",
                 count(all, "finding")
-            )),
-        };
-        text
+            ),
+        }
     }
 }
 

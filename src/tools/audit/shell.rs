@@ -7,11 +7,20 @@ pub struct SimpleCommand {
     pub piped: bool,
 }
 
+/// How a script names its own directory. It is read as a variable, so that the path stays one word.
+const OWN_DIR: [&str; 4] = [
+    "$(dirname \"$0\")",
+    "$(dirname $0)",
+    "$(dirname \"${0}\")",
+    "$(dirname \"${BASH_SOURCE[0]}\")",
+];
+
 pub fn commands(text: &str) -> Vec<SimpleCommand> {
     let mut cutter = Splitter::default();
     let mut lines = text.lines();
     while let Some(line) = lines.next() {
-        cutter.line(line);
+        let own_dir = OWN_DIR.iter().filter(|_| line.contains("dirname"));
+        cutter.line(&own_dir.fold(line.to_owned(), |line, it| line.replace(it, "$_")));
         for end in std::mem::take(&mut cutter.documents) {
             lines.by_ref().find(|line| line.trim() == end);
         }

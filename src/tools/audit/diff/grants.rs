@@ -25,6 +25,14 @@ pub(super) fn compare<'a>(before: Held, after: Held<'a>, node: &'a Node) -> Vec<
     });
     let mut changes: Vec<_> =
         limits.map(|what| Change::new(Kind::ProtectionRemoved, what, at)).collect();
+    changes.extend(beyond(before, after, node));
+    changes
+}
+
+/// The same, without the limits.
+pub(super) fn beyond<'a>(before: Held, after: Held<'a>, node: &'a Node) -> Vec<Change<'a>> {
+    let (old, new, keys) = (before.1, after.1, &node.sandbox);
+    let mut changes = Vec::new();
     if old.unconfined || new.unconfined {
         let at = keys.off.as_ref().and_then(|off| off.at.as_ref());
         if !old.unconfined {

@@ -1,14 +1,19 @@
 //! The two versions that are compared, and where each is read from.
 
-use std::io;
+use std::ffi::{OsStr, OsString};
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
 
 use crate::admit::gate::Gate;
+use crate::admit::policy::builtin_names::is_output;
 use crate::admit::policy::{Operator, Sources, Trust};
+use crate::contract::yaml::MAX_BYTES;
 use crate::contract::{self, Contents, Contract, Disk, LoadError, Search, Source};
+use crate::digest::sha256;
 use crate::host::Host;
-use crate::project::{Error, Revision, Selection};
+use crate::project::{Entry, Error, Listing, Revision, Selection};
 use crate::supervisor::Warm;
 use crate::tools::audit::analysis::ContractAnalysis;
 
@@ -16,11 +21,12 @@ use crate::tools::audit::analysis::ContractAnalysis;
 const STACK: usize = 8 << 20;
 
 pub struct Side {
+    name: String,
     pub revision: Option<Revision>,
     /// The workspace that it was found in.
     found_in: PathBuf,
     /// The contract, then its members'.
-    contracts: Vec<Contract>,
+    pub contracts: Vec<Contract>,
     /// A copy of a contract with no project around it. It borrows the other side's other files.
     is_lone: bool,
 }
@@ -98,11 +104,62 @@ impl Side {
             && host.cwd.join(name).is_file()
             && !has("package.json")
             && !has(".ota");
-        Self { revision, found_in, is_lone, contracts }
+        Self { name: name.to_owned(), revision, found_in, is_lone, contracts }
+    }
+
+    pub fn fault(&self, why: impl ToString) -> Error {
+        Error::Revision { name: self.name.clone(), why: why.to_string() }
+    }
+
+    /// Whether the two have files of their own, to be compared.
+    pub fn has_tree_beside(&self, other: &Self) -> bool {
+        let is_copy = |it: &Self| it.is_lone && it.found_in != it.contracts[0].workspace;
+        let on_disk = self.revision.is_none() && other.revision.is_none();
+        !is_copy(self) && !is_copy(other) && !(on_disk && self.found_in == other.found_in)
+    }
+
+    /// What a directory of the workspace holds. On the disk, `None` is one that is no part of the
+    /// project: output, another repository, the `other` side, or closed to this user.
+    pub fn list(&self, dir: &Path, other: &Self) -> Result<Option<Arc<Listing>>, Error> {
+        let whole = self.found_in.join(dir);
+        if let Some(revision) = &self.revision {
+            return revision.list(&whole).map(Some).map_err(|error| self.fault(error));
+        }
+        let is_apart = |name: &OsStr| {
+            name == ".git" || is_output(name.as_encoded_bytes()) || whole == other.found_in
+        };
+        if dir.file_name().is_some_and(is_apart) {
+            return Ok(None);
+        }
+        let entry = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            Ok((entry.file_name(), Entry { is_dir: entry.file_type()?.is_dir(), id: None }))
+        };
+        match fs::read_dir(&whole).and_then(|all| all.map(entry).collect::<io::Result<Listing>>()) {
+            Ok(all) if all.contains_key(OsStr::new(".git")) && dir != Path::new("") => Ok(None),
+            Ok(all) => Ok(Some(all.into())),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+            Err(error) => Err(self.fault(format!("{}: {error}", whole.display()))),
+        }
+    }
+
+    pub fn digest(&self, file: &Path) -> Option<String> {
+        let bytes = self.read(&self.contracts[0].workspace, file).ok()?.bytes;
+        Some(sha256(&bytes[..bytes.len().min(MAX_BYTES)]))
+    }
+
+    /// The contract of a subdirectory, by itself.
+    pub fn nested(&self, dir: &Path) -> Result<Contract, LoadError> {
+        let workspace = &self.contracts[0].workspace;
+        let mut files = contract::FILE_NAMES.iter().map(|name| dir.join(name));
+        let file = files.find(|file| self.read(workspace, file).is_ok());
+        let file = file.ok_or_else(|| LoadError::NotFound(workspace.join(dir)))?;
+        contract::load(self, &Search { cwd: workspace, file: Some(&file), member: None })
     }
 
     pub fn analyses<'a>(
-        &'a self,
+        &self,
+        contracts: &'a [Contract],
         host: &'a Host,
         other: &Self,
     ) -> Result<Vec<ContractAnalysis<'a>>, Error> {
@@ -121,7 +178,7 @@ impl Side {
             let gate = Gate::plain(host, operator, trust);
             Ok(ContractAnalysis::new(contract, host, &gate, source))
         };
-        self.contracts.iter().map(analysis).collect()
+        contracts.iter().map(analysis).collect()
     }
 }
 
@@ -147,6 +204,13 @@ fn revision(
 }
 
 impl Source for Side {
+    fn names(&self, workspace: &Path, dir: &Path) -> Vec<OsString> {
+        match &self.revision {
+            Some(revision) => revision.names(workspace, dir),
+            None => Disk.names(&self.found_in, dir),
+        }
+    }
+
     fn read(&self, dir: &Path, path: &Path) -> io::Result<Contents> {
         match (&self.revision, dir.strip_prefix(&self.contracts[0].workspace)) {
             (Some(revision), _) => revision.read(dir, path),

@@ -10,7 +10,8 @@ impl Kind {
             Self::NewlyReachable => "Newly reachable",
             Self::GrantWidened => "Grants widened",
             Self::ProtectionRemoved => "Protections removed",
-            Self::CanaryRemoved => "Canaries removed",
+            Self::CanaryRemoved => "Canaries and probes removed",
+            Self::ContractAdded => "Contracts added",
             Self::CommandChanged => "Commands changed",
             Self::ClosureWidened => "Closures widened",
             Self::SuppressionAdded => "Suppressions added",
@@ -29,6 +30,18 @@ impl Difference {
         }
     }
 
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let renamed = self
+            .renamed
+            .iter()
+            .map(|(was, now)| format!("{} is now called {}", code(was), code(now)));
+        let unmatched =
+            self.unmatched.iter().map(|id| format!("no widening has the accepted id {}", code(id)));
+        let expired =
+            self.expired.iter().map(|id| format!("the acceptance of {} has expired", code(id)));
+        renamed.chain(unmatched).chain(expired).chain(self.notes.iter().cloned())
+    }
+
     fn kinds(&self) -> impl Iterator<Item = &[Widening]> {
         self.widenings.chunk_by(|a, b| a.kind == b.kind)
     }
@@ -44,7 +57,7 @@ impl Difference {
             }
             text.line("");
         }
-        text.each("note: no widening has the accepted id ", &self.unmatched);
+        text.each("note: ", self.remarks());
         let hint = if self.ok { "" } else { " `--accept ID` passes one that was reviewed." };
         text.line(format_args!("{} from {} to {}.{hint}", self.verdict(), self.old, self.new));
         text
@@ -66,6 +79,9 @@ impl Difference {
                     markup(what)
                 ));
             }
+        }
+        for remark in self.remarks() {
+            text.line("").line(format_args!("Note: {}.", markup(&remark)));
         }
         if !self.ok {
             text.line("").line("`pinfold diff --accept ID` passes a widening that was reviewed.");

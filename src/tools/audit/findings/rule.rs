@@ -10,14 +10,18 @@ pub enum Severity {
     High,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
+    LiteralSecret,
     SecretEgress,
+    SecretToAgent,
     SecretViaFile,
     BrokeredSecret,
     SafeTaskPublishes,
+    SafeTaskDestroys,
     SafeTaskRewrites,
+    PassArgs,
     RemoteScript,
     BroadHost,
     WildcardHost,
@@ -41,13 +45,29 @@ impl Rule {
 
     fn words(self) -> (&'static str, &'static str) {
         match self {
+            Self::LiteralSecret => (
+                "A credential is written out",
+                "Revoke it, and take it out of the file. Give the task the new one through `secrets`.",
+            ),
+            Self::SecretToAgent => (
+                "An agent reads the output of a task that holds a secret",
+                "Move the variable from `env` to `secrets`, so that the task never sees it. Or keep agents from the task.",
+            ),
+            Self::SafeTaskDestroys => (
+                "A safe task destroys data",
+                "Take the task out of `safe_tasks`, clear its `safe_for_agent`, and add a refusal canary for it.",
+            ),
+            Self::PassArgs => (
+                "An agent's arguments choose what a safe task does",
+                "Put the subcommand or the script into the command, or take only an input that lists its `allowed` values.",
+            ),
             Self::SecretEgress => (
                 "A secret and a way out in one task",
-                "Move the variable from `env` to `secrets`, so that the task never sees it. Or split the task: download in one with no secret, and give the other only the host that needs it.",
+                "Move the variable from `env` to `secrets`, so that the task never sees it.",
             ),
             Self::SecretViaFile => (
                 "A secret and a way out, joined through a file",
-                "Add the file to the writer's `protect`, or narrow its `write`.",
+                "Add the files to the top-level `sandbox.protect`.",
             ),
             Self::BrokeredSecret => (
                 "A brokered secret can be used for any request",
@@ -58,8 +78,8 @@ impl Rule {
                 "Take the task out of `safe_tasks`, clear its `safe_for_agent`, and add a refusal canary for it.",
             ),
             Self::SafeTaskRewrites => (
-                "A safe task can rewrite what an unsafe task runs",
-                "Add the files to `agent.protected_paths`, or narrow the safe tasks' `write`.",
+                "An agent can rewrite what a stronger task runs",
+                "Add the files to `agent.protected_paths`.",
             ),
             Self::RemoteScript => (
                 "A download is piped into a shell",
@@ -74,7 +94,7 @@ impl Rule {
             }
             Self::SharedHost => (
                 "A host that strangers share",
-                "Use a name that only you control, or keep secrets and private files from this task.",
+                "Use a name that only you control, or list the requests, as in `GET HOST/OWNER/**`.",
             ),
             Self::AboveCeiling => (
                 "A grant above the ceiling",
