@@ -28,11 +28,43 @@ fn the_page_holds_every_part_and_loads_nothing() {
     }
     site.run(&["prove"]).succeeded();
     site.run(&["report", "-o", "-"]).says("Distinct sandboxes").never_says("another contract");
-    site.contract("tasks: {}").run(&["report", "-o", "-"]).says("of another contract");
+    site.contract("tasks: {}")
+        .run(&["report", "-o", "-"])
+        .says("of another contract")
+        .says("<b>STALE</b>")
+        .never_says("PASS");
     for outside in ["<script", "<link", "<img", "src=", "url(", "@import", "://"] {
         assert!(!page.contains(outside), "{outside}");
     }
     assert_eq!(page.matches("href=").count(), page.matches("href=\"#").count());
+}
+
+#[test]
+fn the_page_puts_network_and_secrets_first_and_lists_no_canary_as_a_refusal() {
+    let site = Fixture::new();
+    let paths = Vec::from_iter((0..40).map(|n| format!("d{n}"))).join(", ");
+    site.contract(&format!(
+        "agent: {{refusal_canaries: [{{task: a}}]}}\nsandbox: {{write: [{paths}]}}\ntasks:\n  a: {{run: id}}\n  \
+         c: {{run: id, safe_for_agent: true, sandbox: {{write: []}}}}\n  \
+         b: {{run: id, sandbox: {{network: [z.test], secrets: [T@z.test]}}}}\n"
+    ));
+    site.run(&["run", "a", "--agent", "--expect-refusal"]).succeeded();
+    let page = site.run(&["report", "-o", "-"]).says("None in this workspace").stdout;
+    let column = |name: &str| page.find(&format!("<span>{name}</span>")).expect(name);
+    assert!(column("z.test") < column("T@z.test") && column("T@z.test") < column("d0"));
+}
+
+#[test]
+fn a_pass_goes_stale_with_age_and_with_a_newer_policy() {
+    let site = Fixture::new();
+    site.contract("tasks: {t: {run: id}}").policy("version: 1").run(&["prove"]).succeeded();
+    let page = || site.run(&["report", "-o", "-"]);
+    page().says("<b>PASS</b>");
+    site.unconfined("touch -d tomorrow ~/.config/pinfold/policy.yaml").succeeded();
+    page().says("<b>STALE</b>").says("older than the operator").never_says("PASS");
+    let age = r#"rm ~/.config/pinfold/policy.yaml; sed -i 's/"proved_at":"..../"proved_at":"2020/' ~/.local/state/pinfold/proofs/*"#;
+    site.unconfined(age).succeeded();
+    page().says("over a week old").never_says("PASS");
 }
 
 #[test]

@@ -10,16 +10,18 @@ use crate::contract::plan::NodeId;
 use crate::tools::audit::analysis::ContractAnalysis;
 use crate::tools::audit::reach::{EffectiveAccess, is_open};
 
-/// Resources past this many are listed in each row's last cell, which keeps the page's size linear.
-const MAX_COLUMNS: usize = 28;
+/// Resources past this many are listed in each row's last cell, which keeps the page's size linear and
+/// its width within 1,280 pixels.
+const MAX_COLUMNS: usize = 18;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Group {
+    Network,
+    Secret,
+    Host,
+    Env,
     Write,
     Read,
-    Network,
-    Env,
-    Host,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -62,7 +64,7 @@ impl Matrix {
 
     /// Whether the columns' names fit side by side, and need not be turned on end.
     pub fn is_roomy(&self) -> bool {
-        self.columns.iter().map(|column| column.name.len() + 3).sum::<usize>() <= 100
+        self.columns.iter().map(|column| column.name.len() + 3).sum::<usize>() <= 70
     }
 
     pub fn of(analysis: &ContractAnalysis, nodes: &[NodeId]) -> Self {
@@ -73,10 +75,11 @@ impl Matrix {
             (*worst, *holders) = (*weight.max(worst), *holders + 1);
         }
         let mut chosen: Vec<_> = ranks.keys().copied().collect();
-        // What one task alone holds reads as well in its own row.
-        chosen.sort_by_key(|it| (Reverse((ranks[it].1 > 1, ranks[it])), *it));
+        // Paths get the columns that the rest leaves. One that a single task holds reads as well in its row.
+        let is_path = |it: &Resource| it.group >= Group::Env;
+        chosen.sort_by_key(|it| (is_path(it), Reverse(ranks[it]), *it));
         let crowded = chosen.len() > MAX_COLUMNS;
-        chosen.retain(|it| !crowded || ranks[it].1 > 1 || ranks[it].0 > Weight::Plain);
+        chosen.retain(|it| !crowded || !is_path(it) || ranks[it] > (Weight::Plain, 1));
         chosen.truncate(MAX_COLUMNS);
         chosen.sort_by_key(|it| (it.group, it.name != WORKSPACE, &it.name));
 
@@ -106,7 +109,7 @@ impl Matrix {
 
 impl Group {
     fn title(self) -> &'static str {
-        ["Write", "Read", "Connect", "Env", "Host"][self as usize]
+        ["Network", "Secrets", "Host", "Env", "Write", "Read"][self as usize]
     }
 }
 
@@ -120,7 +123,8 @@ fn holdings(analysis: &ContractAnalysis, id: NodeId) -> BTreeMap<Resource, Weigh
     let secrets: std::collections::HashSet<_> =
         analysis.secrets(id).into_iter().map(|it| it.name).collect();
     let mut hold = |group, name: String, weight| {
-        let weight = if secrets.contains(&name) { Weight::Grave } else { weight };
+        let (group, weight) =
+            if secrets.contains(&name) { (Group::Secret, Weight::Grave) } else { (group, weight) };
         held.insert(Resource { group, name }, weight);
     };
     let wide_if = |wide| if wide { Weight::Wide } else { Weight::Plain };
@@ -151,7 +155,7 @@ fn holdings(analysis: &ContractAnalysis, id: NodeId) -> BTreeMap<Resource, Weigh
         hold(Group::Env, name.value.clone(), Weight::Plain);
     }
     for secret in &grants.secrets {
-        hold(Group::Env, secret.value.to_string(), Weight::Plain);
+        hold(Group::Secret, secret.value.to_string(), Weight::Plain);
     }
     for path in grants.sockets.iter().chain(&grants.devices) {
         hold(Group::Host, analysis.shown(&path.value), Weight::Wide);

@@ -25,10 +25,12 @@ use crate::report::{Text, count, word, words};
 
 /// The template escapes every value, and [`Text`] then takes out what a terminal would obey.
 pub fn page(project: &Project) -> Result<Text, Error> {
-    with_analyses(project, |analyses, evidence| {
-        let review = Review::new(analyses, evidence, Severity::Low);
+    with_analyses(project, |analyses| {
+        let evidence = &Evidence::of(project);
+        let review = Review::new(project, analyses, evidence, Severity::Low);
+        let proof = Proof::latest(project, &analyses[0], evidence);
         let mut text = Text::default();
-        text.lines("", Page::new(analyses, &review, evidence));
+        text.lines("", Page::new(analyses, &review, evidence, proof));
         text
     })
 }
@@ -69,16 +71,29 @@ struct Line<'a> {
 }
 
 impl<'a> Page<'a> {
-    fn new(analyses: &[ContractAnalysis], review: &'a Review, evidence: &'a Evidence) -> Self {
+    fn new(
+        analyses: &[ContractAnalysis],
+        review: &'a Review,
+        evidence: &'a Evidence,
+        proof: Option<Proof>,
+    ) -> Self {
         let contract = analyses[0].contract;
         let dir = contract.workspace.file_name().unwrap_or_default().to_string_lossy();
         let (open, suppressed): (Vec<_>, _) =
             review.findings.iter().partition(|it| it.suppressed.is_none());
         let claims = review.claims.iter().map(|claim| (claim.task.as_str(), claim)).collect();
-        let alarms =
-            open.iter().rev().filter_map(|it| Some((it.task.as_deref()?, it.severity))).collect();
+        let alarms = open
+            .iter()
+            .rev()
+            .flat_map(|it| it.tasks.iter().map(|task| (task.as_str(), it.severity)))
+            .collect();
         let all_reachabilities = || analyses.iter().flat_map(|it| &it.reachabilities[it.tasks()]);
-        let refusals = evidence.receipts.iter().filter_map(|it| Some((it, it.refusal.as_ref()?)));
+        // A canary asks in order to be refused.
+        let refusals = evidence
+            .receipts
+            .iter()
+            .filter(|it| !it.canary)
+            .filter_map(|it| Some((it, it.refusal.as_ref()?)));
         Self {
             title: contract.project.clone().unwrap_or(dir.into_owned()),
             made: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
@@ -91,7 +106,7 @@ impl<'a> Page<'a> {
                 .collect(),
             suppressed,
             parts: analyses.iter().map(|it| Part::new(it, &claims, &alarms)).collect(),
-            proof: Proof::latest(&analyses[0], evidence),
+            proof,
             refusals: refusals.take(REFUSALS).collect(),
         }
     }
@@ -110,7 +125,7 @@ impl<'a> Part<'a> {
             let (name, node) = (analysis.name(*id), analysis.node(*id));
             let members = crate::admit::gate::needs(node).map(|to| analysis.node(to).name.as_str());
             let command = match node.commands.last() {
-                Some(command) => words(command),
+                Some(command) => super::tokens::masked(&words(command)),
                 None if *id == analysis.whole.shell => "any command".to_owned(),
                 None => format!("→ {}", members.take(8).collect::<Vec<_>>().join(", ")),
             };
@@ -148,6 +163,11 @@ fn admission(analysis: &ContractAnalysis, id: NodeId) -> &'static str {
         Some(Reason::Unsupported) => "unsupported",
         Some(_) => "denied",
     }
+}
+
+/// Whether any has no fix of its own, but the rule's.
+fn shares_a_fix(alike: &[&Finding]) -> bool {
+    alike.iter().any(|it| it.fix == it.rule.fix())
 }
 
 /// `2027-01-02 08:41:20`.
