@@ -87,8 +87,7 @@ fn name_rule(rules: &PathRules, denial: &mut Denial) {
     if decision.by.is_some_and(|rule| rule.origin == Origin::BuiltIn(BuiltIn::Obeyed)) {
         denial.reason =
             Some("only `--write` or a policy's `allow` that names it lifts that".into());
-    } else if !path.exists()
-        && layout.rules.at(path).iter().any(|it| matches!(it.origin, Origin::Line(_)))
+    } else if !path.exists() && rules.at(path).iter().any(|it| matches!(it.origin, Origin::Line(_)))
     {
         // Only the user knows which it is to be, and a missing path under `write` becomes a folder.
         let lift = "to make it, name a file under `effects.writes` or a folder under `write`";
