@@ -2,6 +2,7 @@
 //! by component, which was a large part of every start; here only the first difference is looked at.
 
 use std::cmp::Ordering;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -54,6 +55,8 @@ pub fn order(one: &Path, other: &Path) -> Ordering {
 pub trait Within {
     /// The same as `Path::starts_with`.
     fn is_within(&self, tree: impl AsRef<Path>) -> bool;
+    /// The same as `Path::strip_prefix`.
+    fn inside(&self, tree: impl AsRef<Path>) -> Option<&Path>;
 }
 
 impl Within for Path {
@@ -64,12 +67,31 @@ impl Within for Path {
             Difference::Unclear => self.starts_with(tree),
         }
     }
+
+    fn inside(&self, tree: impl AsRef<Path>) -> Option<&Path> {
+        let (tree, bytes) = (tree.as_ref(), self.as_os_str().as_bytes());
+        match difference(self, tree) {
+            Difference::Depth(Ordering::Greater) => {
+                Some(OsStr::from_bytes(&bytes[tree.as_os_str().len() + 1..]).as_ref())
+            }
+            Difference::Depth(_) | Difference::Name(_) => None,
+            Difference::None | Difference::Unclear => self.strip_prefix(tree).ok(),
+        }
+    }
 }
 
 /// In `sorted`, the index of the nearest entry at or above `path`.
 pub fn nearest<T>(sorted: &[T], path_of: impl Fn(&T) -> &Path, path: &Path) -> Option<usize> {
-    let find = |ancestor| sorted.binary_search_by(|entry| order(path_of(entry), ancestor)).ok();
-    path.ancestors().find_map(find)
+    let (mut path, mut before) = (path, sorted);
+    loop {
+        before = &before[..before.partition_point(|entry| order(path_of(entry), path).is_le())];
+        let last = path_of(before.last()?);
+        if path.is_within(last) {
+            return Some(before.len() - 1);
+        }
+        // An entry above `path` sorts before `last`, and so is above that too.
+        path = path.ancestors().find(|above| last.is_within(above))?;
+    }
 }
 
 /// A path as the key of a map.
@@ -93,6 +115,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_nearest_entry_is_the_deepest_above() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut path = || -> PathBuf {
+            let names = (0..random.usize(..5)).map(|_| ["a", "a-", "b"][random.usize(..3)]);
+            ["/"].into_iter().chain(names).collect()
+        };
+        for _ in 0..5_000 {
+            let sorted = Vec::from_iter(std::collections::BTreeSet::from([(); 8].map(|()| path())));
+            let path = path();
+            let deepest = sorted.iter().rposition(|entry| path.starts_with(entry));
+            assert_eq!(nearest(&sorted, PathBuf::as_path, &path), deepest, "{path:?} {sorted:?}");
+        }
+    }
+
+    #[test]
     fn every_answer_is_the_standard_librarys() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut text = |most| {
@@ -104,6 +141,7 @@ mod tests {
             let shared = text(20);
             let [one, other] = [(); 2].map(|()| PathBuf::from(shared.clone() + &text(5)));
             assert_eq!(order(&one, &other), one.cmp(&other), "{one:?} {other:?}");
+            assert_eq!(one.inside(&other), one.strip_prefix(&other).ok(), "{one:?} {other:?}");
             assert_eq!(one.is_within(&other), one.starts_with(&other), "{one:?} {other:?}");
         }
     }

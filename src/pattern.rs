@@ -107,8 +107,9 @@ pub fn beneath(dir: &Path, entry: &Path) -> PathBuf {
 
 /// The names in a path that has no `.` or `..`.
 pub fn names(path: &Path) -> Vec<&[u8]> {
-    let names = path.as_os_str().as_bytes().split(|byte| *byte == b'/');
-    names.filter(|name| !name.is_empty()).collect()
+    let (bytes, mut names) = (path.as_os_str().as_bytes(), Vec::with_capacity(16));
+    names.extend(bytes.split(|byte| *byte == b'/').filter(|name| !name.is_empty()));
+    names
 }
 
 impl Pattern {

@@ -45,6 +45,9 @@ static FILE: LazyLock<File> = builtin!("protected");
 static OUTPUTS: LazyLock<Outputs> = builtin!("outputs");
 static PROTECT: LazyLock<Table> = LazyLock::new(|| Table::of(&FILE.protect));
 static HIDE: LazyLock<Table> = LazyLock::new(|| Table::of(&FILE.hide));
+/// The entries of both tables that have two names.
+static IN_DIRS: LazyLock<Vec<&BuiltinName>> =
+    LazyLock::new(|| PROTECT.all().chain(HIDE.all()).filter(|it| it.dir.is_some()).collect());
 
 /// Everything that the answers depend on, for those who remember them.
 pub const TEXT: [&str; 2] = [
@@ -241,10 +244,9 @@ fn has_template_word(name: &[u8]) -> bool {
 pub fn through(path: &[&[u8]]) -> Vec<&'static BuiltinName> {
     let Some((name, above)) = path.split_last() else { return Vec::new() };
     let name = fold(name);
-    let entries = [&*PROTECT, &*HIDE].into_iter().flat_map(Table::all);
     let begins =
         |entry: &&BuiltinName| entry.dir.is_some_and(|dir| dir.eq_ignore_ascii_case(&name));
-    entries.filter(begins).filter(|entry| entry.holds_in(above)).collect()
+    IN_DIRS.iter().copied().filter(begins).filter(|entry| entry.holds_in(above)).collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::git;
 use super::tree::{ROOT, Tree};
 use crate::admit::policy::output_dirs;
+use crate::paths::Within;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Zone {
@@ -51,7 +52,7 @@ impl Scope {
 
     /// As the journal spells it.
     pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(&self.workspace).unwrap_or(path)
+        path.inside(&self.workspace).unwrap_or(path)
     }
 
     pub fn zone(&mut self, tree: &Tree, path: &Path, is_dir: impl Fn() -> bool) -> Zone {

@@ -3,12 +3,12 @@
 //! Such a file can be changed through its name in the cache. So a task that may not change every
 //! output directory changes the cache through the broker, which copies a linked file first.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Layout, is_writable_tree};
 use crate::admit::policy::{AccessKind, BuiltIn, Origin, builtin_names};
 use crate::paths::Within;
+use crate::pattern;
 use crate::profiles::{Mount, MountKind, Right};
 
 #[derive(Clone, Debug)]
@@ -59,8 +59,7 @@ impl Layout {
 
     /// Only the output directories at the root count, since only those decide what is guarded.
     pub fn may_link_from_cache(&self, to: &Path) -> bool {
-        let dir = to.parent().and_then(|dir| dir.strip_prefix(&self.workspace).ok());
-        let top = dir.and_then(|dir| dir.iter().next());
-        top.is_some_and(|name| builtin_names::is_output(name.as_bytes()))
+        let names = to.inside(&self.workspace).map(pattern::names);
+        matches!(names.as_deref(), Some([top, _, ..]) if builtin_names::is_output(top))
     }
 }

@@ -138,7 +138,7 @@ impl Shadows {
 
     /// Puts `content` in place of the secret at `path`, unless its directory is a shadow.
     pub fn mask(&mut self, path: &Path, content: Vec<u8>) -> Result<(), Error> {
-        if path.parent().and_then(|dir| self.find_shadow(dir)).is_some() {
+        if self.is_in_shadow(path) {
             return Ok(());
         }
         let mut holders =
@@ -168,13 +168,14 @@ impl Shadows {
         self.step(true)
     }
 
-    /// Makes the view current. `made` is the name that the task has just given to a file, if any.
-    /// It waits for init, and so must not be called for a probe that precedes the task's `execve`.
-    pub fn sync(&mut self, made: Option<&Path>) -> Result<(), Error> {
-        if let Some(path) = made
-            && path.parent().and_then(|dir| self.find_shadow(dir)).is_some()
-        {
-            hold::remember(path.to_owned());
+    /// Makes the view current. `made` is the name that the task has just given to a file, if any,
+    /// and `is_all` says that nothing else has changed. It waits for init, and so must not be called
+    /// for a probe that precedes the task's `execve`.
+    pub fn sync(&mut self, made: Option<&Path>, is_all: bool) -> Result<(), Error> {
+        match made {
+            Some(path) if self.is_in_shadow(path) => hold::remember(path.to_owned()),
+            Some(_) if is_all && self.serving => return Ok(()),
+            _ => {}
         }
         self.step(false)
     }
@@ -191,6 +192,10 @@ impl Shadows {
             self.step(true)?;
         }
         Ok(())
+    }
+
+    fn is_in_shadow(&mut self, path: &Path) -> bool {
+        path.parent().and_then(|dir| self.find_shadow(dir)).is_some()
     }
 
     fn step(&mut self, woken: bool) -> Result<(), Error> {

@@ -20,6 +20,7 @@ use super::protocol::{Bind, DirSpec, RETRIES, Request, STAGE_IN_VIEW};
 use super::skeleton::Skeleton;
 use super::{MAX_ENTRIES, Shown};
 use crate::disk::{Dir, default_if_missing, open_without_links};
+use crate::paths::Within;
 use crate::identity::Identity;
 use crate::sandbox::backend::mounts::text;
 use crate::sandbox::channel::Descriptors;
@@ -141,7 +142,7 @@ impl Tree {
     }
 
     pub fn relative(&self, path: &Path) -> Option<PathBuf> {
-        Some(Path::new(TOP).join(path.strip_prefix(&self.top).ok()?))
+        Some(Path::new(TOP).join(path.inside(&self.top)?))
     }
 
     pub fn is_shadow(&self, path: &Path) -> bool {

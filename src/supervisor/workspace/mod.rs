@@ -232,7 +232,8 @@ impl Guard for WorkspaceGuard {
             hold::remember(path.to_owned());
         }
         if !self.is_fixture(change) {
-            self.update_shadows(|shadows| shadows.sync(made));
+            let is_all = !matches!(change, Change::Rename { .. });
+            self.update_shadows(|shadows| shadows.sync(made, is_all));
         }
     }
 

@@ -110,8 +110,9 @@ impl GitGuard {
             let place = Place::new(Owner::Workspace, &it.common, path);
             return if self.is_writable(path) { None } else { place };
         }
-        let mut dir = workspace.clone();
-        for name in path.strip_prefix(workspace).ok()? {
+        let (inside, mut dir) = (path.inside(workspace)?, PathBuf::with_capacity(path.as_os_str().len()));
+        dir.push(workspace);
+        for name in inside {
             // The root's is protected even while it is absent.
             if name.eq_ignore_ascii_case(".git") && dir != *workspace {
                 return self.nested(&dir, &dir.join(name), path);
