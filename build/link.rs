@@ -29,12 +29,24 @@ pub fn statically(out: &Path) -> Outcome {
     fs::write(dir.join("libm.so"), "INPUT(libm.a)")?;
     println!("cargo::rustc-link-arg-bins=-L{}", dir.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
+    if has_packed_relocations() {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
     Ok(())
+}
+
+fn compiler() -> Command {
+    Command::new(var("RUSTC_LINKER").unwrap_or_else(|_| "cc".to_owned()))
+}
+
+/// The C library learnt to apply them in the release that named them. An older linker only warns.
+fn has_packed_relocations() -> bool {
+    let macros = compiler().args(["-dM", "-E", "-include", "elf.h", "-xc", "/dev/null"]).output();
+    macros.is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains("#define DT_RELR "))
 }
 
 /// The compiler prints a bare name for a file that it cannot find.
 fn is_installed(file: &str) -> bool {
-    let linker = var("RUSTC_LINKER").unwrap_or_else(|_| "cc".to_owned());
-    let found = Command::new(linker).arg(format!("-print-file-name={file}")).output();
+    let found = compiler().arg(format!("-print-file-name={file}")).output();
     found.is_ok_and(|found| found.stdout.starts_with(b"/"))
 }

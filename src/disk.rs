@@ -78,6 +78,7 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 
+#[derive(Clone, Debug)]
 pub struct DirEntry {
     pub name: OsString,
     pub kind: FileType,

@@ -39,12 +39,9 @@ pub fn rows(table: &mut Table) {
 
     fill_registry(&site, &host);
     let install = "rm -rf node_modules && npm ci --cache /tmp/cold --fetch-retries 0";
-    // Where the relay does not read TLS, npm itself must be able to check the server.
-    let authority = site.outside.join("ca.pem").display().to_string();
-    let direct = format!("{install} --cafile {authority}");
     let commands = [
         pinfold(&["--net", "registry:npm"], &["sh", "-c", install]),
-        pinfold(&["--net", &host, "--read", &authority], &["sh", "-c", &direct]),
+        pinfold(&["--net", &host], &["sh", "-c", install]),
     ];
     let commands = commands.map(|command| (command, 0));
     let [read, unread] = medians(ROUNDS, commands);
@@ -120,9 +117,13 @@ fn fill_registry(site: &Fixture, host: &str) {
     packages[""] = json!({"dependencies": dependencies});
     site.file("package.json", packages[""].to_string());
     site.file("package-lock.json", json!({"lockfileVersion": 3, "packages": packages}).to_string());
+    // npm parses its roots for each connection, so it has the same number with and without the relay's.
+    let roots = site.outside.join("roots.pem").display().to_string();
+    site.unconfined(&format!("cat {}/ca.pem {BUNDLE} >{roots}", site.outside.display()))
+        .succeeded();
     site.file(
         site.home.join(".npmrc"),
-        format!("registry=https://{host}/\naudit=false\nupdate-notifier=false\n"),
+        format!("registry=https://{host}/\ncafile={roots}\naudit=false\nupdate-notifier=false\n"),
     );
 }
 

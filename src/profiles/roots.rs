@@ -55,7 +55,9 @@ pub(super) fn add(ctx: &mut ProfileContext) {
         read(path).iter().for_each(|certificate| additions.extend(pem(certificate)));
     }
     let machines = system.as_ref().and_then(|path| disk::read(path, MAX_TEXT_BYTES).ok());
-    let bundle = [&additions[..], &machines.unwrap_or_default()].concat();
+    let mut bundle = machines.unwrap_or_default();
+    bundle.reserve_exact(additions.len());
+    bundle.splice(..0, additions.iter().copied());
     let [bundle_at, additions_at, java_at] =
         [BUNDLE, "added.pem", JAVA_STORE].map(|name| ctx.dirs.own("roots").join(name));
 
@@ -69,8 +71,8 @@ pub(super) fn add(ctx: &mut ProfileContext) {
 
     let javas = java_roots(ctx);
     if let Some(javas) = &javas {
-        let mut certificates = read(javas);
-        certificates.extend(parse(&additions));
+        let stored = disk::read(javas, MAX_TEXT_BYTES).unwrap_or_default();
+        let certificates = Vec::from_iter(parse(&stored).into_iter().chain(parse(&additions)));
         ctx.out.file(&java_at, java_store(&certificates), ORIGIN);
         let given = ctx.out.variables.remove(OsStr::new("JAVA_TOOL_OPTIONS")).map(|mut given| {
             given.push(" ");
@@ -135,14 +137,15 @@ pub fn read_all(paths: &[PathBuf]) -> BTreeSet<Vec<u8>> {
 
 /// A file that cannot be read adds no root, which is only stricter.
 fn read(path: &Path) -> Vec<Vec<u8>> {
-    parse(&disk::read(path, MAX_TEXT_BYTES).unwrap_or_default())
+    let bytes = disk::read(path, MAX_TEXT_BYTES).unwrap_or_default();
+    parse(&bytes).iter().map(|der| der.to_vec()).collect()
 }
 
 /// PEM, or one of Java's stores: without a password, both kinds hold each certificate as it is.
-fn parse(bytes: &[u8]) -> Vec<Vec<u8>> {
+fn parse(bytes: &[u8]) -> Vec<CertificateDer<'_>> {
     if memchr::memmem::find(bytes, b"-----BEGIN ").is_some() {
         let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-        return CertificateDer::pem_slice_iter(text).flatten().map(|it| it.to_vec()).collect();
+        return CertificateDer::pem_slice_iter(text).flatten().collect();
     }
     // Two long sequences begin a certificate, and then comes its version.
     let versions = memchr::memmem::find_iter(bytes, b"\xa0\x03\x02\x01\x02");
@@ -152,7 +155,7 @@ fn parse(bytes: &[u8]) -> Vec<Vec<u8>> {
         }
         _ => None,
     };
-    versions.filter_map(certificate).map(<[u8]>::to_vec).collect()
+    versions.filter_map(certificate).map(CertificateDer::from).collect()
 }
 
 fn pem(der: &[u8]) -> Vec<u8> {
@@ -162,10 +165,11 @@ fn pem(der: &[u8]) -> Vec<u8> {
 }
 
 /// A JKS file, which every Java reads without being told its type or password.
-fn java_store(certificates: &[Vec<u8>]) -> Vec<u8> {
+fn java_store(certificates: &[CertificateDer]) -> Vec<u8> {
     const TRUSTED: u32 = 2;
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let mut store = [0xfeed_feed, 2, certificates.len() as u32].map(u32::to_be_bytes).concat();
+    store.reserve(certificates.iter().map(|der| der.len() + 32).sum());
     for (alias, der) in certificates.iter().enumerate() {
         let (date, length) = (0u64.to_be_bytes(), (der.len() as u32).to_be_bytes());
         for part in [
@@ -196,7 +200,7 @@ mod tests {
     #[test]
     fn certificates_are_found_in_pem_and_in_a_java_store_however_damaged() {
         let made = rcgen::generate_simple_self_signed(["a".repeat(60), "b".repeat(60)]).unwrap();
-        let der = vec![made.cert.der().to_vec()];
+        let der = vec![made.cert.der().clone()];
         let files = [pem(&der[0]), java_store(&der)];
         assert!(files.iter().all(|file| parse(file) == der));
         crate::fuzz::bytes(&files, 3000, |bytes| !parse(bytes).is_empty());

@@ -25,6 +25,9 @@ pub struct Descendants(pub Pid);
 impl Descendants {
     /// Fails with EPERM for any other process or thread, and with ESRCH when there is none.
     pub fn check(self, thread: Pid) -> Result<()> {
+        if thread == self.0 {
+            return Err(Errno::PERM);
+        }
         'again: loop {
             let mut stat = Stat::open(thread).map_err(|_| Errno::SRCH)?;
             let mut parent = stat.parent()?;
@@ -51,9 +54,6 @@ impl Descendants {
     /// A group lies within one session, and the sandbox shares none with the host. So one member
     /// answers for all.
     pub fn check_group(self, group: Pid) -> Result<()> {
-        if group == self.0 {
-            return Err(Errno::PERM);
-        }
         let is_in_group =
             |process| Stat::open(process).and_then(|stat| stat.group()) == Ok(group.as_raw_pid());
         let mut found = self.check(group);

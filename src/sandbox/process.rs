@@ -38,8 +38,6 @@ pub enum SpawnError {
     Fork(io::Error),
     #[error("cannot set up the sandbox's user namespace: {0}")]
     Map(io::Error),
-    #[error("cannot list /proc, to mask the files that are root's alone: {0}")]
-    Proc(rustix::io::Errno),
     #[error("cannot make a Landlock ruleset: {0}")]
     Landlock(rustix::io::Errno),
 }
@@ -70,7 +68,7 @@ impl Init {
         }
         init.rules = LandlockRuleset::new(config.layers).map_err(SpawnError::Landlock)?;
         let ops = if config.layers.has(Layer::Namespaces) {
-            base_mounts::steps(caller.0 == 0).map_err(SpawnError::Proc)?
+            base_mounts::steps(caller.0 == 0)
         } else {
             Encoded::default()
         };

@@ -53,15 +53,20 @@ impl LandlockRuleset {
 
     /// Grants `right` on what `fd` refers to, and beneath it.
     pub fn allow(&self, fd: BorrowedFd<'_>, right: Right) -> Result<()> {
-        let Some(ruleset) = self.descriptor() else { return Ok(()) };
-        let add = |possible: BitFlags<AccessFs>| match (access(right) & possible).bits() {
-            0 => Ok(()),
-            bits => landlock_allow(ruleset, fd, bits),
-        };
         // The kernel rejects a directory's rights on a file.
-        match add(self.handled) {
-            Err(Errno::INVAL) => add(self.handled & AccessFs::from_file(self.abi)),
+        match self.allow_known(fd, right, true) {
+            Err(Errno::INVAL) => self.allow_known(fd, right, false),
             added => added,
+        }
+    }
+
+    /// As [`Self::allow`], for a caller that knows what `fd` is.
+    pub fn allow_known(&self, fd: BorrowedFd<'_>, right: Right, is_dir: bool) -> Result<()> {
+        let possible =
+            if is_dir { self.handled } else { self.handled & AccessFs::from_file(self.abi) };
+        match (self.descriptor(), (access(right) & possible).bits()) {
+            (None, _) | (_, 0) => Ok(()),
+            (Some(ruleset), bits) => landlock_allow(ruleset, fd, bits),
         }
     }
 

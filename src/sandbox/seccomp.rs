@@ -31,6 +31,11 @@ pub fn of_broker(layers: Layers, room: &mut Room) -> &Filter {
     traced::fill(room, parts.flat_map(traced::going_on).chain(files.iter().copied()))
 }
 
+/// Whether a task's filters hand any call to the supervisor.
+pub fn has_listener(layers: Layers, traced: bool) -> bool {
+    layers.has(Layer::Broker) || traced && layers.has(Layer::Seccomp)
+}
+
 /// The filters that are stacked on [`FILTER`] to stand in for namespaces.
 pub fn supplements(layers: Layers, shown_root: bool) -> impl Iterator<Item = &'static Filter> {
     let sees_truncate = layers.abi() >= Layers::TRUNCATION || layers.has(Layer::Broker);

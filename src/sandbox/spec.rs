@@ -105,6 +105,7 @@ pub enum Op<'a> {
     /// With `add_rule`, Landlock lets it be read.
     File {
         at: BorrowedCStr<'a>,
+        #[serde(serialize_with = "whole")]
         content: &'a [u8],
         add_rule: bool,
     },
@@ -137,6 +138,8 @@ pub enum Op<'a> {
     /// Makes every mount so far read-only.
     RemountReadOnly,
     Proc,
+    /// Covers each entry at the top of /proc that only its owner can read.
+    MaskRootsPartOfProc,
     Terminals,
     /// A Landlock rule alone.
     Allow(BorrowedCStr<'a>, Right),
@@ -167,10 +170,16 @@ impl<'de: 'a, 'a> Deserialize<'de> for BorrowedCStr<'a> {
     }
 }
 
+/// Serde would write a slice byte by byte.
+fn whole<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
 /// Values laid end to end, decoded one at a time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct List<'a, T> {
+    #[serde(serialize_with = "whole")]
     bytes: &'a [u8],
     of: PhantomData<T>,
 }

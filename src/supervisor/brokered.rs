@@ -11,19 +11,21 @@ use crate::admit::policy::{Access, BuiltIn, Origin, PathRule, Priority};
 use crate::contract::Git;
 use crate::profiles::{Mount, MountKind, Right};
 use crate::receipt::Step;
-use crate::sandbox::broker::{self, Broker, Observer, Running};
+use crate::sandbox::broker::{self, Begin, Broker, Observer, Running};
 use crate::sandbox::layers::Layer;
 use crate::sandbox::{Layout, probe};
 use crate::sys::notify::Listener;
 
-pub struct Brokered(Running<WorkspaceGuard>);
+pub struct Brokered {
+    running: Running<WorkspaceGuard>,
+    /// Where the task sees the probes' directory.
+    granted: PathBuf,
+}
 
 impl Brokered {
-    /// `granted` is the probes' directory, which is served like any other tree.
+    /// The thread gets ready while the task confines itself.
     pub fn start(
         sandbox: &mut Sandbox<'_>,
-        listener: OwnedFd,
-        granted: OwnedFd,
         observer: Box<dyn Observer>,
     ) -> Result<Self, SetupError> {
         let (layout, init) =
@@ -50,7 +52,6 @@ impl Brokered {
                 .into_iter()
                 .filter(|tree| *tree != rules[0].path)
                 .collect(),
-            opened_trees: vec![(fixture(probe::GRANTED), granted)],
             private: layout
                 .mounts
                 .iter()
@@ -66,7 +67,7 @@ impl Brokered {
             init_on_host: (!init.layers.has(Layer::Namespaces)).then_some(init.pid),
             net: sandbox.net.take(),
         };
-        let handle = sandbox.handle.clone();
+        let (handle, granted) = (sandbox.handle.clone(), fixture(probe::GRANTED));
         let (state, paths) = (&sandbox.run.host.state, &sandbox.grants.paths);
         let late = || LateSecrets::new(state.clone(), paths.clone(), &layout);
         let guard = WorkspaceGuard::new(
@@ -79,16 +80,22 @@ impl Brokered {
             handle.clone(),
         );
         let broker = Broker::new(config, guard)?;
-        Ok(Self(broker.start(Listener::new(listener), observer, move || handle.kill())?))
+        Ok(Self { running: broker.start(observer, move || handle.kill())?, granted })
+    }
+
+    /// `granted` is the probes' directory, which is served like any other tree.
+    pub fn listen(&mut self, listener: OwnedFd, granted: OwnedFd) {
+        let own_tree = (self.granted.clone(), granted);
+        self.running.begin(Begin { listener: Listener::new(listener), own_tree });
     }
 
     pub fn visitor(&self) -> broker::Visitor<WorkspaceGuard> {
-        self.0.visitor.clone()
+        self.running.visitor.clone()
     }
 
     /// Call it once the task has ended.
     pub fn finish(self, step: &mut Step) -> Result<(), SetupError> {
-        let (guard, served) = self.0.stop();
+        let (guard, served) = self.running.stop();
         let failure = guard.finish(step).and(served.map_err(SetupError::Broker));
         failure.map_err(|cause| {
             step.exit_code = Some(crate::exit::CANNOT_CONFINE);

@@ -3,14 +3,16 @@
 use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Barrier, Mutex, MutexGuard};
+use std::thread;
 
 use super::error::SetupError;
 use super::handle::{Network, SandboxHandle};
 use super::secrets::{self, TaskSecrets};
 use super::{RunContext, locked};
-use crate::admit::policy::Grants;
+use crate::admit::policy::{AccessKind, Grants};
 use crate::contract::Destination;
 use crate::egress::{self, Bridge, Gateway, Termination};
 use crate::host::Env;
@@ -56,7 +58,7 @@ pub struct Sandbox<'a> {
     /// There is one unattached /tmp at a time, so sandboxes that share it are built in turn.
     pub shared_tmp: Option<MutexGuard<'a, Option<OwnedFd>>>,
     pub post_run: PostRun,
-    backend: Option<Backend>,
+    pub backend: Option<Backend>,
 }
 
 impl<'a> Sandbox<'a> {
@@ -120,7 +122,7 @@ impl<'a> Sandbox<'a> {
     }
 
     fn lay_out(&mut self, dry: bool, secrets: Option<TaskSecrets>) -> Result<(), SetupError> {
-        let (run, grants, init) = (self.run, self.grants, &*self.handle.init);
+        let (run, grants, init) = (self.run, self.grants, Arc::clone(&self.handle.init));
         let backend = if init.layers.has(Layer::Namespaces) {
             Backend::Namespaces { layers: init.layers, landlock: init.claimed.abi() > 0 }
         } else {
@@ -128,7 +130,41 @@ impl<'a> Sandbox<'a> {
             let dirs = PrivateDirs::new(&run.host, grants, init.identity, init.layers, shared);
             Backend::Landlock(dirs.map_err(SetupError::PrivateDirs)?)
         };
-        let mut ctx = backend.context(&run.host, &run.workspace, grants, init.identity)?;
+        let layout = match &backend {
+            Backend::Namespaces { .. } => {
+                let layout = self.make_layout(&backend, dry, secrets)?;
+                let earlier =
+                    self.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
+                let tmp = Tmp { passed: earlier.is_some(), hand_on: self.shared_tmp.is_some() };
+                self.steps = mounts::compile(&run.host, &layout, init.layers, tmp, |ops| {
+                    init.hand_over(Request::Mount, &List::<Op>::of(ops), earlier.as_slice()).is_ok()
+                })?;
+                layout
+            }
+            // Init has nothing to mount, which leaves a core for the spares.
+            Backend::Landlock(private) => {
+                let may_write = grants.paths.allows(&run.workspace, AccessKind::Write);
+                let written = may_write.then_some(&*run.workspace);
+                let stock_up = || private.stock_up(&run.host, written, init.identity, &init.rules);
+                beside(stock_up, |stock| {
+                    let layout = self.make_layout(&backend, dry, secrets)?;
+                    self.gaps = landlock::apply(&run.host, &layout, &init.rules, private, stock)?;
+                    Ok::<_, SetupError>(layout)
+                })??
+            }
+        };
+        (self.layout, self.backend) = (Some(layout), Some(backend));
+        Ok(())
+    }
+
+    fn make_layout(
+        &mut self,
+        backend: &Backend,
+        dry: bool,
+        secrets: Option<TaskSecrets>,
+    ) -> Result<Arc<Layout>, SetupError> {
+        let (run, identity) = (self.run, self.handle.init.identity);
+        let mut ctx = backend.context(&run.host, &run.workspace, self.grants, identity)?;
         let (termination, placeholders) =
             secrets.map(|it| (it.termination, it.placeholders)).unzip();
         ctx.placeholders = placeholders.unwrap_or_default();
@@ -144,28 +180,14 @@ impl<'a> Sandbox<'a> {
         if let Some(door) = &run.door {
             door.add_to(&mut ctx)?;
         }
-        let layout = Arc::new(Layout::new(ctx, &backend)?);
+        let layout = Arc::new(Layout::new(ctx, backend)?);
         for rule in layout.rules.all() {
             tracing::debug!(path = ?rule.path, access = ?rule.access, source = %rule.origin, "rule");
         }
         for mount in &layout.mounts {
             tracing::debug!(path = ?mount.path, kind = mount.kind.name(), source = %mount.origin, "mount");
         }
-        match &backend {
-            Backend::Namespaces { .. } => {
-                let earlier =
-                    self.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
-                let tmp = Tmp { passed: earlier.is_some(), hand_on: self.shared_tmp.is_some() };
-                self.steps = mounts::compile(&run.host, &layout, init.layers, tmp, |ops| {
-                    init.hand_over(Request::Mount, &List::<Op>::of(ops), earlier.as_slice()).is_ok()
-                })?;
-            }
-            Backend::Landlock(private) => {
-                self.gaps = landlock::apply(&run.host, &layout, &init.rules, private)?;
-            }
-        }
-        (self.layout, self.backend) = (Some(layout), Some(backend));
-        Ok(())
+        Ok(layout)
     }
 
     fn connect_network(&mut self, config: SandboxConfig<'_>) -> Result<(), SetupError> {
@@ -228,6 +250,20 @@ impl<'a> Sandbox<'a> {
             event => Ok(event),
         }
     }
+}
+
+/// Does `side` on another thread meanwhile. `main` is given a way to wait for its result.
+fn beside<S: Send, M>(
+    side: impl FnOnce() -> S + Send,
+    main: impl FnOnce(Box<dyn FnOnce() -> S + '_>) -> M,
+) -> std::io::Result<M> {
+    let started = Barrier::new(2);
+    thread::scope(|scope| {
+        let helper = thread::Builder::new().spawn_scoped(scope, || (started.wait(), side()).1)?;
+        // The scheduler often queues a new thread behind its parent, but wakes one on an idle core.
+        started.wait();
+        Ok(main(Box::new(|| helper.join().unwrap_or_else(|panic| resume_unwind(panic)))))
+    })
 }
 
 fn granted_sockets(layout: &Layout) -> Vec<PathBuf> {

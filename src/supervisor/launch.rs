@@ -21,11 +21,11 @@ use crate::admit::policy::Grants;
 use crate::guarantee::Guarantee;
 use crate::host::Env;
 use crate::receipt::Step;
-use crate::sandbox::channel::{Descriptors, Event, Request};
+use crate::sandbox::channel::{Event, Request};
 use crate::sandbox::layers::Layers;
 use crate::sandbox::probe::{self, Fixtures, ProbeOp};
-use crate::sandbox::seccomp;
 use crate::sandbox::spec::{BorrowedCStr, Encoded, ExecSpec, List};
+use crate::sandbox::{Backend, seccomp};
 use crate::verdict::{Case, Graded, Verdict};
 
 pub const HOST_PROC: &str = "this host masks a part of /proc, so the task sees the host's own: host \
@@ -149,14 +149,21 @@ impl<'a> Confined<'a> {
         done: &mut Finished,
     ) -> Result<(), SetupError> {
         let for_commands = spec.lasts.then(|| variables.clone());
-        let (mut tmp, mut variables) = (self.sandbox.shared_tmp.take(), Some(variables));
+        let mut tmp = self.sandbox.shared_tmp.take();
+        let has_listener = seccomp::has_listener(self.sandbox.handle.init.layers, spec.traced);
+        // An error must wait for the listener, since the task would hang on one that is never taken.
+        let mut broker = has_listener.then(|| self.start_broker(spec, variables));
         let (results, mut passed) = loop {
-            let (event, mut passed) = self.sandbox.next_event()?;
+            let first_cause = |error| broker.take().and_then(Result::err).unwrap_or(error);
+            let (event, mut passed) = self.sandbox.next_event().map_err(first_cause)?;
             match (event, &mut tmp) {
                 (Event::Tmp, Some(tmp)) => **tmp = Some(passed.take_one()?),
                 (Event::Terminal, _) => self.master = Some(passed.take_one()?),
                 (Event::HostProc, _) => done.step.notes.push(HOST_PROC.to_owned()),
-                (Event::Listener, _) => self.listen(passed, spec, variables.take())?,
+                (Event::Listener, _) => {
+                    let broker = self.broker.insert(broker.take().ok_or(SetupError::Vanished)??);
+                    broker.listen(passed.take_one()?, passed.take_one()?);
+                }
                 (Event::Probed(results), _) => break (results, passed),
                 _ => return Err(SetupError::Vanished),
             }
@@ -174,25 +181,22 @@ impl<'a> Confined<'a> {
     }
 
     /// A task has one listener, which serves the broker and the tracer.
-    fn listen(
+    fn start_broker(
         &mut self,
-        mut passed: Descriptors,
         spec: &ExecSpec<'_>,
-        variables: Option<Env>,
-    ) -> Result<(), SetupError> {
+        variables: Env,
+    ) -> Result<Brokered, SetupError> {
         let sandbox = &mut self.sandbox;
         let mut layout = sandbox.layout.clone().ok_or(SetupError::Vanished)?;
         let (mut own, mut grants) = (None, None);
         if spec.traced {
-            std::sync::Arc::make_mut(&mut layout).variables = variables.unwrap_or_default();
+            std::sync::Arc::make_mut(&mut layout).variables = variables;
             own = Some(seccomp::of_task(spec.setgid_workspace));
             grants = Some(sandbox.grants.clone());
         }
         let (tracer, observer) = Tracer::new(own, Examiner::new(layout, grants));
         self.tracer = Some(tracer);
-        self.broker =
-            Some(Brokered::start(sandbox, passed.take_one()?, passed.take_one()?, observer)?);
-        Ok(())
+        Brokered::start(sandbox, observer)
     }
 
     /// `None` unless every probe passed.
@@ -216,8 +220,9 @@ impl<'a> Confined<'a> {
     fn run(mut self, request: Request, done: &mut Finished) -> Result<(), SetupError> {
         let commands = self.commands(&done.step);
         let Self { sandbox, exec, streams, master, root, tracer, broker, fixtures, .. } = self;
-        let Sandbox { run, grants, handle, steps, gateway, shadows, post_run, layout, .. } =
-            sandbox;
+        let Sandbox {
+            run, grants, handle, steps, gateway, shadows, post_run, layout, backend, ..
+        } = sandbox;
         let scene = layout.as_deref().map(|layout| Scene::new(layout, root.as_ref()));
         let step = &mut done.step;
         let limiter =
@@ -227,8 +232,12 @@ impl<'a> Confined<'a> {
         }
         let pumps = Pumps::new(streams, master)?;
         let mut events = EventLoop { run, exec, handle, pumps, gateway, shadows };
+        let probes_are_over = matches!(request, Request::Start);
         let released = events.release(request).map_err(SetupError::Interrupted);
         drop(fixtures);
+        if probes_are_over && let Some(Backend::Landlock(private)) = &backend {
+            private.remove_fixtures();
+        }
         let attach = |live: &Live| live.attach(&events.handle, events.gateway.as_mut(), commands);
         let attached = released.and_then(|()| run.live.as_deref().map_or(Ok(()), attach));
         let outcome = attached.and_then(|()| events.run(&steps.step_paths, done));

@@ -96,9 +96,8 @@ impl HostTmp {
         Ok(())
     }
 
-    /// Lets one more task read what the run has made and will make.
+    /// Lets one more task read what the run has made. What it will make is among the spares.
     pub fn add_rules(&self, ruleset: &LandlockRuleset) -> io::Result<()> {
-        self.spares.add_rules(ruleset)?;
         for (name, stamp) in self.names().iter() {
             if let Ok(own) = open_without_links(&self.dir, Path::new(name), OFlags::PATH)
                 && self.stamp(name).as_ref() == Ok(stamp)

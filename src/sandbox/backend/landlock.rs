@@ -15,15 +15,15 @@ use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 
 use super::split_dirs::{Listed, SplitDirs};
-use super::{HostTmp, PrivateDirs};
+use super::{HostTmp, PrivateDirs, Stock};
 use crate::admit::policy::{Access, AccessKind};
-use crate::disk::{self, Dir, open_without_links};
+use crate::disk::{self, Dir, DirEntry, open_without_links};
 use crate::host::Host;
 use crate::profiles::{Error, MountKind, Right};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::Readable;
 use crate::sandbox::layers::Layer;
-use crate::sandbox::layout::{is_host_tree, is_writable_tree};
+use crate::sandbox::layout::{etc, is_host_tree, is_writable_tree};
 use crate::sandbox::ruleset::LandlockRuleset;
 
 struct Splitter<'a> {
@@ -43,12 +43,13 @@ pub struct Gaps {
     pub host_tmps: Vec<Arc<HostTmp>>,
 }
 
-/// Fills the task's home and adds its rules.
+/// Fills the task's home and adds its rules. `stock` waits for [`PrivateDirs::stock_up`].
 pub fn apply(
     host: &Host,
     layout: &Layout,
     ruleset: &LandlockRuleset,
     private: &PrivateDirs,
+    stock: impl FnOnce() -> io::Result<Stock>,
 ) -> Result<Gaps, Error> {
     super::make_missing(layout)?;
     let brokered = private.layers.has(Layer::Broker);
@@ -92,17 +93,25 @@ pub fn apply(
                 .map_err(Error::at(&mount.path))?;
         }
     }
-    let mut gaps = Gaps::default();
+    if !layout.etc.is_empty() {
+        let dir = Path::new(etc::DIR);
+        let mut allow = || {
+            let handle = open_without_links(CWD, dir, OFlags::PATH)?;
+            splitter.allow_entries(&handle, dir, &layout.etc, Right::Read)
+        };
+        allow().map_err(Error::at(dir))?;
+    }
+    let (mut gaps, stock) = (Gaps::default(), stock().map_err(Error::at(private.own()))?);
     if brokered {
         let (mut split, fixtures) = (splitter.split_for_read, private.fixtures());
         split.retain(|dir| !dir.starts_with(&fixtures));
-        gaps.split = SplitDirs::new(host, layout, split, splitter.listed, ruleset)
+        gaps.split = SplitDirs::new(host, layout, split, splitter.listed, stock.entries, ruleset)
             .map_err(Error::at(&layout.workspace))?;
     }
-    for tmp in private.host_tmps() {
+    for tmp in stock.host_tmps {
         if layout.rules.nearest(&tmp.top).is_none_or(|rule| rule.access == Access::Read) {
             tmp.add_rules(ruleset).map_err(Error::at(&tmp.top))?;
-            gaps.host_tmps.push(Arc::clone(tmp));
+            gaps.host_tmps.push(tmp);
         }
     }
     Ok(gaps)
@@ -128,7 +137,8 @@ impl Splitter<'_> {
         {
             let found = rustix::fs::fstat(handle)?;
             self.listed.ruled.insert((found.st_dev, found.st_ino));
-            return Ok(self.ruleset.allow(handle.as_fd(), right)?);
+            let is_dir = FileType::from_raw_mode(found.st_mode).is_dir();
+            return Ok(self.ruleset.allow_known(handle.as_fd(), right, is_dir)?);
         }
         let entries = match Dir::reopen(handle).and_then(|dir| dir.entries()) {
             // What cannot be listed gets no rule, which is only stricter.
@@ -142,6 +152,16 @@ impl Splitter<'_> {
             }
             entries => entries?,
         };
+        self.allow_entries(handle, path, &entries, right)
+    }
+
+    fn allow_entries(
+        &mut self,
+        handle: &OwnedFd,
+        path: &Path,
+        entries: &[DirEntry],
+        right: Right,
+    ) -> io::Result<()> {
         for entry in entries.iter().filter(|entry| entry.kind != FileType::Symlink) {
             let child = path.join(&entry.name);
             if entry.kind.is_file() {

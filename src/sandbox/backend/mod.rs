@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 pub use host_tmp::HostTmp;
-pub use private_dirs::{PrivateDirs, SharedTmp};
+pub use private_dirs::{PrivateDirs, SharedTmp, Stock};
 use rustix::fs::{CWD, Mode, OFlags};
 use temp_dir::LockedTempDir;
 
@@ -22,8 +22,7 @@ use super::layout::{etc, system};
 use super::ruleset::LandlockRuleset;
 use crate::admit::policy::Grants;
 use crate::contract::Git;
-use crate::disk::Dir;
-use crate::disk::open_without_links;
+use crate::disk::{Dir, DirEntry, open_without_links};
 use crate::host::Host;
 use crate::identity::Identity;
 use crate::profiles::{Error, MountKind, ProfileContext, Right, TaskDirs};
@@ -87,8 +86,8 @@ impl Backend {
         let allow = |file: OwnedFd| ruleset.allow_reading(file.as_fd());
         let allow_etc = |dir: OwnedFd| {
             // An entry that cannot be opened gets no rule, which is only stricter.
-            let open = |entry| {
-                rustix::fs::openat(&dir, entry, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            let open = |entry: DirEntry| {
+                rustix::fs::openat(&dir, entry.name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
             };
             etc::entries().into_iter().flat_map(open).try_for_each(allow)
         };

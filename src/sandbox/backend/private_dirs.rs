@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::split_dirs::{Pool, pool_outside};
 use super::{HostTmp, LockedTempDir};
 use crate::admit::policy::{BuiltIn, Grants, Origin};
 use crate::disk::Dir;
@@ -14,11 +15,20 @@ use crate::profiles::{MountKind, ProfileContext, Right};
 use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::layout::system::{ORIGIN, SYSTEM};
 use crate::sandbox::probe;
+use crate::sandbox::ruleset::LandlockRuleset;
 
 /// What a run's tasks have in common in place of a `/tmp`.
 pub struct SharedTmp {
     dir: LockedTempDir,
-    host_tmps: Vec<Arc<HostTmp>>,
+    host_tmps: OnceLock<Vec<Arc<HostTmp>>>,
+}
+
+/// The spares that have a rule in one sandbox.
+#[derive(Default)]
+pub struct Stock {
+    pub(super) host_tmps: Vec<Arc<HostTmp>>,
+    /// For the workspace.
+    pub(super) entries: Option<Pool>,
 }
 
 pub struct PrivateDirs {
@@ -37,11 +47,8 @@ impl PrivateDirs {
         shared: &mut Option<Arc<SharedTmp>>,
     ) -> io::Result<Self> {
         let take = |kind| LockedTempDir::take(host, grants, kind, identity);
-        let take_tmp = || -> io::Result<_> {
-            let brokered = layers.has(Layer::Broker) && layers.has(Layer::Landlock);
-            let host_tmps = if brokered { HostTmp::take_all(host, identity) } else { Vec::new() };
-            Ok(Arc::new(SharedTmp { dir: take("tmp")?, host_tmps }))
-        };
+        let take_tmp =
+            || take("tmp").map(|dir| Arc::new(SharedTmp { dir, host_tmps: OnceLock::new() }));
         let tmp = match shared {
             _ if grants.shares_nothing => take_tmp()?,
             Some(tmp) => Arc::clone(tmp),
@@ -54,8 +61,27 @@ impl PrivateDirs {
         Ok(Self { own, tmp, layers })
     }
 
-    pub(super) fn host_tmps(&self) -> &[Arc<HostTmp>] {
-        &self.tmp.host_tmps
+    /// Gives every spare its rule. They are empty and need no layout, so this can be done beside it.
+    pub fn stock_up(
+        &self,
+        host: &Host,
+        written: Option<&Path>,
+        owner: Identity,
+        ruleset: &LandlockRuleset,
+    ) -> io::Result<Stock> {
+        if !self.layers.has(Layer::Broker) || !self.layers.has(Layer::Landlock) {
+            return Ok(Stock::default());
+        }
+        let host_tmps = self.tmp.host_tmps.get_or_init(|| HostTmp::take_all(host, owner)).clone();
+        host_tmps.iter().try_for_each(|tmp| tmp.spares.add_rules(ruleset))?;
+        let entries = written.map(|dir| pool_outside(host, owner, dir, ruleset)).transpose()?;
+        Ok(Stock { host_tmps, entries: entries.flatten() })
+    }
+
+    /// Saves the end of the run some time. The task may be running, so no mode is changed, and
+    /// what is left goes with the rest.
+    pub fn remove_fixtures(&self) {
+        let _ = std::fs::remove_dir_all(self.fixtures());
     }
 
     pub(super) fn own(&self) -> &Path {

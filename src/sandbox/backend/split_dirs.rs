@@ -12,6 +12,7 @@ use super::spares::{Size, Spares};
 use super::temp_dir::own_dir;
 use crate::admit::policy::AccessKind;
 use crate::host::Host;
+use crate::identity::Identity;
 use crate::paths::Within;
 use crate::profiles::store::remove_tree;
 use crate::sandbox::Layout;
@@ -36,7 +37,7 @@ pub struct SplitDirs {
     all: BTreeSet<PathBuf>,
     listed: Listed,
     /// One for each mount, since a spare cannot be moved to another.
-    pub pools: Vec<(u64, Arc<Spares>)>,
+    pub pools: Vec<Pool>,
     /// Pools that had no place but in a granted tree itself.
     temporary: Vec<PathBuf>,
 }
@@ -46,12 +47,43 @@ fn mount_of(path: &Path) -> Option<u64> {
     Some(stat.stx_mnt_id)
 }
 
+/// Spares, and the mount that they are on.
+pub type Pool = (u64, Arc<Spares>);
+
+/// A pool with its rules, in the first of `places` that is on `mount` and has room for one.
+fn take_pool<'a>(
+    host: &Host,
+    owner: Identity,
+    mount: u64,
+    places: impl IntoIterator<Item = &'a Path>,
+    ruleset: &LandlockRuleset,
+) -> io::Result<Option<Pool>> {
+    let mut places = places.into_iter().filter(|place| mount_of(place) == Some(mount));
+    let take = |place| Spares::take(&own_dir(place, host), "entries", SIZE, owner).ok();
+    let Some(pool) = places.find_map(take) else { return Ok(None) };
+    pool.add_rules(ruleset)?;
+    Ok(Some((mount, Arc::new(pool))))
+}
+
+/// The pool for `dir`, if there can be one outside every grant.
+pub fn pool_outside(
+    host: &Host,
+    owner: Identity,
+    dir: &Path,
+    ruleset: &LandlockRuleset,
+) -> io::Result<Option<Pool>> {
+    let Some(mount) = mount_of(dir) else { return Ok(None) };
+    take_pool(host, owner, mount, [Path::new("/tmp"), &host.state], ruleset)
+}
+
 impl SplitDirs {
+    /// `ready` is a pool that has its rules already.
     pub fn new(
         host: &Host,
         layout: &Layout,
         all: BTreeSet<PathBuf>,
         listed: Listed,
+        ready: Option<Pool>,
         ruleset: &LandlockRuleset,
     ) -> io::Result<Self> {
         let git = layout.git.as_ref().map(|git| git.repository.common.as_path());
@@ -61,24 +93,19 @@ impl SplitDirs {
                 && !git.is_some_and(|git| dir.is_within(git))
         });
         let mut this = Self::default();
+        this.pools.extend(ready);
         // The outermost directory of a mount comes first.
         for (dir, mount) in dirs.iter().filter_map(|dir| Some((dir, mount_of(dir)?))) {
             if this.pools.iter().any(|(known, _)| *known == mount) {
                 continue;
             }
-            let places = [Some(Path::new("/tmp")), Some(&host.state), git, Some(dir)];
-            let places = places.into_iter().flatten().filter(|it| mount_of(it) == Some(mount));
-            let mut pools = places.filter_map(|place| {
-                let parent = own_dir(place, host);
-                Some((Spares::take(&parent, "entries", SIZE, layout.identity).ok()?, place))
-            });
-            if let Some((pool, place)) = pools.next() {
-                if place == dir || Some(place) == git {
-                    this.temporary.push(pool.path().to_owned());
-                }
-                pool.add_rules(ruleset)?;
-                this.pools.push((mount, Arc::new(pool)));
+            let mut pool = pool_outside(host, layout.identity, dir, ruleset)?;
+            if pool.is_none() {
+                let places = git.into_iter().chain([dir.as_path()]);
+                pool = take_pool(host, layout.identity, mount, places, ruleset)?;
+                this.temporary.extend(pool.iter().map(|(_, it)| it.path().to_owned()));
             }
+            this.pools.extend(pool);
         }
         (this.dirs, this.all, this.listed) = (dirs, all, listed);
         Ok(this)

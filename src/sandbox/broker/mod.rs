@@ -29,7 +29,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -55,8 +55,6 @@ const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 pub struct Config {
     /// Directories and files of the host, which the task sees at the same paths.
     pub trees: Vec<PathBuf>,
-    /// Trees of this task alone: where it sees a directory, and that directory on a writable mount.
-    pub opened_trees: Vec<(PathBuf, OwnedFd)>,
     /// Trees of which the task has only the names that its run made.
     pub host_tmps: Vec<Arc<HostTmp>>,
     /// Where the task writes by itself.
@@ -112,9 +110,17 @@ struct State {
     last_link: RefCell<Option<PathBuf>>,
 }
 
+/// What a broker gets from the task's own process.
+pub struct Begin {
+    pub listener: Listener,
+    /// A tree of this task alone: where it sees a directory, and that directory on a writable mount.
+    pub own_tree: (PathBuf, OwnedFd),
+}
+
 /// A broker's thread.
 pub struct Running<G> {
     pub visitor: Visitor<G>,
+    begin: Option<SyncSender<Begin>>,
     connecting: Option<net::Connecting>,
     thread: Option<JoinHandle<(G, Result<()>)>>,
 }
@@ -155,34 +161,32 @@ impl<G: Guard + 'static> Broker<G> {
         Ok(Self { state, guard })
     }
 
-    /// Serves the listener until the task's last process has gone. If the thread fails or panics,
-    /// it calls `stop_task`, and every call that it would have served fails.
+    /// Serves the listener from [`Running::begin`] until the task's last process has gone. If the
+    /// thread fails or panics, it calls `stop_task`, and every call that it would have served fails.
     pub fn start(
         mut self,
-        listener: Listener,
         mut observer: Box<dyn Observer>,
         stop_task: impl FnOnce() + Send + 'static,
     ) -> io::Result<Running<G>> {
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?);
-        let (orders, ordered) = channel();
+        let ((orders, ordered), (begin, begun)) = (channel(), sync_channel(1));
         let visitor = Visitor { orders, wake: Arc::clone(&wake) };
         let connecting = self.state.net.as_ref().map(|net| net.connecting.clone());
         let thread = std::thread::Builder::new().name("broker".into()).spawn(move || {
-            let serve = std::panic::AssertUnwindSafe(|| {
-                self.serve(&listener, &mut *observer, &wake, ordered)
-            });
+            let serve =
+                std::panic::AssertUnwindSafe(|| self.serve(begun, &mut *observer, &wake, ordered));
             let result = std::panic::catch_unwind(serve).unwrap_or(Err(Errno::NOTRECOVERABLE));
             if result.is_err() {
                 stop_task();
             }
             (self.guard, result)
         })?;
-        Ok(Running { visitor, connecting, thread: Some(thread) })
+        Ok(Running { visitor, begin: Some(begin), connecting, thread: Some(thread) })
     }
 
     fn serve(
         &mut self,
-        listener: &Listener,
+        begun: Receiver<Begin>,
         observer: &mut dyn Observer,
         wake: &OwnedFd,
         orders: Receiver<Order<G>>,
@@ -194,6 +198,10 @@ impl<G: Guard + 'static> Broker<G> {
         privilege::keep_only_ptrace()?;
         // A signal in the middle of handing over a descriptor would end the call with 0.
         signal::Set::ALL.block()?;
+        // Read now, while there is time. It is remembered, and so is an error.
+        let _ = self.state.proc.own_umask();
+        let Ok(Begin { ref listener, own_tree: (top, dir) }) = begun.recv() else { return Ok(()) };
+        self.state.regions.add_tree(top.clone(), dir, top, false);
         let (mut received, mut postponed) = (VecDeque::new(), Vec::new());
         let mut last_caller = 0;
         loop {
@@ -261,6 +269,11 @@ fn wait(
 }
 
 impl<G> Running<G> {
+    /// If the thread has failed already, the listener is closed.
+    pub fn begin(&mut self, begin: Begin) {
+        let _ = self.begin.take().map(|sender| sender.send(begin));
+    }
+
     /// Ends the thread. An error says why it had ended early.
     pub fn stop(mut self) -> (G, io::Result<()>) {
         let ended = self.join().expect("only this and the drop take the thread");
@@ -270,6 +283,7 @@ impl<G> Running<G> {
 
     fn join(&mut self) -> Option<std::thread::Result<(G, Result<()>)>> {
         let thread = self.thread.take()?;
+        self.begin = None;
         self.visitor.order(Order::Stop);
         if let Some(connecting) = &self.connecting {
             connecting.interrupt();

@@ -87,9 +87,6 @@ impl Regions {
             })?;
             all.add_tree(top.clone(), dir, path.to_owned(), true);
         }
-        for (top, dir) in config.opened_trees.drain(..) {
-            all.add_tree(top.clone(), dir, top, false);
-        }
         for tmp in config.host_tmps.drain(..) {
             let (top, kind) = (tmp.top.clone(), Kind::Tree(all.regions.len()));
             let base = Some((Arc::new(open(&top)?), top.clone()));
@@ -98,7 +95,7 @@ impl Regions {
         Ok(all)
     }
 
-    fn add_tree(&mut self, top: PathBuf, dir: OwnedFd, path: PathBuf, is_shared: bool) {
+    pub fn add_tree(&mut self, top: PathBuf, dir: OwnedFd, path: PathBuf, is_shared: bool) {
         let kind = Kind::Tree(self.regions.len());
         self.regions.push(Region {
             top,

@@ -1,9 +1,10 @@
 //! Builds the task's root from the spec's steps.
 
 use std::ffi::CStr;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, UnmountFlags,
@@ -111,12 +112,7 @@ impl Root {
                 };
                 attach(&tree, open_path_nofollow(root, c"tmp")?)?;
                 self.used_tmp = was_passed;
-                rustix::fs::chmodat(
-                    &tree,
-                    c".",
-                    Mode::from_raw_mode(0o1777),
-                    rustix::fs::AtFlags::empty(),
-                )?;
+                rustix::fs::chmodat(&tree, c".", Mode::from_raw_mode(0o1777), AtFlags::empty())?;
                 if hand_on {
                     // Copied now, while nothing of this task's is mounted beneath it.
                     channel.send(&Event::Tmp, &[copy_tree(&tree)?.as_fd()])?;
@@ -126,11 +122,8 @@ impl Root {
                 }
                 rules.allow(tree.as_fd(), Right::Write)
             }
-            // The base spec runs with the new root as its working directory.
-            Op::BindIfExists { from, at } => match rustix::mount::mount_bind(from.0, at.0) {
-                Err(Errno::NOENT) => Ok(()),
-                mounted => mounted,
-            },
+            Op::BindIfExists { from, at } => bind_if_exists(from.0, at.0),
+            Op::MaskRootsPartOfProc => mask_roots_part_of_proc(),
             Op::RemountReadOnly => {
                 restrict_mount(root, self.flags(Right::Device), true)?;
                 crate::sys::calls::make_mount_writable(root)
@@ -170,6 +163,38 @@ impl Root {
         }
         Ok(())
     }
+}
+
+/// The base spec runs with the new root as its working directory.
+fn bind_if_exists(from: &CStr, at: &CStr) -> Result<()> {
+    match rustix::mount::mount_bind(from, at) {
+        Err(Errno::NOENT) => Ok(()),
+        mounted => mounted,
+    }
+}
+
+/// The host's /proc has the same entries, and has them cached.
+fn mask_roots_part_of_proc() -> Result<()> {
+    let proc = rustix::fs::open(c"/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    // The kernel lists the processes last and slowly, so it is asked for little at a time.
+    let (mut buffer, mut path) = ([MaybeUninit::uninit(); 512], files::Buffer::new());
+    let mut entries = RawDir::new(&proc, &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
+        let name = entry.file_name();
+        if name == c"self" || name.to_bytes().iter().all(u8::is_ascii_digit) {
+            break;
+        }
+        let stat = || rustix::fs::statat(&proc, name, AtFlags::SYMLINK_NOFOLLOW);
+        if entry.file_type() != FileType::Symlink
+            && !name.to_bytes().starts_with(b".")
+            && stat()?.st_mode & 0o404 == 0o400
+        {
+            let name = name.to_str().map_err(|_| Errno::ILSEQ)?;
+            let mask = if entry.file_type().is_dir() { DIR_MASK } else { FILE_MASK };
+            bind_if_exists(mask, path.join(b"proc/", format_args!("{name}"))?)?;
+        }
+    }
+    Ok(())
 }
 
 fn new_file_system<'a>(

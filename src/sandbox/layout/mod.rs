@@ -54,6 +54,8 @@ pub struct Layout {
     /// The settings files that are shown without their credentials, whether or not they have any now.
     cleaned: Vec<(PathBuf, Cleaner)>,
     pub caches: Vec<Cache>,
+    /// Without mounts, the entries of /etc that can be read though no rule here names them.
+    pub etc: Vec<disk::DirEntry>,
     /// How long it took to find the workspace's secrets.
     pub walk_time: Duration,
     /// The workspace's repository.
@@ -90,6 +92,7 @@ impl Layout {
             }
         }
         let mut of_profiles = std::mem::take(&mut ctx.out.mounts);
+        let etc = system::add_etc(&mut ctx, backend, &resolved);
         system::add(&mut ctx, backend, &mut resolved);
         for rule in std::mem::take(&mut ctx.out.rules) {
             resolved.add(&ctx, &rule)?;
@@ -98,7 +101,8 @@ impl Layout {
         if !backend.layers().gives(Guarantee::Protect) {
             waive_protect(&mut ctx, &mut resolved.rules, &mut of_profiles);
         }
-        let own = [std::mem::take(&mut ctx.out.mounts), of_profiles].concat();
+        let mut own = std::mem::take(&mut ctx.out.mounts);
+        own.append(&mut of_profiles);
         let home_links = system::home_links(&ctx, &resolved, &own);
         let Resolved { rules, links, sockets_and_devices } = resolved;
         let mut rules = PathRules::new(rules, std::mem::take(&mut ctx.out.names));
@@ -110,12 +114,14 @@ impl Layout {
                 || !rules.hides(&mount.path)
         };
         for link in home_links.into_iter().chain(links).filter(is_shown) {
-            slots.entry(Key(link.path.clone())).or_default().link = Some(link.clone());
+            let slot = slots.entry(Key(link.path.clone())).or_default();
+            slot.link = Some(link);
         }
         let own: Vec<_> = sockets_and_devices.into_iter().chain(own).filter(is_shown).collect();
         rules.extend(own.iter().filter_map(rule_of));
         for mount in own {
-            slots.entry(Key(mount.path.clone())).or_default().explicit = Some(mount.clone());
+            let slot = slots.entry(Key(mount.path.clone())).or_default();
+            slot.explicit = Some(mount);
         }
         for rule in rules.all() {
             slots.entry(Key(rule.path.clone())).or_default();
@@ -144,6 +150,7 @@ impl Layout {
             at_risk: ctx.out.at_risk,
             cleaned: ctx.out.cleaned,
             caches: Vec::new(),
+            etc,
             walk_time: ctx.scan.took,
             git: None,
             fresh_root: matches!(backend, Backend::Namespaces { .. }),

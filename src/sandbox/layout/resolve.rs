@@ -22,6 +22,11 @@ pub struct Resolved {
 }
 
 impl Resolved {
+    /// Whether a rule grants `path` or a directory above it.
+    pub fn grants(&self, path: &Path) -> bool {
+        self.rules.iter().any(|rule| rule.access.grants() && path.is_within(&rule.path))
+    }
+
     /// The task's own grants and restrictions, and Pinfold's own directories.
     pub fn of_grants(ctx: &ProfileContext) -> Result<Self, Error> {
         let (mut this, grants, host) = (Self::default(), ctx.grants, ctx.host);

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::etc;
 use super::resolve::Resolved;
 use crate::admit::policy::{Access, AccessKind, BuiltIn, Grants, Origin, PathRule, Priority};
+use crate::disk::DirEntry;
 use crate::host::Host;
 use crate::paths::Within;
 use crate::profiles::{Additions, Mount, MountKind, ProfileContext, Right};
@@ -46,18 +47,8 @@ pub fn home(host: &Host, grants: &Grants, private: Option<PathBuf>) -> PathBuf {
 
 /// `resolved` has the task's own grants.
 pub fn add(ctx: &mut ProfileContext, backend: &Backend, resolved: &mut Resolved) {
-    let is_granted = |path: &Path| {
-        resolved.rules.iter().any(|rule| rule.access.grants() && path.is_within(&rule.path))
-    };
+    let is_granted = |path: &Path| resolved.grants(path);
     SYSTEM.dirs.iter().for_each(|dir| ctx.out.expose(dir, ORIGIN));
-    if ctx.host.uid != 0 || is_granted(etc::DIR.as_ref()) {
-        // Some entries of /etc are links to places that are not visible yet.
-        for path in [etc::DIR, "/etc/ssl/certs", "/etc/localtime", "/etc/static"] {
-            ctx.out.expose(path.as_ref(), ORIGIN);
-        }
-    } else {
-        grant_etc_by_entry(&mut ctx.out, backend);
-    }
     if let Backend::Landlock(private) = backend {
         if backend.layers().has(Layer::Broker) {
             move_the_users_home(ctx);
@@ -129,19 +120,35 @@ fn describe_base_mounts(out: &mut Additions) {
     }
 }
 
-/// In a fresh root, the supervisor gives the entries their Landlock rules while init mounts. Without
-/// Landlock each is mounted by itself, and without mounts each may need split rules.
-fn grant_etc_by_entry(out: &mut Additions, backend: &Backend) {
-    let dir = Path::new(etc::DIR);
-    match backend {
-        Backend::Namespaces { landlock: false, .. } => {
-            out.expose(&dir.join("alternatives"), ORIGIN)
+/// Root's tasks get only the listed entries of /etc. Returns those that have no mount or rule in the
+/// layout, and that a backend without mounts must allow.
+pub fn add_etc(ctx: &mut ProfileContext, backend: &Backend, resolved: &Resolved) -> Vec<DirEntry> {
+    let (dir, out) = (Path::new(etc::DIR), &mut ctx.out);
+    if ctx.host.uid != 0 || resolved.grants(dir) {
+        // Some entries of /etc are links to places that are not visible yet.
+        for path in [etc::DIR, "/etc/ssl/certs", "/etc/localtime", "/etc/static"] {
+            out.expose(path.as_ref(), ORIGIN);
         }
-        _ => out.mount(dir, dir, Right::List, ORIGIN),
+        return Vec::new();
     }
-    if !matches!(backend, Backend::Namespaces { landlock: true, .. }) {
-        etc::entries().iter().for_each(|entry| out.expose(&dir.join(entry), ORIGIN));
-    }
+    let (plain, exposed) = match backend {
+        Backend::Namespaces { landlock: false, .. } => {
+            out.expose(&dir.join("alternatives"), ORIGIN);
+            (Vec::new(), etc::entries())
+        }
+        // The supervisor lists the entries and gives them their rules while init mounts.
+        Backend::Namespaces { .. } => {
+            out.mount(dir, dir, Right::List, ORIGIN);
+            return Vec::new();
+        }
+        // A link may lead anywhere, so the layout must weigh it.
+        Backend::Landlock(_) => {
+            out.mount(dir, dir, Right::List, ORIGIN);
+            etc::entries().into_iter().partition(|it| it.kind.is_file() || it.kind.is_dir())
+        }
+    };
+    exposed.iter().for_each(|entry| out.expose(&dir.join(&entry.name), ORIGIN));
+    plain
 }
 
 /// The host's own files would send a listed name past the relay.

@@ -77,7 +77,7 @@ pub fn connect_fixture(address: SocketAddrV4) -> Result<()> {
 
 /// A datagram socket at `address`. The kernel gives an unnamed one a free abstract name.
 pub fn receiver(address: &SocketAddrUnix) -> Result<OwnedFd> {
-    let receiver = open(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::NONBLOCK)?;
+    let receiver = sender()?;
     rustix::net::bind(&receiver, address)?;
     Ok(receiver)
 }
@@ -86,7 +86,6 @@ pub fn address_of(socket: BorrowedFd<'_>) -> Result<SocketAddrUnix> {
     rustix::net::getsockname(socket)?.try_into()
 }
 
-pub fn send_unix(address: &SocketAddrUnix) -> Result<()> {
-    let sender = open(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::NONBLOCK)?;
-    rustix::net::sendto(&sender, b"?", SendFlags::empty(), address).map(drop)
+pub fn sender() -> Result<OwnedFd> {
+    open(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::NONBLOCK)
 }

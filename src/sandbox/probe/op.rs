@@ -1,15 +1,16 @@
 //! Everything that a probe can try. One function serves a probe and its twin, and none allocates.
 
+use std::cell::OnceCell;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::{Errno, FdFlags, Result};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Resource, getpid, getppid, getrlimit, prlimit, test_kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::net::{self, HOST_ADDRESS, address_of, send_unix};
+use super::net::{self, HOST_ADDRESS, address_of};
 use super::{Call, FileOp, HostTargets, Inode};
 use crate::sandbox::layers::Layers;
 use crate::sys::memory::Segment;
@@ -73,6 +74,15 @@ pub struct Targets<'a> {
     pub has_variable: &'a dyn Fn(&[u8]) -> bool,
     /// A twin leaves the fixtures as it found them, so that any effect is the confined probe's.
     pub is_twin: bool,
+    /// Made by the first probe that sends to a Unix socket.
+    pub sender: OnceCell<Result<OwnedFd>>,
+}
+
+impl Targets<'_> {
+    fn send_unix(&self, to: &SocketAddrUnix) -> Result<()> {
+        let sender = self.sender.get_or_init(net::sender).as_ref().map_err(|errno| *errno)?;
+        rustix::net::sendto(sender, b"?", SendFlags::empty(), to).map(drop)
+    }
 }
 
 impl Default for Targets<'_> {
@@ -87,6 +97,7 @@ impl Default for Targets<'_> {
             layers,
             has_variable: &|_| false,
             is_twin: false,
+            sender: OnceCell::new(),
         }
     }
 }
@@ -127,12 +138,14 @@ impl<B: AsRef<[u8]>> ProbeOp<B> {
                 None,
             )
             .map(drop),
-            Self::SendHost => send_unix(&SocketAddrUnix::new_abstract_name(&host.socket)?),
-            Self::SendInit => send_unix(&address_of(targets.init_socket.ok_or(Errno::BADF)?)?),
-            Self::SendPath(path) => send_unix(&SocketAddrUnix::new(path.as_ref())?),
+            Self::SendHost => targets.send_unix(&SocketAddrUnix::new_abstract_name(&host.socket)?),
+            Self::SendInit => {
+                targets.send_unix(&address_of(targets.init_socket.ok_or(Errno::BADF)?)?)
+            }
+            Self::SendPath(path) => targets.send_unix(&SocketAddrUnix::new(path.as_ref())?),
             Self::SendOwn => {
                 let own = net::receiver(&SocketAddrUnix::new_unnamed())?;
-                send_unix(&address_of(own.as_fd())?)
+                targets.send_unix(&address_of(own.as_fd())?)
             }
             Self::SignalSelf => test_kill_process(getpid()),
             Self::SignalSupervisor => {

@@ -110,7 +110,8 @@ impl GitGuard {
             let place = Place::new(Owner::Workspace, &it.common, path);
             return if self.is_writable(path) { None } else { place };
         }
-        let (inside, mut dir) = (path.inside(workspace)?, PathBuf::with_capacity(path.as_os_str().len()));
+        let (inside, mut dir) =
+            (path.inside(workspace)?, PathBuf::with_capacity(path.as_os_str().len()));
         dir.push(workspace);
         for name in inside {
             // The root's is protected even while it is absent.
