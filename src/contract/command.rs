@@ -48,7 +48,9 @@ impl Command {
 
     /// Where a file action writes `path` before it renames the file into place.
     pub(crate) fn draft_of(path: &Path) -> PathBuf {
-        path.with_added_extension("pinfold-new")
+        let mut name = path.file_name().unwrap_or_default().to_owned();
+        name.push(".pinfold-new");
+        path.with_file_name(name)
     }
 
     /// The text, if this is `sh -c TEXT`.

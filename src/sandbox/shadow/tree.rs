@@ -238,7 +238,7 @@ impl Tree {
     fn refresh(&mut self, path: &Path, heard: ReadFlags, link: &mut Link) -> io::Result<()> {
         let dir = path.parent().unwrap_or(path);
         let held_until = self.holds.take(path);
-        if path != TOP && !self.is_shadow(dir) {
+        if path != Path::new(TOP) && !self.is_shadow(dir) {
             return Ok(());
         }
         // If every try loses a race with a writer, that writer's next event brings another.
@@ -361,9 +361,8 @@ impl Tree {
     /// `None` when the task is to see nothing at `path`.
     fn look(&mut self, path: &Path) -> io::Result<Option<Node>> {
         let Some(real) = default_if_missing(self.real.stat(path).map(Some))? else {
-            return Ok(
-                (path == TOP).then(|| Node { real: self.nodes[path].real, shown: Shown::Shadow })
-            );
+            return Ok((path == Path::new(TOP))
+                .then(|| Node { real: self.nodes[path].real, shown: Shown::Shadow }));
         };
         let kind = FileType::from_raw_mode(real.st_mode);
         let mut shown = match path.file_name() {
