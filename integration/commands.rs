@@ -1,6 +1,6 @@
 //! The command line itself: flags, exit codes, streams and what is said.
 
-use crate::harness::{Fixture, Run, binary};
+use crate::harness::{Fixture, Run, binary, is_root};
 use crate::policy::task;
 
 #[test]
@@ -179,4 +179,16 @@ fn a_denied_name_comes_with_the_lines_that_grant_it_and_keep_the_rest() {
         serde_json::json!(["a.test", "unlisted.test"])
     );
     site.confined(script).task_failed().says("add: --net unlisted.test\n");
+}
+
+#[test]
+fn a_user_with_no_home_and_no_name_is_told_to_set_one() {
+    let site = Fixture::new();
+    let ran = site.pinfold(&["exec", "--", "true"]).env_remove("HOME").ran();
+    // A caller who is not root runs it as themselves, and has a name.
+    if is_root() {
+        ran.exits(2).says("set HOME");
+    } else {
+        ran.succeeded();
+    }
 }

@@ -32,7 +32,7 @@ impl Host {
     /// Reads the facts from this process. Directories come back with their links resolved.
     pub fn current() -> io::Result<Self> {
         let variables: Env = std::env::vars_os().collect();
-        let home = std::env::home_dir()
+        let home = crate::sys::names::home()
             .filter(|home| home.is_absolute())
             .ok_or_else(|| io::Error::other("no home folder: set HOME to an absolute path"))?;
         let [state, cache, config] =

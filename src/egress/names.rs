@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::routes::is_local_address;
 use crate::contract::{Destination, HostName, Target};
-use crate::sys::net::look_up;
+use crate::sys::names::look_up;
 
 /// 198.19.192.0/18: the far end of the benchmarking range, which VPNs fill from its start.
 const FAKE_IP_BASE: Ipv4Addr = Ipv4Addr::new(198, 19, 192, 0);

@@ -9,6 +9,7 @@ pub mod invalid_calls;
 pub mod lease;
 pub mod lock;
 pub mod memory;
+pub mod names;
 pub mod net;
 pub mod netlink;
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The socket options and control messages that rustix lacks.
 
 use std::io;
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use libc::c_int;
@@ -83,33 +83,4 @@ pub fn receive_ipv6(
 pub fn watch(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` keeps the same descriptor open for as long as the watch owns it.
     Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
-}
-
-/// Asks the host's resolver, and blocks until it answers.
-pub fn look_up(name: &str) -> io::Result<impl Iterator<Item = SocketAddr>> {
-    #[cfg(target_env = "gnu")]
-    {
-        static CONFIGURE: std::sync::Once = std::sync::Once::new();
-        CONFIGURE.call_once(keep_to_built_in_sources);
-    }
-    std::net::ToSocketAddrs::to_socket_addrs(&(name, 0))
-}
-
-/// A static glibc has two sources of host names built in. It would load any other from the host,
-/// whose glibc may be of another version, and crash.
-#[cfg(target_env = "gnu")]
-fn keep_to_built_in_sources() {
-    unsafe extern "C" {
-        fn __nss_configure_lookup(
-            database: *const libc::c_char,
-            sources: *const libc::c_char,
-        ) -> c_int;
-    }
-    // SAFETY: both arguments are C strings. Only a program with no dynamic loader is configured,
-    // and there every look-up is behind the caller's `Once`.
-    unsafe {
-        if libc::getauxval(libc::AT_BASE) == 0 {
-            __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr());
-        }
-    }
 }
