@@ -225,8 +225,9 @@ impl<'a> Confined<'a> {
         } = sandbox;
         let scene = layout.as_deref().map(|layout| Scene::new(layout, root.as_ref()));
         let step = &mut done.step;
-        let limiter =
-            Limiter::start(grants.limits, &handle, root, step).map_err(SetupError::Limits)?;
+        let private = backend.as_ref().and_then(|backend| backend.private_files());
+        let limiter = Limiter::start(grants.limits, &handle, root, private, step)
+            .map_err(SetupError::Limits)?;
         if let Some(tracer) = &tracer {
             tracer.begin(step);
         }

@@ -72,6 +72,13 @@ impl HostTmp {
         })
     }
 
+    /// The names that the run has now.
+    pub fn own_names(&self) -> Vec<OsString> {
+        let names = self.names();
+        let own = names.iter().filter(|(name, ours)| self.stamp(name).as_ref() == Ok(ours));
+        own.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Whether `path` is a name directly in it that nobody has.
     pub fn is_free(&self, path: &Path) -> bool {
         let is_free = |name: &OsStr| {

@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 pub use host_tmp::HostTmp;
-pub use private_dirs::{PrivateDirs, SharedTmp, Stock};
+pub use private_dirs::{PrivateDirs, PrivateFiles, SharedTmp, Stock};
 use rustix::fs::{CWD, Mode, OFlags};
 use temp_dir::LockedTempDir;
 
@@ -68,6 +68,10 @@ impl Backend {
     /// Where the supervisor has laid out the probes' files, when there is no root to hold them.
     pub fn fixtures(&self) -> Option<PathBuf> {
         self.private_dirs().map(PrivateDirs::fixtures)
+    }
+
+    pub fn private_files(&self) -> Option<PrivateFiles> {
+        self.private_dirs().map(PrivateDirs::files)
     }
 
     fn private_dirs(&self) -> Option<&PrivateDirs> {

@@ -31,6 +31,12 @@ pub struct Stock {
     pub(super) entries: Option<Pool>,
 }
 
+/// Where a task with no mounts can leave files of its own.
+pub struct PrivateFiles {
+    pub dirs: [PathBuf; 2],
+    pub host_tmps: Vec<Arc<HostTmp>>,
+}
+
 pub struct PrivateDirs {
     own: LockedTempDir,
     tmp: Arc<SharedTmp>,
@@ -82,6 +88,11 @@ impl PrivateDirs {
     /// what is left goes with the rest.
     pub fn remove_fixtures(&self) {
         let _ = std::fs::remove_dir_all(self.fixtures());
+    }
+
+    pub(super) fn files(&self) -> PrivateFiles {
+        let dirs = [self.own(), self.tmp.dir.path()].map(Path::to_owned);
+        PrivateFiles { dirs, host_tmps: self.tmp.host_tmps.get().cloned().unwrap_or_default() }
     }
 
     pub(super) fn own(&self) -> &Path {

@@ -1,7 +1,6 @@
 //! Measures what a task holds in memory that the kernel could not drop: its processes' own pages, each
 //! once however many share it, and its files that exist only in memory.
 
-use std::collections::HashMap;
 use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -9,22 +8,22 @@ use std::time::{Duration, Instant};
 
 use procfs::FromRead;
 use procfs::process::SmapsRollup;
-use rustix::fs::{MemfdFlags, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 
+use super::host_files::{HostFiles, INODE_BYTES, Sizes};
 use super::process_tree::{ProcessInfo, unless_gone};
 use super::{IDLE_FACTOR, parse_field, with_cost};
+use crate::sandbox::backend::PrivateFiles;
 use crate::sys::process::share_memory;
-
-/// About what the kernel spends on an empty file.
-const INODE_BYTES: u64 = 1024;
 
 pub struct MemoryMeter {
     max: u64,
     stores: Vec<Tmpfs>,
-    /// The device of every memfd.
-    memfd_device: u64,
-    /// The size of each open memfd, by inode.
-    memfds: HashMap<u64, u64>,
+    on_host: HostFiles,
+    /// What Pinfold and earlier tasks put there.
+    inherited: Sizes,
+    /// Those files, and the open ones that have no name.
+    files: Sizes,
     listing: RateLimiter,
     measuring: RateLimiter,
 }
@@ -41,7 +40,7 @@ struct Tmpfs {
 struct RateLimiter(Instant);
 
 impl MemoryMeter {
-    pub fn new(max: u64, root: Option<OwnedFd>) -> io::Result<Self> {
+    pub fn new(max: u64, root: Option<OwnedFd>, private: Option<PrivateFiles>) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
         let mut stores = Vec::new();
         if let Some(root) = root {
@@ -50,15 +49,15 @@ impl MemoryMeter {
             stores.extend(Tmpfs::of(root)?);
         }
         stores.dedup_by_key(|store| store.device);
-        let memfd = rustix::fs::memfd_create(c"sample", MemfdFlags::CLOEXEC)?;
-        let memfd_device = rustix::fs::fstat(memfd)?.st_dev;
+        let on_host = private.map(HostFiles::new).transpose()?.unwrap_or_default();
+        let (inherited, files) = (on_host.sizes(), Sizes::new());
         let (listing, measuring) = (RateLimiter(Instant::now()), RateLimiter(Instant::now()));
-        Ok(Self { max, stores, memfd_device, memfds: HashMap::new(), listing, measuring })
+        Ok(Self { max, stores, on_host, inherited, files, listing, measuring })
     }
 
     pub fn is_over(&mut self, members: &[ProcessInfo]) -> io::Result<bool> {
-        if let Some(open) = self.listing.run(|| memfds(members, self.memfd_device)) {
-            self.memfds = open?;
+        if let Some(files) = self.listing.run(|| files(members, &self.on_host)) {
+            self.files = files?;
         }
         let resident: u64 = members.iter().map(|process| process.resident).sum();
         if resident + self.in_files()? <= self.max {
@@ -73,7 +72,7 @@ impl MemoryMeter {
     }
 
     fn measure(&mut self, members: &[ProcessInfo]) -> io::Result<u64> {
-        self.memfds = memfds(members, self.memfd_device)?;
+        self.files = files(members, &self.on_host)?;
         // Between `vfork` and `execve` a child shows all of its parent's memory as its own.
         let own = members.iter().filter(|process| !share_memory(process.thread, process.parent));
         Ok(own.map(|process| self.share_of(process)).sum::<u64>() + self.in_files()?)
@@ -81,7 +80,9 @@ impl MemoryMeter {
 
     fn in_files(&self) -> io::Result<u64> {
         let stored = |store: &Tmpfs| Ok(used(&store.dir)?.saturating_sub(store.inherited));
-        self.stores.iter().map(stored).chain(self.memfds.values().copied().map(Ok)).sum()
+        let grown =
+            |(id, size): (_, &u64)| size.saturating_sub(*self.inherited.get(id).unwrap_or(&0));
+        self.stores.iter().map(stored).chain(self.files.iter().map(grown).map(Ok)).sum()
     }
 
     /// A process that cannot be inspected is charged for everything that it has mapped.
@@ -108,7 +109,7 @@ impl MemoryMeter {
         for line in String::from_utf8_lossy(&smaps).lines() {
             if let Some((device, inode)) = mapped_file(line) {
                 is_counted = self.stores.iter().any(|store| store.device == device)
-                    || device == self.memfd_device && self.memfds.contains_key(&inode);
+                    || self.files.contains_key(&(device, inode));
             } else if is_counted {
                 total += parse_field(line, "Pss:").unwrap_or(0) << 10;
             }
@@ -145,21 +146,23 @@ fn used(dir: &OwnedFd) -> io::Result<u64> {
     Ok((all.f_blocks - all.f_bfree) * all.f_frsize + (all.f_files - all.f_ffree) * INODE_BYTES)
 }
 
-fn memfds(members: &[ProcessInfo], device: u64) -> io::Result<HashMap<u64, u64>> {
+fn files(members: &[ProcessInfo], on_host: &HostFiles) -> io::Result<Sizes> {
     // Looking at any other file could hang on a network file system.
-    let is_memfd = |link: &std::path::PathBuf| {
-        link.read_link().is_ok_and(|to| to.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))
+    let is_in_memory = |link: &std::path::PathBuf| {
+        link.read_link().is_ok_and(|to| {
+            to.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") || on_host.may_hold(&to)
+        })
     };
-    let mut sizes = HashMap::new();
+    let mut sizes = on_host.sizes();
     for process in members {
         let open = match unless_gone(std::fs::read_dir(process.file("fd"))) {
             // A zombie's descriptors are closed to us, as are those of a process that is not dumpable.
             Err(error) if error.kind() == PermissionDenied => continue,
             open => open?.into_iter().flatten().flatten(),
         };
-        let files = open.map(|entry| entry.path()).filter(is_memfd).flat_map(std::fs::metadata);
-        let files = files.filter(|file| file.dev() == device);
-        sizes.extend(files.map(|file| (file.ino(), file.blocks() * 512)));
+        let files = open.map(|entry| entry.path()).filter(is_in_memory).flat_map(std::fs::metadata);
+        let files = files.filter(|file| file.nlink() == 0);
+        sizes.extend(files.map(|file| ((file.dev(), file.ino()), file.blocks() * 512)));
     }
     Ok(sizes)
 }

@@ -3,6 +3,7 @@
 
 mod cgroup;
 mod delegation;
+mod host_files;
 mod memory;
 mod process_tree;
 
@@ -20,6 +21,7 @@ use super::error::SetupError;
 use crate::contract::Limits;
 use crate::exit;
 use crate::receipt::{Limit, Step};
+use crate::sandbox::backend::PrivateFiles;
 use crate::sandbox::layers::Layer;
 use cgroup::Cgroup;
 use memory::MemoryMeter;
@@ -48,11 +50,13 @@ struct Watch {
 }
 
 impl Limiter {
-    /// Call it while the task's process waits to start. `root` is the sandbox's own root, if any.
+    /// Call it while the task's process waits to start. `root` is the sandbox's own root, and
+    /// `private` what it has in place of one.
     pub fn start(
         limits: Limits,
         handle: &SandboxHandle,
         root: Option<OwnedFd>,
+        private: Option<PrivateFiles>,
         step: &mut Step,
     ) -> io::Result<Option<Self>> {
         step.limits.extend(limits.timeout.map(|_| (Limit::Timeout, "timer".into())));
@@ -74,7 +78,7 @@ impl Limiter {
             bound_forks(task, u64::from(max) + FORK_MARGIN)?;
         }
         let memory = if kept(Limit::Memory) { None } else { limits.memory };
-        let meter = memory.map(|max| MemoryMeter::new(max, root)).transpose()?;
+        let meter = memory.map(|max| MemoryMeter::new(max, root, private)).transpose()?;
         let mut watch = Watch { handle: handle.clone(), tree, cgroup, processes, meter };
         let (ended, has_ended) = mpsc::channel();
         let thread = std::thread::Builder::new().name("limits".into()).spawn(move || {
