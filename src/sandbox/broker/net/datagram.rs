@@ -10,7 +10,7 @@ use std::time::Instant;
 use rustix::event::epoll::{self, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
 use super::address::{Address, localhost, spelt_for, wildcard};
 use super::ports::is_of_host;
@@ -35,6 +35,8 @@ pub struct Datagram {
     pub inbox: Arc<Inbox>,
     local: Option<Address>,
     key: Option<Key>,
+    /// A real socket, which holds a Unix name and takes no datagram.
+    holder: Option<Arc<OwnedFd>>,
     peer: Option<(Address, Route)>,
     pub v6_only: bool,
     pub shares_port: bool,
@@ -60,6 +62,11 @@ pub struct Inbox {
 fn sequenced_pair(flags: SocketFlags) -> Result<(OwnedFd, OwnedFd)> {
     let flags = flags | SocketFlags::CLOEXEC;
     rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
+}
+
+fn real_socket() -> Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)
 }
 
 /// Stands in for a pair of datagram sockets, either of which could be aimed elsewhere.
@@ -153,6 +160,7 @@ impl Net {
             inbox: Arc::new(Inbox { end, sources: Mutex::default() }),
             local: None,
             key: None,
+            holder: None,
             peer: None,
             v6_only: false,
             shares_port: false,
@@ -182,11 +190,11 @@ impl Net {
                 &request.state.proc,
                 |it| matches!(&it.kind, Kind::Datagram(it) if it.key.is_some()),
             );
-            let end = self.table.datagram(inode).ok_or(Errno::BADF)?.inbox.end.try_clone();
-            let (local, key) =
-                self.unix.bind(request, end.map_err(|_| Errno::MFILE)?.into(), at)?;
+            let holder = Arc::new(request.act(real_socket)?);
+            rustix::net::shutdown(&holder, Shutdown::Read)?;
+            let (local, key) = self.unix.bind(request, Arc::clone(&holder), at)?;
             let this = self.table.datagram(inode).ok_or(Errno::BADF)?;
-            (this.local, this.key) = (Some(local), Some(key));
+            (this.local, this.key, this.holder) = (Some(local), Some(key), Some(holder));
             return Ok(());
         }
         let (mut at, shares, v6_only) = (at.inet(this.family)?, this.shares_port, this.v6_only);
@@ -244,20 +252,14 @@ impl Net {
         let (family, is_bound) = (this.family, this.local.is_some());
         if family == AddressFamily::UNIX {
             let target = self.unix.find(request, to)?;
-            if target.is_granted {
-                let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-                let socket = rustix::net::socket_with(family, SocketType::DGRAM, flags, None)?;
-                return Ok(Route::Granted(
-                    request.act(move || target.connect(&socket).map(|()| socket))?.into(),
-                ));
+            let (key, is_granted) = (target.key.clone(), target.is_granted);
+            if !is_granted && self.table.datagrams().all(|(_, it)| it.key.as_ref() != Some(&key)) {
+                return Err(Errno::CONNREFUSED.into());
             }
-            let is_there =
-                self.table.datagrams().any(|(_, it)| it.key.as_ref() == Some(&target.key));
-            return if is_there {
-                Ok(Route::Own(target.key))
-            } else {
-                Err(Errno::CONNREFUSED.into())
-            };
+            // Also for the task's own, since the caller may have narrowed itself.
+            let socket = real_socket()?;
+            let socket = request.act(move || target.connect(&socket).map(|()| socket))?;
+            return Ok(if is_granted { Route::Granted(socket.into()) } else { Route::Own(key) });
         }
         let mut to = to.inet(family)?;
         // Whichever resolver the host's files name, the gateway answers for it.

@@ -131,7 +131,7 @@ impl Net {
         let (kind, flags) = split_type(kind)?;
         let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
         let open =
-            |kind| rustix::net::socket_with(family, kind, flags | SocketFlags::CLOEXEC, None);
+            move |kind| rustix::net::socket_with(family, kind, flags | SocketFlags::CLOEXEC, None);
         self.make_room(request)?;
         let socket = match (family, kind, protocol as i32) {
             (AddressFamily::NETLINK, _, libc::NETLINK_ROUTE) => {
@@ -139,7 +139,10 @@ impl Net {
                 rustix::net::bind(&file, &SocketAddrNetlink::new(0, 0))?;
                 return Ok(Reply::File { file, close_on_exec, executable: false });
             }
-            (AddressFamily::UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => open(kind)?,
+            (AddressFamily::UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => {
+                // Landlock tells a narrowed process's own sockets by the domain that made them.
+                request.act(move || open(kind))?
+            }
             (AddressFamily::UNIX, SocketType::DGRAM | SocketType::RAW, _)
             | (
                 AddressFamily::INET | AddressFamily::INET6,
