@@ -19,6 +19,7 @@ mod processes;
 mod regions;
 mod request;
 mod resolve;
+mod terminals;
 mod thread_names;
 mod visitor;
 
@@ -102,6 +103,7 @@ struct State {
     net: Option<net::Net>,
     processes: Option<processes::Processes>,
     domains: domains::Domains,
+    terminals: terminals::Terminals,
     /// Names that the task believes it made, which the guard discarded or redirected.
     diverted: HashMap<PathBuf, FileType>,
     /// The last name that it believes it removed. Git then makes it anew with `O_EXCL`.
@@ -154,6 +156,7 @@ impl<G: Guard + 'static> Broker<G> {
             net: config.net.map(net::Net::new).transpose()?,
             processes: config.init_on_host.map(processes::Processes::new),
             domains: domains::Domains::new(config.ruleset),
+            terminals: terminals::Terminals::default(),
             diverted: HashMap::new(),
             spared: None,
             last_link: RefCell::default(),

@@ -100,7 +100,18 @@ impl Request<'_> {
                         && !changes
                         && let Some(copy) = self.guard.copy_outside(&place.path)
                     {
+                        // A path's handle must be the real file's, which can take a Landlock rule.
+                        if open.has(OFlags::PATH) {
+                            return Err(Stop::Pass(Errno::NOSYS));
+                        }
                         return Ok(open.reply_in_memory(copy, place.stat.as_ref())?);
+                    }
+                    if wanted
+                        && self.state.serves_reads
+                        && place.kind() == Some(FileType::CharacterDevice)
+                        && let Some(terminal) = self.open_terminal(&place.path, open.flags)
+                    {
+                        return Ok(open.reply(terminal?, false));
                     }
                     let empties_own = matches!(place.region, Kind::Private | Kind::Cache)
                         && super::call::only_truncates(self.notification);
