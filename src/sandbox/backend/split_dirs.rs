@@ -116,8 +116,13 @@ impl SplitDirs {
         path.parent().is_some_and(|dir| self.all.contains(dir)) && !self.listed.files.contains(path)
     }
 
-    /// Whether `path` is, or is beneath, an entry of a split directory that has a rule.
+    /// Whether `path` is, or is beneath, an entry of a split directory that has a rule. The
+    /// host's files directly in one never count: a save outside could replace the file, and so its
+    /// rule, between this answer and the kernel's open.
     pub fn has_rule(&self, path: &Path) -> bool {
+        if self.listed.files.contains(path) {
+            return false;
+        }
         let dir = self.all.iter().rfind(|dir| path != *dir && path.is_within(dir));
         let entry = dir.and_then(|dir| path.ancestors().find(|at| at.parent() == Some(dir)));
         entry.and_then(|entry| rustix::fs::lstat(entry).ok()).is_some_and(|found| {
