@@ -41,6 +41,13 @@ impl Layout {
         checked
     }
 
+    /// What a grant must name for the task to find something at `path`, which may be in its home.
+    pub fn to_grant(&self, path: &Path) -> PathBuf {
+        let [own, callers] = &self.homes;
+        let meant = path.strip_prefix(own).ok().map(|rest| callers.iter().chain(rest).collect());
+        meant.filter(|it: &PathBuf| !it.starts_with(&self.workspace)).unwrap_or_else(|| path.into())
+    }
+
     /// Whether the sandbox has the host's own file at `path`.
     pub fn shows_host_file(&self, path: &Path) -> bool {
         self.tree(self.covering(path)).is_some_and(|(tree, right)| {

@@ -62,6 +62,8 @@ pub struct Layout {
     pub git: Option<GitView>,
     /// The task's root holds these mounts alone. Otherwise it walks the host's own tree.
     pub fresh_root: bool,
+    /// The task's home and the caller's, which differ where nothing can be mounted.
+    homes: [PathBuf; 2],
 }
 
 /// All that is asked of one path, beside its rules.
@@ -154,6 +156,7 @@ impl Layout {
             walk_time: ctx.scan.took,
             git: None,
             fresh_root: matches!(backend, Backend::Namespaces { .. }),
+            homes: [ctx.dirs.home.clone(), ctx.host.home.clone()],
         };
         let mut slots = slots.into_iter().peekable();
         while let Some((Key(path), mut slot)) = slots.next() {

@@ -76,9 +76,11 @@ impl Examiner {
             return;
         }
         if checked.status == PathStatus::Allowed {
-            self.note_use(path, purpose, findings);
-        } else if !(deed == AccessKind::Write && self.is_guarded(&checked))
-            && works_on_the_host(path, purpose)
+            return self.note_use(path, purpose, findings);
+        }
+        let on_host = self.layout.to_grant(path);
+        if !(deed == AccessKind::Write && self.is_guarded(&checked))
+            && works_on_the_host(&on_host, purpose)
             && self.is_denied(notification, &checked, purpose)
         {
             let kind = match (purpose, deed) {
@@ -87,13 +89,13 @@ impl Examiner {
                 (_, AccessKind::Write) => DenialKind::Write,
             };
             let denial = Denial {
-                operation: Some(operation(path, purpose)),
+                operation: Some(operation(&on_host, purpose)),
                 program: operands::program(notification),
-                ..Denial::new(kind, path.display().to_string(), None)
+                ..Denial::new(kind, on_host.display().to_string(), None)
             };
             findings.deny(denial, noise::of_path(path, purpose, &self.layout));
         } else if checked.status == PathStatus::Private && deed == AccessKind::Write {
-            findings.retract(|denied, _| denied == path);
+            findings.retract(|denied, _| denied == on_host);
         }
     }
 
