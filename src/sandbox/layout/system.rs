@@ -178,7 +178,9 @@ fn move_the_users_home(ctx: &mut ProfileContext) {
     let Ok(passwd) = crate::disk::read_text(Path::new("/etc/passwd")) else { return };
     let (uid, gid) = (ctx.identity.user.outside.to_string(), ctx.identity.group.outside);
     let home = ctx.dirs.home.to_string_lossy();
-    let own = login_name(ctx, &passwd).map(|name| format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"));
+    let is_listed = passwd.lines().any(|line| line.split(':').nth(2) == Some(&uid));
+    let name = login_name(ctx, &passwd).unwrap_or("pinfold");
+    let own = (!is_listed).then(|| format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"));
     let moved = passwd.lines().map(|line| match line.split(':').collect::<Vec<_>>()[..] {
         [name, x, id, group, about, _, shell] if id == uid => {
             [name, x, id, group, about, &home, shell].join(":")
