@@ -1,13 +1,15 @@
 //! The end of the channel that is inside the shell.
 
+use std::ffi::OsString;
 use std::io::{self, BufReader, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{MARK, SOCKET};
+use super::{MARK, POINTER, SOCKET};
 use crate::agent::channel::{self, Message, Reply};
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +30,14 @@ pub fn is_inside() -> bool {
 
 /// Unlike a variable, this cannot be faked by whoever writes a file that a host loads.
 pub fn has_channel() -> bool {
-    Path::new(SOCKET).exists()
+    channel().is_some()
+}
+
+fn channel() -> Option<OsString> {
+    if Path::new(SOCKET).exists() {
+        return Some(SOCKET.into());
+    }
+    std::fs::read(POINTER).ok().map(OsString::from_vec)
 }
 
 /// Sends `message`, copies the answer to this process's own streams, and returns its exit code.
@@ -56,7 +65,7 @@ pub fn call(message: &Message) -> Result<u8, Unreachable> {
 }
 
 fn connect() -> io::Result<UnixStream> {
-    let path = std::env::var_os(MARK).unwrap_or_else(|| SOCKET.into());
+    let path = std::env::var_os(MARK).or_else(channel).ok_or(io::ErrorKind::NotFound)?;
     // An address holds 108 bytes, and the path may be longer.
     let name = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     UnixStream::connect(format!("/proc/self/fd/{}", name.as_raw_fd()))

@@ -22,6 +22,9 @@ use crate::supervisor::Settings;
 
 /// Where the shell finds its channel. No other sandbox has anything at this path.
 const SOCKET: &str = "/run/pinfold/channel";
+/// Where nothing can be mounted, the broker serves the channel's path as this file, which only
+/// root could really make.
+const POINTER: &str = "/.pinfold-channel";
 /// Set in the shell to the channel's path, which is another where there are no mounts.
 const MARK: &str = "PINFOLD_CHANNEL";
 

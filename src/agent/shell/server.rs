@@ -71,7 +71,11 @@ impl ShellServer {
             std::os::unix::fs::lchown(&socket.path, owner, None).map_err(failed)?;
         }
         let Socket { path, .. } = self.socket.get_or_init(|| socket);
-        ctx.out.set(MARK, ctx.dirs.shown_at(path, SOCKET.as_ref()));
+        let shown = ctx.dirs.shown_at(path, SOCKET.as_ref());
+        ctx.out.set(MARK, shown);
+        if shown == path {
+            ctx.out.file(super::POINTER.as_ref(), path.as_os_str().as_encoded_bytes(), ORIGIN);
+        }
         ctx.out.mount(path, SOCKET.as_ref(), Right::Socket, ORIGIN);
         Ok(())
     }
