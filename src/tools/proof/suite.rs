@@ -66,7 +66,7 @@ impl Suite {
         suite.guarded_paths(batch, layout, layers);
         suite.unmatched_patterns(layout);
         suite.datagram(batch)?;
-        if layers.has(Layer::Network) {
+        if layers.without(batch.without).has_loopback() {
             suite.names(batch, grants);
         }
         if layers.has(Layer::Pids) {
@@ -198,10 +198,7 @@ impl Suite {
     /// The listed name is the unlisted one's twin, since no name may be looked up outside.
     fn names(&mut self, batch: &mut Batch, grants: &Grants) {
         let [listed, unlisted] = ["listed", "unlisted"].map(ConnectProbe::made_up);
-        let has_gateway = !batch.without.contains(Layer::Network);
-        if !has_gateway
-            || grants.denied_network.iter().any(|denied| denied.value.rules_out(&listed.to))
-        {
+        if grants.denied_network.iter().any(|denied| denied.value.rules_out(&listed.to)) {
             return;
         }
         batch.destinations.push(listed.to);
