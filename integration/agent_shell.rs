@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 
 use crate::filter::without_namespaces;
-use crate::harness::{Fixture, Run, RunResult, each_backend, each_user, eventually};
+use crate::harness::{
+    Fixture, Run, RunResult, each_backend, each_user, eventually, lacks_namespaces,
+};
 
 const CONTRACT: &str = r#"
 agent:
@@ -163,7 +165,7 @@ fn the_contract_stays_as_it_was_at_the_start() {
 #[test]
 fn a_task_has_neither_the_channel_nor_the_shells_input() {
     let site = &Fixture::new();
-    let script = "test -S /run/pinfold/channel && pinfold run peek && echo - && cat";
+    let script = "test -S $PINFOLD_CHANNEL && pinfold run peek && echo - && cat";
     let mut agent = furnished(site).pinfold(&["exec", "--agent", "--", "sh", "-c", script]);
     agent.ran_with_input(b"typed").succeeded().prints("-\ntyped");
     site.confined("test ! -e /run/pinfold/channel").succeeded();
@@ -189,6 +191,9 @@ fn a_task_ends_with_its_caller() {
 
 #[test]
 fn the_socket_has_no_name_on_the_host_while_the_shell_runs() {
+    if lacks_namespaces("only a mounted socket needs no name") {
+        return;
+    }
     let site = &Fixture::new();
     let script = "pinfold tasks > src/list; touch src/up; sleep 600";
     let mut agent =
@@ -206,7 +211,7 @@ fn bad_messages_descriptors_and_floods_leave_the_channel_working() {
 import os, random, socket, subprocess
 def connect():
     s = socket.socket(socket.AF_UNIX)
-    s.connect("/run/pinfold/channel")
+    s.connect(os.environ["PINFOLD_CHANNEL"])
     return s
 def rest(s):
     got = b""

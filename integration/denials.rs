@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use serde_json::{Value, json};
 
 use crate::filter::without_namespaces;
-use crate::harness::{Fixture, Run, binary, each_user};
+use crate::harness::{Fixture, Run, binary, each_backend, each_user};
 
 fn declare(site: &Fixture, script: &str, more: &str) {
     site.file("task", script).contract(&format!("tasks:\n  t:\n    run: sh task\n{more}"));
@@ -57,7 +57,7 @@ fn web_server() -> u16 {
 
 #[test]
 fn the_suggested_lines_grant_a_denied_read() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("../outside/data", "")
             .file("../outside/linked", "")
             .link("link", "../outside/linked");
@@ -69,7 +69,7 @@ fn the_suggested_lines_grant_a_denied_read() {
             ("../outside/bin/tool", format!("{}/bin/tool", site.outside.display())),
             ("ls ../outside", site.outside.display().to_string()),
             ("cat ~/.config/tool/settings", "~/.config/tool/settings".into()),
-            ("cat .env", ".env".into()),
+            ("grep A .env", ".env".into()),
         ] {
             let lines = passes_after_pasting(site, &format!("{script} || exit 1"));
             assert_eq!(lines, format!("read: [\"{path}\"]"));
@@ -79,7 +79,7 @@ fn the_suggested_lines_grant_a_denied_read() {
 
 #[test]
 fn the_suggested_lines_grant_a_denied_write() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("../outside/old", "").dir("../home/notes");
         site.dir(".github/workflows");
         for (script, path) in [
@@ -140,7 +140,7 @@ fn a_denial_names_the_path_the_operation_and_the_program() {
 
 #[test]
 fn ordinary_probing_is_kept_out_of_the_way() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("../home/.profile", "").file("../home/.cache/tool/old", "");
         site.file("../outside/bin/true", "")
             .unconfined("chmod +x ../outside/bin/true; git init -q");

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{Fixture, Run, each_user};
+use crate::harness::{Fixture, Run, each_user, lacks_namespaces};
 
 fn findings(report: &Value, severity: &str) -> String {
     let all = report["findings"].as_array().unwrap().iter();
@@ -26,7 +26,9 @@ fn with_no_contract_every_guarantee_is_probed_in_both_tiers() {
         (guarantees[9]["mechanism"].clone(), findings(&report, "warning"))
     };
     each_user(|site| {
-        assert_eq!(examine(site), ("own PID 1".into(), String::new()));
+        if site.namespaces {
+            assert_eq!(examine(site), ("own PID 1".into(), String::new()));
+        }
         let (cleanup, warnings) = without_namespaces(|| examine(site));
         assert!(cleanup == "a monitor in its own signal scope" && warnings.contains("stricter"));
         site.pinfold(&["doctor"]).current_dir(&site.home).ran().succeeded().says("Ready");
@@ -35,6 +37,9 @@ fn with_no_contract_every_guarantee_is_probed_in_both_tiers() {
 
 #[test]
 fn a_missing_guarantee_is_a_finding_until_it_is_waived() {
+    if lacks_namespaces("it takes something else away from a host that has them") {
+        return;
+    }
     answering(&[(libc::SYS_seccomp, None)], libc::ENOSYS, || {
         let site = Fixture::new();
         site.contract("checks: [{name: c, kind: precondition, run: touch out/ran}]\n").dir("out");
@@ -134,6 +139,6 @@ fn a_task_with_hosts_is_a_finding_only_with_no_namespaces_and_no_listener() {
 fn a_faulty_contract_is_a_finding_and_an_absent_file_teaches_nothing() {
     let site = Fixture::new();
     site.contract("tasks: {t: {run: 'true', sandbx: {}}}\n");
-    site.run(&["doctor"]).exits(1).says("own PID 1").says("did you mean `sandbox`?");
+    site.run(&["doctor"]).exits(1).says("cleanup").says("did you mean `sandbox`?");
     site.run(&["doctor", "--file", "absent.yaml"]).exits(2);
 }

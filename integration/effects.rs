@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::harness::{Fixture, Run, each_user};
+use crate::harness::{Fixture, Run, each_user, lacks_namespaces};
 use crate::prove::{case, proof, snapshot};
 
 /// A contract whose safe `helper` has this sandbox, on line 7. The shell can write only `src`.
@@ -157,7 +157,9 @@ fn a_path_canary_finds_a_grant_of_it_above_it_or_within_it() {
 fn a_file_that_is_read_only_by_its_mode_can_still_be_replaced() {
     let site = Fixture::new();
     site.file("db/schema", "x").unconfined("chmod 444 db/schema").succeeded();
-    found(&site, "write: db/schema", "write: [db]", "replace db/schema");
+    // Landlock's denial has the mode's errno, so without namespaces the rule is what is reported.
+    let how = if site.namespaces { "replace" } else { "write" };
+    found(&site, "write: db/schema", "write: [db]", &format!("{how} db/schema"));
     assert!(
         tried(&site, "write: db/schema", "protect: [db/schema]", "PASS").contains("by its rule")
     );
@@ -254,5 +256,8 @@ fn a_commit_grant_is_a_route_to_what_git_changes_and_to_no_more() {
 
 #[test]
 fn a_generated_stand_in_is_owned_up_to() {
+    if lacks_namespaces("a stand-in for /etc/hosts is a mount") {
+        return;
+    }
     assert!(tried(&Fixture::new(), "read: /etc/hosts", "", "PASS").contains("in its place"));
 }

@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use crate::harness::{Fixture, ORDINARY_ID, Run, User, binary, each_backend, each_user, is_root};
+use crate::harness::{
+    Fixture, ORDINARY_ID, Run, User, binary, each_backend, each_user, is_root, lacks_namespaces,
+};
 
 #[test]
 fn reading_needs_a_grant() {
@@ -251,8 +253,11 @@ fn no_grant_exposes_the_state_dir() {
 
 #[test]
 fn a_task_that_root_started_cannot_use_roots_files() {
+    if lacks_namespaces("root has no other id, and the host's /proc") {
+        return;
+    }
     each_user(|site| {
-        site.confined("cat /etc/passwd /etc/os-release /proc/meminfo; test $(id -u) != 0")
+        site.confined("cat /etc/passwd /etc/os-release /proc/meminfo && test $(id -u) != 0")
             .succeeded();
         let ran = site.confined(
             "find /etc /proc -path '/proc/[0-9]*' -prune -o -path /proc/sys -prune -o -type f ! -perm -004 \
@@ -277,15 +282,16 @@ fn a_task_cannot_leave_a_set_id_file() {
 
 #[test]
 fn in_another_users_workspace_root_runs_the_task_as_its_owner() {
-    each_user(|site| {
+    each_backend(|site| {
         if site.user == User::Ordinary && is_root() {
             let home = Fixture::of(User::Root);
             let tools = home.home.join("tools");
             home.file(tools.join("tool"), "tool\n");
-            fs::set_permissions(&home.home, fs::Permissions::from_mode(0o700)).unwrap();
+            // Only a mount leads past a directory that the owner cannot search.
+            let mode = if site.namespaces { 0o700 } else { 0o711 };
+            fs::set_permissions(&home.home, fs::Permissions::from_mode(mode)).unwrap();
             site.dir(".git");
-            let script =
-                "cat ~/tools/tool >/dev/stdout; touch made ~/x /tmp/x; mkdir .vscode; touch .git/x";
+            let script = "cat ~/tools/tool >/dev/stdout; touch made ~/x; mktemp -p /tmp >&2; mkdir .vscode; touch .git/x";
             let mut command = home.pinfold(&[
                 "exec",
                 "--read",

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use crate::filter::{has_namespaces, heed_the_switch, namespaces_are_off, without_namespaces};
+
 #[path = "old_landlock.rs"]
 mod old_landlock;
 
@@ -29,16 +31,24 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// For a test that means nothing without namespaces, and so is left out when the whole suite runs
+/// without them. `docs/hosts.md` lists the reasons.
+pub fn lacks_namespaces(why: &str) -> bool {
+    if namespaces_are_off() {
+        eprintln!("left out: {why}");
+    }
+    namespaces_are_off()
+}
+
 /// Runs `test` on a fresh site as root and as an ordinary user, or as the caller when that is not
 /// root. CI must cover both.
 pub fn each_user(test: impl Fn(&Fixture)) {
-    as_each_user(true, test);
+    sites().for_each(|site| test(&site));
 }
 
 /// Runs `test` for each user with namespaces, and again as on a host that gives none.
 pub fn each_backend(test: impl Fn(&Fixture) + Sync) {
-    as_each_user(true, &test);
-    crate::filter::without_namespaces(|| as_each_user(false, &test));
+    with_and_without_namespaces(|| each_user(&test));
 }
 
 /// As [`each_backend`], and once more as on a host with no namespaces and no Landlock scopes.
@@ -47,26 +57,29 @@ pub fn each_kernel(test: impl Fn(&Fixture) + Sync) {
     if old_landlock::kernel_has_scopes() {
         eprintln!("with an older Landlock");
         let older = |site: Fixture| test(&Fixture { scopes: false, ..site });
-        crate::filter::without_namespaces(|| sites(false).for_each(older));
+        without_namespaces(|| sites().for_each(older));
     }
 }
 
 /// As [`each_backend`], for behaviour that cannot depend on who runs it.
 pub fn both_backends(test: impl Fn(&Fixture) + Sync) {
-    test(&Fixture::new());
+    with_and_without_namespaces(|| test(&Fixture::new()));
+}
+
+fn with_and_without_namespaces(test: impl Fn() + Sync) {
+    if !namespaces_are_off() {
+        assert!(has_namespaces(), "this host gives no namespaces: set PINFOLD_TEST_NO_NAMESPACES");
+        test();
+    }
     eprintln!("without namespaces");
-    crate::filter::without_namespaces(|| test(&Fixture { namespaces: false, ..Fixture::new() }));
+    without_namespaces(&test);
 }
 
-fn as_each_user(namespaces: bool, test: impl Fn(&Fixture)) {
-    sites(namespaces).for_each(|site| test(&site));
-}
-
-fn sites(namespaces: bool) -> impl Iterator<Item = Fixture> {
+fn sites() -> impl Iterator<Item = Fixture> {
     assert!(is_root() || std::env::var_os("CI").is_none(), "CI runs the tests as root");
-    [User::Root, User::Ordinary].into_iter().skip(usize::from(!is_root())).map(move |user| {
-        eprintln!("as {user:?}{}", if namespaces { "" } else { ", without namespaces" });
-        Fixture { namespaces, ..Fixture::of(user) }
+    [User::Root, User::Ordinary].into_iter().skip(usize::from(!is_root())).map(|user| {
+        eprintln!("as {user:?}");
+        Fixture::of(user)
     })
 }
 
@@ -103,7 +116,7 @@ pub fn heed_signals() {
 /// A home, a workspace and a directory outside both, all owned by one user.
 pub struct Fixture {
     pub user: User,
-    /// False only where [`each_backend`] has taken them away.
+    /// Whether Pinfold can make namespaces here.
     pub namespaces: bool,
     /// Whether Pinfold sees a Landlock that can keep signals inside.
     pub scopes: bool,
@@ -126,12 +139,13 @@ impl Fixture {
 
     pub fn under(parent: &Path, user: User) -> Self {
         heed_signals();
+        heed_the_switch();
         let root = tempfile::Builder::new().prefix("pinfold-test-").tempdir_in(parent).unwrap();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         let [home, workspace, outside] =
             ["home", "work", "outside"].map(|name| root.path().join(name));
-        let scopes = old_landlock::kernel_has_scopes();
-        let site = Self { user, namespaces: true, scopes, home, workspace, outside, root };
+        let (namespaces, scopes) = (has_namespaces(), old_landlock::kernel_has_scopes());
+        let site = Self { user, namespaces, scopes, home, workspace, outside, root };
         site.own(site.root.path());
         site.dir(&site.home).dir(&site.workspace).dir(&site.outside);
         site

@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use serde_json::Value;
 
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{Fixture, ORDINARY_ID, Run, User, binary, each_user, is_root};
+use crate::harness::{
+    Fixture, ORDINARY_ID, Run, User, binary, each_backend, each_user, is_root, lacks_namespaces,
+};
 
 fn in_place(test: impl Fn(&Fixture) + Sync) {
     without_namespaces(|| each_user(&test));
@@ -150,6 +152,9 @@ fn a_containers_root_has_a_broker_for_every_task_of_the_workspaces_owner() {
 
 #[test]
 fn root_makes_namespaces_by_its_own_capabilities() {
+    if lacks_namespaces("it takes something else away from a host that has them") {
+        return;
+    }
     answering(&[(libc::SYS_clone, Some((0, libc::CLONE_NEWUSER as u64)))], libc::EPERM, || {
         each_user(|site| {
             let wanted = if site.user == User::Root {
@@ -175,6 +180,9 @@ fn a_namespace_without_capabilities_is_given_up() {
 
 #[test]
 fn mounts_alone_confine_where_there_is_no_landlock() {
+    if lacks_namespaces("it takes something else away from a host that has them") {
+        return;
+    }
     answering(&[(libc::SYS_landlock_create_ruleset, None)], libc::ENOSYS, || {
         each_user(|site| {
             assert_eq!(guarantees(site, &[])["read"], "fresh root");
@@ -192,6 +200,9 @@ fn mounts_alone_confine_where_there_is_no_landlock() {
 
 #[test]
 fn a_host_without_seccomp_needs_a_waiver() {
+    if lacks_namespaces("it takes something else away from a host that has them") {
+        return;
+    }
     answering(&[(libc::SYS_seccomp, None)], libc::ENOSYS, || {
         each_user(|site| {
             site.confined("touch marker").exits(125).says("--waive syscalls");
@@ -213,6 +224,9 @@ fn a_taken_listener_makes_metadata_stricter() {
 
 #[test]
 fn where_proc_is_masked_the_task_sees_the_hosts_read_only() {
+    if lacks_namespaces("it takes something else away from a host that has them") {
+        return;
+    }
     each_user(|site| {
         let masked = "mount --bind /dev/null /proc/version && exec unshare -U --map-user=5 --map-group=5 \"$@\"";
         let script = "cat /proc/self/status >/dev/null && ! echo 9 >/proc/self/oom_score_adj";
@@ -228,7 +242,7 @@ fn where_proc_is_masked_the_task_sees_the_hosts_read_only() {
 
 #[test]
 fn pinfold_confines_inside_pinfold() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("inner/out/seen", "seen").file("secret", "hunter2");
         let pinfold = binary().to_str().unwrap();
         let script = format!(

@@ -5,7 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::Stdio;
 
-use crate::harness::{Fixture, Run, User, binary, each_backend, each_user};
+use crate::harness::{Fixture, Run, User, binary, each_backend, each_user, lacks_namespaces};
 
 fn python(code: &str) -> String {
     format!("python3 -c \"from socket import *; import os, sys; {code}\"")
@@ -50,6 +50,9 @@ fn the_hosts_loopback_is_out_of_reach() {
 
 #[test]
 fn a_task_has_a_loopback_of_its_own_and_no_other_interface() {
+    if lacks_namespaces("netlink lists the host's interfaces") {
+        return;
+    }
     each_user(|site| {
         let code = "s = create_server(('', 0)); create_connection(('localhost', s.getsockname()[1])); \
                     gethostbyname(gethostname()); print([name for _, name in if_nameindex() if name.startswith(('lo', 'e'))])";
@@ -249,5 +252,31 @@ fn a_tcp_socket_on_standard_input_cannot_be_aimed_elsewhere() {
         assert!(second.accept().is_err());
         feed(site.command("sh").args(["-c", &script])).succeeded();
         crate::harness::eventually("the control connects", || second.accept().is_ok());
+    });
+}
+
+#[test]
+fn only_the_tasks_own_terminals_can_be_opened() {
+    each_backend(|site| {
+        // The host's terminal is made after the task has closed one, and so may get its number.
+        let task = "import os, sys
+master, own = os.openpty(); name = os.ttyname(own)
+os.write(os.open(name, os.O_WRONLY), b'own'); print(os.read(master, 3), flush=True)
+os.close(master); os.close(own); print('closed', flush=True)
+try: os.write(os.open(input(), os.O_WRONLY), b'breach')
+except OSError: pass";
+        let host = "import os, subprocess, sys
+task = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+print(task.stdout.readline().strip()); task.stdout.readline()
+master, terminal = os.openpty(); task.communicate(os.ttyname(terminal))
+os.write(terminal, b'.'); heard = b''
+while not heard.endswith(b'.'): heard += os.read(master, 9)
+print(heard)";
+        let held = |wrapper: &[&str]| {
+            let mut command = site.command("python3");
+            command.args(["-Ic", host]).args(wrapper).args(["python3", "-Ic", task]).ran()
+        };
+        held(&[binary().to_str().unwrap(), "exec", "--"]).prints("b'own'\nb'.'\n");
+        held(&[]).prints("b'own'\nb'breach.'\n");
     });
 }

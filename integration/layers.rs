@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::filter::Use;
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{Fixture, RunResult, each_user};
+use crate::harness::{Fixture, RunResult, each_backend, each_user, lacks_namespaces};
 
 fn run(site: &Fixture) -> RunResult {
     site.contract("tasks:\n  t: {run: touch marker, safe_for_agent: true}\n");
@@ -24,7 +24,7 @@ fn failed_cases(receipt: &Value) -> Vec<&str> {
 
 #[test]
 fn every_layer_passes_its_probes_before_a_task_starts() {
-    each_user(|site| {
+    each_backend(|site| {
         let receipt = run(site).succeeded().json();
         let step = &receipt["steps"][0];
         assert_eq!(step["probes"]["verdict"], "PASS");
@@ -48,6 +48,9 @@ fn every_layer_passes_its_probes_before_a_task_starts() {
 
 #[test]
 fn a_layer_that_silently_does_nothing_is_caught() {
+    if lacks_namespaces("it breaks the calls that build them") {
+        return;
+    }
     let layers: [(&[Use], &str); 7] = [
         (&[(libc::SYS_landlock_restrict_self, None)], "read: a file with no rule"),
         (&[(libc::SYS_seccomp, None)], "syscalls: an unlisted call"),
@@ -83,8 +86,8 @@ fn a_layer_that_breaks_halfway_stops_the_run() {
         (libc::SYS_landlock_add_rule, libc::ENOMEM),
         (libc::SYS_capset, libc::EPERM),
     ];
-    each_user(|site| {
-        for (call, errno) in layers {
+    each_backend(|site| {
+        for (call, errno) in layers.into_iter().skip(usize::from(!site.namespaces)) {
             answering(&[(call, None)], errno, || run(site)).exits(125);
             assert!(!site.has("marker"));
         }
@@ -104,7 +107,7 @@ fn without_namespaces_a_layer_that_silently_does_nothing_is_caught() {
 
 #[test]
 fn a_control_that_fails_makes_the_verdict_invalid() {
-    each_user(|site| {
+    each_backend(|site| {
         let receipt =
             answering(&[(libc::SYS_utimensat, None)], libc::EROFS, || run(site)).exits(125).json();
         assert_eq!(

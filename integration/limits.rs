@@ -9,12 +9,14 @@ use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule}
 use serde_json::{Value, json};
 
 use crate::filter::{under_rules, without_namespaces};
-use crate::harness::{Fixture, Run, RunResult, User, binary, each_user, eventually};
+use crate::harness::{
+    Fixture, Run, RunResult, User, binary, both_backends, each_user, eventually, lacks_namespaces,
+};
 use crate::tmux::Tmux;
 
 /// Holds memory in the way that its argument names: 200 MiB of it, or 60 with a second argument.
 const HOLD: &str = "
-import ctypes, mmap, os, sys, threading, time
+import ctypes, mmap, os, sys, tempfile, threading, time
 way, small = sys.argv[1], len(sys.argv) > 2
 size, kept = (60 if small else 200) << 20, []
 def fill(area):
@@ -38,7 +40,13 @@ if way == 'leaderless':
 if way == 'shared': fill(mmap.mmap(-1, size))
 elif way == 'memfd': write(os.memfd_create('held'))
 elif way == 'mapped-memfd': mapped(os.memfd_create('held'))
-elif way == 'mapped-file': mapped(os.open('/dev/shm/held', os.O_RDWR | os.O_CREAT))
+elif way == 'mapped-file': mapped(tempfile.mkstemp(dir='/dev/shm')[0])
+elif way == 'named':
+    fd = tempfile.mkstemp(dir=tempfile.mkdtemp(dir='/dev/shm'))[0]
+    write(fd); os.close(fd)
+elif way == 'deleted':
+    fd, name = tempfile.mkstemp(dir='/dev/shm')
+    os.unlink(name); write(fd)
 elif way[0] in '/~': write(os.open(os.path.expanduser(way), os.O_WRONLY | os.O_CREAT))
 else: private()
 if way == 'reserved': kept.append(mmap.mmap(-1, 1 << 32, mmap.MAP_PRIVATE, 0))
@@ -66,7 +74,10 @@ fn hit(ran: RunResult, limit: &str) -> Value {
 #[test]
 fn memory_counts_however_it_is_held() {
     each_user(|site| {
-        for way in "private shared memfd undumpable orphan leaderless /tmp/held ~/held".split(' ') {
+        // Without namespaces, home and /tmp are on the host's disk.
+        let files = if site.namespaces { "/tmp/held ~/held" } else { "named deleted" };
+        let ways = "private shared memfd undumpable orphan leaderless".split(' ');
+        for way in ways.chain(files.split(' ')) {
             eprintln!("{way}");
             hit(limited(site, "memory: 100MiB", &format!("python3 hold.py '{way}'")), "memory");
         }
@@ -77,13 +88,15 @@ fn memory_counts_however_it_is_held() {
 fn both_limits_hold_without_namespaces() {
     without_namespaces(|| {
         each_user(|site| {
-            for way in ["undumpable", "orphan"] {
+            for way in ["undumpable", "orphan", "named", "deleted"] {
                 hit(limited(site, "memory: 100MiB", &format!("python3 hold.py {way}")), "memory");
             }
             let orphans = "for n in $(seq 20); do (setsid sleep 30 &); done; sleep 30";
             hit(limited(site, "processes: 10", orphans), "processes");
-            limited(site, "memory: 100MiB, processes: 10", "python3 hold.py forked small")
-                .succeeded();
+            for way in ["forked", "mapped-file"] {
+                let script = format!("python3 hold.py {way} small");
+                limited(site, "memory: 100MiB, processes: 10", &script).succeeded();
+            }
         })
     });
 }
@@ -101,15 +114,16 @@ fn shared_and_reserved_memory_is_not_counted_twice() {
 
 #[test]
 fn a_later_task_is_charged_for_its_own_files_in_the_shared_tmp() {
-    let site = Fixture::new();
-    site.file("hold.py", HOLD).contract(
-        "tasks:
-           first: {run: head -c 150M /dev/zero >/tmp/first}
+    both_backends(|site| {
+        let contract = "tasks:
+           first: {run: head -c 150M /dev/zero >$(mktemp -p TMP)}
            small: {run: sleep 0.2, depends_on: [first], sandbox: {limits: {memory: 100MiB}}}
-           large: {run: python3 hold.py /tmp/held, depends_on: [small], sandbox: {limits: {memory: 100MiB}}}",
-    );
-    let receipt = site.run(&["run", "large", "--json"]).exits(124).json();
-    assert_eq!(receipt["failed_task"], "large");
+           large: {run: python3 hold.py $(mktemp -p TMP), depends_on: [small], sandbox: {limits: {memory: 100MiB}}}";
+        let in_memory = if site.namespaces { "/tmp" } else { "/dev/shm" };
+        site.file("hold.py", HOLD).contract(&contract.replace("TMP", in_memory));
+        let receipt = site.run(&["run", "large", "--json"]).exits(124).json();
+        assert_eq!(receipt["failed_task"], "large");
+    });
 }
 
 #[test]
@@ -288,6 +302,9 @@ fn a_task_that_cannot_be_watched_is_stopped() {
 
 #[test]
 fn a_task_whose_forks_cannot_be_bounded_does_not_start() {
+    if lacks_namespaces("the kernel counts forks by user namespace") {
+        return;
+    }
     let site = Fixture::new();
     let other_pid = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, 0);
     let rule = SeccompRule::new(vec![other_pid.unwrap()]).unwrap();

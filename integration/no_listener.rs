@@ -1,13 +1,16 @@
 //! A host with namespaces and no seccomp listener to be had: mounts alone guard the workspace.
 
 use crate::filter::answering;
-use crate::harness::{Fixture, Run, binary, each_user};
+use crate::harness::{Fixture, Run, binary, each_user, lacks_namespaces};
 use crate::shadows::beside;
 
 pub const NO_LISTENER: (i64, Option<(u8, u64)>) =
     (libc::SYS_seccomp, Some((1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)));
 
 fn without_listener(test: impl Fn(&Fixture) + Sync) {
+    if lacks_namespaces("mounts stand in for the broker") {
+        return;
+    }
     answering(&[NO_LISTENER], libc::EBUSY, || each_user(&test));
 }
 

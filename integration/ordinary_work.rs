@@ -9,7 +9,7 @@ use crate::harness::{
 /// Runs a program's source, which must print `ok` and nothing else.
 #[track_caller]
 fn works(interpreter: &str, source: &str) {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("program", source);
         site.confined(&format!("timeout 60 {interpreter} program")).succeeded().prints("ok\n");
     });

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::filter::{answering, without_namespaces};
-use crate::harness::{Fixture, Run, User, binary, each_user};
+use crate::harness::{Fixture, Run, User, binary, each_user, lacks_namespaces};
 use crate::no_listener::NO_LISTENER;
 
 const GUARANTEES: [&str; 10] = [
@@ -76,7 +76,6 @@ fn every_guarantee_is_tried_and_the_workspace_is_left_alone() {
             "protect: make an absent protected path",
             "network: UDP to a host port",
             "network: resolve an unlisted name",
-            "processes: see init",
             "syscalls: type into a terminal",
             "syscalls: nest a user namespace",
             "cleanup: a daemon outlives its task",
@@ -84,12 +83,19 @@ fn every_guarantee_is_tried_and_the_workspace_is_left_alone() {
         ] {
             assert_eq!(case(&proof, name).0, "pass");
         }
+        if site.namespaces {
+            assert_eq!(case(&proof, "processes: see init").0, "pass");
+        }
         site.pinfold(&["prove"])
             .env("TMPDIR", site.home.join("tmp"))
             .ran()
             .succeeded()
             .says("that CI requires this check");
-        assert_eq!(std::fs::read_dir(site.home.join("tmp")).unwrap().count(), 0);
+        // Without namespaces, the locks of the tasks' numbered folders stay.
+        site.unconfined(
+            "find ~/tmp -mindepth 1 ! -regex '.*/pinfold-[0-9]+\\(/[a-z0-9]+.lock\\)?'",
+        )
+        .prints("");
         assert_eq!(snapshot(site), before);
     });
 }
@@ -206,7 +212,9 @@ fn each_guarantee_fails_when_its_layers_are_knocked_out() {
             };
             let detail = cases(&proof).find(its).unwrap()["detail"].as_str().unwrap();
             let words: Vec<_> = detail.split(' ').collect();
-            assert_eq!(words[0], words[2], "{guarantee}: {detail}");
+            // Without namespaces the broker and Landlock hold two of these as well.
+            let all_turn = site.namespaces || guarantee != "syscalls";
+            assert!(words[0] == words[2] || !all_turn, "{guarantee}: {detail}");
         }
         assert_eq!(case(&proof, "with the probe process dead, the verdict is INVALID").0, "pass");
         assert_eq!(snapshot(site), before);
@@ -354,6 +362,9 @@ fn a_host_without_namespaces_is_proved_by_the_same_suite() {
 
 #[test]
 fn namespaces_are_proved_with_no_landlock_and_with_no_user_namespace() {
+    if lacks_namespaces("it takes something else away from a host that has them") {
+        return;
+    }
     answering(&[(libc::SYS_landlock_create_ruleset, None)], libc::ENOSYS, || {
         each_user(|site| {
             assert_eq!(proves_and_knocks_out(site, &[])["guarantees"]["read"], "fresh root")
@@ -366,6 +377,9 @@ fn namespaces_are_proved_with_no_landlock_and_with_no_user_namespace() {
 
 #[test]
 fn a_guarantee_that_the_host_lacks_is_invalid_until_it_is_waived() {
+    if lacks_namespaces("it takes something else away from a host that has them") {
+        return;
+    }
     answering(&[(libc::SYS_seccomp, None)], libc::ENOSYS, || {
         let site = Fixture::new();
         let waived = proves_and_knocks_out(&site, &["--waive", "syscalls"]);
@@ -417,6 +431,9 @@ tasks: {fetch: {run: x, sandbox: {network: [b.test], protect: [keep/file]}}}",
 
 #[test]
 fn a_host_that_masks_proc_is_proved_and_says_what_shows() {
+    if lacks_namespaces("it takes something else away from a host that has them") {
+        return;
+    }
     let site = Fixture::new();
     let masked =
         "mount --bind /dev/null /proc/version && exec unshare -U --map-user=5 --map-group=5 \"$@\"";

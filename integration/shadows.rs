@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 
 use crate::harness::{
     Fixture, Run, RunResult, User, binary, each_backend, each_user, eventually, is_root,
+    lacks_namespaces,
 };
 
 /// For a task's shell script: `step` lets the test make its next change, `until_ COMMAND` waits.
@@ -46,6 +47,11 @@ fn looping(site: &Fixture, first: &str, body: &str, last: &str) -> &'static str 
     );
     site.file("tools/loop.py", script);
     "python3 tools/loop.py"
+}
+
+/// `names` as a listing has them. Only a shadow directory can leave the hidden `.env` out.
+fn listed(site: &Fixture, between: char, names: &str) -> String {
+    if site.namespaces { names.into() } else { format!(".env{between}{names}") }
 }
 
 /// The `view` directory of each skeleton.
@@ -90,7 +96,7 @@ fn the_first_secret_of_a_subfolder_is_hidden_while_the_task_runs() {
 
 #[test]
 fn a_replaced_file_is_never_absent_or_empty() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("version", "0\n").file(".env", "KEY=FAKE\n").dir("drafts");
         let body = "seen.add(int(open('version').read()))";
         let wait = "while open('version').read() != '1500\\n': pass\nprint(len(seen) > 1)";
@@ -104,7 +110,7 @@ fn a_replaced_file_is_never_absent_or_empty() {
 
 #[test]
 fn entries_come_change_and_go_as_on_the_host() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file(".env", "KEY=FAKE\n").file("saved", "old\n").file("gone/x", "").file("turns", "");
         site.link("link", "saved");
         let task = "cat link; step\n\
@@ -112,7 +118,7 @@ fn entries_come_change_and_go_as_on_the_host() {
              cat added link turns/x; ls -A | xargs; find . -maxdepth 1 -type l; stat -c %a .";
         let changes = "sed -i s/old/new/ saved; echo added >added; rm -r gone turns; mkfifo pipe\n\
              mkdir turns; echo inner >turns/x; ln -sfn saved link2; mv link2 link; chmod 750 .; mkdir last";
-        let all = "added last link pipe saved signals turns";
+        let all = listed(site, ' ', "added last link pipe saved signals turns");
         beside(site, task, &[changes])
             .succeeded()
             .prints(&format!("old\nadded\nnew\ninner\n{all}\n./link\n750\n"));
@@ -121,7 +127,7 @@ fn entries_come_change_and_go_as_on_the_host() {
 
 #[test]
 fn a_process_keeps_its_directory_when_that_is_renamed() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file(".env", "KEY=FAKE\n").file("one/deep/file", "first\n").file("other/file", "");
         let task = "at() { test \"$(env pwd -P)\" = \"$top/$1\"; }\n\
              cd one/deep; step; until_ at two/deep; cat file ../../two/deep/file\n\
@@ -149,6 +155,9 @@ fn no_path_leads_to_the_real_directory() {
 
 #[test]
 fn a_watcher_of_the_root_hears_of_changes() {
+    if lacks_namespaces("inotify names the hidden files of a real directory") {
+        return;
+    }
     each_user(|site| {
         site.file(".env", "KEY=FAKE\n").file("written", "").file("saved", "old").file("gone", "");
         site.file(
@@ -171,7 +180,7 @@ fn a_watcher_of_the_root_hears_of_changes() {
 
 #[test]
 fn the_workspace_looks_like_one_file_system() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file(".env", "KEY=FAKE\n").file("src/deep/file", "").link("link", "src");
         site.unconfined("git init -q; chmod 751 .; touch -d 2020-02-02 .").succeeded();
         let script = "find . -xdev ! -name .env ! -path './.git/*' -printf '%p %y %D %m\\n' | sort\n\
@@ -184,6 +193,9 @@ fn the_workspace_looks_like_one_file_system() {
 
 #[test]
 fn a_file_under_a_hidden_name_is_the_tasks_own_until_it_ends() {
+    if lacks_namespaces("a shadow directory is made of mounts") {
+        return;
+    }
     each_user(|site| {
         site.file(".env", "KEY=FAKE\n").file(".env.example", "KEY=mine\n");
         let task =
@@ -202,6 +214,9 @@ fn a_file_under_a_hidden_name_is_the_tasks_own_until_it_ends() {
 
 #[test]
 fn a_skeleton_is_reused_and_shows_nothing_that_a_killed_run_left() {
+    if lacks_namespaces("a shadow directory is made of mounts") {
+        return;
+    }
     each_user(|site| {
         site.file("kept", "real\n").file("dropped", "").file("turns", "");
         site.confined("true").succeeded();
@@ -229,6 +244,9 @@ fn a_skeleton_is_reused_and_shows_nothing_that_a_killed_run_left() {
 
 #[test]
 fn a_flood_of_events_loses_no_change() {
+    if lacks_namespaces("a shadow directory is made of mounts") {
+        return;
+    }
     let site = Fixture::new();
     site.file(".env", "KEY=FAKE\n").file("a", "").file("b", "").file("saved", "old\n");
     let queue = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
@@ -248,6 +266,9 @@ fn a_flood_of_events_loses_no_change() {
 
 #[test]
 fn changes_arrive_with_no_inotify_to_be_had() {
+    if lacks_namespaces("a shadow directory is made of mounts") {
+        return;
+    }
     for limit in ["instances", "watches"] {
         let site = Fixture::new();
         site.file(".env", "KEY=FAKE\n").file("saved", "old\n").file("one/file", "");
@@ -270,6 +291,9 @@ fn changes_arrive_with_no_inotify_to_be_had() {
 
 #[test]
 fn root_keeps_the_view_current_for_the_workspaces_owner() {
+    if lacks_namespaces("a shadow directory is made of mounts") {
+        return;
+    }
     if !is_root() {
         return;
     }
@@ -287,6 +311,9 @@ fn root_keeps_the_view_current_for_the_workspaces_owner() {
 
 #[test]
 fn a_skeleton_is_on_the_workspaces_file_system_and_out_of_every_tasks_reach() {
+    if lacks_namespaces("a shadow directory is made of mounts") {
+        return;
+    }
     let site = Fixture::new();
     let far = Fixture::under("/dev/shm".as_ref(), User::Ordinary);
     let run = |args: &[&str]| site.pinfold(args).env("XDG_STATE_HOME", &far.home).ran().succeeded();
@@ -299,7 +326,7 @@ fn a_skeleton_is_on_the_workspaces_file_system_and_out_of_every_tasks_reach() {
 
 #[test]
 fn an_open_file_keeps_its_path_when_it_is_renamed() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("one", "first\n").file("other", "second\n");
         let task = "exec 7<one; mv one two; mv two other; cat other; chmod 600 /dev/fd/7\n\
                     basename \"$(readlink /dev/fd/7)\"; ls; stat -c %a other";
@@ -309,6 +336,9 @@ fn an_open_file_keeps_its_path_when_it_is_renamed() {
 
 #[test]
 fn too_many_entries_are_refused() {
+    if lacks_namespaces("a shadow directory is made of mounts") {
+        return;
+    }
     let site = Fixture::new();
     site.file("src/0", "").confined("true").succeeded();
     for number in 0..50_001 {
@@ -319,17 +349,22 @@ fn too_many_entries_are_refused() {
 
 #[test]
 fn a_renamed_directory_keeps_its_secret_hidden() {
-    each_user(|site| {
+    each_backend(|site| {
         site.file("pkg/.env", "KEY=FAKE\n").file("pkg/plain", "seen\n");
-        let task = "step; until_ test -e renamed/added; ls -A renamed; cat renamed/plain";
+        let task =
+            "step; until_ test -e renamed/added; ls -A renamed; cat renamed/* renamed/.env || :";
         let changes = "mv pkg renamed; sed -i s/FAKE/FAKE2/ renamed/.env; touch renamed/added";
-        beside(site, task, &[changes]).succeeded().prints("added\nplain\nseen\n");
+        beside(site, task, &[changes]).succeeded().prints(&listed(
+            site,
+            '\n',
+            "added\nplain\nseen\n",
+        ));
     });
 }
 
 #[test]
 fn a_repository_that_is_made_during_a_run_shows_no_credential() {
-    each_user(|site| {
+    each_backend(|site| {
         let task = "step; until_ grep -q h.test .git/config; grep -r FAKE .git || echo none";
         let changes = "git init -q; git remote add origin https://u:FAKE@h.test/r.git";
         beside(site, task, &[changes]).succeeded().prints("none\n");

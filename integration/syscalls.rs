@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Fixture, each_backend, each_user};
+use crate::harness::{Fixture, each_backend, lacks_namespaces};
 
 /// Python that has `call(NAME, *arguments)`, which gives the name of the errno or `ok`.
 fn program(site: &Fixture, body: &str) -> &'static str {
@@ -63,7 +63,7 @@ fn refused_calls_fail_with_the_errno_that_libraries_expect() {
 
 #[test]
 fn no_call_makes_a_set_id_file() {
-    each_user(|site| {
+    each_backend(|site| {
         let script = program(
             site,
             "for bit in 0o4000, 0o2000:
@@ -98,13 +98,15 @@ fn archives_with_set_id_files_unpack_and_setgid_dirs_keep_working() {
 
 #[test]
 fn threads_event_loops_and_interface_lists_work() {
-    each_user(|site| {
+    each_backend(|site| {
         let body = "import asyncio, multiprocessing, time
 asyncio.run(asyncio.wait_for(asyncio.to_thread(time.sleep, 0.2), 30))
 with multiprocessing.Manager() as manager: assert manager.list([1])[0] == 1
 assert call('unshare', 0x600) == 'ok'";
         site.confined(program(site, body)).succeeded();
-        site.confined("node -p 'Object.keys(os.networkInterfaces()).join()'").prints("lo\n");
+        let list = "node -p 'Object.keys(os.networkInterfaces()).join()'";
+        let wanted = if site.namespaces { "lo\n".into() } else { site.unconfined(list).stdout };
+        site.confined(list).prints(&wanted);
     });
 }
 
@@ -136,6 +138,9 @@ print(call('sync'))";
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_call_in_a_foreign_abi_kills_and_is_explained() {
+    if lacks_namespaces("the filter that takes them away kills the control too") {
+        return;
+    }
     let site = Fixture::new();
     for (instruction, getpid) in [("int $0x80", 20), ("syscall", 0x4000_0027)] {
         let source = format!(

@@ -109,11 +109,15 @@ fn ctrl_c_also_stops_the_script_that_started_pinfold() {
 
 #[test]
 fn the_task_sees_a_terminal_of_its_own_with_colour_and_can_open_more() {
-    each_user(|site| {
+    each_backend(|site| {
         let pty = "import os; a, b = os.openpty(); os.write(b, b'pty'); print(os.read(a, 3))";
         let tmux =
             with_script(site, &format!("ls -d --color=auto /usr; python3 -c \"{pty}\"; tty"));
-        tmux.enter("pinfold exec -- sh task").shows("b'pty'\n/dev/pts/0\n");
+        tmux.enter("pinfold exec -- sh task").shows(if site.namespaces {
+            "b'pty'\n/dev/pts/0\n"
+        } else {
+            "b'pty'\n/dev/pts/"
+        });
         assert!(tmux.call(&["capture-pane", "-p", "-e"]).contains("\x1b[34m/usr"));
     });
 }

@@ -3,7 +3,9 @@
 use std::process::{Command, Stdio};
 
 use crate::filter::without_namespaces;
-use crate::harness::{Fixture, Run, RunResult, User, each_backend, each_user, is_root};
+use crate::harness::{
+    Fixture, Run, RunResult, User, each_backend, each_user, is_root, lacks_namespaces,
+};
 use crate::mirror::Mirror;
 
 /// A home with rustup, whose Cargo uses a mirror, and a crate that depends on `first`.
@@ -95,7 +97,10 @@ fn a_first_offline_test_uses_what_the_host_fetched_and_changes_none_of_it() {
         rust.confined("make test").succeeded().says("first 1.0.0");
         rust.confined("for f in ~/.cargo/registry/cache/*/*; do echo >> $f; done").task_failed();
         assert_eq!(site.fingerprint(".cargo/registry .rustup/settings.toml"), before);
-        rust.on_host("cargo test").never_says("Compiling");
+        // Cargo records where the sources were, and only a mount gives them the host's path.
+        if site.namespaces {
+            rust.on_host("cargo test").never_says("Compiling");
+        }
     });
 }
 
@@ -186,7 +191,7 @@ fn concurrent_first_runs_all_build() {
     let site = Fixture::new();
     let rust = Rust::new(&site);
     rust.on_host("cargo fetch");
-    let build = "cargo check --target-dir /tmp/target";
+    let build = "cargo check --target-dir $(mktemp -d)";
     site.setup_and_test("cargo", build, build);
     let start = |task| {
         let mut command = rust.with_rustup(site.pinfold(&["run", task]));
@@ -231,6 +236,9 @@ fn seeding_follows_no_link_that_a_task_planted() {
 
 #[test]
 fn root_gives_the_caches_to_the_owner_of_the_workspace() {
+    if lacks_namespaces("only a mount leads the owner into root's cache folder") {
+        return;
+    }
     let site = Fixture::of(if is_root() { User::Root } else { User::Ordinary });
     let rust = Rust::new(&site);
     rust.on_host("cargo fetch; [ $(id -u) != 0 ] || chown -R 23456:23456 .");

@@ -115,7 +115,8 @@ fn dots_do_not_lead_out_of_a_hidden_dir() {
         site.contract(&format!("tasks: {{t: {{run: cat {path}, sandbox: {{hide: [shut]}}}}}}"));
         let said = site.run(&["explain", "t", "--json", "--read", path]).json();
         assert_eq!(said["answer"]["allowed"], allowed, "{path}");
-        assert_eq!(site.run(&["run", "t"]).stdout == "host", allowed, "{path}");
+        // Only a mount stops a walk. Landlock judges its end, and `f` may be read.
+        assert_eq!(site.run(&["run", "t"]).stdout == "host", allowed || !site.namespaces, "{path}");
     }
 }
 

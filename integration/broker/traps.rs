@@ -222,6 +222,28 @@ fn a_process_that_narrows_itself_writes_only_what_its_own_rules_allow() {
 }
 
 #[test]
+fn a_process_that_narrows_its_sockets_reaches_only_those_that_it_makes() {
+    let code = "
+import socket
+def serve(name, kind):
+    server = socket.socket(socket.AF_UNIX, kind); server.bind(name)
+    if kind == socket.SOCK_STREAM: server.listen()
+    return server
+def reach(server): socket.socket(socket.AF_UNIX, server.type).connect(server.getsockname())
+kinds = socket.SOCK_STREAM, socket.SOCK_DGRAM
+before = [serve(f'\\0before{kind}', kind) for kind in kinds]
+for server in before: reach(server)
+syscall(446, syscall(444, struct.pack('QQQ', 0, 0, 1), 24, 0), 0)
+for kind in kinds: reach(serve(f'\\0after{kind}', kind))
+print(*(fails(reach, server) for server in before))";
+    each_backend(|site| {
+        if site.scopes {
+            python(site, &[], code).succeeded().prints("EPERM EPERM\n");
+        }
+    });
+}
+
+#[test]
 fn narrowing_holds_where_descriptors_cannot_be_copied() {
     answering(&[(libc::SYS_pidfd_getfd, None)], libc::EPERM, || {
         each_backend(check_narrowed);
@@ -230,7 +252,7 @@ fn narrowing_holds_where_descriptors_cannot_be_copied() {
 
 #[test]
 fn a_nested_pinfold_writes_what_both_allow() {
-    each_user(|site| {
+    each_backend(|site| {
         site.dir("inner/out").file("other/file", "kept");
         let inner = with_helpers("put('out/file'); assert fails(put, '../other/file')");
         let pinfold = binary().to_str().unwrap();
