@@ -2,6 +2,8 @@
 # What the Podman test and the kernel rig share. Source it at the top of the repository.
 
 pinfold=${PINFOLD_UNDER_TEST:-target/debug/pinfold}
+# The root from which programs are taken, when it is not this machine's.
+system=
 
 # add ROOT FILE PATH: copies a program to PATH in ROOT, with its shared libraries.
 add() {
@@ -20,10 +22,10 @@ make_root() {
   chmod 755 "$1"
   chmod 1777 "$1/tmp" "$1/var/tmp"
   for folder in bin lib lib64; do ln -s "usr/$folder" "$1/$folder"; done
-  add "$1" "$(command -v busybox)" /usr/bin/busybox
+  add "$1" "$system/bin/busybox" /usr/bin/busybox
   for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "$1/usr/bin/$applet"; done
-  add "$1" "$(command -v dash)" /usr/bin/sh
-  add "$1" "$(command -v socat)" /usr/bin/socat
+  add "$1" "$system/bin/dash" /usr/bin/sh
+  add "$1" "$system/usr/bin/socat" /usr/bin/socat
   add "$1" "$pinfold" /usr/bin/pinfold
   add "$1" containers/test/cell /usr/bin/cell
   printf '%s\n' root:x:0:0::/root:/bin/sh user:x:1000:1000::/tmp:/bin/sh >"$1/etc/passwd"
