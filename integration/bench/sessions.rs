@@ -53,11 +53,13 @@ fn in_process(site: &Fixture) -> impl FnMut() {
     move || assert!(session.run(&command, Output::Capture(&|_, _| {})).unwrap().ok)
 }
 
-/// The supervisor's resident pages, and what init, the spawner and the next command's process hold
-/// beside the pages of the same binary.
+/// The supervisor's resident pages, and what its parent, init, the spawner and the next command's
+/// process hold beside the pages of the same binary.
 fn memory(supervisor: u32) -> f64 {
     let inits = children(supervisor);
     let inside = inits.iter().flat_map(|init| children(*init)).chain(inits.clone());
+    let stat = std::fs::read_to_string(format!("/proc/{supervisor}/stat")).unwrap();
+    let inside = inside.chain(stat.split(' ').nth(3).map(|parent| parent.parse().unwrap()));
     megabytes(supervisor, "status", "VmRSS:")
         + inside.map(|pid| megabytes(pid, "status", "RssAnon:")).sum::<f64>()
 }

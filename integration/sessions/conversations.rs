@@ -25,6 +25,7 @@ fn a_key_and_the_flags_name_one_session_however_many_ask_at_once() {
         say(site, "a", &["--timeout=1m", "--env=A=1"], "wc -l < ~/count").prints("6\n");
         say(site, "a", &["--net=a.test"], "cat ~/count").task_failed();
         say(site, "b", &[], "cat ~/count").task_failed();
+        say(site, "", &[], "true").exits(2).says("not empty");
 
         site.run(&["session", "stop", "a"]).succeeded();
         assert_eq!(listed(site).len(), 1);

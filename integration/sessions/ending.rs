@@ -53,6 +53,10 @@ fn a_killed_supervisor_leaves_nothing() {
         for signal in [Signal::KILL, Signal::TERM] {
             let session = Session::start(site, &[]);
             let mark = session.leave_a_process();
+            let files = format!("~/{mark} ${{TMPDIR:-/tmp}}/{mark} /tmp/{mark} /dev/shm/{mark}");
+            let files = session.sh(&format!("touch {files} && echo {files}")).succeeded().stdout;
+            let left = || files.split_whitespace().filter(|file| site.has(file)).count();
+            assert_eq!(left(), if site.namespaces { 0 } else { 4 });
             let mut caller = session
                 .command(&[], &format!("sleep {mark}1"))
                 .stderr(Stdio::null())
@@ -63,7 +67,8 @@ fn a_killed_supervisor_leaves_nothing() {
             assert!(!caller.wait().unwrap().success());
             eventually("its processes end", || !runs(&mark) && !runs(&format!("{mark}1")));
             session.ended();
-            assert_eq!((listed(site).len(), sockets(site)), (0, 0));
+            eventually("its files are removed", || left() + sockets(site) == 0);
+            assert!(listed(site).is_empty());
         }
     });
 }

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::launch::{Launch, take_signals};
 use super::{Context, Failure, inside};
-use crate::agent::session::Hosted;
+use crate::agent::session::{Hosted, Registry};
 use crate::agent::shell::ShellServer;
 use crate::contract::plan::Lane;
 use crate::exit;
+use crate::host::Host;
 use crate::project::session::{Description, SessionError, SessionOptions, SessionState};
 use crate::project::{Ask, Error};
 use crate::receipt::Receipt;
@@ -52,7 +53,7 @@ pub fn start(
     }
     let start = || {
         let (mut reader, writer) = io::pipe()?;
-        sys::detach::detach(writer.into(), |starter| {
+        let supervise = |starter| {
             let mut starter = Some(File::from(starter));
             let mut tell = |started: Started| {
                 // A starter that has gone leaves a session that ends when it is idle.
@@ -63,7 +64,8 @@ pub fn start(
                 tell(Started::Failed { code: failure.code, message: failure.message });
             }
             0
-        })?;
+        };
+        sys::detach::detach(writer.into(), supervise, || clear_up(&context.host))?;
         let mut word = Vec::new();
         reader.read_to_end(&mut word)?;
         serde_json::from_slice(&word).map_err(|_| io::Error::other("its supervisor died"))
@@ -114,4 +116,11 @@ fn shed_when_idle(state: &SessionState) {
             sys::wipe::shed();
         }
     }
+}
+
+/// After the supervisor was killed.
+fn clear_up(host: &Host) {
+    // Dead sockets are removed on the way.
+    let _ = Registry::under(&host.state).connect_all();
+    crate::sandbox::backend::clear_leftovers(host);
 }

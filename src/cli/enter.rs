@@ -62,6 +62,8 @@ pub fn conversation(
 ) -> Result<CommandOutput, Failure> {
     if launch.dry_run {
         return Err(Failure::usage("leave out --conversation to see what would run"));
+    } else if key.is_empty() {
+        return Err(Failure::usage("--conversation needs a key that is not empty"));
     }
     let run = take_command(&mut context, &launch, &mut flags, argv);
     let (lane, idle) = (launch.lane(), idle.unwrap_or(SessionOptions::IDLE));

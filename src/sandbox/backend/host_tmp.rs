@@ -55,10 +55,8 @@ impl HostTmp {
         locked(&self.names)
     }
 
-    /// Tells a file from any other that may get its name, or its inode number.
     fn stamp(&self, name: &OsStr) -> Result<PathBuf, Errno> {
-        let (id, owner) = FileId::with_owner(&self.dir, name)?;
-        if owner == self.owner { Ok(id.to_string().into()) } else { Err(Errno::PERM) }
+        stamp(&self.dir, name, self.owner)
     }
 
     fn top_name<'a>(&self, path: &'a Path) -> Option<&'a OsStr> {
@@ -116,16 +114,33 @@ impl HostTmp {
     }
 
     fn clear(&self) -> io::Result<()> {
-        for record in Dir::reopen(&self.records)?.entries()? {
-            let ours = rustix::fs::readlinkat(&self.records, &record.name, Vec::new())?;
-            if self.stamp(&record.name).is_ok_and(|it| it.as_os_str().as_bytes() == ours.as_bytes())
-            {
-                remove_entry(&self.dir, &self.top, &record.name)?;
-            }
-            self.records.remove(&record.name)?;
-        }
-        Ok(())
+        clear(&self.top, &self.dir, &self.records, self.owner)
     }
+}
+
+/// Tells a file from any other that may get its name, or its inode number.
+fn stamp(dir: &Dir, name: &OsStr, owner: u32) -> Result<PathBuf, Errno> {
+    let (id, found) = FileId::with_owner(dir, name)?;
+    if found == owner { Ok(id.to_string().into()) } else { Err(Errno::PERM) }
+}
+
+fn clear(top: &Path, dir: &Dir, records: &Dir, owner: u32) -> io::Result<()> {
+    for record in Dir::reopen(records)?.entries()? {
+        let ours = rustix::fs::readlinkat(records, &record.name, Vec::new())?;
+        let found = stamp(dir, &record.name, owner);
+        if found.is_ok_and(|it| it.as_os_str().as_bytes() == ours.as_bytes()) {
+            remove_entry(dir, top, &record.name)?;
+        }
+        records.remove(&record.name)?;
+    }
+    Ok(())
+}
+
+/// Removes the names in `top` that the last holder of a slot made, if it is such a slot.
+pub(super) fn clear_slot(top: &Path, parent: &Path, slot: &str) -> io::Result<()> {
+    let owner = slot.strip_prefix("names-").and_then(|rest| rest.split('-').next()?.parse().ok());
+    let Some(owner) = owner else { return Ok(()) };
+    clear(top, &Dir::open(top)?, &Dir::open(parent)?.child(Path::new(slot).join("made"))?, owner)
 }
 
 impl Drop for HostTmp {

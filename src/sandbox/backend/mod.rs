@@ -15,6 +15,7 @@ pub use host_tmp::HostTmp;
 pub use private_dirs::{PrivateDirs, PrivateFiles, SharedTmp, Stock};
 use rustix::fs::{CWD, Mode, OFlags};
 use temp_dir::LockedTempDir;
+pub use temp_dir::clear_leftovers;
 
 use super::Layout;
 use super::layers::{Layer, Layers};

@@ -37,8 +37,7 @@ impl Slot {
         // Others may pass through, since root's tasks can run as them, but only into their own directory.
         let made = std::fs::DirBuilder::new().mode(0o711).create(parent_dir);
         let found = parent_dir.symlink_metadata().map_err(|absent| made.err().unwrap_or(absent))?;
-        let is_own = found.uid() == rustix::process::geteuid().as_raw();
-        if !found.is_dir() || !is_own || found.mode() & 0o022 != 0 {
+        if !is_private(&found) {
             let fix = "remove it, or set TMPDIR to another folder";
             return Err(io::Error::other(format!(
                 "{} is not this user's alone; {fix}",
@@ -52,15 +51,55 @@ impl Slot {
         }
         for number in 0.. {
             let name = format!("{kind}{number}");
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            let lock = openat(&parent, format!("{name}.lock"), flags, Mode::RUSR | Mode::WUSR)?;
-            match rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive) {
-                Err(Errno::WOULDBLOCK) => continue,
-                locked => locked?,
+            match lock(&parent, &name) {
+                Err(Errno::WOULDBLOCK) => {}
+                locked => return Ok(Self { parent, name, lock: locked? }),
             }
-            return Ok(Self { parent, name, lock: lock.into() });
         }
         Err(Errno::MFILE.into())
+    }
+
+    /// Calls `visit` with the name of each slot that nobody has, and holds the slot meanwhile.
+    fn each_free(parent_dir: &Path, mut visit: impl FnMut(&str)) -> io::Result<()> {
+        if is_private(&parent_dir.symlink_metadata()?) {
+            let parent = Dir::open(parent_dir)?;
+            for entry in crate::disk::entries(parent_dir)? {
+                if let Some(name) = entry.name.to_str().and_then(|it| it.strip_suffix(".lock"))
+                    && let Ok(_held) = lock(&parent, name)
+                {
+                    visit(name);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_private(dir: &std::fs::Metadata) -> bool {
+    dir.is_dir() && dir.uid() == rustix::process::geteuid().as_raw() && dir.mode() & 0o022 == 0
+}
+
+fn lock(parent: &Dir, name: &str) -> Result<File, Errno> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let lock = openat(parent, format!("{name}.lock"), flags, Mode::RUSR | Mode::WUSR)?;
+    rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive).map(|()| lock.into())
+}
+
+/// Where this user's directories can be, the best first.
+fn tops(host: &Host) -> impl Iterator<Item = PathBuf> {
+    let temporary = host.variable("TMPDIR").map(Path::new).filter(|path| path.is_absolute());
+    let dirs = temporary.into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(Path::new));
+    dirs.map(canonicalize_existing).filter(|dir| dir.is_dir())
+}
+
+/// Clears what this user's killed runs have left. What cannot be cleared is left to a later run.
+pub fn clear_leftovers(host: &Host) {
+    for top in tops(host) {
+        let parent = own_dir(&top, host);
+        let _ = Slot::each_free(&parent, |name| match name.trim_end_matches(char::is_numeric) {
+            "task" | "tmp" => drop(remove_tree(&parent.join(name))),
+            _ => drop(super::host_tmp::clear_slot(&top, &parent, name)),
+        });
     }
 }
 
@@ -73,13 +112,10 @@ pub struct LockedTempDir {
 impl LockedTempDir {
     /// The directory of this user's directories, where the task's own grants do not reach if that can be helped.
     fn parent_dir(host: &Host, grants: &Grants) -> PathBuf {
-        let temporary = host.variable("TMPDIR").map(Path::new).filter(|path| path.is_absolute());
-        let dirs = temporary.into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(Path::new));
-        let mut dirs = dirs.map(canonicalize_existing).filter(|dir| dir.is_dir());
         let ungranted = |dir: &PathBuf| {
             grants.paths.nearest(dir).is_none_or(|rule| rule.access < Access::Write)
         };
-        own_dir(&dirs.find(ungranted).unwrap_or_else(|| "/tmp".into()), host)
+        own_dir(&tops(host).find(ungranted).unwrap_or_else(|| "/tmp".into()), host)
     }
 
     pub fn take(host: &Host, grants: &Grants, kind: &str, owner: Identity) -> io::Result<Self> {
