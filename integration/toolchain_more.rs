@@ -317,7 +317,7 @@ fn an_install_is_told_of_each_setting_that_it_does_not_get() {
     site.setup_and_test("npm", "true", "true");
     site.run(&["run", "setup"]).succeeded().never_says("left out");
     site.unconfined("printf 'tag-prefix-x=SECRET\\ncache=/c\\n' >> ~/.npmrc").succeeded();
-    let variables = ["npm_config_otp_token", "npm_config_cache", "NODE_OPTIONS"];
+    let variables = ["npm_config_otp_token", "npm_config_cache", "NODE_OPTIONS", "PIP_CONSTRAINT"];
     let run = |task| site.pinfold(&["run", task]).envs(variables.map(|it| (it, "SECRET"))).ran();
     let told = run("setup").succeeded().never_says("SECRET");
     told.says("harmless: tag-prefix-x in ").says("harmless: NODE_OPTIONS;");

@@ -166,12 +166,24 @@ harmless:
   - MISE_*_VERSION
 
 # Tools take any setting from a variable with one of these names. It is passed while its value is a
-# yes or no, a small number or a version, unless its name is that of a credential. A task with a
-# `registry:` grant is told of the others.
-switches: [npm_config_*, NPM_CONFIG_*, pnpm_config_*, PNPM_CONFIG_*, YARN_*, COREPACK_*, BUN_*, DENO_*,
-           PIP_*, UV_*, POETRY_*, CARGO_*, RUST_*, BUNDLE_*, COMPOSER_*, DOTNET_*, NUGET_*, MISE_*,
-           PLAYWRIGHT_*, PUPPETEER_*, CYPRESS_INSTALL_BINARY, HUSKY, PYTHON*, TOX_*, PDM_*, NODE_OPTIONS,
-           MAVEN_OPTS, MAVEN_ARGS, GRADLE_OPTS, RUSTC_WRAPPER]
+# yes or no, a small number or a version, unless its name is that of a credential. A task that is
+# granted the registry of one of these profiles is told of that profile's others.
+switches:
+  rust: [CARGO_*, RUST_*, RUSTC_WRAPPER]
+  node: [npm_config_*, NPM_CONFIG_*, COREPACK_*, NODE_OPTIONS, HUSKY]
+  pnpm: [pnpm_config_*, PNPM_CONFIG_*]
+  yarn: [YARN_*]
+  bun: [BUN_*]
+  deno: [DENO_*]
+  browsers: [PLAYWRIGHT_*, PUPPETEER_*, CYPRESS_INSTALL_BINARY]
+  python: [PIP_*, PYTHON*, POETRY_*, PDM_*, TOX_*]
+  uv: [UV_*]
+  maven: [MAVEN_OPTS, MAVEN_ARGS]
+  gradle: [GRADLE_OPTS]
+  ruby: [BUNDLE_*]
+  php: [COMPOSER_*]
+  dotnet: [DOTNET_*, NUGET_*]
+  mise: [MISE_*]
 
 # Passed too, and the certificates that they name are made readable.
 certificates:

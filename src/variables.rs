@@ -1,5 +1,6 @@
 //! The host variables that need no grant, from `policies/environment.yaml`.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use crate::glob::matches_any;
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
 struct Lists {
     harmless: Vec<&'static str>,
-    switches: Vec<&'static str>,
+    switches: BTreeMap<&'static str, Vec<&'static str>>,
     certificates: Vec<&'static str>,
 }
 
@@ -21,9 +22,11 @@ pub fn is_harmless(name: &str) -> bool {
     matches_any(&LISTS.harmless, name.as_bytes()) || LISTS.certificates.contains(&name)
 }
 
-/// Whether every task gets this variable while its value is only a switch.
-pub fn is_tools_setting(name: &str) -> bool {
-    matches_any(&LISTS.switches, name.as_bytes())
+/// The profile whose tool takes a setting from this variable. Every task gets it while its value is
+/// only a switch.
+pub fn profile_of_setting(name: &str) -> Option<&'static str> {
+    let found = LISTS.switches.iter().find(|(_, names)| matches_any(names, name.as_bytes()));
+    found.map(|(profile, _)| *profile)
 }
 
 /// The variables that name a file or directory of CA certificates.

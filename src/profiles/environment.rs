@@ -9,7 +9,7 @@ use super::toolchain::expose_certificates;
 use crate::admit::policy::Grants;
 use crate::glob::matches_any;
 use crate::host::{Env, Host};
-use crate::variables::{is_harmless, is_tools_setting, naming_certificates};
+use crate::variables::{is_harmless, naming_certificates, profile_of_setting};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -24,7 +24,7 @@ pub fn inherited(host: &Host, grants: &Grants) -> Env {
             value.clone()
         } else if is_harmless(text) {
             without_credentials(value)?
-        } else if is_tools_setting(text) && is_plain_switch(text, value.to_str()?) {
+        } else if profile_of_setting(text).is_some() && is_plain_switch(text, value.to_str()?) {
             value.clone()
         } else {
             return None;

@@ -25,7 +25,7 @@ use crate::host::Host;
 use crate::paths::Within;
 use crate::profiles::{Error, redact};
 use crate::registries;
-use crate::variables::is_tools_setting;
+use crate::variables::profile_of_setting;
 
 /// Where the workspace's caches are inside.
 const OWN_CACHE: &str = "/run/pinfold/cache";
@@ -88,7 +88,7 @@ pub(super) fn add(ctx: &mut ProfileContext) -> Result<(), Error> {
         adjust(ctx, *used);
     }
     if uses.iter().any(|used| used.named) {
-        warn_of_variables(ctx);
+        warn_of_variables(ctx, &uses);
     }
     for (dir, signs) in &TOOLCHAINS.made_first {
         if signs.iter().any(|sign| ctx.scan.has(sign)) {
@@ -132,9 +132,10 @@ fn adjust(ctx: &mut ProfileContext, used: Use) {
 }
 
 /// Names the tools' settings that the caller has in variables and an install does not get.
-fn warn_of_variables(ctx: &mut ProfileContext) {
+fn warn_of_variables(ctx: &mut ProfileContext, uses: &[Use]) {
+    let installs = |profile| uses.iter().any(|used| used.named && used.profile.name == profile);
     let is_missed = |name: &&str| {
-        is_tools_setting(name)
+        profile_of_setting(name).is_some_and(installs)
             && redact::is_ordinary(name)
             && !TOOLCHAINS.dirs.contains_key(name)
             && !matches_any(&ctx.grants.denied_env, name.as_bytes())
