@@ -135,7 +135,8 @@ fn an_autotools_project_is_generated_built_and_checked() {
 
 #[test]
 fn each_ecosystem_gets_its_own_commands_and_registry() {
-    let projects: [(&[(&str, &str)], &str, &[&str]); 9] = [
+    type Files<'a> = &'a [(&'a str, &'a str)];
+    let projects: [(Files, &str, &[&str]); 9] = [
         (&[("Gemfile", ""), ("Rakefile", "")], "setup test", &["[exec, rake, test]", ":gem]"]),
         (&[("Gemfile", ""), (".rspec", "")], "setup test", &["[exec, rspec]"]),
         (
