@@ -3,9 +3,11 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
+use rustix::thread::futex;
 
 use super::memory::Mapping;
 use super::{checked, last_errno};
@@ -87,29 +89,51 @@ pub unsafe fn fork_onto_new_stack<F: FnOnce(Range<usize>) -> u8>(
 /// that process has called `execve` or ended. It has its own copy of the descriptor table, so it
 /// must not leave an `OwnedFd` behind in what it borrows.
 pub fn spawn<F: FnMut() -> u8>(child: &mut F) -> Result<Pid> {
-    extern "C" fn enter<F: FnMut() -> u8>(child: *mut c_void) -> c_int {
-        let _guard = ExitOnUnwind;
-        // SAFETY: `spawn` passed its exclusive borrow, and is suspended while this runs.
-        exit(unsafe { (*child.cast::<F>())() })
-    }
     let stack = Mapping::zeroed(STACK_SIZE)?;
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: CLONE_VFORK suspends this thread until the child has let go of the stack and the closure.
-    let pid =
-        unsafe { libc::clone(enter::<F>, stack.end(), flags, std::ptr::from_mut(child).cast()) };
+    let pid = unsafe {
+        libc::clone(borrowing::<F>, stack.end(), flags, std::ptr::from_mut(child).cast())
+    };
     Pid::from_raw(checked(pid.into())? as i32).ok_or(Errno::CHILD)
 }
 
+/// As [`spawn`], for a process that has the caller's parent and may take hours. A wait in `vfork`
+/// would count towards the machine's load.
+pub fn spawn_sibling<F: FnMut() -> u8>(child: &mut F) -> Result<()> {
+    let (stack, is_borrowed) = (Mapping::zeroed(STACK_SIZE)?, AtomicU32::new(1));
+    let flags = libc::CLONE_VM | libc::CLONE_PARENT | libc::CLONE_CHILD_CLEARTID;
+    let (child, unused) = (std::ptr::from_mut(child).cast(), std::ptr::null_mut::<c_void>());
+    // SAFETY: the kernel clears the word when the child has let go of this memory. Until then this
+    // thread only waits, by a call that does not touch `errno`.
+    let pid = unsafe {
+        libc::clone(borrowing::<F>, stack.end(), flags, child, unused, unused, is_borrowed.as_ptr())
+    };
+    checked(pid.into())?;
+    while is_borrowed.load(Ordering::Acquire) == 1 {
+        let _ = futex::wait(&is_borrowed, futex::Flags::empty(), 1, None);
+    }
+    Ok(())
+}
+
+extern "C" fn borrowing<F: FnMut() -> u8>(child: *mut c_void) -> c_int {
+    let _guard = ExitOnUnwind;
+    // SAFETY: the caller of `clone` passed its exclusive borrow, and waits while this runs.
+    exit(unsafe { (*child.cast::<F>())() })
+}
+
 /// `execvp` with this environment, whose own `PATH` is searched. Returns only on failure. It sets
-/// the process's `environ`, so it is for a process with a single thread.
+/// the process's `environ`, so it is for a process with a single thread. What it maps is left
+/// in `table`, for a parent that lent its memory to drop.
 pub fn exec<'a>(
     argv: impl Iterator<Item = &'a CStr> + Clone,
     envp: impl Iterator<Item = &'a CStr> + Clone,
+    table: &mut Option<Mapping>,
 ) -> Errno {
     let arguments = argv.clone().count();
     let slots = arguments + envp.clone().count() + 2;
     let table = match Mapping::zeroed(slots * size_of::<*const c_char>()) {
-        Ok(table) => table,
+        Ok(mapped) => table.insert(mapped),
         Err(errno) => return errno,
     };
     // SAFETY: the mapping is page-aligned, holds `slots` null pointers and is not otherwise borrowed.

@@ -15,6 +15,7 @@ use crate::sandbox::probe::{ProbeResults, ProbeRunner, Site};
 use crate::sandbox::ruleset::LandlockRuleset;
 use crate::sandbox::spec::{BorrowedCStr, CommandSpec, ExecSpec, List, Stream};
 use crate::sandbox::{probe, seccomp, traced};
+use crate::sys::memory::Mapping;
 use crate::sys::seccomp::install_listening;
 use crate::sys::{privilege, process, signal};
 
@@ -144,7 +145,7 @@ impl Task<'_> {
         .at(Stage::Channel)?;
         let forked = match self.channel.receive() {
             Ok((Request::Start, _)) => {
-                return Err(Unstarted::NotRun(execute(exec.cwd, exec.argv, exec.envp)?));
+                return Err(Unstarted::NotRun(execute(exec.cwd, exec.argv, exec.envp, &mut None)?));
             }
             Ok((Request::TryProbes, _)) => probe::start(exec, self.layers),
             Ok((Request::Serve, _)) => spawner::start(exec, self.runner.as_deref()),
@@ -200,11 +201,12 @@ pub fn execute<'a>(
     cwd: BorrowedCStr<'a>,
     argv: List<'a, BorrowedCStr<'a>>,
     envp: List<'a, BorrowedCStr<'a>>,
+    table: &mut Option<Mapping>,
 ) -> std::result::Result<End, Failure> {
     if let Err(errno) = rustix::process::chdir(cwd.0) {
         return Ok(End::not_run(true, errno));
     }
     crate::sys::descriptors::restore_limit().at(Stage::Spawn)?;
     signal::Set::ALL.unblock().at(Stage::Spawn)?;
-    Ok(End::not_run(false, process::exec(argv.map(|text| text.0), envp.map(|text| text.0))))
+    Ok(End::not_run(false, process::exec(argv.map(|text| text.0), envp.map(|text| text.0), table)))
 }
