@@ -12,7 +12,7 @@ acts:
     - gem push|yank
     - dotnet nuget push
     - mvn|mvnw ... deploy|deploy:*|release:perform
-    - gradle|gradlew ... publish|publishPlugins|publishToSonatype|publishToMavenCentral
+    - gradle|gradlew ... publish|publishPlugins|publishToSonatype|publishToMavenCentral|publish*To*Repository
     - docker|podman|buildah|helm|oras|crane push
     - docker|podman image|compose|manifest push
     - gh release create|upload|edit|delete
@@ -48,6 +48,7 @@ acts:
     - gsutil cp|mv|rsync ... * gs://*
     - scp|rsync ... * *:*
     - ssh *@*
+    - ssh * *
     - aws lambda update-function-code
     - aws ecs update-service
     - gcloud app|run|functions deploy
@@ -90,6 +91,7 @@ acts:
     - git reset --hard
     - git clean -f*|-[a-z]*f*|--force
     - git checkout|restore ... .
+    - find ~|/|$HOME -delete
     - git stash clear|drop
     - git branch -D
     - git filter-branch|filter-repo
@@ -104,6 +106,7 @@ whole_tools:
   - git|gh|docker|podman|kubectl|helm|terraform|tofu|pulumi|aws|gcloud|az|ssh|curl|wget|psql|mysql
   - npm|pnpm|yarn|bun run|run-script
   - docker|podman run|exec|compose
+  - find *
 
 # With one of these a command only says what it would do.
 rehearsals: [--dry-run, --dry-run=client, --dry-run=server, --dry-run=true, --dryrun, --check,

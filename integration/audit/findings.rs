@@ -296,6 +296,8 @@ const COMMANDS: &[[&str; 2]] = &[
     ["npx concurrently tsc npm:ship:web", "safe-task-publishes"],
     ["npx -p a vercel@latest deploy", "safe-task-publishes"],
     ["sudo -u deploy kubectl apply -f .", "safe-task-publishes"],
+    ["TF='terraform -chdir=a'; $TF destroy", "safe-task-destroys"],
+    ["psql <<END\nDROP TABLE a;\nEND", "safe-task-destroys"],
     ["python manage.py flush", "safe-task-destroys"],
     ["curl -X DELETE https://a.test/1", "safe-task-destroys"],
     ["curl -X DELETE http://localhost:80/1 | python3 -m json.tool", ""],

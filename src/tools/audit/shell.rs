@@ -1,4 +1,6 @@
-//! Finds the simple commands in shell text. It expands nothing, and is for reading only.
+//! Finds the simple commands in shell text. It is for reading only.
+
+use std::collections::HashMap;
 
 /// One simple command, and whether a pipe feeds it.
 #[derive(Debug, PartialEq, Eq)]
@@ -22,11 +24,32 @@ pub fn commands(text: &str) -> Vec<SimpleCommand> {
         let own_dir = OWN_DIR.iter().filter(|_| line.contains("dirname"));
         cutter.line(&own_dir.fold(line.to_owned(), |line, it| line.replace(it, "$_")));
         for end in std::mem::take(&mut cutter.documents) {
-            lines.by_ref().find(|line| line.trim() == end);
+            let document = Vec::from_iter(lines.by_ref().take_while(|line| line.trim() != end));
+            if let Some(command) = cutter.found.last_mut() {
+                command.words.push(document.join(" "));
+            }
         }
     }
     cutter.cut(false);
+    name_programs(&mut cutter.found);
     cutter.found
+}
+
+/// Fills in a program that is given by a variable which the same text has set to plain words.
+fn name_programs(commands: &mut [SimpleCommand]) {
+    let mut values = HashMap::<String, Vec<String>>::new();
+    for SimpleCommand { words, .. } in commands {
+        let variable = words[0].strip_prefix('$').map(|name| name.trim_matches(['{', '}']));
+        if let Some(value) = variable.and_then(|name| values.get(name)) {
+            drop(words.splice(..1, value.iter().cloned()));
+        } else if let [only] = &words[..]
+            && let Some((name, value)) = only.split_once('=')
+            && (1..256).contains(&value.trim().len())
+            && !value.contains('$')
+        {
+            values.insert(name.to_owned(), value.split_whitespace().map(str::to_owned).collect());
+        }
+    }
 }
 
 #[derive(Default)]
