@@ -50,6 +50,7 @@ pub fn left_alone(text: &mut Text, left: &[Left]) {
             Why::ChangedSince => "someone else has changed it",
             Why::AddedSince => "someone else added it, so its folder stays",
             Why::NotKept => "the old file was not kept",
+            Why::NotRecorded => "the run went on when its journal was full, and those changes stay",
             Why::NoPlace => "its old name is taken, or its folder is gone",
             Why::RepositoryChanged => {
                 "the repository has changed since, so its refs and index stay"

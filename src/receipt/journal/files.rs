@@ -29,6 +29,11 @@ pub fn is_absent(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }
 
+/// Whether the same call may work a moment later, when descriptors have been closed.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
+
 /// Opens the parents of a journal's paths, and remembers the last.
 pub struct Cursor<'a> {
     root: BorrowedFd<'a>,

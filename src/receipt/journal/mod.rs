@@ -163,6 +163,12 @@ impl Journal {
         is_reversible
     }
 
+    /// After [`Journal::before`] has returned false: whether that was only for want of descriptors.
+    /// The call must then fail, and can be tried again.
+    pub fn is_short(&self) -> bool {
+        locked(&self.shared.state).recorder.is_short
+    }
+
     /// Just after that call, and before the task resumes.
     pub fn after(&self, change: &Change, succeeded: bool) {
         let shared = &self.shared;

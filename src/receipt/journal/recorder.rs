@@ -61,6 +61,10 @@ pub struct Recorder {
     pub moves: Moves,
     sequel: Sequel,
     is_reversible: bool,
+    /// The last call found no descriptor for the log or for an old file.
+    pub is_short: bool,
+    /// The records from before the log could be made.
+    backlog: Vec<Record>,
 }
 
 fn owned(path: &Path) -> OsString {
@@ -88,6 +92,8 @@ impl Recorder {
             moves: Moves::default(),
             sequel: Sequel::default(),
             is_reversible: true,
+            is_short: false,
+            backlog: Vec::new(),
         }
     }
 
@@ -101,8 +107,10 @@ impl Recorder {
                 if let Some(git) = &self.tree.git {
                     writer.push(&Record::Git(git.clone()));
                 }
+                self.backlog.drain(..).for_each(|record| writer.push(&record));
                 self.writer = Some(writer);
             }
+            Err(error) if files::is_shortage(&error) => self.is_short = true,
             Err(error) => {
                 self.stopped = Some(format!("cannot make {}: {error}", self.dir.display()))
             }
@@ -113,6 +121,8 @@ impl Recorder {
         self.open(None);
         if let Some(writer) = &mut self.writer {
             writer.push(&record);
+        } else if self.stopped.is_none() {
+            self.backlog.push(record.clone());
         }
         self.tree.apply(record)
     }
@@ -127,12 +137,14 @@ impl Recorder {
     fn stop(&mut self, why: String) {
         self.stopped.get_or_insert(why);
         if let Some(writer) = self.writer.take() {
+            writer.mark_cut_short();
             self.stopped_writer = Some(writer);
         }
     }
 
     /// False if the change cannot be undone.
     pub fn before(&mut self, change: &Change) -> bool {
+        self.is_short = false;
         if self.tree.ids().len() > self.bounds.paths {
             self.stop(format!("one run's paths are at most {}", self.bounds.paths));
             return false;
@@ -142,7 +154,7 @@ impl Recorder {
             self.record(Record::Begin(op));
             self.flush();
         }
-        self.is_reversible && self.stopped.is_none()
+        self.is_reversible && !self.is_short && self.stopped.is_none()
     }
 
     fn zone(&mut self, at: &Entry, kind: Option<FileType>) -> Zone {
@@ -190,6 +202,7 @@ impl Recorder {
                 // It can be changed under its new name from now on.
                 if let Some(from) = from
                     && let Some(path) = self.protect(from, None, Threat::Write)
+                    && !self.is_short
                 {
                     self.record(Record::Begin(Op::Write { path }));
                     self.record(Record::Done(true));
@@ -287,6 +300,7 @@ impl Recorder {
 
     fn keep(&mut self, at: &Entry, path: &Path, threat: Threat) {
         match self.try_keep(at, path, threat) {
+            Err(error) if files::is_shortage(&error) => self.is_short = true,
             Err(error) if !files::is_absent(&error) => {
                 self.is_reversible = false;
                 self.unkept.insert(path.to_owned(), error.to_string());

@@ -133,8 +133,13 @@ impl Saved {
         node.is_some_and(|node| !node.foreign && node.end == Some(record::Stamp::of(stat)))
     }
 
+    /// The run changed more than its log holds.
+    pub(super) fn was_cut_short(&self) -> bool {
+        self.log.metadata().is_ok_and(|log| log.permissions().readonly())
+    }
+
     pub(super) fn has_changes(&self) -> bool {
-        !self.tree.changes().is_empty()
+        !self.tree.changes().is_empty() || self.was_cut_short()
     }
 
     pub fn changes(&self) -> Changes {

@@ -14,6 +14,11 @@ use super::store::LOG;
 use crate::disk::Dir;
 use crate::host::make_private;
 
+/// No copy takes the last of a disk, which the log and the run's receipt need.
+const RESERVE: u64 = 1 << 20;
+/// The log looks at the disk each time it has grown by this much, and leaves the receipt a few of them.
+const LOG_STEP: u64 = 64 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
     /// All the old files of one run.
@@ -77,13 +82,23 @@ impl Writer {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
+        let steps = self.log_bytes / LOG_STEP;
         self.log_bytes += self.unwritten.len() as u64;
+        if self.log_bytes / LOG_STEP > steps {
+            self.ensure_room(4 * LOG_STEP + self.unwritten.len() as u64)?;
+        }
         if self.log_bytes > self.bounds.log_bytes {
             return Err(over("record of calls is", self.bounds.log_bytes));
         }
         let written = self.log.write_all(&self.unwritten);
         self.unwritten.clear();
         written
+    }
+
+    /// Says that the run went on past the log's end. A read-only mode needs no room on the disk.
+    pub fn mark_cut_short(&self) {
+        // The run's own warning says so too.
+        let _ = fs::fchmod(&self.log, Mode::RUSR);
     }
 
     /// The log's time is the run's last sign of life.
@@ -120,11 +135,16 @@ impl Writer {
             return Err(over("copies are", self.bounds.copied_bytes));
         }
         // The task may need the same disk for its new version.
-        let disk = fs::fstatvfs(&copy)?;
-        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) / 2 < size {
+        self.ensure_room(2 * size + RESERVE)?;
+        self.copied_bytes += io::copy(&mut source.take(size), &mut copy)?;
+        Ok(())
+    }
+
+    fn ensure_room(&self, bytes: u64) -> io::Result<()> {
+        let disk = fs::fstatvfs(&self.log)?;
+        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes {
             return Err(io::Error::other("the state folder's disk is nearly full"));
         }
-        self.copied_bytes += io::copy(&mut source.take(size), &mut copy)?;
         Ok(())
     }
 

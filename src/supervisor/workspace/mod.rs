@@ -127,9 +127,13 @@ impl WorkspaceGuard {
             .is_some_and(|top| rules::target(change).path.is_within(&top.path))
     }
 
-    fn allow(&self, change: &Change) -> Verdict {
-        if let Some(journal) = &self.journal {
-            journal.before(change);
+    fn allow(&mut self, change: &Change) -> Verdict {
+        if let Some(journal) = &self.journal
+            && !journal.before(change)
+            && journal.is_short()
+        {
+            self.done(change, false);
+            return Verdict::Deny(rustix::io::Errno::MFILE);
         }
         Verdict::Allow
     }

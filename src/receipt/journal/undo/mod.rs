@@ -28,6 +28,8 @@ pub struct Selected {
     /// What earlier undos did.
     done: Vec<Event>,
     rescued: Vec<(PathBuf, Old)>,
+    /// What was asked for, if the log may lack some of it.
+    in_doubt: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -54,6 +56,8 @@ pub enum Why {
     /// Someone else put it in a directory that the run made.
     AddedSince,
     NotKept,
+    /// The log ends before the run did.
+    NotRecorded,
     /// Something else has its old name, or its directory is gone.
     NoPlace,
     /// Git's files go back together or not at all.
@@ -101,7 +105,16 @@ impl Saved {
             .rescued
             .iter()
             .filter(|(file, _)| paths.iter().any(|path| file.starts_with(path)));
-        Ok(Selected { nodes, done, rescued: rescued.rev().cloned().collect() })
+        let rescued = rescued.rev().cloned().collect();
+        let in_doubt = match self.was_cut_short() {
+            true if paths.is_empty() => vec![".".into()],
+            true => paths
+                .into_iter()
+                .filter(|it| self.tree.find(it).is_none_or(|id| self.tree[id].is_dir))
+                .collect(),
+            false => Vec::new(),
+        };
+        Ok(Selected { nodes, done, rescued, in_doubt })
     }
 
     /// `id` names the undo's own journal. `force` also undoes what has changed since.
@@ -135,6 +148,8 @@ impl Saved {
         };
         let steps = undo.survey(&selected.nodes);
         undo.apply(steps);
+        undo.left
+            .extend(selected.in_doubt.iter().map(|path| (shown(path, true), Why::NotRecorded)));
         for (path, old) in &selected.rescued {
             if let Err(error) = undo.editor.rescue(path, old) {
                 undo.left.insert(shown(path, false), error.into());
