@@ -24,6 +24,7 @@ use tokio::time::timeout;
 use super::body::{self, Masked, Reading};
 use super::judge::{Passed, Site};
 use super::{Ends, Stream, websocket};
+use crate::contract::Destination;
 use crate::egress::log::ConnectionLog;
 use crate::egress::proxy::Forwarding;
 use crate::egress::relay::Unflushed;
@@ -65,6 +66,21 @@ struct OnThisThread;
 impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
     fn execute(&self, future: F) {
         spawn_local(future);
+    }
+}
+
+/// Logs a request when it is dropped, so also one whose task hangs up or ends before the reply.
+struct Sent<'a> {
+    log: &'a RefCell<ConnectionLog>,
+    to: &'a Destination,
+    method: &'a str,
+    path: &'a str,
+    status: Option<u16>,
+}
+
+impl Drop for Sent<'_> {
+    fn drop(&mut self) {
+        self.log.borrow_mut().request(self.to, self.method, self.path, self.status);
     }
 }
 
@@ -163,12 +179,14 @@ impl Exchange {
                 (StatusCode::BAD_GATEWAY, format!("TLS with the server failed: {why}"), None)
             }
             (Ok(passed), _) => {
+                let mut sent =
+                    Sent { log: &self.log, to: &to, method: &method, path: &path, status: None };
                 let reply = self.forward(head, body, passed, &asked).await;
                 let status = reply.as_ref().ok().map(|reply| reply.status().as_u16());
-                let mut log = self.log.borrow_mut();
-                log.request(&to, &method, &path, status);
+                sent.status = status;
+                drop(sent);
                 if let Some(tool) = &self.site.registry {
-                    log.registry_answered(&to, status, had_login, || {
+                    self.log.borrow_mut().registry_answered(&to, status, had_login, || {
                         self.login_hint(tool, &path, status)
                     });
                 }
