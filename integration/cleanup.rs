@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use crate::harness::{Fixture, Run, RunResult, each_kernel, eventually};
 
 /// How many processes have this site's home in their environment: supervisors, inits and tasks.
-fn processes_of(site: &Fixture) -> usize {
+pub fn processes_of(site: &Fixture) -> usize {
     let mark = format!("HOME={}\0", site.home.display());
     let environments = fs::read_dir("/proc")
         .unwrap()

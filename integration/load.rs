@@ -1,5 +1,8 @@
 //! Many runs at once, and many killed. `PINFOLD_SOAK=full` runs the full counts.
 
+pub mod endings;
+pub mod journal;
+
 use std::time::Instant;
 
 use crate::cleanup::kill_at_random_moments;

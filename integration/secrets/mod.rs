@@ -3,6 +3,7 @@
 mod clients;
 mod consent;
 mod guarantee;
+mod load;
 mod registries;
 mod requests;
 mod site;

@@ -76,6 +76,7 @@ async function serve(request, reply) {
   if (!authorized) return reply.writeHead(401, { "www-authenticate": 'Basic realm="test"' }).end("stranger\n");
   if (first == "echo") return echo(request, reply, second);
   if (first == "redirect") return reply.writeHead(302, { location: `https://other.test/open?${request.headers.authorization.slice(7)}` }).end();
+  if (first == "silent") return;
   if (first == "stream") return reply.write(second || "data: first\n\n");
   if (first == "git") return git(request, reply, body);
   if (first == "r" && request.method.match(/GET|HEAD/)) return file(reply, `www/${decodeURIComponent(request.url.replace(`/${TOKEN}`, "").split("?")[0].slice(3))}`);
