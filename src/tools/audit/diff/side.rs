@@ -115,7 +115,7 @@ impl Side {
     pub fn has_tree_beside(&self, other: &Self) -> bool {
         let is_copy = |it: &Self| it.is_lone && it.found_in != it.contracts[0].workspace;
         let on_disk = self.revision.is_none() && other.revision.is_none();
-        !is_copy(self) && !is_copy(other) && !(on_disk && self.found_in == other.found_in)
+        !(is_copy(self) || is_copy(other) || on_disk && self.found_in == other.found_in)
     }
 
     /// What a directory of the workspace holds. On the disk, `None` is one that is no part of the
