@@ -33,7 +33,7 @@ pub struct Daemon<'a> {
 /// The daemon's one word to its starter.
 #[derive(Serialize, Deserialize)]
 enum Started {
-    Running(Description),
+    Running(Box<Description>),
     /// It was refused, or its sandbox could not be proved.
     Not(Box<Receipt>),
     Failed {
@@ -71,7 +71,7 @@ pub fn start(
         serde_json::from_slice(&word).map_err(|_| io::Error::other("its supervisor died"))
     };
     match start() {
-        Ok(Started::Running(description)) => Ok(Ok(description)),
+        Ok(Started::Running(description)) => Ok(Ok(*description)),
         Ok(Started::Not(receipt)) => Ok(Err(receipt)),
         Ok(Started::Failed { code, message }) => Err(Failure::new(code, message)),
         Err(error) => {
@@ -96,7 +96,7 @@ fn serve(
     let settings = Settings { signals, ..Settings::default() };
     match Hosted::start(Arc::clone(&state), shell, settings, conversation.clone())? {
         Ok(hosted) => {
-            tell(Started::Running(state.describe()));
+            tell(Started::Running(state.describe().into()));
             shed_when_idle(&state);
             hosted.session.join()?;
         }

@@ -20,7 +20,7 @@ use crate::contract::{
 use crate::host::Host;
 use crate::project::{Ask, Selection};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(group = clap::ArgGroup::new("confinement").args(["profile", "unconfined"]))]
 pub struct Exec {
     #[command(flatten)]
@@ -47,7 +47,7 @@ pub struct Exec {
 }
 
 // All that the operator can say of one command's sandbox.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct ExecFlags {
     #[command(flatten)]
     pub grants: GrantFlags,
@@ -75,7 +75,7 @@ impl ExecFlags {
 }
 
 // The operator's grants to one command.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct GrantFlags {
     /// Let it read and execute this too
     #[arg(long, value_name = "PATH", value_parser = PathBufValueParser::new().try_map(granted))]
@@ -140,6 +140,17 @@ impl GrantFlags {
 }
 
 impl Exec {
+    /// `--session ID -- CMD…` with no other flag. Building the parser would be a tenth of its time.
+    pub fn in_session(words: &[OsString]) -> Option<Self> {
+        let [flag, id, dashes, command @ ..] = words else { return None };
+        let id = id.to_str().filter(|id| !id.starts_with('-'))?;
+        (flag == "--session" && dashes == "--" && !command.is_empty()).then(|| Self {
+            session: Some(id.into()),
+            command: command.to_vec(),
+            ..Self::default()
+        })
+    }
+
     pub fn execute(mut self, mut context: Context) -> Result<CommandOutput, Failure> {
         self.launch.from_hook = self.from_hook;
         self.launch.profile = self.flags.grants.profile;

@@ -25,7 +25,7 @@ use crate::scheduler::RunOptions;
 use crate::supervisor::job::Output;
 use crate::supervisor::{Settings, Signals};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Launch {
     /// Ask on the agent lane, where every task of the closure must be declared safe
     #[arg(long)]

@@ -135,7 +135,7 @@ enum Command {
     Ci(ci::Ci),
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Everywhere")]
 struct Global {
     /// The contract, in place of the nearest pinfold.yaml or ota.yaml
@@ -215,6 +215,12 @@ pub fn main(words: Vec<OsString>) -> u8 {
 }
 
 fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
+    if let [_, name, rest @ ..] = words
+        && name == "exec"
+        && let Some(exec) = exec::Exec::in_session(rest)
+    {
+        return Ok(Cli { command: Command::Exec(exec), global: Global::default() });
+    }
     // After the command's name, a repeated flag adds to its earlier uses and does not replace them.
     let mut words = words.to_vec();
     if let Some(name) = command_position(&words) {
@@ -302,5 +308,15 @@ mod tests {
     #[test]
     fn the_commands_are_well_formed() {
         Cli::command().debug_assert();
+    }
+
+    /// `Exec::in_session` takes each flag that is not given to be empty.
+    #[test]
+    fn no_flag_of_exec_has_a_default_of_its_own() {
+        let mut all = Cli::command();
+        all.build();
+        let flags = all.find_subcommand("exec").unwrap().get_arguments();
+        let mut values = flags.filter(|flag| flag.get_action().takes_values()).peekable();
+        assert!(values.peek().is_some() && values.all(|flag| flag.get_default_values().is_empty()));
     }
 }

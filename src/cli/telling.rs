@@ -16,7 +16,7 @@ use crate::exit;
 use crate::receipt::Receipt;
 use crate::report::{self, Text};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Telling {
     /// Say nothing about a command that started
     #[arg(long, short)]

@@ -83,7 +83,7 @@ impl Client {
     pub fn describe(self) -> Result<Description, ClientError> {
         self.socket.set_read_timeout(Some(DESCRIBE_TIMEOUT))?;
         match self.ask(Order::Describe)? {
-            Reply::Described(description) => Ok(description),
+            Reply::Described(description) => Ok(*description),
             _ => Err(ClientError::Wire(channel::Error::Malformed)),
         }
     }

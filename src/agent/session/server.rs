@@ -148,7 +148,7 @@ impl Server {
             }
             Order::Describe => state.check_open().map_err(Error::from).map(|()| {
                 let conversation = self.conversation.as_ref().map(|(key, _)| key.clone());
-                Reply::Described(Description { conversation, ..state.describe() })
+                Reply::Described(Description { conversation, ..state.describe() }.into())
             }),
             Order::Stop => {
                 state.stop("it was told to stop");

@@ -73,7 +73,7 @@ pub enum Reply {
         code: u8,
         receipt: Option<String>,
     },
-    Described(Description),
+    Described(Box<Description>),
     Done,
     /// The session is over, and did nothing for this caller.
     Over(String),
