@@ -37,13 +37,33 @@ pub fn rows(table: &mut Table) {
         peer,
         AtMost(0.35, 0.2),
     );
-    let supervisor = started["pid"].as_u64().unwrap() as u32;
-    let busy = memory(supervisor);
-    std::thread::sleep(Duration::from_secs(15));
-    let idle = memory(supervisor);
-    table.amount("a session that has been idle for 15 s", "MB", idle, AtMost(8.0, 4.0));
-    table.beside("the same just after its commands", "MB", busy, ("idle", idle));
     site.run(&["session", "stop", id]).succeeded();
+    idle_memory(table, &site);
+}
+
+/// Sessions share the binary's pages, so the figure is one session's share of all that ten hold.
+fn idle_memory(table: &mut Table, site: &Fixture) {
+    let sessions = [(); 10].map(|()| {
+        let started = site.run(&["session", "start", "--agent", "--json"]).succeeded().json();
+        let id = started["id"].as_str().unwrap().to_owned();
+        (0..50).for_each(|_| drop(site.run(&["exec", "--session", &id, "true"]).succeeded()));
+        (id, started["pid"].as_u64().unwrap() as u32)
+    });
+    std::thread::sleep(Duration::from_secs(12));
+    let share = |pid| megabytes(pid, "smaps_rollup", "Pss:") + megabytes(pid, "status", "VmPTE:");
+    let all = sessions.iter().flat_map(|(_, supervisor)| processes(*supervisor));
+    let each = all.map(share).sum::<f64>() / sessions.len() as f64;
+    table.amount("an idle session, of ten at once", "MB", each, AtMost(8.0, 4.0));
+    let resident = megabytes(sessions[0].1, "status", "VmRSS:");
+    table.beside(
+        "its supervisor's resident pages, shared ones too",
+        "MB",
+        resident,
+        ("that", each),
+    );
+    for (id, _) in &sessions {
+        site.run(&["session", "stop", id]).succeeded();
+    }
 }
 
 fn in_process(site: &Fixture) -> impl FnMut() {
@@ -53,13 +73,11 @@ fn in_process(site: &Fixture) -> impl FnMut() {
     move || assert!(session.run(&command, Output::Capture(&|_, _| {})).unwrap().ok)
 }
 
-/// The supervisor's resident pages, and what its parent, init, the spawner and the next command's
-/// process hold beside the pages of the same binary.
-fn memory(supervisor: u32) -> f64 {
-    let inits = children(supervisor);
-    let inside = inits.iter().flat_map(|init| children(*init)).chain(inits.clone());
+/// The supervisor, its parent, init, the spawner and the next command's process.
+fn processes(supervisor: u32) -> Vec<u32> {
     let stat = std::fs::read_to_string(format!("/proc/{supervisor}/stat")).unwrap();
-    let inside = inside.chain(stat.split(' ').nth(3).map(|parent| parent.parse().unwrap()));
-    megabytes(supervisor, "status", "VmRSS:")
-        + inside.map(|pid| megabytes(pid, "status", "RssAnon:")).sum::<f64>()
+    let parent = stat.split(' ').nth(3).unwrap().parse().unwrap();
+    let inits = children(supervisor);
+    let inside = Vec::from_iter(inits.iter().flat_map(|init| children(*init)));
+    [vec![parent, supervisor], inits, inside].concat()
 }
