@@ -38,6 +38,8 @@ fn no_ref_moves_to_a_commit_that_changes_a_protected_path() {
             "git update-ref refs/remotes/o/x $id",
             "git update-ref refs/heads/x $(git commit-tree -p main -p feat -m merge $id^{tree})",
             "git update-ref refs/heads/x $(git commit-tree -p $id -m undone feat^{tree})",
+            "git branch -f feat $(git commit-tree -p feat -p main -m reverted main^{tree})",
+            "git branch x $(git commit-tree -p main -p main~ -m removed main~^{tree})",
         ] {
             committing(site, &format!("{}; {step}", forge(CI, new)))
                 .task_failed()

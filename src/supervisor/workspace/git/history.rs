@@ -40,6 +40,13 @@ pub struct Edit {
     pub new: Version,
 }
 
+pub struct NewEdits {
+    /// Of a merge, only what none of its parents did.
+    pub own: Vec<Edit>,
+    /// How each merge differs from each of its parents.
+    pub merged: Vec<Edit>,
+}
+
 impl History {
     /// Git is started from a thread of its own, because the broker's has given up the rights that
     /// building a sandbox takes.
@@ -71,12 +78,20 @@ impl History {
         all.into_iter().chain(self.trusted.iter().map(String::as_str))
     }
 
-    /// What the commits that only `id` leads to do, or `None` if there are none. A merge does only
-    /// what none of its parents did.
-    pub fn new_edits(&self, id: &str) -> Result<Option<Vec<Edit>>, Refusal> {
-        let words = LOG.split_whitespace().chain(["-c", id, "--not"]).chain(self.trusted());
-        let log = self.run(words.chain(["--"]).map(OsStr::new))?;
-        if log.is_empty() { Ok(None) } else { edits(&log).map(Some).ok_or(Refusal::Malformed) }
+    /// What the commits that only `id` leads to do, or `None` if there are none.
+    pub fn new_edits(&self, id: &str) -> Result<Option<NewEdits>, Refusal> {
+        let log = |how: [&str; 2]| {
+            let words =
+                LOG.split_whitespace().chain(how).chain([id, "--not"]).chain(self.trusted());
+            self.run(words.chain(["--"]).map(OsStr::new))
+        };
+        let own = log(["-c", "--format=%H %P"])?;
+        if own.is_empty() {
+            return Ok(None);
+        }
+        let merged = if has_merge(&own) { log(["-m", "--merges"])? } else { Vec::new() };
+        let (own, merged) = edits(&own).zip(edits(&merged)).ok_or(Refusal::Malformed)?;
+        Ok(Some(NewEdits { own, merged }))
     }
 
     /// What trusted commits did to `paths`, and perhaps to others.
@@ -114,6 +129,19 @@ impl Edit {
         }
         reached.contains(&self.new)
     }
+
+    /// Whether it only takes `known` edits back, as a merge does that sides with an older commit.
+    pub fn undoes(&self, known: &[Self]) -> bool {
+        let back = Self { path: self.path.clone(), old: self.new.clone(), new: self.old.clone() };
+        back.repeats(known) && !self.repeats(known)
+    }
+}
+
+/// Whether some commit's line has the ids of two parents after its own.
+fn has_merge(log: &[u8]) -> bool {
+    log.split(|byte| *byte == 0)
+        .map(<[u8]>::trim_ascii)
+        .any(|field| !field.starts_with(b":") && field.split(|byte| *byte == b' ').count() > 2)
 }
 
 /// Reads `git log --raw -z`.

@@ -8,7 +8,7 @@ use rustix::fs::{RenameFlags, renameat_with};
 
 use super::GitGuard;
 use super::files::{self, exists};
-use super::history::Edit;
+use super::history::{Edit, NewEdits};
 use super::place::Place;
 use super::refusal::{Refusal, ensure};
 use super::rules::{Kind, is_listed, rules};
@@ -38,13 +38,19 @@ impl GitGuard {
         if !is_judged || id.bytes().all(|digit| digit == b'0') || history.accepted.contains(id) {
             return Ok(());
         }
-        if let Some(mut edits) = history.new_edits(id)? {
-            edits.retain(|edit| edit.adds_gitlink() || self.layout.keeps_from_commits(&edit.path));
+        if let Some(NewEdits { mut own, mut merged }) = history.new_edits(id)? {
             let top = self.repository().map_or(&self.layout.workspace, |it| &it.top);
-            edits.retain(|edit| !self.is_as_on_disk(top, &edit.path, &edit.new));
-            let paths: Vec<_> = edits.iter().map(|edit| edit.path.as_path()).collect();
+            let is_guarded = |edit: &Edit| {
+                (edit.adds_gitlink() || self.layout.keeps_from_commits(&edit.path))
+                    && !self.is_as_on_disk(top, &edit.path, &edit.new)
+            };
+            own.retain(is_guarded);
+            merged.retain(|edit| !edit.adds_gitlink() && is_guarded(edit));
+            let paths: Vec<_> = own.iter().chain(&merged).map(|edit| edit.path.as_path()).collect();
             let known = history.known_edits(&paths)?;
-            if let Some(Edit { path, .. }) = edits.into_iter().find(|edit| !edit.repeats(&known)) {
+            let undone = merged.into_iter().filter(|edit| edit.undoes(&known));
+            let mut refused = own.into_iter().filter(|edit| !edit.repeats(&known)).chain(undone);
+            if let Some(Edit { path, .. }) = refused.next() {
                 return Err(Refusal::Commit(path));
             }
             self.notes.committed = true;
