@@ -108,7 +108,7 @@ fn is_placeholder(part: &str) -> bool {
     part.len() >= SHORTEST_PATH_TOKEN && part == path_placeholder(part.len())
 }
 
-/// [`strip_urls`] for a registry's, which may have a token anywhere in its path. npm's keys begin
+/// [`strip_urls`] for a registry's, which may have a token anywhere in its path or query. npm's keys begin
 /// with such a URL, without its scheme.
 pub fn strip_registry_urls(text: &str) -> Cow<'_, str> {
     let stripped = strip_urls(text);
@@ -121,6 +121,7 @@ pub fn strip_registry_urls(text: &str) -> Cow<'_, str> {
     let tokens: Vec<_> = urls(&stripped)
         .flat_map(|url| url.tokens())
         .chain(key.into_iter().flat_map(path_tokens))
+        .chain(query_tokens(&stripped))
         .collect();
     if tokens.is_empty() {
         return stripped;
@@ -131,6 +132,13 @@ pub fn strip_registry_urls(text: &str) -> Cow<'_, str> {
             text.replace(token, &path_placeholder(token.len()))
         })
         .into()
+}
+
+/// The values in the queries of a text's URLs that are not known to be names.
+fn query_tokens(text: &str) -> impl Iterator<Item = &str> {
+    let urls = text.split("://").skip(1).filter_map(|rest| rest.split(ends_url).next());
+    let pairs = urls.flat_map(|url| url.split(['?', '&', ',', '\'']).skip(1));
+    pairs.filter_map(|pair| pair.split_once('=')).flat_map(|(_, value)| path_tokens(value))
 }
 
 fn ends_url(c: char) -> bool {
@@ -215,6 +223,12 @@ mod tests {
         }
         tokens.retain(|token| is_name(token));
         assert_eq!(tokens, [""; 0]);
+    }
+
+    #[test]
+    fn a_token_in_a_query_goes_under_any_name() {
+        let text = "https://h.test/wheels?code=Zq81mXw0Lp47&page=releases-2026";
+        assert_eq!(strip_registry_urls(text), text.replace("Zq81mXw0Lp47", "pinfold00000"));
     }
 
     #[test]
