@@ -9,6 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::digest::{random_hex, sha256};
 use crate::host::make_private;
@@ -17,6 +18,8 @@ const KEY: &str = "key";
 const SOCKET: &str = ".socket";
 /// Begins the name of a link to a conversation's socket.
 const CONVERSATION: &str = "conversation-";
+/// After this, a dead link is left for the next sweep.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Registry(PathBuf);
@@ -67,17 +70,25 @@ impl Registry {
         std::os::unix::fs::symlink(format!("{id}{SOCKET}"), self.path(conversation))
     }
 
-    /// A conversation's link is left if it has passed to another session.
     pub fn remove(&self, id: &str, conversation: Option<&str>) {
         let _ = fs::remove_file(self.path(id));
-        if let Some(name) = conversation
-            && let Ok(lock) = self.open()
-            // Whoever has the lock is starting a session, and may be waiting for this one's end.
-            && lock.try_lock().is_ok()
-            && !self.path(name).exists()
+        let began = Instant::now();
+        // Whoever has the lock is starting a session, and may be waiting for this one.
+        while conversation.is_some_and(|link| !self.unlink(link)) && began.elapsed() < LOCK_TIMEOUT
         {
-            let _ = fs::remove_file(self.path(name));
+            std::thread::sleep(Duration::from_millis(10));
         }
+    }
+
+    /// Removes a conversation's link, unless it has passed to another session. False while a
+    /// session is being started, since it may be about to.
+    fn unlink(&self, link: &str) -> bool {
+        let Ok(lock) = self.open() else { return true };
+        let is_locked = lock.try_lock_shared().is_ok();
+        if is_locked && !self.path(link).exists() {
+            let _ = fs::remove_file(self.path(link));
+        }
+        is_locked
     }
 
     /// Until the file is dropped, nobody else starts a conversation's session.
@@ -109,7 +120,7 @@ impl Registry {
         let names = entries.iter().filter_map(|entry| entry.name.to_str()?.strip_suffix(SOCKET));
         let (links, ids): (Vec<_>, Vec<_>) = names.partition(|name| name.starts_with(CONVERSATION));
         let all = ids.into_iter().filter_map(|id| self.connect(id).transpose()).collect();
-        links.into_iter().for_each(|link| self.remove("", Some(link)));
+        links.into_iter().for_each(|link| _ = self.unlink(link));
         all
     }
 
