@@ -50,9 +50,10 @@ fn idle_memory(table: &mut Table, site: &Fixture) {
         (id, started["pid"].as_u64().unwrap() as u32)
     });
     std::thread::sleep(Duration::from_secs(12));
-    let share = |pid| megabytes(pid, "smaps_rollup", "Pss:") + megabytes(pid, "status", "VmPTE:");
+    let own = |pid| megabytes(pid, "status", "RssAnon:") + megabytes(pid, "status", "VmPTE:");
     let all = sessions.iter().flat_map(|(_, supervisor)| processes(*supervisor));
-    let each = all.map(share).sum::<f64>() / sessions.len() as f64;
+    let binary = megabytes(sessions[0].1, "status", "RssFile:");
+    let each = (all.map(own).sum::<f64>() + binary) / sessions.len() as f64;
     table.amount("an idle session, of ten at once", "MB", each, AtMost(8.0, 4.0));
     let resident = megabytes(sessions[0].1, "status", "VmRSS:");
     table.beside(
