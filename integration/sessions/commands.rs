@@ -210,6 +210,21 @@ fn a_receipt_can_go_to_a_socket_as_node_gives_one_for_a_pipe() {
 }
 
 #[test]
+fn an_open_socket_keeps_its_name_while_thousands_of_others_come_and_go() {
+    let program = "
+import socket
+server = socket.create_server(('127.0.0.1', 8123))
+client = socket.create_connection(('127.0.0.1', 8123))
+for _ in range(4500):
+    socket.create_server(('127.0.0.1', 0)).close()
+print(server.getsockname(), client.getpeername())";
+    both_backends(|site| {
+        let session = Session::start(site.file("names.py", program), &[]);
+        session.sh("python3 names.py").prints("('127.0.0.1', 8123) ('127.0.0.1', 8123)\n");
+    });
+}
+
+#[test]
 fn the_limit_on_memory_holds_for_the_whole_session() {
     let site = Fixture::new();
     let session = Session::start(&site, &["--memory", "100MiB"]);

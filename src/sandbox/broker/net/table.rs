@@ -4,6 +4,8 @@
 //! closed any other, so it looks for those in `/proc` from time to time.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -25,7 +27,9 @@ const MAX_KEPT: usize = 8192;
 const FIRST_SWEEP: usize = 32;
 /// How long a socket may take to pass from the process that made it to one that uses it.
 const HAND_OVER: Duration = Duration::from_secs(10);
-/// The names of at least this many of the sockets that were last used are remembered.
+/// After this many names have been used, those of closed sockets are forgotten.
+const GENERATION: usize = 1 << 10;
+/// Where closed sockets cannot be told from open ones, at most this many names are remembered.
 const REMEMBERED: usize = 1 << 15;
 
 pub struct Kept {
@@ -53,6 +57,8 @@ pub struct Shown {
     pub local: Option<Address>,
     pub peer: Option<Address>,
     pub listens: bool,
+    /// The kernel's lists can skip a socket while others come and go, so one absence is forgiven.
+    was_absent: bool,
 }
 
 /// Everything is found by the socket's inode.
@@ -67,6 +73,23 @@ pub struct Table {
 /// From the target of a link in `/proc/PID/fd`.
 pub fn inode_in(target: &Path) -> Option<u64> {
     target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}
+
+/// The inodes of the host's internet and Unix sockets.
+fn open_sockets() -> Option<HashSet<u64>> {
+    let mut open = HashSet::new();
+    for (name, column) in [("tcp", 9), ("tcp6", 9), ("udp", 9), ("udp6", 9), ("unix", 6)] {
+        let table = match File::open(format!("/proc/thread-self/net/{name}")) {
+            Err(error) if error.kind() == ErrorKind::NotFound && name.ends_with('6') => continue,
+            opened => opened.ok()?,
+        };
+        for line in BufReader::new(table).split(b'\n') {
+            let line = line.ok()?;
+            let text = String::from_utf8_lossy(&line);
+            open.extend(text.split_whitespace().nth(column).and_then(|it| it.parse::<u64>().ok()));
+        }
+    }
+    Some(open)
 }
 
 impl Kept {
@@ -117,8 +140,16 @@ impl Table {
 
     pub fn show(&mut self, inode: u64) -> &mut Shown {
         let [newer, older] = &mut self.shown;
-        if newer.len() >= REMEMBERED {
-            *older = std::mem::take(newer);
+        if newer.len() >= GENERATION {
+            match open_sockets() {
+                Some(open) => older.retain(|inode, shown| {
+                    let is_absent = !open.contains(inode) && !self.kept.contains_key(inode);
+                    !(std::mem::replace(&mut shown.was_absent, is_absent) && is_absent)
+                }),
+                None if older.len() >= REMEMBERED => older.clear(),
+                None => {}
+            }
+            older.extend(newer.drain());
         }
         newer.entry(inode).or_insert_with(|| older.remove(&inode).unwrap_or_default())
     }
