@@ -172,8 +172,10 @@ fn nothing_in_a_sandbox_can_give_it_an_order() {
         let socket = sessions_dir(site).join(format!("{}.socket", session.id));
         let mut stream = UnixStream::connect(&socket).unwrap();
         let stop_with_no_key = [2, 2, 0, 0, 0, 0, 2];
-        stream.write_all(&stop_with_no_key).unwrap();
-        let _ = stream.read_to_end(&mut Vec::new());
+        // Another user, even root, is hung up on, perhaps before this is written.
+        let mut answer = Vec::new();
+        let _ = stream.write_all(&stop_with_no_key).and_then(|()| stream.read_to_end(&mut answer));
+        assert_eq!(answer.is_empty(), crate::harness::is_root());
         site.file(
             "order.py",
             format!(
