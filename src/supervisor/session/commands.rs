@@ -50,6 +50,8 @@ pub struct Commands {
     variables: Env,
     /// What holds for each of them: the guarantees, their mechanisms and limits.
     step: Step,
+    /// The warnings of the start, until a command has told them.
+    untold: Mutex<Vec<String>>,
     fixtures: Fixtures,
     fixtures_dir: OwnedFd,
     /// Where a command sees it.
@@ -104,7 +106,8 @@ impl Commands {
         Self {
             grants: sandbox.grants.clone().into(),
             variables,
-            step: Step { probes: None, ..step.clone() },
+            step: Step { probes: None, warnings: Vec::new(), ..step.clone() },
+            untold: step.warnings.clone().into(),
             fixtures,
             fixtures_dir,
             secrets: secrets.filter(|_| are_probed),
@@ -204,6 +207,8 @@ impl Live {
         let (began, parts) = (Instant::now(), self.parts());
         let commands = parts.as_ref().and_then(|parts| parts.commands.as_ref());
         let mut step = commands.map(|it| it.step.clone()).unwrap_or_default();
+        step.warnings
+            .extend(commands.iter().flat_map(|it| std::mem::take(&mut *locked(&it.untold))));
         step.task = command.argv.first().map(|it| it.to_string_lossy().into()).unwrap_or_default();
         let ran = match (&parts, commands, &self.spawner) {
             (Some(parts), Some(commands), Some(spawner)) => {
