@@ -283,9 +283,14 @@ impl GitGuard {
     /// Whether `path` may be committed as it is, and its file in `top` has this `version` now.
     fn is_as_on_disk(&self, top: &Path, path: &Path, version: &str) -> bool {
         let Some(repository) = self.repository() else { return false };
-        let file = top.join(path);
         self.layout.commits_as_is(&repository.top.join(path))
-            && disk::has_no_dotdot(path)
+            && self.has_version(top, path, version)
+    }
+
+    fn has_version(&self, top: &Path, path: &Path, version: &str) -> bool {
+        let Some(repository) = self.repository() else { return false };
+        let file = top.join(path);
+        disk::has_no_dotdot(path)
             && objects::version_of(&file, repository.config.hash()).is_ok_and(|it| it == version)
     }
 

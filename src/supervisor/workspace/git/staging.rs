@@ -128,6 +128,10 @@ impl GitGuard {
         self.notes.unstaged.extend(refused.iter().map(|path| top.join(path)));
         for (path, now) in stale {
             let before = || old.iter().find(|it| it.path() == path).map(Entry::version);
+            // A new worktree gets its protected files.
+            if old.is_empty() && now.as_ref().is_some_and(|it| self.has_version(top, path, it)) {
+                continue;
+            }
             let versions = self.notes.stale.entry(top.join(path));
             versions.or_insert_with(|| (before(), None)).1 = now;
         }
