@@ -157,6 +157,20 @@ fn a_script_that_settings_have_the_host_run_is_protected() {
 }
 
 #[test]
+fn so_is_one_that_a_skill_or_the_users_own_settings_name() {
+    each_backend(|site| {
+        let server = |script: &str| serde_json::json!({"mcpServers": {"a": {"command": script}}});
+        let (ours, at) = (site.workspace.to_str().unwrap(), |path: &str| site.home.join(path));
+        let projects =
+            serde_json::json!({"projects": {ours: server("./a"), "/other": server("./b")}});
+        site.file(at(".claude.json"), projects.to_string());
+        site.file(at(".codex/config.toml"), "notify = ['sh', 'c.sh']");
+        site.file(".claude/agents/mine.md", "---\nhooks:\n  Stop:\n    - command: ./d\n---\n");
+        assert_eq!(writable(site, &["exec"], "a b c.sh d"), "b");
+    });
+}
+
+#[test]
 fn a_secret_is_found_in_a_tree_that_is_remembered() {
     each_user(|site| {
         (0..100).for_each(|dir| _ = site.dir(format!("{}/{dir}", dir % 10)));

@@ -1,9 +1,13 @@
 # Protected settings that can name a script for the host to run. Such a script is protected too.
 #
-# Each is looked for wherever the workspace has a protected name. All are JSON with comments, or TOML.
+# Each is looked for wherever the workspace has a protected name. They are JSON with comments, TOML,
+# or Markdown that starts with YAML.
 files:
   - .claude/settings.json
   - .claude/settings.local.json
+  - .claude/skills/*/SKILL.md
+  - .claude/agents/*.md
+  - .claude/commands/*.md
   - .codex/config.toml
   - .codex/hooks.json
   - .cursor/hooks.json
@@ -33,6 +37,17 @@ files:
   - .devcontainer.json
   - .devcontainer/devcontainer.json
   - .devcontainer/*/devcontainer.json
+
+# The keys that count in Markdown.
+front_matter: [hooks, mcpServers]
+
+# The user's own settings, beneath home. They can name a script in whichever folder the host works in.
+users:
+  - {path: .claude/settings.json, moved_to: $CLAUDE_CONFIG_DIR/settings.json}
+  - {path: .claude.json, moved_to: $CLAUDE_CONFIG_DIR/.claude.json, by_project: true}
+  - {path: .codex/config.toml, moved_to: $CODEX_HOME/config.toml}
+  - {path: .codex/hooks.json, moved_to: $CODEX_HOME/hooks.json}
+  - {path: .gemini/settings.json, moved_to: $GEMINI_CLI_HOME/.gemini/settings.json}
 
 # Keys whose value is a command line, or a list of a program and its arguments. `args` or `arguments`
 # beside one continues it.

@@ -48,6 +48,7 @@ pub fn add(ctx: &mut ProfileContext, shown: Vec<PathBuf>) -> Result<(), Error> {
             protect_scripts_beneath(ctx, &rules, &path)?;
         }
     }
+    protect_each(ctx, &rules, obeyed::scripts_of_user(ctx.host, ctx.workspace));
     for dir in ctx.scan.closed.clone() {
         hide_closed(ctx, &ctx.workspace.join(dir));
     }
@@ -147,6 +148,11 @@ fn protect_scripts(
             return Ok(());
         }
     };
+    protect_each(ctx, rules, scripts);
+    Ok(())
+}
+
+fn protect_each(ctx: &mut ProfileContext, rules: &PathRules, scripts: Vec<PathBuf>) {
     for script in scripts {
         let Ok(inside) = script.strip_prefix(ctx.workspace) else { continue };
         // What a build or an install makes could not be made again.
@@ -157,7 +163,6 @@ fn protect_scripts(
             ctx.out.protect(&script, Origin::BuiltIn(BuiltIn::Obeyed));
         }
     }
-    Ok(())
 }
 
 /// A secret in it could not be found, and its owner's task could open it again.

@@ -1,6 +1,7 @@
 //! Finds the scripts that an agent host's or an editor's settings have it run, by
 //! `policies/obeyed.yaml`. Protecting the settings alone would leave those as the way out.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -8,17 +9,39 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::settings;
 use crate::admit::policy::absolute;
+use crate::host::Host;
 use crate::{disk, glob};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
 struct Obeyed {
     files: Vec<&'static str>,
+    front_matter: Vec<&'static str>,
+    users: Vec<UsersFile>,
     commands: Vec<&'static str>,
     modules: Vec<&'static str>,
     project_variables: Vec<&'static str>,
     runners: Vec<&'static str>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UsersFile {
+    path: &'static str,
+    moved_to: &'static str,
+    #[serde(default)]
+    by_project: bool,
+}
+
+/// The little that counts of a file that can be large.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Servers {
+    #[serde(rename = "mcpServers")]
+    servers: Value,
+    projects: BTreeMap<PathBuf, Servers>,
 }
 
 static OBEYED: LazyLock<Obeyed> = builtin!("obeyed");
@@ -33,7 +56,7 @@ const MAX_NESTING: usize = 4;
 /// If the path with these names is a settings file, how many of them are beneath its project.
 pub fn settings_depth(path: &[&[u8]]) -> Option<usize> {
     let name = path.last()?;
-    if ![&b".json"[..], b".jsonc", b".toml"].iter().any(|ending| name.ends_with(ending)) {
+    if ![&b".json"[..], b".jsonc", b".toml", b".md"].iter().any(|ending| name.ends_with(ending)) {
         return None;
     }
     OBEYED.files.iter().find_map(|file| {
@@ -55,14 +78,54 @@ pub fn settings_beneath(dir: &Path) -> impl Iterator<Item = PathBuf> {
 /// be absent, or outside the workspace.
 pub fn scripts(file: &Path, project: &Path, home: &Path) -> io::Result<Vec<PathBuf>> {
     let text = disk::read_text(&file.canonicalize()?)?;
-    let settings = match file.extension().is_some_and(|ending| ending == "toml") {
-        true => toml::from_str(&text).map_err(|_| io::Error::other("not valid TOML"))?,
-        false => jsonc_parser::parse_to_serde_value(&text, &Default::default())
-            .map_err(|error| io::Error::other(format!("not valid JSON: {error}")))?,
+    let settings = match file.extension().is_some_and(|ending| ending == "md") {
+        true => front_matter(&text)?,
+        false => settings::parse(&text, file)?,
     };
+    Ok(scripts_of_settings(&settings, project, home))
+}
+
+/// The keys that can run something, of the YAML at the top of a skill or a subagent. The hosts take
+/// prose under its other keys that YAML does not.
+fn front_matter(text: &str) -> io::Result<Value> {
+    let rest = text.trim_start_matches('\u{feff}').strip_prefix("---").unwrap_or_default();
+    let (mut yaml, mut is_wanted) = (String::new(), false);
+    for line in rest.lines().skip(1).take_while(|line| !line.starts_with("---")) {
+        if line.starts_with(char::is_alphabetic) {
+            is_wanted = OBEYED.front_matter.iter().any(|key| line.starts_with(key));
+        }
+        yaml.extend(is_wanted.then_some([line, "\n"]).into_iter().flatten());
+    }
+    if yaml.is_empty() {
+        return Ok(Value::Null);
+    }
+    serde_saphyr::from_str(&yaml).map_err(|_| io::Error::other("not valid YAML"))
+}
+
+/// The paths that the user's own settings have a host run when it works in `project`. A host runs
+/// nothing of a file that it cannot read.
+pub fn scripts_of_user(host: &Host, project: &Path) -> Vec<PathBuf> {
+    let read = |file: &UsersFile| {
+        let path =
+            settings::moved(file.moved_to, host).unwrap_or_else(|| host.home.join(file.path));
+        path.exists().then_some(())?;
+        if !file.by_project {
+            return settings::read(&path).ok()?;
+        }
+        let bytes = disk::read(&path.canonicalize().ok()?, settings::MAX_BYTES).ok()?;
+        let Servers { servers, projects } = serde_json::from_slice(&bytes).ok()?;
+        let ours = projects.into_iter().filter(|(dir, _)| project.starts_with(dir));
+        Some(ours.map(|(_, it)| it.servers).chain([servers]).collect())
+    };
+    let trees = OBEYED.users.iter().filter_map(read);
+    trees.flat_map(|tree| scripts_of_settings(&tree, project, &host.home)).collect()
+}
+
+/// As [`scripts`], for a file that has been read.
+pub fn scripts_of_settings(settings: &Value, project: &Path, home: &Path) -> Vec<PathBuf> {
     let mut search = Search { project, home, cwd: project.to_owned(), found: Vec::new() };
-    search.value(&settings);
-    Ok(search.found)
+    search.value(settings);
+    search.found
 }
 
 /// The paths that a shell's `line` runs, as [`scripts`] gives them.
@@ -187,7 +250,7 @@ fn is_run_by_hand(object: &Map<String, Value>) -> bool {
     object.contains_key("label") && when.is_none_or(|when| when != "folderOpen")
 }
 
-fn is_script_name(word: &str) -> bool {
+pub fn is_script_name(word: &str) -> bool {
     let endings = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "mts", "rb", "pl", "php"];
     !word.contains([' ', '$', '*', '@', ':'])
         && word.rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending))
@@ -207,6 +270,7 @@ fn strings(value: Option<&Value>) -> Vec<String> {
 fn with_project(text: &str) -> String {
     let mut text = text.replace("$(git rev-parse --show-toplevel)", PROJECT);
     text = text.replace("$(pwd)", PROJECT).replace("file://", "");
+    text = text.replace("${HOME}", "~").replace("$HOME", "~");
     for variable in &OBEYED.project_variables {
         if text.contains(variable) {
             for form in ["$@", "${@}", "${@:-.}", "${env:@}"] {
@@ -267,5 +331,8 @@ mod tests {
         names("s.json", tasks, &["opens"]);
         names("s.json", r#"{"plugin": ["some-package", "./tools/p.ts"]}"#, &["tools/p.ts"]);
         names("s.json", "", &[]);
+        let skill = "---\r\nabout: a: b\r\nhooks:\r\n  Stop:\r\n    - command: ./stop\r\nname: c\r\n---\r\nhooks: [";
+        names("s.md", skill, &["stop"]);
+        names("s.md", "hooks: [{command: ./text}]", &[]);
     }
 }

@@ -99,6 +99,10 @@ impl Finder<'_, '_> {
         if let Some(prefix) = prefix_of(&real) {
             self.installation(prefix)?;
         }
+        // Packages that npm installed here import one another.
+        if let Some(packages) = real.parent().filter(|_| real.ends_with("node_modules/.bin")) {
+            self.shown.extend(expose_dir(self.ctx, packages, ORIGIN));
+        }
         self.follow_links(&real, &entries[..entries.len().min(MAX_ENTRIES)])
     }
 
