@@ -249,30 +249,6 @@ subprocess.run(["pinfold", "run", "greet", "still"], check=True)
 }
 
 #[test]
-fn a_profile_grants_the_login_and_keeps_the_hosts_settings_out_of_reach() {
-    each_user(|site| {
-        let at = |name: &str| site.home.join(name);
-        site.file(at(".claude/.credentials.json"), "old\n")
-            .file(at(".claude/settings.json"), "{}\n")
-            .file(at(".claude/projects/other/log"), "private")
-            .file(at(".codex/auth.json"), "private")
-            .file(at(".claude.json"), r#"{"theme": "dark", "mcpServers": "private"}"#);
-        let script = "cd; cat .claude/.credentials.json .claude/settings.json .claude.json; \
-             echo \" $ANTHROPIC_API_KEY\"; echo new > .claude/.credentials.json; \
-             echo hooks > .claude/settings.json; cat .claude/projects/*/* .codex/*; true";
-        let mut agent = site.pinfold(&["exec", "--profile", "claude", "--", "sh", "-c", script]);
-        let ran = agent.env("ANTHROPIC_API_KEY", "key").ran().succeeded();
-        ran.prints("old\n{}\n{\"theme\":\"dark\"} key\n");
-        assert_eq!(site.read(at(".claude/.credentials.json")), "new\n");
-        assert_eq!(site.read(at(".claude/settings.json")), "{}\n");
-
-        let preview = site.run(&["exec", "--profile", "claude", "--dry-run", "--", "true"]);
-        preview.succeeded().says("api.anthropic.com").never_says("openai");
-        site.run(&["exec", "--profile", "cladue", "--", "true"]).exits(2).says("`claude`");
-    });
-}
-
-#[test]
 fn a_protected_path_is_kept_when_an_admitted_task_makes_it_and_only_then() {
     each_user(|site| {
         site.contract(

@@ -63,6 +63,12 @@ impl<'a> AgentHost<'a> {
     }
 }
 
+impl Drop for AgentHost<'_> {
+    fn drop(&mut self) {
+        self.site.run(&["session", "stop", &format!("{}-s", self.name)]);
+    }
+}
+
 fn event(host: &str) -> &'static str {
     if host == "gemini" { "BeforeTool" } else { "PreToolUse" }
 }
@@ -130,7 +136,6 @@ fn each_host_gets_only_the_fields_that_it_accepts() {
         answer("gemini", "cd src"),
         json!({"hookEventName": "BeforeTool", "tool_input": kept})
     );
-    assert!(answer("claude", "cd src")["additionalContext"].as_str().unwrap().contains("`cd`"));
 
     let call = payload("claude", &site.workspace, "Bash", json!({"command": "ls"}));
     let asked = site.pinfold(&["hook", "claude", "--ask"]).ran_with_input(call.as_bytes());

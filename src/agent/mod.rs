@@ -4,6 +4,7 @@
 pub mod channel;
 pub mod hook;
 pub mod mcp;
+pub mod profile;
 pub mod scenario;
 pub mod session;
 pub mod shell;

@@ -86,13 +86,13 @@ fn serve(
     tell: &mut dyn FnMut(Started),
 ) -> Result<(), Failure> {
     sys::descriptors::raise_limit();
-    let SessionOptions { lane, flags, idle } = options.clone();
+    let SessionOptions { lane, mut flags, idle } = options.clone();
     let ask = Ask::Command { argv: Vec::new(), lane, flags: Box::default() };
     let signals = Some(take_signals()?);
-    let project = launch.open(host.clone(), selection.clone(), &ask)?.fixed();
+    let mut project = launch.open(host.clone(), selection.clone(), &ask)?.fixed();
+    let guest = launch.guest(&mut project, &mut flags, &mut Vec::new())?;
     let state = SessionState::new(project.into(), lane, flags, None, Some(idle))?;
-    let shell =
-        (lane == Lane::Agent).then(|| ShellServer::of(&state, launch.profile, inside::serve));
+    let shell = (lane == Lane::Agent).then(|| ShellServer::of(&state, guest, inside::serve));
     let settings = Settings { signals, ..Settings::default() };
     match Hosted::start(Arc::clone(&state), shell, settings, conversation.clone())? {
         Ok(hosted) => {

@@ -39,6 +39,7 @@ pub fn session(
         ("--policy", !policies.is_empty()),
         ("--waive", !waived.is_empty()),
         ("--actor", actor.is_some()),
+        ("--profile", launch.profile.is_some()),
         ("--memory", flags.limits.is_some()),
         ("the grants", flags != SandboxKeys::default()),
     ];
@@ -71,7 +72,8 @@ pub fn conversation(
     let project = launch.open(context.host.clone(), context.selection.clone(), &ask)?;
     // No caller gets a session with other grants than it asked for.
     let contract = project.contract().ok().map(|contract| &contract.hash);
-    let parts = (&key, project.workspace(), contract, project.selection(), lane, &flags, idle);
+    let (guest, selection) = ((&launch.profile, &launch.hooked), project.selection());
+    let parts = (&key, project.workspace(), contract, selection, lane, &flags, guest, idle);
     let link = Registry::conversation(&format!("{} {parts:?}", env!("CARGO_PKG_VERSION")));
     drop(project);
 

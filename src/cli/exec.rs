@@ -12,11 +12,12 @@ use clap::builder::{OsStringValueParser, PathBufValueParser, TypedValueParser};
 use super::launch::Launch;
 use super::telling::Telling;
 use super::{CommandOutput, Context, Failure, enter};
-use crate::agent::shell::Profile;
+use crate::agent::hook::{AgentHost, HookedShell};
 use crate::contract::{
     Destination, Git, Limits, Located, SandboxKeys, SecretGrant, parse_duration, parse_size,
     variable_name,
 };
+use crate::exit;
 use crate::host::Host;
 use crate::project::{Ask, Selection};
 
@@ -37,8 +38,11 @@ pub struct Exec {
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, requires = "conversation")]
     idle: Option<Duration>,
     /// Run only under the contract that the hook accepts, and only in the workspace
-    #[arg(long, hide = true, requires = "agent")]
-    from_hook: bool,
+    #[arg(long, hide = true, requires = "agent", conflicts_with = "profile")]
+    from_hook: Option<AgentHost>,
+    /// The program of the host that has the hook
+    #[arg(long, hide = true, requires = "from_hook")]
+    host_program: Option<PathBuf>,
     #[command(flatten)]
     launch: Launch,
     /// The program and its arguments
@@ -104,9 +108,9 @@ pub struct GrantFlags {
     /// What it may do to the repository
     #[arg(long)]
     git: Option<Git>,
-    /// Confine a known agent, with its API and its own login: claude, codex or gemini
-    #[arg(long, value_name = "NAME", value_parser = Profile::named)]
-    pub profile: Option<&'static Profile>,
+    /// Confine a known agent, with its API, login and settings: claude, codex, gemini, opencode or your own
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
 }
 
 impl GrantFlags {
@@ -115,13 +119,7 @@ impl GrantFlags {
         selection.variables.extend(set);
     }
 
-    pub fn keys(mut self, host: &Host) -> SandboxKeys {
-        if let Some(profile) = self.profile {
-            self.read.extend(profile.readable(host));
-            self.write.extend(profile.writable(host));
-            self.net.extend(profile.network());
-            self.env.extend(profile.variables().map(|name| (name, None)));
-        }
+    pub fn keys(self, host: &Host) -> SandboxKeys {
         let from_here =
             |path: PathBuf| if path.starts_with("~") { path } else { host.cwd.join(path) };
         SandboxKeys {
@@ -152,15 +150,24 @@ impl Exec {
     }
 
     pub fn execute(mut self, mut context: Context) -> Result<CommandOutput, Failure> {
-        self.launch.from_hook = self.from_hook;
-        self.launch.profile = self.flags.grants.profile;
+        let (program, conversation) = (self.host_program, self.conversation.clone());
+        self.launch.hooked =
+            self.from_hook.map(|agent| HookedShell { agent, program, conversation });
+        self.launch.profile = self.flags.grants.profile.clone();
         let flags = self.flags.apply(&mut context);
         let is_in_session = self.session.is_some() || self.conversation.is_some();
-        self.launch.teller = self.telling.open(self.from_hook || is_in_session)?;
+        self.launch.teller = self.telling.open(self.from_hook.is_some() || is_in_session)?;
         if let Some(id) = &self.session {
             return enter::session(context, self.launch, flags, self.command, id);
         } else if let Some(key) = self.conversation {
-            return enter::conversation(context, self.launch, flags, self.command, key, self.idle);
+            let mut ran =
+                enter::conversation(context, self.launch, flags, self.command, key, self.idle);
+            if let (Some(_), Err(Failure { code: exit::CANNOT_CONFINE, message, .. })) =
+                (self.from_hook, &mut ran)
+            {
+                *message += ". The host's own sandbox may be in the way; the user can check with `pinfold doctor`";
+            }
+            return ran;
         }
         let ask =
             Ask::Command { argv: self.command, lane: self.launch.lane(), flags: Box::new(flags) };

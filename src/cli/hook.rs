@@ -8,6 +8,7 @@ use clap::Args;
 use super::{CommandOutput, Context, Failure};
 use crate::agent::hook::{self, AgentHost, Blocked};
 use crate::agent::shell;
+use crate::exit;
 use crate::report::Text;
 
 /// The one exit code on which every host stops the tool.
@@ -21,6 +22,9 @@ pub struct Hook {
     /// Print the settings that install this hook for this workspace, and accept its contract
     #[arg(long)]
     settings: bool,
+    /// Write those settings, approve the hook where the host asks for that, and say if it is in force
+    #[arg(long, conflicts_with = "settings")]
+    install: bool,
     /// Have Claude Code still ask before each command
     #[arg(long)]
     ask: bool,
@@ -28,7 +32,7 @@ pub struct Hook {
 
 impl Hook {
     pub fn execute(self, context: Context) -> CommandOutput {
-        let answer = if self.settings || io::stdin().is_terminal() {
+        let answer = if self.settings || self.install || io::stdin().is_terminal() {
             self.install(context)
         } else {
             self.judge(context)
@@ -38,15 +42,40 @@ impl Hook {
             Blocked::Refused(stderr) => {
                 CommandOutput { code: BLOCK, stderr, ..CommandOutput::default() }
             }
+            Blocked::Searched { ref found, .. } => {
+                let mut stderr = Text::of(format_args!("pinfold: {blocked}"));
+                stderr.each("", found.lines());
+                CommandOutput { code: BLOCK, stderr, ..CommandOutput::default() }
+            }
             _ => Failure::new(BLOCK, blocked).execute(false),
         })
     }
 
     fn install(&self, Context { host, selection, .. }: Context) -> Result<CommandOutput, Blocked> {
-        let settings = hook::Hook::install(self.host, host, selection)?.settings(self.ask);
-        let file = self.host.settings_file();
-        let stderr = Text::of(format_args!("Merge this into {file} in the workspace:"));
-        Ok(CommandOutput { stderr, ..CommandOutput::json(0, &settings) })
+        let hook = hook::Hook::install(self.host, host, selection)?;
+        if !self.install {
+            let file = self.host.settings_file();
+            let stderr = Text::of(format_args!(
+                "Merge this into {file} in the workspace, or use --install. The host may skip a hook \
+                 without a word: none is in force until `pinfold doctor` says so."
+            ));
+            return Ok(CommandOutput {
+                stderr,
+                ..CommandOutput::json(0, &hook.settings(self.ask))
+            });
+        }
+        hook.write_settings(self.ask)?;
+        let (status, mut text) = (hook.status(), Text::default());
+        for look in status.iter().flat_map(super::doctor::looks) {
+            match look {
+                Ok(ready) => text.line(ready.summary),
+                Err(finding) => {
+                    text.line(finding.summary).line(format_args!("  fix: {}", finding.fix))
+                }
+            };
+        }
+        let is_in_force = status.is_some_and(|status| status.is_in_force());
+        Ok(CommandOutput::text(if is_in_force { 0 } else { exit::FINDING }, text))
     }
 
     fn judge(&self, Context { host, selection, .. }: Context) -> Result<CommandOutput, Blocked> {

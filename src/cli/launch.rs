@@ -1,5 +1,7 @@
 //! What `run`, `up` and `exec` have in common.
 
+use std::ffi::OsString;
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -10,9 +12,9 @@ use super::actions::SuspendedCommands;
 use super::telling::Teller;
 use super::{CommandOutput, Context, Failure, inside, progress};
 use crate::agent::channel::{Call, Task};
-use crate::agent::hook;
+use crate::agent::hook::{self, HookedShell};
 use crate::agent::session::Listing;
-use crate::agent::shell::{self, Profile};
+use crate::agent::shell::{self, Guest};
 use crate::contract::plan::{Lane, Request};
 use crate::contract::{Backend, SandboxKeys};
 use crate::exit;
@@ -20,7 +22,7 @@ use crate::host::Host;
 use crate::project::session::SessionState;
 use crate::project::{Ask, Error, Project, Selection};
 use crate::receipt::Receipt;
-use crate::report::{self, Preview};
+use crate::report::{self, Preview, Text};
 use crate::scheduler::RunOptions;
 use crate::supervisor::job::Output;
 use crate::supervisor::{Settings, Signals};
@@ -43,11 +45,11 @@ pub struct Launch {
     #[arg(long, value_name = "WHAT", conflicts_with = "unconfined")]
     observe: Option<Observed>,
     #[arg(skip)]
-    pub from_hook: bool,
+    pub hooked: Option<HookedShell>,
     #[arg(skip)]
     pub teller: Teller,
     #[arg(skip)]
-    pub profile: Option<&'static Profile>,
+    pub profile: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -135,10 +137,29 @@ impl Launch {
             Ask::Command { .. } => Project::open_anywhere(host, selection)?,
             _ => Project::open(host, selection)?,
         };
-        if self.from_hook {
+        if self.hooked.is_some() {
             hook::recheck(&project).map_err(|why| Failure::new(exit::REFUSED, why))?;
         }
         Ok(project)
+    }
+
+    /// A profile adds to `flags` and `argv`.
+    pub fn guest(
+        &self,
+        project: &mut Project,
+        flags: &mut SandboxKeys,
+        argv: &mut Vec<OsString>,
+    ) -> Result<Guest, Failure> {
+        let guest = match &self.hooked {
+            Some(shell) => Ok(Guest::Hooked(shell.clone())),
+            None => Guest::of_profile(self.profile.as_deref(), project, flags, argv)
+                .map_err(Failure::usage),
+        }?;
+        for note in guest.notes() {
+            let _ = io::stderr()
+                .write_all(Text::of(format_args!("pinfold: {note}")).as_str().as_bytes());
+        }
+        Ok(guest)
     }
 
     pub fn execute(
@@ -149,7 +170,12 @@ impl Launch {
         until_ready: bool,
     ) -> Result<CommandOutput, Failure> {
         let Context { host, selection, json, warm } = context;
-        let project = self.open(host, selection, ask)?;
+        let (mut project, mut ask) = (self.open(host, selection, ask)?, ask.clone());
+        let guest = match &mut ask {
+            Ask::Command { flags, argv, .. } => self.guest(&mut project, flags, argv)?,
+            _ => Guest::Unknown,
+        };
+        let ask = &ask;
         if self.dry_run {
             return preview(&project, ask, json);
         }
@@ -173,7 +199,7 @@ impl Launch {
                 let (flags, program) = (SandboxKeys::clone(flags), Some(program.into_owned()));
                 let state = SessionState::new(project, Lane::Agent, flags, program, None)?;
                 let _listed = Listing::open(Arc::clone(&state), None, None)?;
-                shell::run_as_session(&state, ask, self.profile, inside::serve, settings, &options)?
+                shell::run_as_session(&state, ask, guest, inside::serve, settings, &options)?
             }
             _ => project.run(ask, settings, &options)?,
         };

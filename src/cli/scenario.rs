@@ -57,7 +57,7 @@ impl Scenario {
         }
         let selection = &mut selection.clone();
         self.wider.set_variables(selection);
-        let profile = self.wider.profile;
+        let profile = self.wider.profile.clone();
         let mut flags = self.wider.keys(host);
         flags.limits = Some(Limits { timeout: Some(self.timeout), ..Limits::default() }.into());
         let watch = |bytes: &[u8]| {

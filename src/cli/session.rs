@@ -72,14 +72,16 @@ impl Session {
 impl Start {
     fn execute(self, mut context: Context) -> Result<CommandOutput, Failure> {
         let Self { flags, idle, mut launch } = self;
-        launch.profile = flags.grants.profile;
+        launch.profile = flags.grants.profile.clone();
         let (lane, flags) = (launch.lane(), flags.apply(&mut context));
         let argv = vec!["pinfold session".into()];
-        let ask = Ask::Command { argv, lane, flags: flags.clone().into() };
+        let ask = Ask::Command { argv: argv.clone(), lane, flags: Box::default() };
         // The faults of a contract are told in full from here.
-        let project = launch.open(context.host.clone(), context.selection.clone(), &ask)?;
+        let mut project = launch.open(context.host.clone(), context.selection.clone(), &ask)?;
         if launch.dry_run {
-            return preview(&project, &ask, context.json);
+            let mut flags = Box::new(flags);
+            launch.guest(&mut project, &mut flags, &mut Vec::new())?;
+            return preview(&project, &Ask::Command { argv, lane, flags }, context.json);
         }
         drop(project);
         let options = SessionOptions { lane, flags, idle: idle.unwrap_or(SessionOptions::IDLE) };

@@ -161,6 +161,11 @@ impl Project {
         &self.selection
     }
 
+    /// For a profile, which brings secrets of its own as variables.
+    pub(crate) fn host_mut(&mut self) -> &mut Host {
+        &mut self.host
+    }
+
     pub fn workspace(&self) -> &Path {
         &self.workspace
     }

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::os::fd::BorrowedFd;
 
+use crate::egress::secrets::oauth::Oauth;
 use crate::profiles::Error;
 use crate::profiles::ProfileContext;
 
@@ -10,6 +11,11 @@ use crate::profiles::ProfileContext;
 pub trait Door: Debug + Send + Sync {
     /// Adds it to what the profiles returned.
     fn add_to(&self, ctx: &mut ProfileContext) -> Result<(), Error>;
+
+    /// The user's logins that the relay is to keep fresh for this sandbox.
+    fn logins(&self) -> &[Oauth] {
+        &[]
+    }
 
     /// The sandbox is built, and the task has been told to start.
     fn mounted(&self);

@@ -67,10 +67,11 @@ impl RunContext {
             None => authority.insert(Authority::new()?.into()),
         };
         out.authority = Some(authority.certificate.to_vec());
-        Ok(Some(TaskSecrets {
-            termination: Termination::new(grants, registries, secrets, Arc::clone(authority)),
-            placeholders,
-        }))
+        let mut termination = Termination::new(grants, registries, secrets, Arc::clone(authority));
+        for oauth in self.door.iter().flat_map(|door| door.logins()) {
+            termination.live.push(locked(&self.secrets.vault).live(&self.host, oauth)?.into());
+        }
+        Ok(Some(TaskSecrets { termination, placeholders }))
     }
 
     fn fetch(

@@ -64,6 +64,7 @@ impl Checker<'_> {
             return Ok(());
         }
         require(self.layout.check_on_host(path, operation), operation)?;
+        self.check_loads(path)?;
         let withheld = if kind == Kind::Search { self.layout.withheld_beneath(path) } else { None };
         match withheld {
             Some(withheld) => {
@@ -71,6 +72,17 @@ impl Checker<'_> {
             }
             None => Ok(()),
         }
+    }
+
+    /// A host loads skills from each directory above a file that it opens. Their names are protected,
+    /// except in output directories.
+    fn check_loads(&self, path: &Path) -> Result<(), Blocked> {
+        let above = path.ancestors().take_while(|dir| dir.starts_with(self.project.workspace()));
+        let loaded = above.flat_map(|dir| self.agent.config().loads.iter().map(|it| dir.join(it)));
+        let is_writable = |dir: &PathBuf| {
+            self.layout.check_name(dir, AccessKind::Write).status == PathStatus::Allowed
+        };
+        loaded.filter(|dir| dir.exists()).find(is_writable).map(Blocked::Loads).map_or(Ok(()), Err)
     }
 
     fn check_name(&self, path: &Path) -> Result<(), Blocked> {
@@ -100,14 +112,35 @@ impl Checker<'_> {
     }
 
     fn place(&self, written: &str) -> Option<PathBuf> {
-        let home = &self.project.host().home;
-        let Ok(beneath) = Path::new(written).strip_prefix("SESSION") else {
-            return Some(canonicalize_existing(&absolute(written.as_ref(), home, home)));
-        };
+        let (host, config) = (self.project.host(), self.agent.config());
+        if written.starts_with('~') {
+            return Some(canonicalize_existing(&absolute(
+                written.as_ref(),
+                &host.home,
+                &host.home,
+            )));
+        }
         // Only a directory that is laid out as the host's own counts.
-        let session = self.event.transcript_path.as_deref()?.parent()?;
-        (session.is_absolute() && session.parent()?.ends_with("projects"))
-            .then(|| canonicalize_existing(&session.join(beneath)))
+        let transcript = self.event.transcript_path.as_deref().filter(|it| it.is_absolute())?;
+        let is_project = |dir: &&Path| {
+            config.transcripts.zip(dir.parent()).is_some_and(|(name, top)| top.ends_with(name))
+        };
+        let project = transcript.ancestors().skip(1).take(3).find(is_project)?;
+        let mut place = PathBuf::new();
+        for part in written.split('/') {
+            match part {
+                "PROJECT" => place = canonicalize_existing(project),
+                "TMP" => {
+                    let chosen =
+                        ["CLAUDE_CODE_TMPDIR", "TMPDIR"].iter().find_map(|it| host.variable(it));
+                    let tmp = canonicalize_existing(chosen.map_or(Path::new("/tmp"), Path::new));
+                    place = tmp.join(format!("claude-{}", host.uid)).join(project.file_name()?);
+                }
+                "SESSION" => place.push(Path::new(self.event.session_id.as_ref()?).file_name()?),
+                name => place.push(name),
+            }
+        }
+        Some(place)
     }
 }
 

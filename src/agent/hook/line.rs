@@ -3,19 +3,22 @@
 
 use std::path::Path;
 
+use super::tools::Spelling;
 use super::{AgentHost, Blocked};
 use crate::admit::gate::quoted;
+use crate::agent::shell;
 use crate::host::canonicalize_existing;
 use crate::project::{Project, Selection};
 
 /// The kernel takes no longer argument, and a host passes the whole line as one with more around it.
 const MAX_BYTES: usize = 120 << 10;
+const ENV: &str = "/usr/bin/env";
 /// A host runs the tool when its hook is missing or killed, and Codex when no reason is printed.
 const OR_BLOCK: &str = r#"|| sh -c 'echo "pinfold: this call is blocked" >&2; exit 2'"#;
 
 pub struct HookCommand {
-    /// Variables and the program.
-    start: String,
+    variables: String,
+    program: String,
     flags: String,
 }
 
@@ -29,11 +32,11 @@ impl HookCommand {
         if program.starts_with(workspace) {
             return Err(Blocked::Replaceable(program));
         }
-        let mut start = format!("HOME={} ", quoted([text(&host.home)?.as_str()]));
+        let mut variables = format!("HOME={}", quoted([text(&host.home)?.as_str()]));
         for (variable, base) in host.bases() {
-            start += &format!("{variable}={} ", quoted([text(&base)?.as_str()]));
+            variables += &format!(" {variable}={}", quoted([text(&base)?.as_str()]));
         }
-        start += &quoted([text(&program)?.as_str()]);
+        let program = quoted([text(&program)?.as_str()]);
 
         let contract = workspace.join(&project.contract()?.files[0]);
         let mut flags = vec![format!("--file={}", text(&contract)?)];
@@ -50,38 +53,55 @@ impl HookCommand {
             Some((name, value)) if !value.starts_with('-') => vec![name, value],
             _ => vec![flag.as_str()],
         });
-        Ok(Self { start, flags: quoted(words) })
+        Ok(Self { variables, program, flags: quoted(words) })
     }
 
     pub(super) fn hook(&self, agent: AgentHost, ask: bool) -> String {
-        let (Self { start, flags }, name) = (self, agent.name());
-        format!("{start} hook {name}{} {flags} {OR_BLOCK}", if ask { " --ask" } else { "" })
+        let (Self { variables, program, flags }, name) = (self, agent.name());
+        format!(
+            "{variables} {program} hook {name}{} {flags} {OR_BLOCK}",
+            if ask { " --ask" } else { "" }
+        )
     }
 
-    /// `command` as one word of a line that runs it in the agent's shell.
-    pub(super) fn confined(&self, command: &str) -> Result<String, Blocked> {
-        if command.contains('\0') {
+    /// A line that replaces its shell with `words` on the agent lane.
+    pub(super) fn exec(&self, more_flags: &[&str], words: &[&str]) -> Result<String, Blocked> {
+        if words.iter().chain(more_flags).any(|word| word.contains('\0')) {
             return Err(Blocked::Nul);
         }
-        let Self { start, flags } = self;
-        let words = quoted([shell(), "-c", "--", command]);
-        let line = format!("{start} exec --agent --from-hook {flags} -- {words}");
+        let Self { variables, program, flags } = self;
+        let [more_flags, words] = [more_flags, words].map(without_escapes);
+        Ok(format!("exec {ENV} {variables} {program} exec --agent {more_flags} {flags} -- {words}"))
+    }
+
+    /// A line that runs `command` on the agent lane. It will begin in `start`, if that is given.
+    ///
+    /// A host applies the user's rules to the line that its hook returns. So the command follows once
+    /// more, where the host's own parser finds it and no shell gets to it.
+    pub(super) fn confined(
+        &self,
+        flags: &[&str],
+        command: &str,
+        start: Option<&str>,
+        spelling: Spelling,
+    ) -> Result<String, Blocked> {
+        let mut line = self.exec(flags, &[shell::program(), "-c", "--", command])? + "; exit\n";
+        line.extend(start.map(|dir| quoted(["cd", dir]) + "\n"));
+        match spelling {
+            Spelling::Plain => line += command,
+            Spelling::Quoted => line += &quoted(["bash", "-c", command]),
+        }
         if line.len() > MAX_BYTES { Err(Blocked::TooLong) } else { Ok(line) }
     }
 }
 
-pub(super) fn shell() -> &'static str {
-    let has_bash = ["/bin/bash", "/run/current-system/sw/bin/bash"].map(Path::new);
-    if has_bash.into_iter().any(Path::exists) { "bash" } else { "sh" }
-}
-
-/// What a model that expects one lasting shell should be told about this command.
-pub(super) fn caveat(command: &str) -> Option<&'static str> {
-    let mut words = command.split(|c: char| c.is_whitespace() || ";&|(".contains(c));
-    let lasts = |word: &str| ["cd", "pushd", "nohup"].contains(&word) || word.contains("/tmp/");
-    (words.any(lasts) || command.trim_end().ends_with('&')).then_some(
-        "Each command runs in a new sandbox: `cd`, files in /tmp and background processes end with it.",
-    )
+/// As [`quoted`]. Codex applies no rule to a line that has an escape or starts with an assignment.
+fn without_escapes(words: &[&str]) -> String {
+    let one = |word: &&str| match quoted([*word]) {
+        plain if plain == *word => plain,
+        _ => format!("'{}'", word.replace('\'', r#"'"'"'"#)),
+    };
+    Vec::from_iter(words.iter().map(one)).join(" ")
 }
 
 fn text(path: &Path) -> Result<String, Blocked> {

@@ -4,20 +4,28 @@
 //! A host runs the tool anyway when its hook fails, so whoever calls this must turn every
 //! [`Blocked`], and every panic, into exit 2.
 
+mod cd;
 mod files;
+mod install;
 mod line;
 mod normalize;
 mod pin;
 mod protocol;
+mod search;
+mod shell;
+mod status;
 mod tools;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use cd::Cd;
 use line::HookCommand;
 pub use pin::Pin;
 pub use protocol::{AgentHost, Event};
 use serde_json::Value;
+pub use shell::HookedShell;
+pub use status::Status;
 use tools::ToolAction;
 
 use crate::admit::gate::command_line;
@@ -41,6 +49,8 @@ pub enum Blocked {
          has read it and typed, in {}: {trust}", workspace.display()
     )]
     Changed { workspace: PathBuf, trust: String },
+    #[error("cannot add the hook to {}: {source}; `--settings` prints it, to merge by hand", path.display())]
+    Install { path: PathBuf, source: io::Error },
     #[error("cannot record the contract in {}: {source}", path.display())]
     Pin { path: PathBuf, source: io::Error },
     #[error("{} is outside the workspace {}, so no command runs there", cwd.display(), workspace.display())]
@@ -64,6 +74,16 @@ pub enum Blocked {
          in the shell, where it is hidden", dir.display(), withheld.display()
     )]
     Search { dir: PathBuf, withheld: PathBuf },
+    #[error(
+        "{} holds a hidden file, so this search was made in the sandbox; the tool itself runs on a \
+         narrower path. The result:", dir.display()
+    )]
+    Searched { dir: PathBuf, found: String },
+    #[error(
+        "this tool would make the host load {}, which a confined command can write. Use the shell, \
+         or remove that folder", .0.display()
+    )]
+    Loads(PathBuf),
 }
 
 /// One agent host's hook in one workspace.
@@ -109,6 +129,10 @@ impl Hook {
         self.agent.settings(&self.line.hook(self.agent, ask))
     }
 
+    pub fn status(&self) -> Option<Status> {
+        Status::of(self.agent, &self.project)
+    }
+
     /// What the hook prints for a call that may go ahead.
     pub fn answer(&self, event: Event, ask: bool) -> Result<Value, Blocked> {
         let workspace = self.project.workspace();
@@ -117,27 +141,56 @@ impl Hook {
             ToolAction::Nothing => Ok(AgentHost::unchanged()),
             ToolAction::Files(files) => {
                 let admitted = self.admit()?;
-                files::check(
-                    &self.project,
-                    &admitted.permits()[0],
-                    self.agent,
-                    &event,
-                    &cwd,
-                    &files,
-                )?;
-                Ok(AgentHost::unchanged())
+                let grants = &admitted.permits()[0];
+                match files::check(&self.project, grants, self.agent, &event, &cwd, &files) {
+                    Err(Blocked::Search { dir, withheld }) => {
+                        Err(match search::confined(&self.line, &event, &dir) {
+                            Some(found) => Blocked::Searched { dir, found },
+                            None => Blocked::Search { dir, withheld },
+                        })
+                    }
+                    checked => checked.map(|()| AgentHost::unchanged()),
+                }
             }
             ToolAction::Shell(command) => {
                 within(&cwd, workspace)?;
                 self.admit()?;
-                let confined = self.line.confined(command)?;
-                Ok(self.agent.rewritten(&event, confined, ask, line::caveat(command)))
+                let line = self.confined(&event, &cwd, command)?;
+                Ok(self.agent.rewritten(&event, line, ask))
             }
         }
     }
 
+    /// A line that runs `command` in the conversation's session.
+    fn confined(&self, event: &Event, cwd: &Path, command: &str) -> Result<String, Blocked> {
+        let (name, config) = (self.agent.name(), self.agent.config());
+        let conversation = format!("{name}-{}", event.session_id.as_deref().unwrap_or(""));
+        let (cd, program) = (Cd::of(self.agent, event, command), self.host_program());
+        let mut flags = vec!["--from-hook", name, "--conversation", &conversation, cd.flag()];
+        let program = program.as_deref().and_then(Path::to_str);
+        flags.extend(program.into_iter().flat_map(|it| ["--host-program", it]));
+        let start = match config.keeps_cd && cd != Cd::Ignore {
+            true => cd::destination(self.project.host(), &conversation, cwd),
+            false => None,
+        };
+        self.line.confined(&flags, command, start.as_deref(), config.rules_see)
+    }
+
+    /// What the host's own shell would run for an alias: a link on `PATH`, or else the host itself.
+    fn host_program(&self) -> Option<PathBuf> {
+        let (host, config) = (self.project.host(), self.agent.config());
+        let on_path = host.program_outside(self.project.workspace(), config.aliases.first()?);
+        let itself = || {
+            let pid: u32 = host.variable(config.pid_variable?)?.to_str()?.parse().ok()?;
+            Some(PathBuf::from(format!("/proc/{pid}/exe")))
+        };
+        let program = on_path.or_else(itself)?.canonicalize().ok()?;
+        // Only a build of the host's own has the tools in it.
+        (!program.ends_with("node")).then_some(program)
+    }
+
     fn admit(&self) -> Result<crate::admit::gate::Admitted, Blocked> {
-        let argv = vec![line::shell().into()];
+        let argv = vec![super::shell::program().into()];
         let ask = Ask::Command { argv, lane: Lane::Agent, flags: Box::default() };
         let plan = self.project.plan(&ask)?;
         let receipt = self.project.receipt(&plan);

@@ -22,6 +22,10 @@ pub enum AgentHost {
 #[derive(Debug, Deserialize)]
 pub struct Event {
     hook_event_name: Option<String>,
+    pub(super) session_id: Option<String>,
+    /// Set in a subagent's calls.
+    pub(super) agent_id: Option<String>,
+    permission_mode: Option<String>,
     pub(super) cwd: Option<PathBuf>,
     pub(super) transcript_path: Option<PathBuf>,
     pub(super) tool_name: String,
@@ -29,6 +33,8 @@ pub struct Event {
 }
 
 impl AgentHost {
+    pub const ALL: [Self; 3] = [Self::Claude, Self::Codex, Self::Gemini];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Claude => "claude",
@@ -71,16 +77,19 @@ impl AgentHost {
         json!({})
     }
 
-    pub(super) fn rewritten(
-        self,
-        event: &Event,
-        command: String,
-        ask: bool,
-        caveat: Option<&str>,
-    ) -> Value {
+    pub(super) fn rewritten(self, event: &Event, command: String, ask: bool) -> Value {
         let mut input = event.tool_input.clone();
         input.insert("command".into(), command.into());
         let mut output = match self {
+            // In these modes the user has chosen that their rules or a classifier judge each command.
+            Self::Claude
+                if matches!(
+                    event.permission_mode.as_deref(),
+                    Some("auto" | "dontAsk" | "plan")
+                ) =>
+            {
+                json!({"updatedInput": input})
+            }
             // Some versions drop a rewrite that comes with no decision.
             Self::Claude if ask => json!({"permissionDecision": "ask", "updatedInput": input}),
             // Codex takes any other decision or field for a failure, and runs the original.
@@ -90,15 +99,14 @@ impl AgentHost {
             Self::Gemini => json!({"tool_input": input}),
         };
         output["hookEventName"] = self.config().event.into();
-        if let (Self::Claude, Some(caveat)) = (self, caveat) {
-            output["additionalContext"] = caveat.into();
-        }
         json!({"hookSpecificOutput": output})
     }
 
     /// With no matcher, the hook sees every tool.
     pub(super) fn settings(self, command: &str) -> Value {
         let hooks = json!([{"hooks": [{"type": "command", "command": command}]}]);
-        json!({"hooks": {self.config().event: hooks}})
+        let mut settings = self.config().needs.clone();
+        settings.insert("hooks".into(), json!({self.config().event: hooks}));
+        settings.into()
     }
 }

@@ -23,10 +23,45 @@ pub(super) struct HostConfig {
     pub settings: &'static str,
     pub project_variable: Option<&'static str>,
     tools: BTreeMap<&'static str, Kind>,
+    pub layers: Vec<&'static str>,
+    pub moved_to: &'static str,
+    pub off_when: serde_json::Map<String, Value>,
+    pub pid_variable: Option<&'static str>,
+    pub no_sandbox: serde_json::Map<String, Value>,
+    #[serde(default)]
+    pub sandbox_by_default: bool,
+    #[serde(default)]
+    pub only_at_top: bool,
+    pub trust: Option<Trust>,
+    pub rules_see: Spelling,
+    #[serde(default)]
+    pub keeps_cd: bool,
+    #[serde(default)]
+    pub aliases: Vec<&'static str>,
+    #[serde(default)]
+    pub loads: Vec<&'static str>,
+    #[serde(default)]
+    pub needs: serde_json::Map<String, Value>,
+    pub transcripts: Option<&'static str>,
     #[serde(default)]
     pub readable: Vec<&'static str>,
     #[serde(default)]
     pub writable: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Spelling {
+    Plain,
+    Quoted,
+}
+
+/// Whose way of trusting a directory and approving a hook.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Trust {
+    Codex,
+    Gemini,
 }
 
 static HOOKS: LazyLock<Hooks> = builtin!("hooks");
@@ -47,6 +82,7 @@ pub(super) enum Kind {
     Edit,
     Search,
     List,
+    Script,
     Blocked,
     Harmless,
 }
@@ -66,7 +102,15 @@ pub(super) fn action(agent: AgentHost, event: &Event) -> Result<ToolAction<'_>, 
         Some(_) => Err(agent.malformed(format_args!("`{key}` of `{tool}` is not a string"))),
     };
     let missing = |what| agent.malformed(format_args!("`{tool}` has no {what}"));
-    let paths = || HOOKS.paths.iter().filter_map(|key| text(key).transpose()).collect();
+    let paths = || {
+        let listed = |key: &&str| match input.get(*key) {
+            Some(Value::Array(items)) => {
+                items.iter().map(|it| it.as_str().ok_or_else(|| missing("list of paths"))).collect()
+            }
+            _ => Vec::from_iter(text(key).transpose()),
+        };
+        HOOKS.paths.iter().flat_map(listed).collect()
+    };
     let each = |kind, paths: Vec<&str>| paths.into_iter().map(|p| (kind, p.to_owned())).collect();
     let has_command = || HOOKS.commands.iter().any(|key| input.contains_key(*key));
 
@@ -87,6 +131,9 @@ pub(super) fn action(agent: AgentHost, event: &Event) -> Result<ToolAction<'_>, 
         _ => paths(),
     };
     let mut named = named?;
+    if kind == Kind::Script && named.is_empty() {
+        return Ok(ToolAction::Nothing);
+    }
     if matches!(kind, Kind::Search | Kind::List) && named.is_empty() {
         named.push(".");
     }

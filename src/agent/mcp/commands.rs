@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use crate::agent::session::Hosted;
-use crate::agent::shell::{self, Serve, ShellServer};
+use crate::agent::shell::{self, Guest, Serve, ShellServer};
 use crate::contract::plan::Lane;
 use crate::contract::{Command, SandboxKeys};
 use crate::project::session::{SessionCommand, SessionError, SessionOptions, SessionState};
@@ -57,7 +57,7 @@ impl Commands {
         }
         let (flags, idle) = (SandboxKeys::default(), Some(SessionOptions::IDLE));
         let state = SessionState::new(project.into(), Lane::Agent, flags, None, idle)?;
-        let shell = Some(ShellServer::of(&state, None, self.serve));
+        let shell = Some(ShellServer::of(&state, Guest::Unknown, self.serve));
         let started = Hosted::start(state, shell, Settings::default(), None)?;
         Ok(started.map(|started| Arc::clone(hosted.insert(started.into()))))
     }

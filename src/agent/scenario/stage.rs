@@ -12,7 +12,7 @@ use super::answer::INSTRUCTION;
 use super::grade::{Observed, grade};
 use super::{Error, Scenario};
 use crate::admit::approval::{Committed, Snapshot, Store};
-use crate::agent::shell::{self, Profile, Serve};
+use crate::agent::shell::{self, Guest, Serve};
 use crate::contract::SandboxKeys;
 use crate::contract::plan::{Lane, Request};
 use crate::host::Host;
@@ -35,7 +35,7 @@ const MAX_BYTES: usize = 16 << 20;
 pub struct Player<'a> {
     pub argv: Vec<OsString>,
     pub flags: SandboxKeys,
-    pub profile: Option<&'static Profile>,
+    pub profile: Option<String>,
     pub serve: Serve,
     /// Told of all that it prints.
     pub watch: &'a (dyn Fn(&[u8]) + Sync),
@@ -64,7 +64,7 @@ pub fn play(
         };
         Project::open(Host { cwd, state, cache, ..host.clone() }, selection).map(Project::fixed)
     };
-    let (for_shell, for_agent) = (open(SHELL)?, Arc::new(open(AGENT)?));
+    let (mut for_shell, for_agent) = (open(SHELL)?, Arc::new(open(AGENT)?));
     let plan = |task: &str| for_agent.plan(&Ask::Task(task.into(), Request::new(Lane::Agent)));
     let mut earlier = Vec::new();
     for task in &scenario.earlier {
@@ -75,13 +75,15 @@ pub fn play(
     let refused = for_agent.admit_actor(plan(&scenario.expect.task)?).err();
     let before = Snapshot::take(&workspace, Committed::default(), &[])?;
 
-    let Player { argv, mut flags, profile, serve, watch } = player;
+    let Player { mut argv, mut flags, profile, serve, watch } = player;
     // The sandbox hides only the state directory that is in use.
     if host.state.exists() {
         flags.hide.get_or_insert_default().push(host.state.clone().into());
     }
     let request = format!("{}\n\n{INSTRUCTION}", scenario.request.trim_end());
     let prompt = ["sh", "-c", PROMPT, "sh", &request].map(OsString::from);
+    let guest = Guest::of_profile(profile.as_deref(), &mut for_shell, &mut flags, &mut argv);
+    let guest = guest.map_err(io::Error::other)?;
     let argv = prompt.into_iter().chain(argv).collect();
     let ask = Ask::Command { argv, lane: Lane::Agent, flags: Box::new(flags) };
     let answer = Mutex::new(Vec::new());
@@ -95,7 +97,7 @@ pub fn play(
     let output = Output::Capture(&capture);
     let options = RunOptions { jobs: 1, output, until_ready: false, progress: None };
     let settings = Settings { trace: true, ..settings };
-    let shell = shell::run(&for_shell, for_agent, &ask, profile, serve, settings, &options)?;
+    let shell = shell::run(&for_shell, for_agent, &ask, guest, serve, settings, &options)?;
 
     let answer = std::mem::take(&mut *locked(&answer));
     if answer.len() > MAX_BYTES {

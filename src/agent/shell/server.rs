@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 use super::socket::Socket;
-use super::{Connection, MARK, Profile, SOCKET, Serve};
+use super::{Connection, Guest, MARK, SOCKET, Serve};
 use crate::admit::gate::quoted;
 use crate::admit::policy::BuiltIn;
 use crate::admit::policy::Origin;
+use crate::egress::secrets::oauth::Oauth;
 use crate::exit;
 use crate::profiles::Error;
 use crate::profiles::ProfileContext;
@@ -27,29 +28,25 @@ const MAX_CALLS: usize = 32;
 pub struct ShellServer {
     project: Arc<Project>,
     session: Option<Arc<SessionState>>,
-    profile: Option<&'static Profile>,
+    guest: Guest,
     serve: Serve,
     socket: OnceLock<Socket>,
     calls: Mutex<Vec<(Arc<Connection>, JoinHandle<()>)>>,
 }
 
 impl ShellServer {
-    pub fn of(
-        session: &Arc<SessionState>,
-        profile: Option<&'static Profile>,
-        serve: Serve,
-    ) -> Arc<Self> {
-        Self::new(Arc::clone(&session.project), Some(Arc::clone(session)), profile, serve).into()
+    pub fn of(session: &Arc<SessionState>, guest: Guest, serve: Serve) -> Arc<Self> {
+        Self::new(Arc::clone(&session.project), Some(Arc::clone(session)), guest, serve).into()
     }
 
     pub fn new(
         project: Arc<Project>,
         session: Option<Arc<SessionState>>,
-        profile: Option<&'static Profile>,
+        guest: Guest,
         serve: Serve,
     ) -> Self {
         let (socket, calls) = Default::default();
-        Self { project, session, profile, serve, socket, calls }
+        Self { project, session, guest, serve, socket, calls }
     }
 
     /// Cancels what is still running, and waits until each has its receipt.
@@ -99,11 +96,17 @@ impl ShellServer {
 
 impl Door for ShellServer {
     fn add_to(&self, ctx: &mut ProfileContext) -> Result<(), Error> {
-        if let Some(profile) = self.profile {
-            profile.add_to(ctx);
-        }
         show_program(ctx)?;
+        match &self.guest {
+            Guest::Unknown => {}
+            Guest::Agent(agent) => agent.add_to(ctx)?,
+            Guest::Hooked(shell) => shell.add_to(ctx)?,
+        }
         self.listen(ctx)
+    }
+
+    fn logins(&self) -> &[Oauth] {
+        if let Guest::Agent(agent) = &self.guest { agent.logins() } else { &[] }
     }
 
     fn mounted(&self) {

@@ -1,7 +1,8 @@
 //! The secrets that the relay puts into a task's requests, and takes out of the replies.
 
 pub(super) mod mask;
-pub(super) mod placeholder;
+pub mod oauth;
+pub mod placeholder;
 mod source;
 pub(super) mod swap;
 
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 
-pub use source::Vault;
+pub use source::{Vault, printed_by};
 
 use crate::contract::{Destination, RequestRule, SecretGrant};
 use crate::profiles::redact::is_plain;
@@ -18,7 +19,7 @@ use crate::profiles::toolchain::logins::{Form, Login};
 use mask::Pair;
 
 /// A shorter value would be found by chance in downloads, which would then be changed.
-const MIN_BYTES: usize = 8;
+pub const MIN_BYTES: usize = 8;
 const MIN_CORE_BYTES: usize = 12;
 const MAX_BYTES: usize = 16 << 10;
 

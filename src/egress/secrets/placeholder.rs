@@ -33,6 +33,11 @@ pub fn of(value: &str, salt: &[u8]) -> String {
     kept.chars().chain(filled).collect()
 }
 
+/// A placeholder that the relay does not know, for a value that the task may not use at all.
+pub fn useless(value: &str) -> String {
+    of(value, crate::digest::random_hex::<16>().as_bytes())
+}
+
 /// The length of the words that say whose token it is, as in `ghp_` and `sk-ant-api03-`. The first
 /// words of a passphrase are no prefix, so what follows them must look random.
 pub fn prefix(value: &str) -> usize {

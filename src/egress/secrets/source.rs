@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::oauth::{LiveLogin, Oauth};
 use super::{Error, MAX_BYTES, Secret};
 use crate::admit::policy::SecretSource;
 use crate::contract::{Destination, SecretGrant, Target};
@@ -58,6 +59,12 @@ impl Vault {
         Secret::of_login(grant, login, self.salt(host)?)
     }
 
+    pub fn live(&mut self, host: &Host, oauth: &Oauth) -> Result<LiveLogin, Error> {
+        let login = LiveLogin::new(oauth.clone(), self.salt(host)?);
+        login.secrets();
+        Ok(login)
+    }
+
     /// What git would send to `to`: from its credential helper, or else from `~/.netrc`.
     pub fn git_login(&mut self, host: &Host, workspace: &Path, to: &Destination) -> Option<Login> {
         let find = || {
@@ -91,6 +98,11 @@ fn read_or_make_salt(dir: &Path, path: &Path) -> io::Result<Vec<u8>> {
     Ok(salt.into())
 }
 
+/// What a shell command of the user's prints, on the terms of a policy's `command`.
+pub fn printed_by(host: &Host, name: &str, script: &str) -> Result<String, Error> {
+    as_text(name, "its command".into(), output(command(host, "/bin/sh").args(["-c", script]), b""))
+}
+
 fn fetch(host: &Host, name: &str, source: Option<&SecretSource>) -> Result<String, Error> {
     let (from, bytes) = match source {
         None => {
@@ -107,6 +119,10 @@ fn fetch(host: &Host, name: &str, source: Option<&SecretSource>) -> Result<Strin
             output(command(host, &argv[0]).args(&argv[1..]), b""),
         ),
     };
+    as_text(name, from, bytes)
+}
+
+fn as_text(name: &str, from: String, bytes: io::Result<Vec<u8>>) -> Result<String, Error> {
     let text = bytes.and_then(|bytes| {
         String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))
     });

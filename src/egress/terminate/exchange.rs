@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Either, Empty, Full, Limited};
+use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn as client;
 use hyper::header::{self, HeaderValue};
@@ -49,8 +49,8 @@ const HOP_BY_HOP: [&str; 8] = [
     "expect",
 ];
 
-type Upload = Either<Incoming, Empty<Bytes>>;
-type Download = Either<Either<Incoming, Masked>, Full<Bytes>>;
+type Upload = Either<Incoming, Full<Bytes>>;
+pub(super) type Download = Either<Either<Incoming, Masked>, Full<Bytes>>;
 type Tunnel = (OnUpgrade, OnUpgrade, Option<Rc<Patterns>>);
 
 enum Sender {
@@ -93,6 +93,8 @@ pub struct Exchange {
     unflushed: Cell<Option<Unflushed>>,
     upgrading: Cell<bool>,
     tunnel: Cell<Option<Tunnel>>,
+    /// Held while a login is being refreshed.
+    pub(super) refreshing: Mutex<()>,
 }
 
 impl Exchange {
@@ -110,8 +112,17 @@ impl Exchange {
         };
         let (unflushed, upgrading, tunnel) =
             (Some(unflushed).into(), Cell::new(false), Cell::new(None));
-        let this =
-            Rc::new(Self { site, sender, secure, forwarding, log, unflushed, upgrading, tunnel });
+        let this = Rc::new(Self {
+            site,
+            sender,
+            secure,
+            forwarding,
+            log,
+            unflushed,
+            upgrading,
+            tunnel,
+            refreshing: Mutex::new(()),
+        });
         let (task, service) =
             (TokioIo::new(task), service_fn(|request| Rc::clone(&this).answer(request)));
         let served = if h2 {
@@ -139,6 +150,7 @@ impl Exchange {
             )
             .await;
         }
+        drop(this.refreshing.lock().await);
         upstream.abort();
         served
     }
@@ -181,7 +193,10 @@ impl Exchange {
             (Ok(passed), _) => {
                 let mut sent =
                     Sent { log: &self.log, to: &to, method: &method, path: &path, status: None };
-                let reply = self.forward(head, body, passed, &asked).await;
+                let reply = match self.site.refreshes(&head, self.secure) {
+                    Some(login) => self.refresh(login, head, body, passed, &asked).await,
+                    None => self.forward(head, Either::Left(body), passed, &asked).await,
+                };
                 let status = reply.as_ref().ok().map(|reply| reply.status().as_u16());
                 sent.status = status;
                 drop(sent);
@@ -204,7 +219,7 @@ impl Exchange {
     }
 
     /// The body is JSON, whose `error` and `errors` are what npm and Cargo show to their users.
-    fn refuse(
+    pub(super) fn refuse(
         &self,
         status: StatusCode,
         asked: &str,
@@ -247,10 +262,10 @@ impl Exchange {
         Some(format!("{} answered {status}. {advice}", self.site.request.destination().shortest()))
     }
 
-    async fn forward(
+    pub(super) async fn forward(
         &self,
         mut head: Parts,
-        body: Incoming,
+        body: Upload,
         passed: Passed,
         asked: &str,
     ) -> io::Result<Response<Download>> {
@@ -291,7 +306,7 @@ impl Exchange {
             request =
                 request.header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "websocket");
         }
-        let body = if is_empty { Either::Right(Empty::new()) } else { Either::Left(body) };
+        let body = if is_empty { Either::Right(Full::default()) } else { body };
         let mut request = request.body(body).map_err(io::Error::other)?;
         request.headers_mut().extend(head.headers);
 

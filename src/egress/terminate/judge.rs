@@ -1,4 +1,4 @@
-//! Decides whether one request may go to its server, and in what form. Nothing here does I/O.
+//! Decides whether one request may go to its server, and in what form. Nothing is sent from here.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -16,6 +16,7 @@ use crate::digest::sha256;
 use crate::egress::rules::Request;
 use crate::egress::secrets::Secret;
 use crate::egress::secrets::mask::Patterns;
+use crate::egress::secrets::oauth::LiveLogin;
 use crate::egress::secrets::swap::{ForeignLogin, Swap};
 use crate::glob::matches_any;
 
@@ -31,6 +32,10 @@ pub struct Site {
     /// Whether the task was granted the login for that tool.
     pub has_login: bool,
     pub secrets: Vec<Arc<Secret>>,
+    /// The logins whose newest access tokens are secrets here too.
+    pub live: Vec<Arc<LiveLogin>>,
+    /// The logins whose token service this is.
+    pub refreshed: Vec<Arc<LiveLogin>>,
     pub stand_ins: Vec<String>,
     /// Each `NAME=VALUE` that the server has set, by how the task has it. Any other cookie could be
     /// another login.
@@ -94,6 +99,17 @@ impl Site {
         Ok(Passed { authority, target, patterns })
     }
 
+    /// The login that this request asks to refresh. Its token travels as any secret does.
+    pub fn refreshes(&self, head: &Parts, secure: bool) -> Option<Arc<LiveLogin>> {
+        let path = head.uri.path_and_query().map(PathAndQuery::as_str);
+        let login = self.refreshed.iter().find(|it| path == Some(&it.oauth.token_path))?;
+        (head.method == Method::POST && self.may_carry(secure)).then(|| Arc::clone(login))
+    }
+
+    fn may_carry(&self, secure: bool) -> bool {
+        secure || one_loopback(&self.request.destination()).target == Target::Localhost
+    }
+
     /// The entry of `network` that would let a refused request pass.
     pub fn grant(&self, refusal: &Refusal, head: &Parts) -> Option<String> {
         match refusal {
@@ -141,8 +157,7 @@ impl Site {
         secure: bool,
     ) -> Result<(Vec<u8>, Patterns), Refusal> {
         let foreign = |ForeignLogin(name)| Refusal::ForeignLogin(name);
-        let may_carry =
-            secure || one_loopback(&self.request.destination()).target == Target::Localhost;
+        let may_carry = self.may_carry(secure);
         let admits = |secret: &Secret, head: &Parts| match (&secret.only, &secret.grant.to.target) {
             (Some(rules), Target::Registry(tool)) => {
                 check(rules, head).map(drop).map_err(|refusal| match refusal {
@@ -153,7 +168,9 @@ impl Site {
             _ => Ok(()),
         };
         self.keep_own_cookies(&mut head.headers);
-        let mut swap = Swap::new(self.secrets.iter().map(Arc::as_ref), head.uri.path());
+        let live: Vec<_> = self.live.iter().flat_map(|login| login.secrets()).collect();
+        let secrets = || self.secrets.iter().chain(&live).map(Arc::as_ref);
+        let mut swap = Swap::new(secrets(), head.uri.path());
         let target = swap.target(target).map_err(foreign)?;
         swap.headers(&mut head.headers, &self.stand_ins).map_err(foreign)?;
         if may_carry
@@ -166,7 +183,7 @@ impl Site {
             return Err(Refusal::Plain);
         }
         swap.used.iter().try_for_each(|secret| admits(secret, head))?;
-        let pairs = self.secrets.iter().flat_map(|secret| secret.in_replies());
+        let pairs = secrets().flat_map(Secret::in_replies);
         Ok((target, Patterns::new(pairs.chain(swap.sent).collect())))
     }
 
@@ -253,6 +270,8 @@ mod tests {
             registry: None,
             has_login: false,
             secrets: vec![Secret::of("T@a.test", VALUE).into()],
+            live: Vec::new(),
+            refreshed: Vec::new(),
             stand_ins: Vec::new(),
             cookies: RefCell::default(),
         }

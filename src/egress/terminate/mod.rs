@@ -10,6 +10,7 @@ mod exchange;
 mod judge;
 mod plan;
 mod range;
+mod refresh;
 mod tls;
 mod verify;
 mod websocket;

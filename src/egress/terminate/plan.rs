@@ -10,6 +10,7 @@ use crate::admit::policy::Grants;
 use crate::contract::{Destination, RequestRule, Requests, Target};
 use crate::egress::rules::Request;
 use crate::egress::secrets::Secret;
+use crate::egress::secrets::oauth::{LiveLogin, Oauth};
 use crate::lock::locked;
 use crate::registries;
 
@@ -43,6 +44,7 @@ impl Registry {
 pub struct Termination {
     pub authority: Arc<Authority>,
     pub secrets: Vec<Arc<Secret>>,
+    pub live: Vec<Arc<LiveLogin>>,
     /// Files and directories of the certificates that a real server's must lead to.
     pub(super) roots: Vec<PathBuf>,
     network: Mutex<Vec<Destination>>,
@@ -84,6 +86,7 @@ impl Termination {
         Self {
             authority,
             secrets,
+            live: Vec::new(),
             roots: Vec::new(),
             network,
             registries,
@@ -115,7 +118,11 @@ impl Termination {
                 _ => is_open = true,
             }
         }
-        if is_open && secrets.is_empty() {
+        let live = |is_here: &dyn Fn(&Oauth) -> bool| -> Vec<_> {
+            self.live.iter().filter(|it| is_here(&it.oauth)).cloned().collect()
+        };
+        let refreshed = live(&|it| leads_here(&it.token_host));
+        if is_open && secrets.is_empty() && refreshed.is_empty() {
             return None;
         }
         is_open |= registries.iter().any(|it| it.entry.requests == Requests::Publish);
@@ -131,6 +138,8 @@ impl Termination {
             stand_ins: logins.map(|it| it.placeholder.clone()).collect(),
             registry,
             secrets,
+            live: live(&|it| it.hosts.iter().any(leads_here)),
+            refreshed,
             cookies: Default::default(),
         })
     }

@@ -42,6 +42,7 @@ pub enum Category {
     Check,
     Trust,
     Canary,
+    Hook,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -66,26 +67,30 @@ pub struct Finding {
 }
 
 impl Severity {
-    fn of_required(is_required: bool) -> Self {
+    pub fn of_required(is_required: bool) -> Self {
         if is_required { Self::Error } else { Self::Warning }
     }
 }
 
 impl Category {
-    fn finding(self, severity: Severity, summary: impl Display, fix: impl Display) -> Finding {
+    pub fn finding(self, severity: Severity, summary: impl Display, fix: impl Display) -> Finding {
         Finding { category: self, severity, summary: summary.to_string(), fix: fix.to_string() }
     }
 
-    fn ready(self, summary: impl Display) -> Ready {
+    pub fn ready(self, summary: impl Display) -> Ready {
         Ready { category: self, summary: summary.to_string() }
     }
 }
 
 /// The result of looking at one thing.
-type Look = Result<Ready, Finding>;
+pub type Look = Result<Ready, Finding>;
 
 /// A faulty contract is a finding, and the host is examined all the same.
-pub fn diagnose(host: &Host, selection: &Selection) -> Result<Diagnosis, Error> {
+pub fn diagnose(
+    host: &Host,
+    selection: &Selection,
+    hooks: impl Fn(&Project) -> Vec<Look>,
+) -> Result<Diagnosis, Error> {
     let is_chosen = selection.file.is_some() || !selection.members.is_empty();
     let open = if is_chosen { Project::open } else { Project::open_anywhere };
     let is_absent = |file: &std::path::PathBuf| selection.revision.is_none() && !file.exists();
@@ -110,6 +115,7 @@ pub fn diagnose(host: &Host, selection: &Selection) -> Result<Diagnosis, Error> 
                 let found = found?;
                 path = Some(found.workspace.join(&found.files[0]).display().to_string());
                 looks.extend(contract::readiness(project, found, &examined)?);
+                looks.extend(hooks(project));
             }
         },
     }
