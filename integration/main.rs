@@ -3,6 +3,7 @@
 mod act;
 mod agent_shell;
 mod agent_work;
+mod agents;
 mod approvals;
 mod attest;
 mod audit;
