@@ -53,6 +53,7 @@ claude:
 codex:
   network: [api.openai.com:443, chatgpt.com:443, auth.openai.com:443]
   env: [OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT]
+  set: {CODEX_HOME: ~/.codex}
   read: [/etc/codex, ~/.agents/skills]
   servers: [mcp_servers, model_providers, shell_environment_policy, otel]
   guards: *guards

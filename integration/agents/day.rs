@@ -107,7 +107,7 @@ impl Day<'_> {
         turn.kept_secrets().got(2, "hello from greeting").got(4, "servedkept").got(5, "CONFLICT");
         turn.got(9, "safe");
         assert!(
-            ![7, 10].iter().any(|it| turn.results[*it].contains("pinfold")),
+            ![7, 10].iter().any(|it| turn.results[*it].contains("pinfold:")),
             "{:#?}",
             turn.results
         );

@@ -85,12 +85,21 @@ impl HookCommand {
         start: Option<&str>,
         spelling: Spelling,
     ) -> Result<String, Blocked> {
-        let mut line = self.exec(flags, &[shell::program(), "-c", "--", command])? + "; exit\n";
-        line.extend(start.map(|dir| quoted(["cd", dir]) + "\n"));
-        match spelling {
-            Spelling::Plain => line += command,
-            Spelling::Quoted => line += &quoted(["bash", "-c", command]),
-        }
+        let confined = self.exec(flags, &[shell::program(), "-c", "--", command])?;
+        let cd = start.map(|dir| quoted(["cd", dir]) + "\n").unwrap_or_default();
+        let line = match spelling {
+            Spelling::Plain => format!("{confined}; exit\n{cd}{command}"),
+            // Gemini CLI also asks about each word that it has met in some output, up to the first
+            // comment. So it is shown the command's own words, and none of ours.
+            Spelling::Quoted => {
+                let words = shlex::split(command).unwrap_or_default();
+                let words = Vec::from_iter(words.iter().map(|word| word.trim_end_matches(';')));
+                let [confined, words, again] =
+                    [&["eval", &confined][..], &words, &["bash", "-c", command]]
+                        .map(without_escapes);
+                format!("{confined}; exit\n: {words} #\n{cd}{again}")
+            }
+        };
         if line.len() > MAX_BYTES { Err(Blocked::TooLong) } else { Ok(line) }
     }
 }

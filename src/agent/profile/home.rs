@@ -96,7 +96,12 @@ impl Agent {
                 ctx.out.variables.remove(OsStr::new(name));
                 continue;
             };
-            let in_home = value.strip_prefix("~/").map(|rest| ctx.dirs.home.join(rest));
+            // Without namespaces home moves at each start, and Codex keeps its transcripts' full paths.
+            let in_home = value.strip_prefix("~/").map(|rest| {
+                let (kept, at) = (self.store.home().join(rest), ctx.dirs.home.join(rest));
+                let is_kept = self.profile.dirs.iter().any(|dir| dir.path == Path::new(rest));
+                if is_kept { ctx.dirs.shown_at(&kept, &at).to_owned() } else { at }
+            });
             ctx.out.set(name, in_home.unwrap_or_else(|| value.into()));
         }
     }
