@@ -74,7 +74,7 @@ enum Command {
     /// Run a workflow
     Up(up::Up),
     /// Run any command in the sandbox; no contract is needed
-    Exec(exec::Exec),
+    Exec(Box<exec::Exec>),
     /// Be a GitHub workflow's `shell:`, and run one step in the sandbox
     Step(step::Step),
     /// Start, list and stop sandboxes that stay, and grant them hosts
@@ -219,7 +219,7 @@ fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
         && name == "exec"
         && let Some(exec) = exec::Exec::in_session(rest)
     {
-        return Ok(Cli { command: Command::Exec(exec), global: Global::default() });
+        return Ok(Cli { command: Command::Exec(exec.into()), global: Global::default() });
     }
     // After the command's name, a repeated flag adds to its earlier uses and does not replace them.
     let mut words = words.to_vec();
