@@ -20,7 +20,7 @@ tasks:
     run: cat; echo "hello $OTA_INPUT_NAME"
     inputs: {name: {required: true}}
   flood: {run: "seq 500000; exit 3"}
-  alone: {run: "test ! -e /tmp/mark && touch /tmp/mark"}
+  alone: {run: "test ! -e ${TMPDIR:-/tmp}/mark && touch ${TMPDIR:-/tmp}/mark"}
   slow: {run: "touch started; echo under way; exec sleep 600"}
   publish: {run: touch released, approval: {approvers: release}}
 "#;

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Fixture, each_backend, lacks_namespaces};
+use crate::harness::{Fixture, each_backend};
 
 /// Python that has `call(NAME, *arguments)`, which gives the name of the errno or `ok`.
 fn program(site: &Fixture, body: &str) -> &'static str {
@@ -138,7 +138,7 @@ print(call('sync'))";
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_call_in_a_foreign_abi_kills_and_is_explained() {
-    if lacks_namespaces("the filter that takes them away kills the control too") {
+    if crate::harness::lacks_namespaces("the filter that takes them away kills the control too") {
         return;
     }
     let site = Fixture::new();
