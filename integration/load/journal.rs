@@ -26,7 +26,18 @@ impl Paused {
     }
 
     pub fn resume(&mut self) {
-        self.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        // It may have been stopped, which its exit code tells.
+        let _ = self.0.stdin.as_mut().unwrap().write_all(b"\n");
+    }
+
+    /// Ends the shortage, and says whether the task then succeeded. It is stopped instead if the
+    /// workspace could no longer be shown without its hidden files.
+    pub fn recovers(mut self, site: &Fixture) -> bool {
+        self.ration(site, None);
+        self.resume();
+        let code = self.0.wait().unwrap().code();
+        assert!(matches!(code, Some(0 | 125)), "{code:?}");
+        code == Some(0)
     }
 
     /// The numbers of the supervisor's descriptors.
@@ -37,7 +48,7 @@ impl Paused {
 
     /// Lets the supervisor open `spare` more, or with `None` as many as the tests can.
     pub fn ration(&self, site: &Fixture, spare: Option<usize>) {
-        let open = self.descriptors();
+        let open = if spare.is_some() { self.descriptors() } else { Vec::new() };
         let limit = match spare {
             Some(spare) => (0..).filter(|number| !open.contains(number)).nth(spare).unwrap() as u64,
             None => rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap(),
@@ -103,15 +114,8 @@ fn with_no_descriptors_left_a_change_fails_or_can_be_undone() {
             run.said();
             run.ration(site, Some(made.len()));
             run.resume();
-            let said = run.said();
-            made.push(said.as_ref().map_or(0, |count| count.parse().unwrap()));
-            if said.is_some() {
-                run.ration(site, None);
-                run.resume();
-            }
-            // A task is stopped when the workspace can no longer be shown without its hidden files.
-            let code = if said.is_some() { 0 } else { 125 };
-            assert_eq!(run.0.wait().unwrap().code(), Some(code), "{made:?}");
+            let said = run.said().map_or(0, |count| count.parse().unwrap());
+            made.push(if run.recovers(site) { said } else { 0 });
             site.run(&["undo", "last"]).succeeded();
             assert_eq!(tree(&site.workspace), first, "{made:?}");
         }

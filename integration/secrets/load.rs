@@ -128,17 +128,17 @@ fn with_no_descriptors_left_requests_fail_and_none_passes_unread() {
             get -m 60 https://api.test/forbidden; rest
             get -m 1 https://api.test/forbidden & get -m 1 --compressed https://api.test/echo/gzip?0; wait; rest
             get -m 60 -f --compressed https://api.test/echo/gzip?1"#;
-        for spare in 0..count(4, 12) {
+        let mut recoveries = 0;
+        for spare in 0..count(5, 12) {
             let mut run = start(site, script);
             run.said();
             run.ration(site.files, Some(spare));
             run.resume();
             run.said();
-            run.ration(site.files, None);
-            run.resume();
-            assert!(run.0.wait().unwrap().success());
-            let served = served(site);
-            assert!(served > 0 && recorded(site) >= served);
+            let (has_recovered, served) = (run.recovers(site.files), served(site));
+            assert!(recorded(site) >= served && (served > 0 || !has_recovered));
+            recoveries += usize::from(has_recovered);
         }
+        assert!(recoveries > 0);
     });
 }
