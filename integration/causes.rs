@@ -11,6 +11,9 @@ fn a_hidden_file_is_named_and_the_advice_works() {
         failed.says("likely cause: it could not see .env;").never_says("--trace");
         site.run(&["exec", "--read", ".env", "--", "grep", "-q", "A", ".env"]).succeeded();
         site.confined("true").succeeded().never_says("likely cause");
+        site.contract("tasks: {ship: {run: echo}}");
+        let refused = site.run(&["exec", "--agent", "--", "pinfold", "run", "ship"]).exits(77);
+        refused.says("refused `ship`").never_says("likely cause");
     });
 }
 

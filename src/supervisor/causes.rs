@@ -19,6 +19,7 @@ use serde::Deserialize;
 use super::job::Exec;
 use crate::admit::policy::{AccessKind, Grants, PathStatus, builtin_names};
 use crate::disk::{self, Dir};
+use crate::exit;
 use crate::glob::matches_any;
 use crate::host::{Host, make_private};
 use crate::profiles::MountKind;
@@ -76,7 +77,9 @@ impl<'a> Scene<'a> {
             return;
         }
         step.notes.extend(self.save_logs(host));
-        if step.limit_hit.is_none() && step.denials.iter().all(|denial| denial.incidental) {
+        // A `pinfold run` in an agent's shell has said why it was refused.
+        let is_explained = step.limit_hit.is_some() || step.exit_code == Some(exit::REFUSED);
+        if !is_explained && step.denials.iter().all(|denial| denial.incidental) {
             let variables = self.left_out(host, grants, exec, &step.variables);
             step.likely_causes = self.signs().chain(variables).chain(self.hidden()).collect();
         }
