@@ -59,7 +59,8 @@ impl Difference {
         }
         text.each("note: ", self.remarks());
         let hint = if self.ok { "" } else { " `--accept ID` passes one that was reviewed." };
-        text.line(format_args!("{} from {} to {}.{hint}", self.verdict(), self.old, self.new));
+        let new = if self.new == "." { "the working tree" } else { &self.new };
+        text.line(format_args!("{} from {} to {new}.{hint}", self.verdict(), self.old));
         text
     }
 
