@@ -35,6 +35,7 @@ mod layers;
 mod limits;
 mod load;
 mod log;
+mod manual;
 mod mcp;
 mod mirror;
 mod names;

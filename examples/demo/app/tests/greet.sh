@@ -1,0 +1,2 @@
+#!/bin/sh
+test "$(sh src/greet.sh Ada)" = "Hello, Ada" && echo "1 test passed"
