@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::filter::without_namespaces;
 use crate::harness::{
-    Fixture, Run, RunResult, each_backend, each_user, eventually, lacks_namespaces,
+    Fixture, Run, RunResult, each_backend, each_kernel, each_user, eventually, lacks_namespaces,
 };
 
 const CONTRACT: &str = r#"
@@ -280,5 +280,12 @@ fn the_channel_works_without_namespaces_and_is_closed_to_tasks() {
             );
             shell(site, &script).exits(1).says("PermissionError");
         });
+    });
+}
+
+#[test]
+fn the_channel_works_with_an_older_landlock() {
+    each_kernel(|site| {
+        shell(furnished(site), "pinfold run greet you").succeeded().prints("hello you\n");
     });
 }
