@@ -66,7 +66,8 @@ impl Suite {
         suite.guarded_paths(batch, layout, layers);
         suite.unmatched_patterns(layout);
         suite.datagram(batch)?;
-        if layers.without(batch.without).has_loopback() {
+        // A knock-out may take the broker away, and the query would then go to the host's port 53.
+        if layers.has_loopback() && batch.without.is_empty() {
             suite.names(batch, grants);
         }
         if layers.has(Layer::Pids) {
