@@ -32,7 +32,7 @@ pub fn is_root() -> bool {
 }
 
 /// For a test that means nothing without namespaces, and so is left out when the whole suite runs
-/// without them. `docs/hosts.md` lists the reasons.
+/// without them. `docs/testing.md` lists the reasons.
 pub fn lacks_namespaces(why: &str) -> bool {
     if namespaces_are_off() {
         eprintln!("left out: {why}");

@@ -1,4 +1,43 @@
-# What each toolchain needs inside a sandbox. docs/toolchains.md explains the keys.
+# What each toolchain needs inside a sandbox.
+#
+# The keys of a profile:
+#
+#   markers, registries   files that show a project of this kind; the grants that download for it
+#   on_path               a directory on PATH that counts as a marker
+#   on_demand             nothing is looked for without a marker or a network
+#   choices_above         version files in the directories above the workspace
+#   settings_above        settings there
+#   left_out              files that the task does not get, and is warned of
+#   installs              directories that are readable when they exist
+#   local_mirrors         variables that name such directories
+#   settings              the user's files, which come through cleaned by credentials.yaml
+#   system_settings       the machine's
+#   workspace_settings    the workspace's, at any depth
+#   root_settings         those at its root
+#   logins                where `login@registry:TOOL` looks, beside the URLs in `settings` and in
+#                         `mirror_variables`
+#   private               files that are hidden
+#   patches               generated `files` and variables to `set`, when a directory that it `needs`
+#                         exists and `unless` a project's file has some line
+#   offline, fallback     variables for a task that cannot download; for one without namespaces
+#   moved_home            variables for a task whose home is at another path, with {home} for it
+#   locks                 files that concurrent runs must share
+#
+# The keys of a cache:
+#
+#   path                  where the tool looks
+#   lend                  a task that cannot download reads the user's in place
+#   written               the tool writes there even offline, so such a project always gets its own
+#   recorded              the tool records paths into it, so the user's is also readable where a
+#                         variable has moved it
+#   displaces             a variable that the cache takes over, and the list to which its value moves
+#   seed                  how the user's is brought over: `only` some entries; `link` by name, or
+#                         `link_at_depth` but for `copy`; the objects of `git` repositories by
+#                         reference; `skip`; and copy the rest, or everything beside `copy_beside`.
+#                         Not at all above `most` entries, and again when a `watch` directory changes.
+#   set, offline, add     variables, and lines of settings, with {path} for the cache and {host} for
+#                         the user's
+#   user_site             the user's Python site, which the workspace's own points on to
 #
 # A path begins with `~` or with a variable of `dirs`. On the host the variable counts. Inside,
 # caches and settings are always at the default place.

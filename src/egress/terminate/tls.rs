@@ -127,7 +127,7 @@ impl Tls {
 }
 
 /// Named outright, since a program that embeds Pinfold may have chosen another for itself.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, as docs/secrets.md says")]
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, as docs/network.md says")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
