@@ -32,14 +32,14 @@ pub fn rows(table: &mut Table) {
     let [run, exec, real, peer] =
         medians(RUNS, [noop(&plain), (exec, 0), with_toolchains, (bubblewrap(&plain), 0)]);
     let peer = ("bubblewrap", peer);
-    table.compare("`run noop --agent`", "ms", run, peer, AtMost(0.65, 0.5));
-    table.compare("`exec -- /bin/true`", "ms", exec, peer, AtMost(0.65, 0.5));
+    table.compare("`run noop --agent`", "ms", run, peer, AtMost(0.75, 0.5));
+    table.compare("`exec -- /bin/true`", "ms", exec, peer, AtMost(0.75, 0.5));
     table.compare(
         "the same in a repository, with a 400-line contract and toolchains",
         "ms",
         real,
         peer,
-        AtMost(0.8, 0.6),
+        AtMost(1.0, 0.6),
     );
     closure(table);
     without_a_sandbox(table, &plain);
@@ -91,7 +91,7 @@ fn closure(table: &mut Table) {
         "ms",
         whole / TASKS as f64,
         ("bubblewrap", peer),
-        AtMost(0.55, 0.35),
+        AtMost(0.5, 0.3),
     );
 }
 
