@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::agent_shell::receipts_of;
-use crate::harness::{Fixture, Run, RunResult, binary, each_user};
+use crate::harness::{Fixture, Run, RunResult, binary, each_backend, each_user, eventually};
 
 const CONTRACT: &str = "
 agent:
@@ -23,13 +23,16 @@ pub struct AgentHost<'a> {
     site: &'a Fixture,
     name: &'a str,
     pub hook: String,
+    release: String,
 }
 
 impl<'a> AgentHost<'a> {
     pub fn install(site: &'a Fixture, name: &'a str) -> Self {
         let settings = site.run(&["hook", name, "--settings"]).succeeded().json();
         let hook = settings["hooks"][event(name)][0]["hooks"][0]["command"].as_str().unwrap();
-        Self { site, name, hook: hook.to_owned() }
+        let after = if name == "gemini" { "AfterTool" } else { "PostToolUse" };
+        let release = settings["hooks"][after][0]["hooks"][0]["command"].as_str().unwrap();
+        Self { site, name, hook: hook.to_owned(), release: release.to_owned() }
     }
 
     fn shell(&self, line: &str) -> Command {
@@ -41,6 +44,13 @@ impl<'a> AgentHost<'a> {
     fn call(&self, tool: &str, input: Value) -> RunResult {
         let payload = payload(self.name, &self.site.workspace, tool, input);
         self.shell(&self.hook).ran_with_input(payload.as_bytes())
+    }
+
+    /// Tells of the end of a tool, or with an empty `event` of the turn.
+    fn ended(&self, mut event: Value) {
+        event["session_id"] = "s".into();
+        let ran = self.shell(&self.release).ran_with_input(event.to_string().as_bytes());
+        assert_eq!(ran.succeeded().json(), json!({}));
     }
 
     fn call_shell(&self, command: &str) -> RunResult {
@@ -356,6 +366,96 @@ fn file_tools_can_do_what_the_shell_can_with_links_resolved() {
             "write",
         );
     });
+}
+
+/// Each is a way to make `d/f` lead to the secret, with the way back.
+const SWAPS: &str = "
+import os, ctypes
+def exchange(a, b): ctypes.CDLL(None).renameat2(-100, a, -100, b, 2)
+def plain():
+    open('new', 'w').write('plain'); os.rename('new', 'd/f')
+os.mkdir('e'); os.symlink('../.env', 'e/f'); os.symlink('e', 'l'); os.symlink('../.env', 'key')
+swaps = [
+    (lambda: (os.unlink('d/f'), os.symlink('../.env', 'd/f')), plain),
+    (lambda: (os.unlink('d/f'), os.link('key', 'd/f', follow_symlinks=False)), plain),
+    (lambda: (os.symlink('../.env', 'new'), os.rename('new', 'd/f')), plain),
+    (lambda: exchange(b'd/f', b'key'),) * 2,
+    (lambda: exchange(b'd', b'l'),) * 2,
+    (lambda: exchange(b'e', b'd'),) * 2,
+]
+while not os.path.exists('stop'):
+    for there, back in swaps:
+        there(); back()
+    open('rounds', 'a').write('.')
+os.unlink('stop')
+";
+
+#[test]
+fn a_running_process_cannot_redirect_a_path_that_was_checked() {
+    each_backend(|site| {
+        furnished(site).file(".env", "secret").file("d/f", "plain").file("swaps.py", SWAPS);
+        let host = AgentHost::install(site.file("rounds", "").file("log", ""), "claude");
+        host.start("python3 swaps.py >log 2>&1 &").ran().succeeded();
+        let path = site.path("d/f");
+        let is_secret = || std::fs::read(&path).is_ok_and(|it| it == b"secret");
+        let (input, mut passed) = (json!({"file_path": path}), 0);
+        while passed < 15 {
+            // With nothing reserved, the swaps work.
+            let (rounds, mut was_seen) = (site.read("rounds").len(), false);
+            eventually("every swap is made", || {
+                assert_eq!(site.read("log"), "");
+                was_seen |= (0..200).any(|_| is_secret());
+                was_seen && site.read("rounds").len() > rounds
+            });
+            if host.call("Read", input.clone()).code == 0 {
+                passed += 1;
+                assert!(!(0..2000).any(|_| is_secret()));
+                host.ended(json!({"tool_name": "Read", "tool_input": input}));
+            }
+        }
+        site.file("stop", "");
+        eventually("the swaps end", || !site.has("stop"));
+    });
+}
+
+#[test]
+fn a_path_stays_reserved_until_its_own_call_or_the_turn_ends() {
+    let site = &Fixture::new();
+    let host = AgentHost::install(furnished(site).link("way", "src").dir("deep/er"), "claude");
+    let [read, search] = [json!({"file_path": "way/a"}), json!({"pattern": "a", "path": "deep"})];
+    host.passes("Read", read.clone());
+    host.passes("Read", read.clone());
+    host.passes("Grep", search);
+    host.passes("Write", json!({"file_path": "not/yet/../made"}));
+    host.ended(json!({"tool_name": "Read", "tool_input": read}));
+    host.ended(json!({"agent_id": "another"}));
+    site.confined("echo b > src/b; mv src/b src/a; ln -s a src/c; mkdir -p not/made").succeeded();
+    let changes = "for change in 'rm way' 'mv src lib' 'ln -s / deep/er/l' 'ln -s / not/yet'
+        do $change && echo made; done";
+    site.confined(changes).prints("").says("an agent's file tool was cleared");
+    host.ended(json!({}));
+    site.confined(changes).prints(&"made\n".repeat(4));
+}
+
+#[test]
+fn a_hook_that_releases_nothing_only_delays_a_change() {
+    let site = &Fixture::new();
+    let mut host = AgentHost::install(furnished(site), "claude");
+    host.hook = host.hook.replace(" --reserve", "");
+    let hooks = json!([{"hooks": [{"type": "command", "command": host.hook}]}]);
+    site.file(".claude/settings.json", json!({"hooks": {"PreToolUse": hooks}}).to_string());
+    site.run(&["doctor"]).says("for only a few seconds");
+    host.passes("Read", json!({"file_path": "src/a"}));
+    site.confined("mv src lib").succeeded();
+}
+
+#[test]
+fn no_path_leads_through_a_dir_that_a_task_changes_by_itself() {
+    let site = &Fixture::new();
+    let host = AgentHost::install(furnished(site), "claude");
+    let link = site.host().cache.join("way");
+    site.link(&link, &site.workspace);
+    host.blocks("Read", json!({"file_path": link.join("src/a")}), "plain, absolute path");
 }
 
 #[test]

@@ -18,6 +18,8 @@ paths: [file_path, filePath, absolute_path, notebook_path, dir_path, path, scrip
 
 # Of each host:
 #
+#   after        the events on which a file tool's path is released: the end of the tool, or of all tools
+#   runs_alone   a tool that has ended once the next call of its turn is checked. No event tells of its failure
 #   layers       its files of settings, the strongest last. `moved_to` is where a variable moves `~/.NAME`
 #   off_when     settings that switch the hook off; `trust` is how else the host decides to call it
 #   rules_see    how the command is repeated for the user's own rules: `plain`, or `quoted` for a host
@@ -33,6 +35,7 @@ paths: [file_path, filePath, absolute_path, notebook_path, dir_path, path, scrip
 hosts:
   claude:
     event: PreToolUse
+    after: [PostToolUse, PostToolUseFailure, PostToolBatch, UserPromptSubmit, SessionEnd]
     settings: .claude/settings.local.json
     project_variable: CLAUDE_PROJECT_DIR
     layers: [~/.claude/settings.json, .claude/settings.json, .claude/settings.local.json,
@@ -69,6 +72,8 @@ hosts:
 
   codex:
     event: PreToolUse
+    after: [PostToolUse, Stop, UserPromptSubmit]
+    runs_alone: apply_patch
     settings: .codex/hooks.json
     layers: [/etc/codex/config.toml, ~/.codex/config.toml, ~/.codex/hooks.json, .codex/config.toml,
              .codex/hooks.json, /etc/codex/requirements.toml]
@@ -89,6 +94,7 @@ hosts:
 
   gemini:
     event: BeforeTool
+    after: [AfterTool, AfterAgent, BeforeAgent, SessionEnd]
     settings: .gemini/settings.json
     project_variable: GEMINI_PROJECT_DIR
     layers: [/etc/gemini-cli/system-defaults.json, ~/.gemini/settings.json, .gemini/settings.json,

@@ -60,6 +60,13 @@ pub struct Walk {
     pub links: Vec<Link>,
 }
 
+pub struct Route {
+    /// Every name that is looked up on the way.
+    pub names: Vec<PathBuf>,
+    /// No component is a link.
+    pub target: PathBuf,
+}
+
 /// Resolves the paths of one sandbox, and remembers what it found, since most begin alike.
 #[derive(Debug)]
 pub struct Resolver {
@@ -111,9 +118,16 @@ impl Resolver {
 
 /// Where the absolute `path` leads on the host, whether or not anything is there. `None` when that
 /// depends on which process asks.
-pub fn on_host(path: &Path) -> io::Result<Option<PathBuf>> {
-    let walk = walk_by(Path::new("/"), path, Found::at, Path::read_link)?;
-    Ok(walk.links.iter().all(|link| !link.path.starts_with("/proc")).then_some(walk.path))
+pub fn on_host(path: &Path) -> io::Result<Option<Route>> {
+    let names = RefCell::new(Vec::new());
+    let look = |name: &Path| {
+        names.borrow_mut().push(name.to_owned());
+        // What is missing may be made later, so the walk looks on beneath it.
+        Found::at(name).map(|found| if found.exists() { found } else { Found::Dir })
+    };
+    let walk = walk_by(Path::new("/"), path, look, Path::read_link)?;
+    let route = Route { names: names.into_inner(), target: walk.path };
+    Ok(walk.links.iter().all(|link| !link.path.starts_with("/proc")).then_some(route))
 }
 
 /// Resolves `path`, whose ancestor `known` is a directory that holds no link, in the file system

@@ -203,6 +203,56 @@ fn gemini_keeps_its_memory_searches_and_runs_gits_hooks() {
     });
 }
 
+#[test]
+fn each_host_releases_a_path_when_its_tool_has_ended() {
+    for agent in [Claude, Codex, Gemini] {
+        let files = &Fixture::new();
+        let world = &World::new(files);
+        project(world).dir("empty");
+        world.at_home(".claude/settings.json", json!({"permissions": {"ask": ["Edit(**/last)"]}}));
+        world.install_hook(agent);
+        let failing = match agent {
+            Codex => {
+                let patch = "*** Begin Patch\n*** Update File: empty/a\n@@\n-a\n+b\n*** End Patch";
+                call("apply_patch", patch.into())
+            }
+            _ => agent.read(files.path("empty/a")),
+        };
+        let calls = [
+            agent.write(files.path("src/new"), "new"),
+            agent.shell("mv src lib"),
+            failing,
+            agent.shell("mv empty moved"),
+            agent.write(files.path("lib/last"), "last"),
+            agent.shell("mv lib src"),
+        ];
+        let turn = world.turn("", agent, false, &calls);
+        assert!(
+            files.has("src/new") && files.has("moved"),
+            "{}: {:#?}",
+            agent.name(),
+            turn.results
+        );
+        // Nobody was there to approve it.
+        assert_eq!(files.has("src/last"), agent != Claude);
+    }
+}
+
+/// The hook relies on this to release the paths of a patch that failed.
+#[test]
+fn codex_checks_no_other_call_until_a_patch_has_ended() {
+    let files = &Fixture::new();
+    let world = &World::new(files);
+    let log = "if grep -q apply_patch; then sleep 1; else ls src > ../seen; fi";
+    let hooks = json!({"PreToolUse": [{"hooks": [{"type": "command", "command": log}]}]});
+    project(world).file(".codex/hooks.json", json!({"hooks": hooks}).to_string());
+    let batch = json!([Codex.write(files.path("src/new"), "new"), Codex.shell("true")]);
+    let start =
+        "codex exec --dangerously-bypass-approvals-and-sandbox --dangerously-bypass-hook-trust";
+    world.turn_of(start, &[batch, Value::Null]);
+    assert_eq!(files.read("../seen"), "a\nnew\n");
+}
+
 /// Each of `breaks` is a script that changes the installed hook, with what `doctor` should then say.
 /// The host itself tells whether the hook is in force.
 fn doctor_agrees_with(agent: Agent, start: &str, breaks: &[(&str, &str)]) {
@@ -239,7 +289,7 @@ fn doctor_knows_when_codex_skips_the_hook() {
     let breaks = [
         ("sed -i /trusted_hash/d ~/.codex/config.toml", "not approved"),
         ("sed -i 's/--actor codex/--actor other/' .codex/hooks.json", "not approved"),
-        ("echo 'enabled = false' >> ~/.codex/config.toml", "disabled"),
+        ("sed -i '/:pre_tool_use:/a enabled = false' ~/.codex/config.toml", "disabled"),
         ("sed -i 's/.trusted.$/\"untrusted\"/' ~/.codex/config.toml", "does not trust"),
         ("echo 'features.hooks = false' >> .codex/config.toml", "features.hooks"),
     ];
@@ -278,6 +328,8 @@ fn installing_keeps_what_the_settings_hold_and_tells_of_the_hosts_own_sandbox() 
     assert_eq!(files.read(".gemini/settings.json"), "// mine\n{}");
 
     world.sh("pinfold hook codex --install").succeeded().says("`sandbox_mode`");
+    let disabled = "sed -i '/:post_tool_use:/a enabled = false' ~/.codex/config.toml";
+    world.sh(&format!("{disabled}; pinfold doctor")).says("stays reserved");
     turn(world, Codex, &["touch ran"]);
     assert!(!files.has("ran"));
 }

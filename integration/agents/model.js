@@ -26,13 +26,16 @@ const responses = {
   items: body => body.input,
   result: it => it.type?.endsWith('_call_output') ? text(it.output) : undefined,
   reply: (call, id) => {
-    const named = call && {call_id: `call_${id}`, name: call.tool, namespace: call.namespace};
-    const item = !call ? {type: 'message', role: 'assistant', id: `msg_${id}`, content: [{type: 'output_text', text: 'done'}]}
-      : typeof call.input === 'string' ? {type: 'custom_tool_call', ...named, input: call.input}
-      : {type: 'function_call', ...named, arguments: JSON.stringify(call.input)};
+    const item = (call, index) => {
+      const named = call && {call_id: `call_${id}${index}`, name: call.tool, namespace: call.namespace};
+      return !call ? {type: 'message', role: 'assistant', id: `msg_${id}`, content: [{type: 'output_text', text: 'done'}]}
+        : typeof call.input === 'string' ? {type: 'custom_tool_call', ...named, input: call.input}
+        : {type: 'function_call', ...named, arguments: JSON.stringify(call.input)};
+    };
     return events([
       {type: 'response.created', response: {id}},
-      {type: 'response.output_item.done', item},
+      // A list of calls is one batch.
+      ...parts(call).map(item).map(item => ({type: 'response.output_item.done', item})),
       {type: 'response.completed', response: {id, usage: {input_tokens: 1, output_tokens: 1, total_tokens: 2}}},
     ]);
   },

@@ -28,6 +28,12 @@ pub struct Hook {
     /// Have Claude Code still ask before each command
     #[arg(long)]
     ask: bool,
+    /// Keep a file tool's path from changing until --release, and not just for a few seconds
+    #[arg(long, hide = true)]
+    reserve: bool,
+    /// The tool or the turn has ended
+    #[arg(long, hide = true, conflicts_with_all = ["settings", "install", "reserve"])]
+    release: bool,
 }
 
 impl Hook {
@@ -83,12 +89,24 @@ impl Hook {
             std::thread::sleep(DEADLINE);
             block("the hook took too long")
         });
+        if self.release {
+            if shell::has_channel() {
+                io::copy(&mut io::stdin(), &mut io::sink()).unwrap_or_default();
+            } else {
+                hook::release(self.host, &host, io::stdin())?;
+            }
+            return Ok(CommandOutput::json(0, &AgentHost::unchanged()));
+        }
         let event = self.host.read(io::stdin())?;
         // The whole host is confined already, and sandboxes do not nest.
         let document = if shell::has_channel() {
             AgentHost::unchanged()
         } else {
-            hook::Hook::installed(self.host, host, selection)?.answer(event, self.ask)?
+            hook::Hook::installed(self.host, host, selection)?.answer(
+                event,
+                self.ask,
+                self.reserve,
+            )?
         };
         Ok(CommandOutput::json(0, &document))
     }

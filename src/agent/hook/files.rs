@@ -10,12 +10,48 @@ use crate::admit::policy::PathStatus;
 use crate::admit::policy::{Access, Grants, Origin, absolute};
 use crate::admit::policy::{PathRule, Priority};
 use crate::contract::Git;
-use crate::host::canonicalize_existing;
+use crate::host::{Host, canonicalize_existing};
 use crate::project::Project;
-use crate::resolve::on_host;
+use crate::resolve::{Route, on_host};
 use crate::sandbox::Layout;
+use crate::sandbox::backend::may_be_a_tasks_own;
+use crate::sandbox::broker::{Reservation, Reservations};
 use crate::sandbox::layout::PathCheck;
 
+/// Resolves each path, and keeps it leading there for as long as `reservation` stands.
+pub(super) fn reserve(
+    host: &Host,
+    event: &Event,
+    cwd: &Path,
+    files: &[(Kind, String)],
+    mut reservation: Reservation,
+) -> Result<Vec<Vec<Route>>, Blocked> {
+    let reservations = Reservations::open(&host.state).map_err(Blocked::Reserve)?;
+    let mut routes = Vec::new();
+    for (kind, written) in files {
+        let ambiguous = || Blocked::Ambiguous(written.clone());
+        let mut paths = candidates(written, cwd, &host.home).ok_or_else(ambiguous)?;
+        // The host's own name for its directory may hold links.
+        paths.extend(event.cwd.iter().map(|dir| dir.join(written)));
+        paths.dedup();
+        let mut ways = Vec::new();
+        for path in paths {
+            let route =
+                on_host(&path).map_err(|source| crate::profiles::Error::Io { path, source })?;
+            let route = route.ok_or_else(ambiguous)?;
+            route.names.iter().for_each(|name| reservation.add_name(name));
+            if matches!(kind, Kind::Search | Kind::List) {
+                reservation.add_tree(&route.target);
+            }
+            ways.push(route);
+        }
+        routes.push(ways);
+    }
+    reservations.add(reservation).map_err(Blocked::Reserve)?;
+    Ok(routes)
+}
+
+/// `routes` are those of each of `files`.
 pub(super) fn check(
     project: &Project,
     grants: &Grants,
@@ -23,20 +59,24 @@ pub(super) fn check(
     event: &Event,
     cwd: &Path,
     files: &[(Kind, String)],
+    routes: &[Vec<Route>],
 ) -> Result<(), Blocked> {
     // `git: commit` is for git itself, which works in a throwaway directory.
     let grants = Grants { git: Git::Read, ..grants.clone() };
     let layout = Layout::explain(project.host(), project.workspace(), &grants)?;
     let checker = Checker { project, grants: &grants, layout: &layout, agent, event };
-    for (kind, written) in files {
+    for ((kind, written), routes) in files.iter().zip(routes) {
         let ambiguous = || Blocked::Ambiguous(written.clone());
         if *kind == Kind::Edit && Path::new(written).is_relative() && !cwd.join(written).exists() {
             return Err(ambiguous());
         }
-        for path in candidates(written, cwd, &project.host().home).ok_or_else(ambiguous)? {
-            let target =
-                on_host(&path).map_err(|source| crate::profiles::Error::Io { path, source })?;
-            checker.check(*kind, &target.ok_or_else(ambiguous)?)?;
+        for Route { names, target } in routes {
+            checker.check(*kind, target)?;
+            // No reservation holds there.
+            let mut detours = names.iter().filter(|name| !target.starts_with(name));
+            if detours.any(|name| may_be_a_tasks_own(name, project.host())) {
+                return Err(ambiguous());
+            }
         }
         // A patch deletes or moves a link itself.
         if let (Kind::Patch, Some(name)) = (kind, Path::new(written).file_name()) {

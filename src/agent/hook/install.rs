@@ -19,32 +19,37 @@ impl Hook {
         let config = self.agent.config();
         let file = self.project.workspace().join(config.settings);
         let mut ours = self.settings(ask);
-        let group = ours["hooks"][config.event][0].take();
-        let (mut approval, needs) = (None, &config.needs);
+        let events = || [&config.event].into_iter().chain(&config.after).copied();
+        let mut approvals = Vec::new();
         edit(&file, |text| {
             let text = text.trim_start_matches('\u{feff}');
             let parsed = serde_json::from_str(if text.trim().is_empty() { "{}" } else { text });
             let mut tree = Value::Object(parsed.map_err(io::Error::other)?);
-            let earlier = Entry::find(self.agent, &tree).map(|it| (it.group.0, it.handler.0));
-            let mut groups = tree["hooks"][config.event].as_array().cloned().unwrap_or_default();
-            match earlier {
-                Some((at, _)) if groups[at]["hooks"].get(1).is_none() => groups[at] = group,
-                Some((at, index)) => groups[at]["hooks"][index] = group["hooks"][0].clone(),
-                None => groups.push(group),
+            for event in events() {
+                let group = ours["hooks"][event][0].take();
+                let earlier = Entry::find(self.agent, event, &tree);
+                let mut groups = tree["hooks"][event].as_array().cloned().unwrap_or_default();
+                match earlier.map(|it| (it.group.0, it.handler.0)) {
+                    Some((at, _)) if groups[at]["hooks"].get(1).is_none() => groups[at] = group,
+                    Some((at, index)) => groups[at]["hooks"][index] = group["hooks"][0].clone(),
+                    None => groups.push(group),
+                }
+                let mut added = config.needs.clone();
+                added.insert("hooks".into(), json!({event: groups}));
+                settings::merge(&mut tree, &added);
+                approvals
+                    .extend(Entry::find(self.agent, event, &tree).map(|it| it.approval(&file)));
             }
-            let mut added = needs.clone();
-            added.insert("hooks".into(), json!({config.event: groups}));
-            settings::merge(&mut tree, &added);
-            approval = Entry::find(self.agent, &tree).map(|entry| entry.approval(&file));
             Ok(format!("{tree:#}\n"))
         })?;
-        match approval.filter(|_| matches!(config.trust, Some(Trust::Codex))) {
-            Some((key, hash)) => {
-                let users = self.agent.locate(&self.project, "~/.codex/config.toml");
-                edit(&users, |text| approved(text, &key, &hash))
-            }
-            None => Ok(()),
+        if !matches!(config.trust, Some(Trust::Codex)) {
+            return Ok(());
         }
+        edit(&self.agent.locate(&self.project, "~/.codex/config.toml"), |text| {
+            approvals
+                .iter()
+                .try_fold(text.to_owned(), |text, (key, hash)| approved(&text, key, hash))
+        })
     }
 }
 
@@ -56,7 +61,11 @@ fn approved(text: &str, key: &str, hash: &str) -> io::Result<String> {
         io::Result::Ok(tree["hooks"]["state"][key]["trusted_hash"].as_str().map(str::to_owned))
     };
     let new = match recorded(text)? {
-        Some(old) => text.replacen(&old, hash, 1),
+        // Another workspace's entry may have the same hash.
+        Some(old) => {
+            let (before, rest) = text.split_at(text.find(key).unwrap_or(0));
+            format!("{before}{}", rest.replacen(&old, hash, 1))
+        }
         None => format!("{text}\n[hooks.state.{}]\ntrusted_hash = \"{hash}\"\n", Value::from(key)),
     };
     match recorded(&new) {

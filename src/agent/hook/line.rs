@@ -59,9 +59,14 @@ impl HookCommand {
     pub(super) fn hook(&self, agent: AgentHost, ask: bool) -> String {
         let (Self { variables, program, flags }, name) = (self, agent.name());
         format!(
-            "{variables} {program} hook {name}{} {flags} {OR_BLOCK}",
+            "{variables} {program} hook {name}{} --reserve {flags} {OR_BLOCK}",
             if ask { " --ask" } else { "" }
         )
+    }
+
+    /// It never fails, which would make the host drop a prompt or go on with a turn.
+    pub(super) fn release(&self, agent: AgentHost) -> String {
+        format!("{} {} hook {} --release || true", self.variables, self.program, agent.name())
     }
 
     /// A line that replaces its shell with `words` on the agent lane.

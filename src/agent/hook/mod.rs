@@ -18,6 +18,7 @@ mod tools;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use cd::Cd;
 use line::HookCommand;
@@ -33,6 +34,13 @@ use crate::contract::plan::Lane;
 use crate::host::{Host, canonicalize_existing};
 use crate::project::{self, Ask, Project, Selection};
 use crate::report::{self, Text};
+use crate::sandbox::broker::{Reservation, Reservations};
+
+/// How long a checked path stays reserved, if the host says when its tool has ended. It may ask a
+/// person first.
+const UNTIL_RELEASED: Duration = Duration::from_secs(3600);
+/// The same if it does not. A change waits this out.
+const BRIEFLY: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Blocked {
@@ -53,6 +61,8 @@ pub enum Blocked {
     Install { path: PathBuf, source: io::Error },
     #[error("cannot record the contract in {}: {source}", path.display())]
     Pin { path: PathBuf, source: io::Error },
+    #[error("cannot keep the path from changing while the tool runs: {0}")]
+    Reserve(io::Error),
     #[error("{} is outside the workspace {}, so no command runs there", cwd.display(), workspace.display())]
     Elsewhere { cwd: PathBuf, workspace: PathBuf },
     #[error("{} is in the workspace, where the agent could replace it; install Pinfold elsewhere", .0.display())]
@@ -126,23 +136,39 @@ impl Hook {
 
     /// The settings that install it. `ask` keeps the host's own prompt for each command.
     pub fn settings(&self, ask: bool) -> Value {
-        self.agent.settings(&self.line.hook(self.agent, ask))
+        self.agent.settings(&self.line.hook(self.agent, ask), &self.line.release(self.agent))
     }
 
     pub fn status(&self) -> Option<Status> {
         Status::of(self.agent, &self.project)
     }
 
-    /// What the hook prints for a call that may go ahead.
-    pub fn answer(&self, event: Event, ask: bool) -> Result<Value, Blocked> {
+    /// What the hook prints for a call that may go ahead. `is_released` says that [`release`] follows.
+    pub fn answer(&self, event: Event, ask: bool, is_released: bool) -> Result<Value, Blocked> {
         let workspace = self.project.workspace();
         let cwd = canonicalize_existing(event.cwd.as_deref().unwrap_or(workspace));
+        let (host, owner) = (self.project.host(), event.owner(self.agent));
+        let release = |call: &str| {
+            Reservations::release(&host.state, &owner, Some(call)).map_err(Blocked::Reserve)
+        };
+        if let Some(call) = event.lone_call(self.agent) {
+            release(&call)?;
+        }
         match tools::action(self.agent, &event)? {
             ToolAction::Nothing => Ok(AgentHost::unchanged()),
             ToolAction::Files(files) => {
                 let admitted = self.admit()?;
                 let grants = &admitted.permits()[0];
-                match files::check(&self.project, grants, self.agent, &event, &cwd, &files) {
+                let call = event.call(self.agent);
+                let lifetime = if is_released { UNTIL_RELEASED } else { BRIEFLY };
+                let reservation = Reservation::new(owner.clone(), call.clone(), lifetime);
+                let routes = files::reserve(host, &event, &cwd, &files, reservation)?;
+                let checked =
+                    files::check(&self.project, grants, self.agent, &event, &cwd, &files, &routes);
+                if checked.is_err() {
+                    release(&call)?;
+                }
+                match checked {
                     Err(Blocked::Search { dir, withheld }) => {
                         Err(match search::confined(&self.line, &event, &dir) {
                             Some(found) => Blocked::Searched { dir, found },
@@ -197,6 +223,14 @@ impl Hook {
         let refused = |refusal: Box<_>| report::summary(&self.project.refuse(receipt, *refusal));
         self.project.admit_actor(plan).map_err(|refusal| Blocked::Refused(refused(refusal)))
     }
+}
+
+/// For the events that follow a tool. One that names no tool ends all of its agent's calls.
+pub fn release(agent: AgentHost, host: &Host, input: impl io::Read) -> Result<(), Blocked> {
+    let event = agent.read_any(input)?;
+    let call = (!event.tool_name.is_empty()).then(|| event.call(agent));
+    Reservations::release(&host.state, &event.owner(agent), call.as_deref())
+        .map_err(Blocked::Reserve)
 }
 
 /// For the command that the hook made. The host may start it later, and in a directory that the hook

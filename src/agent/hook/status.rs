@@ -16,6 +16,7 @@ use crate::project::Project;
 
 /// Codex's, in seconds. It is part of what the user approves.
 const DEFAULT_TIMEOUT: u64 = 600;
+const NOT_RELEASED: &str = "a file tool's path stays reserved after the tool has ended";
 
 pub struct Status {
     pub agent: AgentHost,
@@ -33,6 +34,7 @@ pub struct Fault {
 
 /// Pinfold's hook, where it stands in a file of settings.
 pub(super) struct Entry<'a> {
+    event: &'static str,
     pub group: (usize, &'a Value),
     pub handler: (usize, &'a Value),
 }
@@ -61,8 +63,10 @@ impl Status {
             }
         }
         let mut examiner = Examiner { agent, project, layers: layers.clone(), faults: Vec::new() };
-        let found =
-            layers.iter().rev().find_map(|(file, tree)| Some((file, Entry::find(agent, tree)?)));
+        let found = layers
+            .iter()
+            .rev()
+            .find_map(|(file, tree)| Some((file, Entry::find(agent, agent.config().event, tree)?)));
         let file = match (found, broken) {
             (Some((file, entry)), _) => {
                 examiner.examine(file, &entry);
@@ -88,11 +92,12 @@ fn mentions(file: &Path, agent: AgentHost) -> bool {
 }
 
 impl<'a> Entry<'a> {
-    pub fn find(agent: AgentHost, tree: &'a Value) -> Option<Self> {
+    pub fn find(agent: AgentHost, event: &'static str, tree: &'a Value) -> Option<Self> {
         let each = |list: &'a Value| list.as_array().into_iter().flatten().enumerate();
-        let groups = each(&tree["hooks"][agent.config().event]);
-        let mut entries = groups
-            .flat_map(|group| each(&group.1["hooks"]).map(move |handler| Self { group, handler }));
+        let groups = each(&tree["hooks"][event]);
+        let mut entries = groups.flat_map(|group| {
+            each(&group.1["hooks"]).map(move |handler| Self { event, group, handler })
+        });
         entries.find(|entry| entry.words(agent).is_some())
     }
 
@@ -115,10 +120,15 @@ impl<'a> Entry<'a> {
         for key in ["command", "async", "timeout", "statusMessage"] {
             handler.get(key).into_iter().for_each(|value| normal[key] = value.clone());
         }
-        let mut whole = json!({"event_name": "pre_tool_use", "hooks": [normal]});
+        let mut event = String::new();
+        for letter in self.event.chars() {
+            event.extend((letter.is_uppercase() && !event.is_empty()).then_some('_'));
+            event.push(letter.to_ascii_lowercase());
+        }
+        let mut whole = json!({"event_name": event, "hooks": [normal]});
         group.get("matcher").into_iter().for_each(|value| whole["matcher"] = value.clone());
         whole.sort_all_objects();
-        let key = format!("{}:pre_tool_use:{group_index}:{index}", file.display());
+        let key = format!("{}:{event}:{group_index}:{index}", file.display());
         (key, format!("sha256:{}", sha256(whole.to_string().as_bytes())))
     }
 }
@@ -139,6 +149,13 @@ impl Examiner<'_> {
         self.command(&entry.words(self.agent).unwrap_or_default());
         if !entry.command().contains("exit 2") {
             self.warn("a tool would run unconfined if Pinfold were missing or killed", &install);
+        }
+        let has =
+            |event| self.layers.iter().any(|(_, it)| Entry::find(self.agent, event, it).is_some());
+        if !entry.command().contains(" --reserve") {
+            self.warn("a file tool's path is kept from changing for only a few seconds", &install);
+        } else if !config.after.iter().copied().all(has) {
+            self.warn(NOT_RELEASED, &install);
         }
         // None of these holds for a hook that the machine's own settings have.
         for (key, value) in &config.off_when {
@@ -212,9 +229,20 @@ impl Examiner<'_> {
         if file.starts_with(workspace) && level != Some("trusted") {
             self.fatal("Codex does not trust this folder", "start `codex` here once, and trust it");
         }
+        let state = |key: &str| {
+            users.iter().find_map(|it| it["hooks"]["state"].get(key)).unwrap_or(&Value::Null)
+        };
+        let is_skipped = |(key, hash): (String, String)| {
+            state(&key)["enabled"] == false || state(&key)["trusted_hash"] != hash
+        };
+        let tree = self.layers.iter().find(|(at, _)| at == file).map(|(_, tree)| tree);
+        let after = self.agent.config().after.iter();
+        let mut after = after.filter_map(|event| Entry::find(self.agent, event, tree?));
+        if after.any(|it| is_skipped(it.approval(file))) && !file.starts_with("/etc") {
+            self.warn(NOT_RELEASED, "enable and approve each of Pinfold's entries under /hooks");
+        }
         let (key, hash) = entry.approval(file);
-        let state =
-            users.iter().find_map(|it| it["hooks"]["state"].get(&key)).unwrap_or(&Value::Null);
+        let state = state(&key);
         if state["enabled"] == false {
             self.fatal("it is disabled in Codex", "enable it under /hooks");
         } else if state["trusted_hash"] != hash && !file.starts_with("/etc") {

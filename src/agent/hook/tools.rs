@@ -20,6 +20,8 @@ struct Hooks {
 #[serde(deny_unknown_fields)]
 pub(super) struct HostConfig {
     pub event: &'static str,
+    pub after: Vec<&'static str>,
+    pub runs_alone: Option<&'static str>,
     pub settings: &'static str,
     pub project_variable: Option<&'static str>,
     tools: BTreeMap<&'static str, Kind>,
@@ -145,6 +147,10 @@ pub(super) fn action(agent: AgentHost, event: &Event) -> Result<ToolAction<'_>, 
         }
     }
     if files.is_empty() { Err(missing("path")) } else { Ok(ToolAction::Files(files)) }
+}
+
+pub(super) fn path_fields(event: &Event) -> Vec<&Value> {
+    HOOKS.paths.iter().filter_map(|key| event.tool_input.get(*key)).collect()
 }
 
 /// Every file that a patch names. Codex trims its lines, so a header counts however it is indented.

@@ -15,7 +15,7 @@ pub use host_tmp::HostTmp;
 pub use private_dirs::{PrivateDirs, PrivateFiles, SharedTmp, Stock};
 use rustix::fs::{CWD, Mode, OFlags};
 use temp_dir::LockedTempDir;
-pub use temp_dir::clear_leftovers;
+pub use temp_dir::{clear_leftovers, may_be_a_tasks_own};
 
 use super::Layout;
 use super::layers::{Layer, Layers};

@@ -92,6 +92,14 @@ fn tops(host: &Host) -> impl Iterator<Item = PathBuf> {
     dirs.map(canonicalize_existing).filter(|dir| dir.is_dir())
 }
 
+/// Whether `path` is where some task may change names with no word to the other brokers.
+pub fn may_be_a_tasks_own(path: &Path, host: &Host) -> bool {
+    let own = own_dir("".as_ref(), host);
+    path.starts_with(&host.state)
+        || path.starts_with(&host.cache)
+        || path.iter().any(|name| name == own)
+}
+
 /// Clears what this user's killed runs have left. What cannot be cleared is left to a later run.
 pub fn clear_leftovers(host: &Host) {
     for top in tops(host) {

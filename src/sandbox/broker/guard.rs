@@ -125,6 +125,6 @@ pub trait Guard: Send {
     fn on_event(&mut self);
     /// A rename to a private directory fails with `EXDEV`, so `mv` will copy and remove it.
     fn moving_out(&mut self, _from: &Entry, _to: &Entry) {}
-    /// A change was refused because an approved run holds the workspace still.
-    fn held(&mut self, _change: &Change, _caller: &Caller) {}
+    /// A change was refused because something else holds its path still.
+    fn held(&mut self, _change: &Change, _caller: &Caller, _why: &'static str) {}
 }

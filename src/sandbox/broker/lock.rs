@@ -1,4 +1,4 @@
-//! Keeps the user's brokers out of each other's way, by locks on the bytes of one empty file.
+//! Keeps the user's brokers out of each other's way, by locks on the bytes of one file.
 //!
 //! | byte | shared by | exclusive for |
 //! |---|---|---|
@@ -7,7 +7,8 @@
 //! | a path's first | every change beneath that path | a [`Hold`] on it |
 //! | a path's second | a [`Hold`] beneath that path | moving or removing it |
 //!
-//! While nothing is exclusive, one lock on the whole range does for all of these.
+//! While nothing is exclusive, one lock on the whole range does for all of these. What the file
+//! holds is for [`super::reserved`].
 
 use std::cell::Cell;
 use std::fs::{DirBuilder, File, OpenOptions};
@@ -109,6 +110,15 @@ impl Lock {
             own,
             taken: Cell::new(Taken::Nothing),
         })
+    }
+
+    pub fn is_empty(state_dir: &Path) -> bool {
+        !state_dir.join(FILE).metadata().is_ok_and(|it| it.len() > 0)
+    }
+
+    /// The file, unless the call is about no tree that others share.
+    pub fn entered(&self) -> Option<&File> {
+        (self.taken.get() != Taken::Nothing).then_some(&self.file)
     }
 
     /// Comes before the first look at a tree, and lasts until [`Self::leave`].

@@ -18,6 +18,7 @@ mod proc;
 mod processes;
 mod regions;
 mod request;
+mod reserved;
 mod resolve;
 mod terminals;
 mod thread_names;
@@ -46,6 +47,7 @@ use crate::sys::{privilege, signal};
 pub use guard::{Caller, Change, Entry, Guard, Readable, Verdict};
 pub use lock::Hold;
 use request::Request;
+pub use reserved::{Reservation, Reservations};
 use visitor::Order;
 pub use visitor::Visitor;
 

@@ -83,6 +83,7 @@ impl Request<'_> {
             _ if kind.is_char_device() => return Err(place.refuse(Errno::PERM)),
             _ => None,
         };
+        self.redirects = kind.is_symlink();
         self.guarded(Change::Create { at: place.entry(), kind }, |this, dir| {
             let place = place.redirected(dir)?;
             if let (FileType::Directory, Some(mode)) = (kind, mode)
@@ -123,6 +124,7 @@ impl Request<'_> {
             _ => {}
         }
         let flags = if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        self.redirects = kind.is_symlink();
         self.guarded(Change::Remove { at: place.entry(), kind }, |this, dir| {
             let (place, spares) = (place.redirected(dir)?, this.guard.spares(&place.path));
             this.act(move || match spares.zip(place.stat) {
@@ -157,6 +159,8 @@ impl Request<'_> {
         if kind.is_dir() || (exchange && to.kind() == Some(FileType::Directory)) {
             self.state.lock.exclude_all()?;
         }
+        self.redirects =
+            [Some(kind), to.kind()].iter().flatten().any(|it| it.is_dir() || it.is_symlink());
         let change = Change::Rename { from: from.entry(), to: to.entry(), kind, exchange };
         self.guarded(change, |this, dir| {
             let redirected = dir.is_some();
@@ -229,6 +233,7 @@ impl Request<'_> {
         if from.as_ref().is_some_and(|from| !self.guard.may_write(&from.path)) {
             return Err(Errno::XDEV.into());
         }
+        self.redirects = kind_of(&stat).is_symlink();
         let change = Change::Link { from: from.as_ref().map(Place::entry), to: to.entry() };
         self.guarded(change, |this, dir| {
             let Place { dir, name, .. } = to.redirected(dir)?;

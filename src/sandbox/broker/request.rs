@@ -11,12 +11,17 @@ use super::call::{self, Call, Node};
 use super::guard::{Caller, Change, Guard, Verdict};
 use super::lock::Scope;
 use super::regions::Kind;
+use super::reserved::{self, Conflict};
 use super::resolve::Place;
 use super::{Observer, State};
 use crate::sys::notify::{Listener, Notification};
 
 /// More discarded names than any installer makes. Beyond it, new ones look absent.
 const MAX_DIVERTED: usize = 4096;
+const HELD: &str =
+    "an approved run is in progress, and holds the workspace still; try again when it has ended";
+const RESERVED: &str = "an agent's file tool was cleared to use this path, so no link or directory on \
+    the way may change; try again when that tool or the agent's turn has ended";
 
 pub struct Request<'a> {
     pub state: &'a mut State,
@@ -29,6 +34,10 @@ pub struct Request<'a> {
     pub aims_outside: Cell<bool>,
     /// What an earlier try of this call has opened for reading.
     pub fifo: Option<OwnedFd>,
+    /// The change is to a link or moves a directory, so that paths would lead elsewhere.
+    pub redirects: bool,
+    /// It failed on a reserved name, and is tried again.
+    must_wait: bool,
 }
 
 pub enum Reply {
@@ -89,7 +98,18 @@ impl<'a> Request<'a> {
         fifo: Option<OwnedFd>,
     ) -> Self {
         let (scope, aims_outside) = (Scope::Nothing, Cell::new(false));
-        Self { state, guard, listener, notification, scope, aims_outside, fifo }
+        let (redirects, must_wait) = (false, false);
+        Self {
+            state,
+            guard,
+            listener,
+            notification,
+            scope,
+            aims_outside,
+            fifo,
+            redirects,
+            must_wait,
+        }
     }
 
     /// When the call must wait, returns the `fifo` for its next try.
@@ -119,6 +139,7 @@ impl<'a> Request<'a> {
             observer.aimed_outside(notification);
         }
         match reply {
+            Err(_) if self.must_wait => return self.still_waits().ok().map(|()| None),
             Ok(Reply::Later(fifo)) => return self.still_waits().ok().map(|()| fifo),
             Ok(Reply::Success) => listener.answer(notification, Ok(())),
             Ok(Reply::Value(value)) => listener.answer_with_value(notification, value),
@@ -216,9 +237,18 @@ impl<'a> Request<'a> {
         let check_holds = |this: &mut Self| {
             for path in from.into_iter().chain(to) {
                 if this.state.lock.is_held(path, from.is_some())? {
-                    this.guard.held(&change, &caller);
+                    this.guard.held(&change, &caller, HELD);
                     return Err(Errno::ROFS);
                 }
+            }
+            if this.redirects
+                && let Some(conflict) = reserved::conflict(&this.state.lock, [from, to])
+            {
+                match conflict {
+                    Conflict::Wait => this.must_wait = true,
+                    Conflict::Refuse => this.guard.held(&change, &caller, RESERVED),
+                }
+                return Err(Errno::BUSY);
             }
             Ok(())
         };

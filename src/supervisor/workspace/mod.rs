@@ -324,8 +324,7 @@ impl Guard for WorkspaceGuard {
         }
     }
 
-    fn held(&mut self, change: &Change, caller: &Caller) {
-        let why = "an approved run is in progress, and holds the workspace still; try again when it has ended";
+    fn held(&mut self, change: &Change, caller: &Caller, why: &'static str) {
         self.denials.add(rules::target(change).path, change, caller, Some(why.into()));
     }
 }
