@@ -94,5 +94,12 @@ fn hook(site: &Fixture, tool: &str, input: Value) -> impl FnMut() {
     );
     let mut hook = site.pinfold(&["hook", "claude", "--file", "pinfold.yaml"]);
     hook.stdout(Stdio::null());
-    move || assert!(hook.stdin(File::open(&call).unwrap()).status().unwrap().success())
+    let reservations = site.host().state.join("brokers.lock");
+    move || {
+        assert!(hook.stdin(File::open(&call).unwrap()).status().unwrap().success());
+        // A host releases each path before its next call.
+        if let Ok(file) = File::options().write(true).open(&reservations) {
+            file.set_len(0).unwrap();
+        }
+    }
 }
