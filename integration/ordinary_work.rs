@@ -34,7 +34,7 @@ fn asyncio_is_woken_by_a_slow_thread() {
 #[test]
 fn a_task_uses_its_own_unix_sockets() {
     let source = "import os, socket
-for name in ['/tmp/s', 'in-workspace', os.path.expanduser('~/s'), '\\0abstract']:
+for name in ['/tmp/' + os.urandom(8).hex(), 'in-workspace', os.path.expanduser('~/s'), '\\0abstract']:
     server = socket.socket(socket.AF_UNIX); server.bind(name); server.listen()
     client = socket.socket(socket.AF_UNIX); client.connect(name)
     socket.send_fds(client, [b'x'], [1])
