@@ -1,7 +1,7 @@
 //! Which names, addresses and ports pass.
 
 use super::world::{World, denials};
-use crate::harness::{Run, both_backends, each_backend};
+use crate::harness::{Run, User, binary, both_backends, each_backend};
 
 #[test]
 fn a_task_with_no_list_reaches_nothing_and_every_attempt_is_recorded() {
@@ -266,5 +266,26 @@ fn a_granted_host_that_is_down_refuses_and_is_no_denial() {
         assert!(denials(&ran).is_empty());
         ran.says("listed.test:81 is granted but was not reached: Connection refused")
             .says("absent.test:80 is granted but was not reached");
+    });
+}
+
+#[test]
+fn a_knock_out_asks_nothing_of_the_hosts_own_resolver() {
+    let watch = "import select, socket, subprocess, sys
+resolver = socket.socket(type=socket.SOCK_DGRAM)
+resolver.bind(('127.0.0.1', 53))
+subprocess.run(sys.argv[1:], check=True)
+print('queries:', len(select.select([resolver], [], [], 0)[0]))";
+    // Only root can take port 53.
+    each_backend(|site| {
+        if site.user == User::Root {
+            let world = World::new(site);
+            site.file("watch.py", watch).contract("tasks: {t: {run: 'true'}}");
+            world
+                .unconfined("python3 watch.py bash -c 'echo >/dev/udp/127.0.0.1/53'")
+                .says("queries: 1");
+            let prove = format!("python3 watch.py {} prove --knock-out", binary().display());
+            world.unconfined(&prove).succeeded().says("queries: 0");
+        }
     });
 }
