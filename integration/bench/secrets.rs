@@ -56,7 +56,7 @@ pub fn rows(table: &mut Table) {
     let Some(peer) = installed("sandlock") else {
         return table.unmeasured("the relay with a secret", "sandlock");
     };
-    site.unconfined("rm -r node_modules package*.json").succeeded();
+    site.unconfined("rm -r node_modules package*.json ~/.npmrc").succeeded();
     let secret = format!("TOKEN@{host}");
     let both = |argv: &[&str]| {
         let mut sandlock = on_host(site.command(&peer));

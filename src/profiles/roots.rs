@@ -49,15 +49,20 @@ pub(super) fn add(ctx: &mut ProfileContext) {
         .and_then(|path| ctx.locate(path.as_ref()));
     let is_system = |path: &PathBuf| Some(path) == system.as_ref();
 
-    let mut additions = pem(&authority);
-    for path in own.iter().filter(|path| !is_system(path) && path.is_file()) {
-        // Written anew, since such a file may also hold a key.
-        read(path).iter().for_each(|certificate| additions.extend(pem(certificate)));
-    }
-    let machines = system.as_ref().and_then(|path| disk::read(path, MAX_TEXT_BYTES).ok());
-    let mut bundle = machines.unwrap_or_default();
-    bundle.reserve_exact(additions.len());
-    bundle.splice(..0, additions.iter().copied());
+    let read_bundle = |path: &PathBuf| disk::read(path, MAX_TEXT_BYTES).ok();
+    let mut bundle = system.as_ref().and_then(read_bundle).unwrap_or_default();
+    let files = own.iter().filter(|path| !is_system(path) && path.is_file());
+    let users = Vec::from_iter(files.flat_map(|path| read(path)));
+    // Written anew, since such a file may also hold a key.
+    let additions =
+        Vec::from_iter([&authority].into_iter().chain(&users).map(|der| pem(der))).concat();
+    // A user's file often repeats the machine's, and some clients parse every root for each connection.
+    let machines = if users.len() > 1 { parse(&bundle) } else { Vec::new() };
+    let machines = BTreeSet::from_iter(machines.iter().map(|der| &der[..]));
+    let new = [&authority].into_iter().chain(&users).filter(|der| !machines.contains(&der[..]));
+    let new = Vec::from_iter(new.map(|der| pem(der))).concat();
+    bundle.reserve_exact(new.len());
+    bundle.splice(..0, new);
     let [bundle_at, additions_at, java_at] =
         [BUNDLE, "added.pem", JAVA_STORE].map(|name| ctx.dirs.own("roots").join(name));
 
