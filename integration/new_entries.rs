@@ -69,6 +69,26 @@ fn a_runs_tasks_share_their_names_in_tmp() {
 }
 
 #[test]
+fn a_task_that_hides_shm_cannot_read_what_another_makes_there_meanwhile() {
+    without_namespaces(|| {
+        each_user(|site| {
+            let name = unique(site, "/dev/shm");
+            let after = |file: &str| format!("until test -e {file}; do sleep 0.02; done");
+            let (started, made) = (after("started"), after("made"));
+            for (hidden, expected) in [("", "t\n"), ("/dev/shm", "")] {
+                site.contract(&format!(
+                    "tasks:\n  one: {{run: '{started}; echo t >{name}; touch made'}}\n  \
+                     two: {{run: 'touch started; {made}; cat {name} >seen || true', sandbox: {{hide: [{hidden}]}}}}\n  \
+                     both: {{run: rm started made, depends_on: [one, two]}}\n"
+                ));
+                site.run(&["run", "both", "-j2"]).succeeded();
+                assert_eq!(site.read("seen"), expected);
+            }
+        })
+    });
+}
+
+#[test]
 fn names_that_a_killed_run_left_are_cleared_by_a_later_one() {
     without_namespaces(|| {
         each_user(|site| {

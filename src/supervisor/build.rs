@@ -145,7 +145,8 @@ impl<'a> Sandbox<'a> {
             Backend::Landlock(private) => {
                 let may_write = grants.paths.allows(&run.workspace, AccessKind::Write);
                 let written = may_write.then_some(&*run.workspace);
-                let stock_up = || private.stock_up(&run.host, written, init.identity, &init.rules);
+                let stock_up =
+                    || private.stock_up(&run.host, written, run.single, init.identity, &init.rules);
                 beside(stock_up, |stock| {
                     let layout = self.make_layout(&backend, dry, secrets)?;
                     self.gaps = landlock::apply(&run.host, &layout, &init.rules, private, stock)?;

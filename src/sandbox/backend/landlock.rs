@@ -110,6 +110,9 @@ pub fn apply(
     }
     for tmp in stock.host_tmps {
         if layout.rules.nearest(&tmp.top).is_none_or(|rule| rule.access == Access::Read) {
+            if !stock.tmps_have_rules {
+                tmp.spares.add_rules(ruleset).map_err(Error::at(&tmp.top))?;
+            }
             tmp.add_rules(ruleset).map_err(Error::at(&tmp.top))?;
             gaps.host_tmps.push(tmp);
         }

@@ -23,11 +23,12 @@ pub struct SharedTmp {
     host_tmps: OnceLock<Vec<Arc<HostTmp>>>,
 }
 
-/// The spares that have a rule in one sandbox.
+/// The spares of one sandbox.
 #[derive(Default)]
 pub struct Stock {
     pub(super) host_tmps: Vec<Arc<HostTmp>>,
-    /// For the workspace.
+    pub(super) tmps_have_rules: bool,
+    /// For the workspace, with their rules.
     pub(super) entries: Option<Pool>,
 }
 
@@ -67,11 +68,14 @@ impl PrivateDirs {
         Ok(Self { own, tmp, layers })
     }
 
-    /// Gives every spare its rule. They are empty and need no layout, so this can be done beside it.
+    /// Gives rules to the spares that only this task can fill, which needs no layout. Those of
+    /// `/tmp` and `/dev/shm` are among them if it `is_alone` in its run. Otherwise another task's
+    /// file could take one's place in a directory that this one's layout hides.
     pub fn stock_up(
         &self,
         host: &Host,
         written: Option<&Path>,
+        is_alone: bool,
         owner: Identity,
         ruleset: &LandlockRuleset,
     ) -> io::Result<Stock> {
@@ -79,9 +83,11 @@ impl PrivateDirs {
             return Ok(Stock::default());
         }
         let host_tmps = self.tmp.host_tmps.get_or_init(|| HostTmp::take_all(host, owner)).clone();
-        host_tmps.iter().try_for_each(|tmp| tmp.spares.add_rules(ruleset))?;
+        if is_alone {
+            host_tmps.iter().try_for_each(|tmp| tmp.spares.add_rules(ruleset))?;
+        }
         let entries = written.map(|dir| pool_outside(host, owner, dir, ruleset)).transpose()?;
-        Ok(Stock { host_tmps, entries: entries.flatten() })
+        Ok(Stock { host_tmps, tmps_have_rules: is_alone, entries: entries.flatten() })
     }
 
     /// Saves the end of the run some time. The task may be running, so no mode is changed, and
