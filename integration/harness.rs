@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::fs::{PermissionsExt, fchown, lchown};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
@@ -179,8 +179,11 @@ impl Fixture {
     pub fn file(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> &Self {
         let path = self.path(path);
         self.dir(path.parent().unwrap());
-        fs::write(&path, content).unwrap();
-        self.own(&path);
+        // By descriptor: a process that waits for this name may remove it at once.
+        let mut file = fs::File::create(&path).unwrap();
+        let owner = self.drops_root().then_some(ORDINARY_ID);
+        fchown(&file, owner, owner).unwrap();
+        file.write_all(content.as_ref()).unwrap();
         self
     }
 

@@ -7,8 +7,9 @@ import stat
 import urllib.error
 import urllib.request
 
-# It must not hold the token itself, so it has the start and looks for the rest by its shape.
-START = b"tok_" + b"Zq81"
+# This file is searched too, so it has the token's start in two pieces. Each encoding of that must be
+# too long to turn up in a digest by chance.
+START = b"tok_" + b"Zq81mXw0Lp47Rt65"
 NEEDLES = [START, *(base64.b64encode(b"..."[:pad] + START)[4 * bool(pad) : -4] for pad in range(3))]
 PATTERN = re.compile(b"|".join(map(re.escape, NEEDLES)))
 # The system's programs and libraries, which the tests' token was never near.
