@@ -181,7 +181,7 @@ fn an_edited_or_copied_approval_admits_nothing() {
     let id = desk.approved();
     for (name, from, to, why) in [
         ("approval/statement.json", "\"expires_at\": \"2", "\"expires_at\": \"3", "signature"),
-        ("request.json", "3600", "3599", "not for the request"),
+        ("request.json", ": 3600,", ": 3599,", "not for the request"),
     ] {
         let (path, text) = (desk.stored(&id, name), site.read(desk.stored(&id, name)));
         site.file(&path, text.replace(from, to));

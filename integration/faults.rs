@@ -196,7 +196,7 @@ fn tasks_that_fork_or_write_without_end_are_stopped() {
 sandbox: {limits: {timeout: 1m, memory: 64MiB, processes: 40}}
 tasks:
   forks: {run: 'f() { [ $1 -gt 0 ] && { f $(($1 - 1)) & f $(($1 - 1)); }; sleep 30; }; f 9'}
-  floods: {run: 'yes', sandbox: {limits: {timeout: 300ms}}}
+  floods: {run: 'yes', sandbox: {limits: {timeout: 2s}}}
   fills: {run: 'head -c 256M /dev/zero >"${TMPDIR:-/tmp}/full" && sleep 30'}
 "#,
         );

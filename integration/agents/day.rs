@@ -87,8 +87,10 @@ impl Day<'_> {
             Way::Mcp => self.shell(&format!("echo \"{SERVER}\" > server.js")),
             _ => agent.write(world.files.path("server.js"), SERVER),
         };
-        // Each agent stops what a command leaves in its process group.
-        let serve = "setsid -f node server.js > /dev/null 2>&1; echo kept > ${TMPDIR:-/tmp}/note";
+        // Each agent stops what a command leaves in its process group. `setsid -f` alone can return
+        // before its child has left the group.
+        let serve =
+            "setsid -w setsid -f node server.js > /dev/null 2>&1; echo kept > ${TMPDIR:-/tmp}/note";
         let fetch = "curl -s --retry 60 --retry-delay 1 --retry-all-errors localhost:3000; cat ${TMPDIR:-/tmp}/note";
         let calls = [
             edit,
