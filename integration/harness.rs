@@ -184,6 +184,13 @@ impl Fixture {
         let owner = self.drops_root().then_some(ORDINARY_ID);
         fchown(&file, owner, owner).unwrap();
         file.write_all(content.as_ref()).unwrap();
+        if content.as_ref().starts_with(b"#!") {
+            // A child that another thread forked meanwhile has this descriptor until its `execve`,
+            // and running the script would fail with ETXTBSY. The lock lasts as long as any copy.
+            file.lock().unwrap();
+            drop(file);
+            fs::File::open(&path).unwrap().lock_shared().unwrap();
+        }
         self
     }
 
