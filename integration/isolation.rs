@@ -95,6 +95,10 @@ fn a_host_process_cannot_be_signalled_traced_or_read() {
         let mut victim =
             site.command("sleep").arg("987.654").env("SECRET", "hunter2").spawn().unwrap();
         let pid = victim.id();
+        // `spawn` returns before the kernel has laid out the arguments and the environment.
+        crate::harness::eventually("the victim has started", || {
+            site.unconfined(&format!("cat /proc/{pid}/environ")).stdout.contains("hunter2")
+        });
         // Without a PID namespace, every process but the victim is someone else's.
         let (all, kill_all) = if site.namespaces {
             ("[0-9]*".to_owned(), "kill -9 1; kill -9 -1;")
