@@ -1,13 +1,12 @@
 //! `pinfold attest`, and what cosign, OpenSSH and in-toto's library make of its statements.
 
-use std::time::Duration;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::act::{TOOLS, offline};
-use crate::harness::{Fixture, Run, RunResult, each_backend};
+use crate::harness::{Fixture, Run, RunResult, each_backend, eventually};
 use crate::network::world::World;
 use crate::trust::commit;
 
@@ -16,7 +15,8 @@ const BUILD: &str = "mkdir -p dist/deep docs; echo app > dist/deep/app; echo pag
 
 /// A file in an output folder goes by the kernel's clock, which must tick between two writers.
 fn tick() {
-    std::thread::sleep(Duration::from_millis(25));
+    let now = clock_gettime(ClockId::Realtime);
+    eventually("the clock ticks", || clock_gettime(ClockId::RealtimeCoarse) > now);
 }
 
 fn build(site: &Fixture) -> Value {
