@@ -1,8 +1,9 @@
 //! The flags of `exec` that programs use.
 
 use std::io::Read;
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde_json::Value;
 
 use crate::harness::{Fixture, both_backends, each_backend, eventually};
@@ -45,7 +46,19 @@ fn a_command_is_held_to_its_limits() {
 #[test]
 fn a_port_is_published() {
     both_backends(|site| {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        // While this is bound and does not listen, the kernel gives the port to no other test, and
+        // Pinfold can still listen on it.
+        let held = rustix::net::socket_with(
+            AddressFamily::INET,
+            SocketType::STREAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )
+        .unwrap();
+        rustix::net::sockopt::set_socket_reuseaddr(&held, true).unwrap();
+        rustix::net::bind(&held, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+        let held = TcpListener::from(held);
+        let port = held.local_addr().unwrap().port();
         let script = format!(
             "import socket; s = socket.create_server(('127.0.0.1', {port})); \
              open('up', 'w'); s.accept()[0].sendall(b'hello')"
