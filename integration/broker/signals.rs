@@ -82,8 +82,7 @@ os.mkfifo('fifo')
 assert fails(os.open, 'fifo', os.O_WRONLY | os.O_NONBLOCK) == 'ENXIO'
 def ring(*_): raise TimeoutError(errno.ETIME, '')
 signal.signal(signal.SIGALRM, ring)
-signal.setitimer(signal.ITIMER_REAL, 0.2)
-assert fails(put, 'fifo') == 'ETIME'
+assert fails(lambda: (signal.setitimer(signal.ITIMER_REAL, 0.2), put('fifo'))) == 'ETIME'
 writer = threading.Thread(target=put, args=['fifo', 'through'])
 writer.daemon = True
 writer.start()
