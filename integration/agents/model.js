@@ -96,7 +96,12 @@ function answer(request, raw, seen) {
 
 async function serve(request, response) {
   const chunks = [];
-  for await (const chunk of request) chunks.push(chunk);
+  try {
+    for await (const chunk of request) chunks.push(chunk);
+  } catch {
+    // An agent may exit in the middle of a request. Uncaught, that would end this server.
+    return;
+  }
   const bytes = Buffer.concat(chunks);
   const raw = (request.headers['content-encoding'] === 'gzip' ? zlib.gunzipSync(bytes) : bytes).toString();
   const seen = {url: request.url, headers: request.headers, body: raw};
