@@ -55,6 +55,8 @@ fn runs_side_by_side_all_succeed_are_recorded_and_leave_nothing() {
                 "sandbox:",
                 "write: [",
                 "pinfold trust",
+                // A wait of two seconds for a lock is announced, and a busy machine can cause one.
+                "which another process holds",
             ];
             let expected = |line: &&str| usual.iter().any(|words| line.contains(words));
             let complaints: Vec<_> =
