@@ -9,7 +9,8 @@ use crate::harness::{Fixture, Run, User, binary, each_backend, each_user, eventu
 use crate::tmux::Tmux;
 
 const ECHO: &str = "echo ready; while read line; do echo \"got $line\"; done";
-const WAIT: &str = "echo ready >&2; until [ -e go ]; do sleep 0.02; done; echo went";
+/// Outside a subshell dash starts `sleep` by `vfork`, and cannot stop if that child stops first.
+const WAIT: &str = "echo ready >&2; until [ -e go ]; do (sleep 0.02); done; echo went";
 
 fn with_script<'a>(site: &'a Fixture, script: &str) -> Tmux<'a> {
     Tmux::open(site.file("task", script))
@@ -21,7 +22,7 @@ fn drive_bash(site: &Fixture, flag: &str) {
     tmux.enter("sh task").at("ready").press("C-z").shows("Stopped").at("inner$");
     tmux.enter("fg").at("sh task").enter("one").shows("got one");
     tmux.press("C-c").at("inner$").enter("echo status=$? >/dev/tty").shows("status=130");
-    tmux.enter("sh -c 'trap \"stty size\" WINCH; sleep 600 & echo sized; wait; kill $!'");
+    tmux.enter("sh -c 'trap \"stty size; kill \\$!\" WINCH; sleep 600 & echo sized; wait'");
     tmux.at("sized").call(&["resize-window", "-x", "91", "-y", "47"]);
     tmux.shows("47 91").at("inner$").enter("exit 7").ended_with(7);
 }
@@ -42,8 +43,7 @@ fn a_plain_task_is_suspended_resumed_and_interrupted() {
         for word in ["one", "two"] {
             tmux.press("C-z")
                 .at("outer$")
-                .enter("fg")
-                .at(&format!("pinfold exec {flag} -- sh task").replace("  ", " "));
+                .resume(&format!("pinfold exec {flag} -- sh task").replace("  ", " "));
             tmux.enter(word).shows(&format!("{word}\ngot {word}"));
         }
         tmux.press("C-c").ended_with(130);

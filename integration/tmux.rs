@@ -30,7 +30,21 @@ impl<'a> Tmux<'a> {
 
     pub fn enter(&self, line: &str) -> &Self {
         self.call(&["send-keys", "-l", line]);
+        // Until the shell has echoed the line, its prompt would pass for the next one.
+        self.until("the typed line", |screen| {
+            !matches!(screen.trim_end().lines().last(), Some("outer$" | "inner$"))
+        });
         self.press("Enter")
+    }
+
+    /// Types `fg`, and waits until the shell names the job. The task's terminal may have echoed
+    /// `^Z` too late to be shown before the stop, so that can follow.
+    #[track_caller]
+    pub fn resume(&self, job: &str) -> &Self {
+        self.enter("fg").until(job, |screen| {
+            let since = screen.rsplit_once("$ fg").map_or("", |(_, since)| since);
+            since.trim_start().starts_with(job) && !since.contains("Stopped")
+        })
     }
 
     pub fn screen(&self) -> String {
