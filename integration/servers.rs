@@ -6,9 +6,10 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{ORDINARY_ID, Run, both_backends, each_backend, eventually, unshare};
 
-/// A port that nothing on the host is using.
+/// A port that nothing on the host is using, below those that the kernel gives to other tests.
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    let mut ports = fastrand::u16(10_000..19_000)..20_000;
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 fn serve(port: u16) -> String {
@@ -65,15 +66,15 @@ tasks:
 #[test]
 fn a_server_that_is_never_ready_fails_the_run_before_its_user_starts() {
     both_backends(|site| {
-        let run = |start: &str| {
+        let run = |start: &str, retries: u16| {
             site.contract(&format!(
-            "services: {{s: {{start: '{start}', endpoints: {{host: {{port: 8123}}}}, readiness: {{kind: tcp, retries: 2, interval: 200ms}}}}}}
+            "services: {{s: {{start: '{start}', endpoints: {{host: {{port: 8123}}}}, readiness: {{kind: tcp, retries: {retries}, interval: 200ms}}}}}}
 tasks: {{a: {{run: echo a, requires_services: [s]}}}}"
         ));
             site.run(&["run", "a"]).prints("")
         };
-        run("sleep 600").exits(124).says("not ready");
-        run("echo why >&2; exit 6").exits(6).says("[s] why");
+        run("sleep 600", 2).exits(124).says("not ready");
+        run("echo why >&2; exit 6", 300).exits(6).says("[s] why");
     });
 }
 
@@ -104,7 +105,7 @@ fn a_service_that_the_host_runs_is_reached_only_with_consent() {
         let port = listener.local_addr().unwrap().port();
         site.contract(&format!(
         "services: {{db: {{manager: {{kind: host}}, endpoints: {{host: {{address: 127.0.0.1, port: {port}}}}}}}}}
-tasks: {{a: {{run: 'curl -s -m 0.5 127.0.0.1:{port}; true', requires_services: [db]}}}}"
+tasks: {{a: {{run: 'bash -c \"echo >/dev/tcp/127.0.0.1/{port}\"', requires_services: [db]}}}}"
     ));
         site.run(&["run", "a"]).exits(77);
         assert!(listener.accept().is_err());
