@@ -83,7 +83,8 @@ fn the_first_secret_of_a_subfolder_is_hidden_while_the_task_runs() {
     each_backend(|site| {
         site.file("app/web/main.js", "");
         let task = "cd app/web; gone() { ! cat \"$@\" 2>/dev/null | grep -q FAKE; }\n\
-             step; until_ gone .env .npmrc ../../app/web/.env ../new/.env; cat notes .npmrc\n\
+             step; until_ gone .env .npmrc ../../app/web/.env ../new/.env\n\
+            until_ test -e notes; until_ grep -q fund .npmrc; cat notes .npmrc\n\
              step; until_ gone .env";
         let first = "cd app; mkdir new; echo KEY=FAKE | tee web/.env >new/.env; echo FAKE >web/notes\n\
              printf 'fund=false\\n//h.test/:_authToken=FAKE\\n' >web/.npmrc";

@@ -122,7 +122,7 @@ fn a_run_counts_its_changes_and_changes_shows_them() {
         let last = site.run(&["changes", "--json"]).succeeded().json();
         assert_eq!([&last["id"], &last["changes"]], [&receipt["id"], &receipt["changes"]]);
         site.run(&["changes", "--diff"]).succeeded().says("\n-1\n+2\n").says("renamed  d/ -> e/");
-        site.run(&["changes", "0000"]).exits(2).says("no receipt");
+        site.run(&["changes", "0000000000"]).exits(2).says("no receipt");
     });
 }
 

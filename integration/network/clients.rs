@@ -1,7 +1,7 @@
 //! Real clients, with no proxy settings.
 
 use super::world::{World, denials};
-use crate::harness::{Fixture, both_backends, each_backend};
+use crate::harness::{Fixture, Run, both_backends, each_backend};
 
 /// `script` gets the host as `$H`, and must print `served`.
 fn reaches_only_the_listed_host(site: &Fixture, world: &World, script: &str) {
@@ -80,7 +80,8 @@ fn compiled_client(name: &str, source: &str, compile: &str) {
     let build = Fixture::new();
     build.file(name, source).unconfined(compile).succeeded();
     both_backends(|site| {
-        std::fs::copy(build.path("get"), site.path("get")).unwrap();
+        // A fork by another test could keep this process's copy open for writing, and so busy.
+        site.command("cp").arg(build.path("get")).arg("get").ran().succeeded();
         reaches_only_the_listed_host(site, &World::new(site), "./get $H");
     });
 }

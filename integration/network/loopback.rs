@@ -29,7 +29,8 @@ fetch('listed.test'); get(dial('2001:db8::10', 80), '[2001:db8::10]')",
 #[test]
 fn the_relay_has_no_thread_until_a_task_uses_the_network() {
     both_backends(|site| {
-        let script = "pause() { touch $1; while test -e $1; do sleep 0.01; done; }
+        // The journal's thread starts just after the first change, so that is not `idle`.
+        let script = "touch first; pause() { touch $1; while test -e $1; do sleep 0.01; done; }
         pause idle; getent hosts listed.test; pause used";
         let mut running = site.pinfold(&["exec", "--net", "listed.test", "--", "sh", "-c", script]);
         let mut running = running.stdout(Stdio::null()).spawn().unwrap();

@@ -99,8 +99,9 @@ def udp():
     while threading.active_count() > 1:
         time.sleep(0.01)
     signal.signal(signal.SIGALRM, lambda *_: os.close(-1))
+    silent = socket.socket(type=SOCK_DGRAM)
     signal.setitimer(signal.ITIMER_REAL, 0.2)
-    fails(errno.EBADF, socket.socket(type=SOCK_DGRAM).recvfrom, 9)
+    fails(errno.EBADF, silent.recvfrom, 9)
     SIOCGIFNETMASK = 0x891B
     assert fcntl.ioctl(socket.socket(type=SOCK_DGRAM), SIOCGIFNETMASK, b"lo".ljust(40, b"\0"))[20:24] == b"\xff\0\0\0"
 
