@@ -103,7 +103,13 @@ fn dotnet_uses_the_hosts_packages_and_restores_from_the_mirror() {
               <apikeys><add key='$URL' value='SECRET'/></apikeys></configuration>" > ~/.nuget/NuGet/NuGet.Config"#;
         Mirror::new(site).publish(site, script);
         let dotnet = With::path(site, format!("{TOOLS}/conda/lib/dotnet"));
-        let version = dotnet.unconfined("dotnet --version | cut -d. -f1,2").succeeded().stdout;
+        // A first run would take locks in the host's /tmp, and start work that needs the network.
+        site.file(site.home.join(".local/share/NuGet/Migrations/1"), "");
+        let alone = "export TMPDIR=${HOME%/*}/outside DOTNET_NOLOGO=1 DOTNET_CLI_TELEMETRY_OPTOUT=1 \
+            DOTNET_GENERATE_ASPNET_CERTIFICATE=false DOTNET_SKIP_WORKLOAD_INTEGRITY_CHECK=1 \
+            DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE=1";
+        let on_host = |script: &str| dotnet.unconfined(&format!("{alone}; {script}")).succeeded();
+        let version = on_host("dotnet --version | cut -d. -f1,2").stdout;
         let needs = |name: &str| {
             let framework = format!("<TargetFramework>net{}</TargetFramework>", version.trim());
             let package = format!("<PackageReference Include='{name}' Version='1.0.0'/>");
@@ -113,7 +119,7 @@ fn dotnet_uses_the_hosts_packages_and_restores_from_the_mirror() {
             site.file("a.csproj", format!("<Project Sdk='Microsoft.NET.Sdk'>{groups}</Project>"));
         };
         needs("first");
-        dotnet.unconfined("dotnet restore --disable-build-servers").succeeded();
+        on_host("dotnet restore --disable-build-servers");
         let before = site.fingerprint(".nuget/packages");
         let test = "cat ~/.nuget/NuGet/NuGet.Config; dotnet build --no-restore";
         site.setup_and_test("nuget", "dotnet restore", test);
