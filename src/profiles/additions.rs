@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::roots::Roots;
 use super::toolchain::{CachePlan, Cleaner};
 use crate::admit::policy::{Access, NameRules, Origin, PathRule, Priority};
 use crate::host::Env;
@@ -34,6 +36,8 @@ pub enum MountKind {
     Terminals,
     /// Generated. Inside a host tree it covers the host's file.
     File(Vec<u8>),
+    /// The directory of [`Roots`], which the supervisor fills before the program starts.
+    Roots,
     Link(PathBuf),
     Dir,
     /// Read-only inside a writable tree.
@@ -53,7 +57,7 @@ impl MountKind {
             Self::Protected => "protect",
             Self::Hidden => "hide",
             Self::Private | Self::Proc | Self::Terminals => "private",
-            Self::File(_) => "generated",
+            Self::File(_) | Self::Roots => "generated",
             Self::Link(_) => "link",
             Self::Dir => "directory",
         }
@@ -103,6 +107,7 @@ pub struct Additions {
     pub caches: Option<CachePlan>,
     /// Files and directories of CA certificates that the user's variables and settings name.
     pub certificates: Vec<PathBuf>,
+    pub roots: Option<Arc<Roots>>,
     /// For the receipt.
     pub notes: Vec<String>,
     /// For the summary too, even of a task that succeeds.

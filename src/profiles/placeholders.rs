@@ -8,8 +8,8 @@ pub struct Placeholders {
     pub variables: Env,
     /// Lines for the end of `~/.npmrc`.
     pub(super) npmrc: Vec<String>,
-    /// The certificate of the run's authority, as DER, for a task whose requests are read.
-    pub authority: Option<Vec<u8>>,
+    /// The task's requests are read, so it must trust the run's authority.
+    pub has_authority: bool,
     pub notes: Vec<String>,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -12,12 +12,14 @@ use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use sha1::{Digest, Sha1};
 
+use super::MountKind;
 use super::context::ProfileContext;
 use crate::admit::policy::{BuiltIn, Origin};
 use crate::disk::{self, MAX_TEXT_BYTES};
 
 pub const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Certificates);
 const BUNDLE: &str = "all.pem";
+const ADDITIONS: &str = "added.pem";
 const JAVA_STORE: &str = "java.jks";
 const MAX_DIR_ENTRIES: usize = 4096;
 /// Java's default for a store of roots, which hides nothing.
@@ -34,10 +36,46 @@ struct Rules {
 
 static RULES: LazyLock<Rules> = builtin!("roots");
 
+/// The files of roots that a task is given. They are large, so they are made while it confines itself.
+#[derive(Debug)]
+pub struct Roots {
+    system: Option<PathBuf>,
+    users: Vec<PathBuf>,
+    javas: Option<PathBuf>,
+    files: OnceLock<Vec<(&'static str, Vec<u8>)>>,
+}
+
+impl Roots {
+    /// Each file's name and content. `authority` is the run's certificate, as DER.
+    pub fn files(&self, authority: &[u8]) -> &[(&'static str, Vec<u8>)] {
+        self.files.get_or_init(|| {
+            let read_whole = |path: &PathBuf| disk::read(path, MAX_TEXT_BYTES).unwrap_or_default();
+            let mut bundle = self.system.as_ref().map(read_whole).unwrap_or_default();
+            let users = Vec::from_iter(self.users.iter().flat_map(|path| read(path)));
+            let added = || [authority].into_iter().chain(users.iter().map(Vec::as_slice));
+            // A user's file often repeats the machine's, and some clients parse every root for each connection.
+            let machines = if users.len() > 1 { parse(&bundle) } else { Vec::new() };
+            let machines = BTreeSet::from_iter(machines.iter().map(|der| &der[..]));
+            let new = Vec::from_iter(added().filter(|der| !machines.contains(der)).flat_map(pem));
+            bundle.reserve_exact(new.len());
+            bundle.splice(..0, new);
+            let java = self.javas.as_ref().map(read_whole).map(|stored| {
+                let all = parse(&stored).into_iter().chain(added().map(CertificateDer::from));
+                (JAVA_STORE, java_store(&Vec::from_iter(all)))
+            });
+            // Written anew, since a user's file may also hold a key.
+            let additions = Vec::from_iter(added().flat_map(pem));
+            [(BUNDLE, bundle), (ADDITIONS, additions)].into_iter().chain(java).collect()
+        })
+    }
+}
+
 /// Runs after the profiles that find the user's own roots. Afterwards `ctx.out.certificates` lists
 /// all that the user trusts.
 pub(super) fn add(ctx: &mut ProfileContext) {
-    let Some(authority) = ctx.placeholders.authority.clone() else { return };
+    if !ctx.placeholders.has_authority {
+        return;
+    }
     let system = RULES.bundles.iter().find_map(|path| ctx.locate(path));
     let named = std::mem::take(&mut ctx.out.certificates);
     let own: BTreeSet<_> = named.iter().filter_map(|path| ctx.locate(path)).collect();
@@ -48,23 +86,10 @@ pub(super) fn add(ctx: &mut ProfileContext) {
         .get(OsStr::new("NODE_EXTRA_CA_CERTS"))
         .and_then(|path| ctx.locate(path.as_ref()));
     let is_system = |path: &PathBuf| Some(path) == system.as_ref();
-
-    let read_bundle = |path: &PathBuf| disk::read(path, MAX_TEXT_BYTES).ok();
-    let mut bundle = system.as_ref().and_then(read_bundle).unwrap_or_default();
-    let files = own.iter().filter(|path| !is_system(path) && path.is_file());
-    let users = Vec::from_iter(files.flat_map(|path| read(path)));
-    // Written anew, since such a file may also hold a key.
-    let additions =
-        Vec::from_iter([&authority].into_iter().chain(&users).map(|der| pem(der))).concat();
-    // A user's file often repeats the machine's, and some clients parse every root for each connection.
-    let machines = if users.len() > 1 { parse(&bundle) } else { Vec::new() };
-    let machines = BTreeSet::from_iter(machines.iter().map(|der| &der[..]));
-    let new = [&authority].into_iter().chain(&users).filter(|der| !machines.contains(&der[..]));
-    let new = Vec::from_iter(new.map(|der| pem(der))).concat();
-    bundle.reserve_exact(new.len());
-    bundle.splice(..0, new);
+    let users = own.iter().filter(|path| !is_system(path) && path.is_file()).cloned().collect();
+    let dir = ctx.dirs.own("roots");
     let [bundle_at, additions_at, java_at] =
-        [BUNDLE, "added.pem", JAVA_STORE].map(|name| ctx.dirs.own("roots").join(name));
+        [BUNDLE, ADDITIONS, JAVA_STORE].map(|name| dir.join(name));
 
     let is_set = |name: &&&str| ctx.out.variables.contains_key(OsStr::new(name));
     let names: Vec<_> =
@@ -75,10 +100,7 @@ pub(super) fn add(ctx: &mut ProfileContext) {
     RULES.additions.iter().for_each(|name| ctx.out.set(name, for_node));
 
     let javas = java_roots(ctx);
-    if let Some(javas) = &javas {
-        let stored = disk::read(javas, MAX_TEXT_BYTES).unwrap_or_default();
-        let certificates = Vec::from_iter(parse(&stored).into_iter().chain(parse(&additions)));
-        ctx.out.file(&java_at, java_store(&certificates), ORIGIN);
+    if javas.is_some() {
         let given = ctx.out.variables.remove(OsStr::new("JAVA_TOOL_OPTIONS")).map(|mut given| {
             given.push(" ");
             given
@@ -87,16 +109,15 @@ pub(super) fn add(ctx: &mut ProfileContext) {
         options.push(format!("-Djavax.net.ssl.trustStore={}", java_at.display()));
         ctx.out.set("JAVA_TOOL_OPTIONS", options);
     }
-    ctx.out.file(&bundle_at, bundle, ORIGIN);
-    ctx.out.file(&additions_at, additions, ORIGIN);
-    ctx.out.certificates =
-        BTreeSet::from_iter(own.into_iter().chain(system).chain(javas)).into_iter().collect();
+    let trusted = own.into_iter().chain(system.clone()).chain(javas.clone());
+    ctx.out.certificates = BTreeSet::from_iter(trusted).into_iter().collect();
+    ctx.out.put(&dir, MountKind::Roots, ORIGIN);
+    ctx.out.roots = Some(Arc::new(Roots { system, users, javas, files: OnceLock::new() }));
 }
 
 /// A settings file that names roots would shut the authority out, so each of its lines that ends in
 /// one of the `named` files is led to the file that holds them all.
 pub(super) fn redirect(ctx: &ProfileContext, text: &str, named: &[String]) -> Option<String> {
-    ctx.placeholders.authority.as_ref()?;
     let redirect = |line: &str| {
         let ends_it = |path: &&String| {
             path.contains('/') && line.trim_end().trim_end_matches(['"', '\'']).ends_with(*path)
@@ -105,7 +126,8 @@ pub(super) fn redirect(ctx: &ProfileContext, text: &str, named: &[String]) -> Op
         let file = if line.contains("trustStore") { JAVA_STORE } else { BUNDLE };
         line.replace(path, &ctx.dirs.own("roots").join(file).to_string_lossy())
     };
-    (!named.is_empty()).then(|| text.split_inclusive('\n').map(redirect).collect())
+    (ctx.placeholders.has_authority && !named.is_empty())
+        .then(|| text.split_inclusive('\n').map(redirect).collect())
 }
 
 /// The store of the Java that the task would run.

@@ -59,10 +59,13 @@ pub struct SocketRequest {
 #[derive(Debug, Serialize, Deserialize)]
 #[allow(clippy::large_enum_variant, reason = "init cannot allocate")]
 pub enum Event {
-    /// With the channel for socket requests, then the descriptors of the loopback.
+    /// With the channel for socket requests, then the descriptors of the loopback, then a TCP socket
+    /// for IPv4 and one for IPv6 if the kernel has it.
     Network,
     /// With a mount of /tmp for the next task.
     Tmp,
+    /// With the directory of an [`Op::Lend`](super::spec::Op::Lend).
+    Lent,
     /// With the master side of the task's terminal.
     Terminal,
     /// With the listener of the task's filter, and the probes' granted directory.

@@ -135,6 +135,8 @@ pub enum Op<'a> {
         from: BorrowedCStr<'a>,
         at: BorrowedCStr<'a>,
     },
+    /// Gives the supervisor a writable mount of this directory.
+    Lend(BorrowedCStr<'a>),
     /// Makes every mount so far read-only.
     RemountReadOnly,
     Proc,

@@ -203,10 +203,12 @@ impl<'a> Sandbox<'a> {
             return Ok(());
         }
         let (_, mut passed) = self.next_event()?;
-        let network = Arc::new(Network(Mutex::new(Channel(passed.take_one()?))));
+        let channel = Mutex::new(Channel(passed.take_one()?));
         let sockets: Vec<_> =
             (0..loopback::COUNT).map(|_| passed.take_one()).collect::<Result<_, _>>()?;
         let sockets = sockets.try_into().map_err(|_| SetupError::Vanished)?;
+        let ahead = Mutex::new([(); 2].map(|()| passed.take_one().ok()));
+        let network = Arc::new(Network { channel, ahead });
         self.gateway = Some(Gateway::new(setup, sockets, network.clone())?);
         self.handle.network = Some(network);
         Ok(())

@@ -45,15 +45,20 @@ impl SandboxHandle {
 
 /// Has init make sockets in its network namespace, one request at a time.
 #[derive(Debug)]
-pub struct Network(pub(super) Mutex<Channel>);
+pub struct Network {
+    pub(super) channel: Mutex<Channel>,
+    /// For IPv4 and IPv6, one that init made unasked.
+    pub(super) ahead: Mutex<[Option<OwnedFd>; 2]>,
+}
 
 impl Namespace for Network {
     fn socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
-        Ok(self.sockets(ipv6, 1)?.remove(0))
+        let ahead = locked(&self.ahead)[usize::from(ipv6)].take();
+        ahead.map_or_else(|| Ok(self.sockets(ipv6, 1)?.remove(0)), Ok)
     }
 
     fn sockets(&self, ipv6: bool, count: usize) -> io::Result<Vec<OwnedFd>> {
-        let channel = locked(&self.0);
+        let channel = locked(&self.channel);
         (0..count).try_for_each(|_| channel.send(&SocketRequest { ipv6 }, &[]))?;
         let receive = |_| {
             let (answer, mut passed) = channel.receive::<Result<(), i32>>()?;

@@ -26,7 +26,7 @@ use crate::sandbox::layers::Layers;
 use crate::sandbox::probe::{self, Fixtures, ProbeOp};
 use crate::sandbox::spec::{BorrowedCStr, Encoded, ExecSpec, List};
 use crate::sandbox::{Backend, seccomp};
-use crate::verdict::{Case, Graded, Verdict};
+use crate::verdict::{Graded, Verdict};
 
 pub const HOST_PROC: &str = "this host masks a part of /proc, so the task sees the host's own: host \
                          command lines are visible, and its numbers are not the task's";
@@ -120,8 +120,6 @@ impl<'a> Sandbox<'a> {
         }
         step.grants = crate::report::grants(self.grants, &run.workspace);
 
-        let of_secrets = self.probe_secrets(&variables, exec.argv, step);
-
         let (verdict, master, root, tracer) = (None, None, None, None);
         let mut confined = Confined {
             sandbox: self,
@@ -135,7 +133,7 @@ impl<'a> Sandbox<'a> {
             fixtures,
             for_commands: None,
         };
-        confined.await_probes(&spec, variables, of_secrets, done)?;
+        confined.await_probes(&spec, variables, done)?;
         Ok(confined)
     }
 }
@@ -145,34 +143,43 @@ impl<'a> Confined<'a> {
         &mut self,
         spec: &ExecSpec<'_>,
         variables: Env,
-        of_secrets: Vec<Case>,
         done: &mut Finished,
     ) -> Result<(), SetupError> {
-        let for_commands = spec.lasts.then(|| variables.clone());
-        let mut tmp = self.sandbox.shared_tmp.take();
+        let (mut tmp, argv) = (self.sandbox.shared_tmp.take(), self.exec.argv);
         let has_listener = seccomp::has_listener(self.sandbox.handle.init.layers, spec.traced);
         // An error must wait for the listener, since the task would hang on one that is never taken.
-        let mut broker = has_listener.then(|| self.start_broker(spec, variables));
+        let mut broker = has_listener.then(|| self.start_broker(spec, &variables));
+        // The roots are made while the task confines itself, and written and searched while it
+        // tries the probes.
+        self.sandbox.make_roots();
+        let (mut lent, mut of_secrets) = (None, None);
+        let probe_secrets = |sandbox: &Sandbox<'_>, lent, step: &mut Step| {
+            sandbox.write_roots(lent).map(|()| sandbox.probe_secrets(&variables, argv, step))
+        };
         let (results, mut passed) = loop {
             let first_cause = |error| broker.take().and_then(Result::err).unwrap_or(error);
             let (event, mut passed) = self.sandbox.next_event().map_err(first_cause)?;
             match (event, &mut tmp) {
                 (Event::Tmp, Some(tmp)) => **tmp = Some(passed.take_one()?),
+                (Event::Lent, _) => lent = Some(passed.take_one()?),
                 (Event::Terminal, _) => self.master = Some(passed.take_one()?),
                 (Event::HostProc, _) => done.step.notes.push(HOST_PROC.to_owned()),
                 (Event::Listener, _) => {
                     let broker = self.broker.insert(broker.take().ok_or(SetupError::Vanished)??);
                     broker.listen(passed.take_one()?, passed.take_one()?);
+                    of_secrets = Some(probe_secrets(&self.sandbox, lent.take(), &mut done.step));
                 }
                 (Event::Probed(results), _) => break (results, passed),
                 _ => return Err(SetupError::Vanished),
             }
         };
+        let of_secrets =
+            of_secrets.unwrap_or_else(|| probe_secrets(&self.sandbox, lent, &mut done.step))?;
         if let Some(fixtures) = &self.fixtures {
             let claimed = self.sandbox.handle.init.claimed;
             let dir = passed.take_one()?;
             let mut cases = probe::grade(&results, claimed, fixtures, dir.as_fd());
-            self.for_commands = for_commands.map(|variables| (dir, variables));
+            self.for_commands = spec.lasts.then_some((dir, variables));
             cases.extend(of_secrets);
             self.verdict = Some(done.step.probes.insert(Graded::from(cases)).verdict);
         }
@@ -184,13 +191,13 @@ impl<'a> Confined<'a> {
     fn start_broker(
         &mut self,
         spec: &ExecSpec<'_>,
-        variables: Env,
+        variables: &Env,
     ) -> Result<Brokered, SetupError> {
         let sandbox = &mut self.sandbox;
         let mut layout = sandbox.layout.clone().ok_or(SetupError::Vanished)?;
         let (mut own, mut grants) = (None, None);
         if spec.traced {
-            std::sync::Arc::make_mut(&mut layout).variables = variables;
+            std::sync::Arc::make_mut(&mut layout).variables = variables.clone();
             own = Some(seccomp::of_task(spec.setgid_workspace));
             grants = Some(sandbox.grants.clone());
         }

@@ -18,6 +18,7 @@ mod outcome;
 mod pumps;
 pub mod registry;
 pub(crate) mod relay;
+mod roots;
 pub(crate) mod secrets;
 mod secrets_probe;
 pub(crate) mod session;

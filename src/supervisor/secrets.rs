@@ -33,7 +33,7 @@ pub fn expect() {
 #[derive(Default)]
 pub struct RunSecrets {
     vault: Mutex<Vault>,
-    authority: Mutex<Option<Arc<Authority>>>,
+    authority: Arc<Authority>,
 }
 
 /// One task's: the first part for the relay, and the second for the sandbox.
@@ -61,13 +61,9 @@ impl RunContext {
         for grant in &grants.secrets {
             secrets.extend(self.fetch(&grant.value, grants, registries, out)?);
         }
-        let mut authority = locked(&self.secrets.authority);
-        let authority = match &*authority {
-            Some(made) => made,
-            None => authority.insert(Authority::new()?.into()),
-        };
-        out.authority = Some(authority.certificate.to_vec());
-        let mut termination = Termination::new(grants, registries, secrets, Arc::clone(authority));
+        out.has_authority = true;
+        let authority = Arc::clone(&self.secrets.authority);
+        let mut termination = Termination::new(grants, registries, secrets, authority);
         for oauth in self.door.iter().flat_map(|door| door.logins()) {
             termination.live.push(locked(&self.secrets.vault).live(&self.host, oauth)?.into());
         }

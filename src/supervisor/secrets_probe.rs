@@ -112,5 +112,10 @@ fn files<'a>(termination: &Termination, layout: &'a Layout) -> Vec<Readable<'a>>
                 layout.check_on_host(&path, AccessKind::Read).status == PathStatus::Allowed;
             is_readable.then(|| Readable { name: path.display().to_string(), bytes: bytes.into() })
         });
-    generated.chain(hosts).collect()
+    let roots = super::roots::files(termination, layout).into_iter().flatten();
+    let roots = roots.map(|(name, bytes)| Readable {
+        name: format!("the roots in {name}"),
+        bytes: bytes.into(),
+    });
+    generated.chain(roots).chain(hosts).collect()
 }

@@ -1,7 +1,7 @@
 //! The certificate authority of one run. Its key is never written anywhere.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
@@ -17,20 +17,32 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// The longest that clients accept of a server's certificate.
 const DAYS_VALID: u32 = 396;
 
-pub struct Authority {
-    pub certificate: CertificateDer<'static>,
+/// Its key and certificate are made when they are first needed.
+#[derive(Default)]
+pub struct Authority(OnceLock<Keys>);
+
+struct Keys {
+    certificate: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
 }
 
 impl Authority {
-    pub fn new() -> io::Result<Self> {
+    /// As DER.
+    pub fn certificate(&self) -> io::Result<&[u8]> {
+        Ok(&self.keys()?.certificate)
+    }
+
+    fn keys(&self) -> io::Result<&Keys> {
+        if let Some(keys) = self.0.get() {
+            return Ok(keys);
+        }
         // Clients choose a root by its name, and may hold another run's too.
         let mut params = params(Vec::new(), &format!("Pinfold run {}", random_hex::<8>()))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = new_key()?;
         let certificate = params.self_signed(&key).map_err(io::Error::other)?.into();
-        Ok(Self { certificate, issuer: Issuer::new(params, key) })
+        Ok(self.0.get_or_init(|| Keys { certificate, issuer: Issuer::new(params, key) }))
     }
 
     /// A server's certificate for these names and addresses.
@@ -40,7 +52,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = new_key()?;
-        let certificate = params.signed_by(&key, &self.issuer).map_err(io::Error::other)?;
+        let certificate = params.signed_by(&key, &self.keys()?.issuer).map_err(io::Error::other)?;
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let key = rustls::crypto::ring::sign::any_ecdsa_type(&key).map_err(io::Error::other)?;
         Ok(Arc::new(CertifiedKey::new(vec![certificate.into()], key)))

@@ -210,7 +210,7 @@ fn populate(home: Dir, path: &Path, item: &MountKind) -> io::Result<()> {
         MountKind::Link(target) | MountKind::Host { source: target, .. } => {
             parent.link(name, target)
         }
-        MountKind::Dir => parent.make(name).map(drop),
+        MountKind::Dir | MountKind::Roots => parent.make(name).map(drop),
         _ => Ok(()),
     }
 }

@@ -148,6 +148,13 @@ impl Compiler<'_> {
                 self.make_parents(path);
                 self.emit(path, Op::File { at, content, add_rule: mount.within.is_none() });
             }
+            MountKind::Roots => {
+                self.mount_point(mount, true);
+                let from = self.staging_dir(index, path);
+                let from = BorrowedCStr(&from);
+                self.emit(path, Op::Bind { from, at, right: Right::Read, add_rule: true });
+                self.emit(path, Op::Lend(from));
+            }
             MountKind::Link(target) if top.is_none() => {
                 self.make_parents(path);
                 self.emit(path, Op::Link { at, target: BorrowedCStr(&text(target)) });

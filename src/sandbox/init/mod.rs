@@ -169,9 +169,14 @@ fn isolate(channel: &Channel, layers: Layers) -> Result<Option<Channel>> {
     }
     let loopback = loopback::open().at(Stage::Loopback)?;
     let (ours, theirs) = Channel::pair().at(Stage::Channel)?;
-    let mut fds = [theirs.as_fd(); 1 + loopback::COUNT];
-    fds[1..].iter_mut().zip(&loopback).for_each(|(slot, fd)| *slot = fd.as_fd());
-    channel.send(&Event::Network, &fds).at(Stage::Channel)?;
+    // While it mounts, init answers no request for a socket. So the first of each family come now.
+    let ahead = [false, true].map(loopback::socket);
+    let ahead = ahead.iter().map_while(|socket| socket.as_ref().ok());
+    let (mut fds, mut count) = ([theirs.as_fd(); 3 + loopback::COUNT], 1);
+    for fd in loopback.iter().chain(ahead) {
+        (fds[count], count) = (fd.as_fd(), count + 1);
+    }
+    channel.send(&Event::Network, &fds[..count]).at(Stage::Channel)?;
     Ok(Some(ours))
 }
 

@@ -122,6 +122,10 @@ impl Root {
                 }
                 rules.allow(tree.as_fd(), Right::Write)
             }
+            Op::Lend(path) => {
+                let dir = open_path_nofollow(root, path.0)?;
+                channel.send(&Event::Lent, &[bind(&dir, &dir, self.flags(Right::Write))?.as_fd()])
+            }
             Op::BindIfExists { from, at } => bind_if_exists(from.0, at.0),
             Op::MaskRootsPartOfProc => mask_roots_part_of_proc(),
             Op::RemountReadOnly => {

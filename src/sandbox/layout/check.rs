@@ -140,13 +140,13 @@ impl Layout {
             MountKind::Host { right: Right::Write, .. } => Allowed,
             MountKind::Host { .. } | MountKind::Proc => read_only,
             MountKind::Private => Private,
-            MountKind::File(_) | MountKind::Link(_) | MountKind::Dir => {
+            MountKind::File(_) | MountKind::Roots | MountKind::Link(_) | MountKind::Dir => {
                 let holder = mount.within.map(|index| {
                     self.check_resolved(self.mounts[index].path.clone(), AccessKind::Write)
                 });
                 match holder.map(|holder| holder.status) {
                     Some(Private) => Private,
-                    _ if mount.path != path => Outside,
+                    _ if mount.path != path && mount.kind != MountKind::Roots => Outside,
                     _ if kind == AccessKind::Read => Private,
                     Some(Allowed | Protected) => Protected,
                     _ => ReadOnly,

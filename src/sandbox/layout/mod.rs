@@ -11,6 +11,7 @@ mod trees;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use caches::Cache;
@@ -30,6 +31,7 @@ use crate::host::{Env, Host};
 use crate::identity::Identity;
 use crate::paths::{Key, Within};
 use crate::profiles::Cleaner;
+use crate::profiles::roots::Roots;
 use crate::profiles::{Error, Mount, MountKind, ProfileContext, Right};
 use crate::resolve::{Found, Resolver};
 use crate::{disk, pattern};
@@ -54,6 +56,7 @@ pub struct Layout {
     /// The settings files that are shown without their credentials, whether or not they have any now.
     cleaned: Vec<(PathBuf, Cleaner)>,
     pub caches: Vec<Cache>,
+    pub roots: Option<Arc<Roots>>,
     /// Without mounts, the entries of /etc that can be read though no rule here names them.
     pub etc: Vec<disk::DirEntry>,
     /// How long it took to find the workspace's secrets.
@@ -152,6 +155,7 @@ impl Layout {
             at_risk: ctx.out.at_risk,
             cleaned: ctx.out.cleaned,
             caches: Vec::new(),
+            roots: ctx.out.roots,
             etc,
             walk_time: ctx.scan.took,
             git: None,
@@ -278,7 +282,7 @@ impl Layout {
                 (Some((at, inherited)), _) if at == source => inherited != right,
                 _ => has_point(),
             },
-            MountKind::Private | MountKind::File(_) => has_point(),
+            MountKind::Private | MountKind::File(_) | MountKind::Roots => has_point(),
             MountKind::Link(_) | MountKind::Dir => tree.is_none(),
             _ => true,
         };
