@@ -191,6 +191,35 @@ fn tox_is_drafted_only_where_its_default_environment_runs_something() {
     }
 }
 
+/// setuptools would copy protected files into the workspace for one.
+#[test]
+fn tox_builds_no_sdist() {
+    for (setting, develops) in [("", true), ("package = sdist", true), ("package = wheel", false)] {
+        let site = Fixture::new();
+        site.file("setup.py", "").file("tox.ini", format!("[testenv]\n{setting}\ncommands = a"));
+        let draft = site.run(&["init", "--dry-run"]).succeeded().stdout.clone();
+        assert_eq!(draft.matches("--develop").count(), if develops { 2 } else { 0 }, "{draft}");
+    }
+}
+
+#[test]
+fn a_ruby_project_whose_gems_are_installed_needs_no_download() {
+    both_backends(|site| {
+        site.file(site.home.join(".gemrc"), ":sources: [\"http://127.0.0.1:1\"]\n");
+        site.file("Gemfile", "source 'http://127.0.0.1:1'\ngem 'rake'\n");
+        site.file("Rakefile", "task(:test) { puts 6 * 7 }\n").run(&["init"]).succeeded();
+        site.run(&["run", "test", "--agent"]).succeeded().says("42\n");
+    });
+}
+
+#[test]
+fn a_c_library_with_a_clib_manifest_is_not_installed_by_npm() {
+    let site = Fixture::new();
+    site.file("package.json", r#"{"repo": "a/b", "src": ["b.c"], "dependencies": {"a/c": "*"}}"#);
+    site.file("Makefile", "test:\n\t@echo ok\n").run(&["init"]).succeeded();
+    assert_eq!(admitted(&site), ["test"]);
+}
+
 /// tox starts pip with no `HOME`, and the user database then leads it to the host's.
 #[test]
 fn tox_installs_from_the_users_mirror_without_namespaces() {

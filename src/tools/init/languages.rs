@@ -29,7 +29,9 @@ pub fn go(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
 
 pub fn ruby(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
     let Some(source) = project.find(&["Gemfile", "gems.rb"]) else { return Ok(()) };
-    let mut tasks = vec![Task::new("setup", &["bundle", "install"]).installs_from("gem")];
+    // With no lock file, `bundle install` asks the registry even when every gem is installed.
+    let install = ["sh", "-c", "bundle check || bundle install"];
+    let mut tasks = vec![Task::new("setup", &install).installs_from("gem")];
     let is_rails = project.has("bin/rails");
     let test: Option<&[&str]> = if project.has(".rspec") || project.has("spec/spec_helper.rb") {
         Some(&["rspec"])

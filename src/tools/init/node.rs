@@ -21,6 +21,10 @@ const LIFECYCLE: [&str; 8] = [
 pub fn read(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
     let Some(text) = project.text(MANIFEST)? else { return Ok(()) };
     let manifest: Value = serde_json::from_str(&text).map_err(|why| malformed(MANIFEST, why))?;
+    // clib describes a C library in a file of the same name, with dependencies that are not npm's.
+    if manifest["repo"].is_string() && manifest["src"].is_array() && manifest["scripts"].is_null() {
+        return Ok(());
+    }
     let install = install(project, &manifest);
     let manager = install[0];
     let mut tasks = vec![Task::new("setup", install).installs_from(manager)];
