@@ -43,6 +43,18 @@ fn npm_pnpm_and_yarn_install_from_the_mirror_and_again_from_the_cache() {
 }
 
 #[test]
+fn yarn_runs_beneath_a_folder_that_has_an_npmrc() {
+    each_backend(|site| {
+        let above = site.workspace.parent().unwrap();
+        site.file(above.join(".npmrc"), "fund=false\n//m.test/:_authToken=SECRET\n");
+        site.file("package.json", r#"{"scripts": {"test": "cat ../.npmrc"}}"#)
+            .file("yarn.lock", "");
+        site.unconfined("yarn test").succeeded().says("SECRET");
+        site.confined("yarn test").succeeded().says("fund=false").never_says("SECRET");
+    });
+}
+
+#[test]
 fn npm_installs_and_packs_offline_from_the_hosts_cache() {
     each_user(|site| {
         npm_mirror(site);

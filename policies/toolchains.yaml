@@ -172,7 +172,9 @@ profiles:
     on_demand: true
     markers: [yarn.lock, .yarnrc.yml]
     registries: [yarn]
-    settings_above: [{path: .yarnrc.yml, format: yaml}, {path: .yarnrc, format: ini}]
+    # Yarn 1 also reads each `.npmrc` above the project, and stops at one that it cannot open.
+    settings_above: [{path: .yarnrc.yml, format: yaml}, {path: .yarnrc, format: ini},
+                     {path: .npmrc, format: ini}]
     # Plug'n'Play writes each archive's path into the project. Only one in the project itself is
     # right for every later task and for the host.
     patches:
