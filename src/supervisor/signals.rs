@@ -164,6 +164,8 @@ impl State {
         self.terminals().for_each(Terminal::restore);
         let stop = Set::of([SIGTSTP]);
         let _ = signal::send(whom, SIGTSTP).and(stop.unblock()).and(stop.block());
+        // The SIGCONT that woke this process would resume it again, and could undo the next Ctrl-Z.
+        let _ = Set::of([SIGCONT]).events().map(|events| signal::next(events.as_fd()));
         self.resume();
     }
 
