@@ -214,6 +214,14 @@ pub fn main(words: Vec<OsString>) -> u8 {
     }
 }
 
+/// Ends the process.
+#[doc(hidden)]
+pub fn exit(code: u8) -> ! {
+    // Each command has reported its own failure to write.
+    let _ = std::io::Write::flush(&mut std::io::stdout());
+    crate::sys::process::exit_before_memory_is_freed(code)
+}
+
 fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
     if let [_, name, rest @ ..] = words
         && name == "exec"

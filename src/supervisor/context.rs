@@ -18,22 +18,22 @@ use crate::sandbox::broker::Hold;
 use crate::sandbox::features::{HostFeatures, Needs};
 use crate::sandbox::layers::{Layer, LayerConfig, Layers};
 use crate::sandbox::probe::PLANTED_VARIABLE;
-use crate::sandbox::{CpuPlacement, Init};
+use crate::sandbox::{CpuPlacement, Init, SpawnError};
 
 /// Empty namespaces, made on another core while the contract is read. Nothing can start in them
 /// until a run gives them a spec.
 #[derive(Debug)]
-pub struct Warm(Result<Init, SetupError>);
+pub struct Warm {
+    init: Result<Init, SetupError>,
+    reaped_elsewhere: bool,
+}
 
 impl Warm {
-    /// For a process that exits when its one run has ended, and can leave init to be reaped by the
-    /// machine's first process. A container's may never reap, so there it still waits.
+    /// For a process that exits when its one run has ended, and can leave its last init to be reaped
+    /// by the machine's first process.
     pub fn for_the_last_run(mut self) -> Self {
-        const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
-        let own = rustix::fs::stat(c"/proc/self/ns/pid");
-        if let Ok(init) = &mut self.0 {
-            init.reaped_elsewhere = own.is_ok_and(|own| own.st_ino == FIRST_PID_NAMESPACE);
-        }
+        self.reaped_elsewhere = crate::sys::process::orphans_are_reaped();
+        self.init.iter_mut().for_each(|init| init.reaped_elsewhere = self.reaped_elsewhere);
         self
     }
 }
@@ -83,6 +83,7 @@ pub struct RunContext {
     pub(super) secrets: super::secrets::RunSecrets,
     spare: Spare,
     prepares_next: bool,
+    reaped_elsewhere: bool,
     /// Inits whose namespaces the kernel may still be taking down.
     retired: Mutex<Vec<Arc<Init>>>,
 }
@@ -93,17 +94,19 @@ impl RunContext {
     pub fn warm() -> Warm {
         let layers = HostFeatures::assume_all().layers(Needs::default(), &[]);
         let identity = Identity::in_dir(crate::host::caller(), Path::new("."), true);
-        Warm(identity.map_err(SetupError::from).and_then(|identity| {
+        let init = identity.map_err(SetupError::from).and_then(|identity| {
             Ok(Init::start(
                 LayerConfig { layers, claimed: layers },
                 identity,
                 CpuPlacement::Another,
             )?)
-        }))
+        });
+        Warm { init, reaped_elsewhere: false }
     }
 
     pub fn new(host: &Host, workspace: &Path, settings: Settings) -> Self {
-        let (warm, assume_all) = (settings.warm.map(|warm| warm.0), HostFeatures::assume_all());
+        let reaped_elsewhere = settings.warm.as_ref().is_some_and(|warm| warm.reaped_elsewhere);
+        let (warm, assume_all) = (settings.warm.map(|warm| warm.init), HostFeatures::assume_all());
         let missing = warm.as_ref().and_then(|warm| warm.as_ref().err()?.missing());
         let mut host = host.clone();
         host.variables.insert(PLANTED_VARIABLE.into(), "planted".into());
@@ -133,6 +136,7 @@ impl RunContext {
             secrets: Default::default(),
             spare,
             prepares_next,
+            reaped_elsewhere,
             retired: Mutex::default(),
         }
     }
@@ -182,9 +186,19 @@ impl RunContext {
         };
         let spare = locked(&self.spare.0).take_if(fits);
         spare.iter().try_for_each(Init::migrate_to_other_cpu)?;
-        Ok(Arc::new(
-            spare.map_or_else(|| Init::start(config, identity, CpuPlacement::Another), Ok)?,
-        ))
+        let start = || self.start_init(config, identity, CpuPlacement::Another);
+        Ok(Arc::new(spare.map_or_else(start, Ok)?))
+    }
+
+    fn start_init(
+        &self,
+        config: LayerConfig,
+        identity: Identity,
+        core: CpuPlacement,
+    ) -> Result<Init, SpawnError> {
+        let mut init = Init::start(config, identity, core)?;
+        init.reaped_elsewhere = self.reaped_elsewhere;
+        Ok(init)
     }
 
     /// Starts the next job's namespaces while the sandbox of `init` is being built.
@@ -197,8 +211,7 @@ impl RunContext {
             && unfit
         {
             let config = LayerConfig { layers: init.layers, claimed: init.layers };
-            *spare = Init::start(config, init.identity, CpuPlacement::Any).ok();
-            spare.iter_mut().for_each(|spare| spare.reaped_elsewhere = init.reaped_elsewhere);
+            *spare = self.start_init(config, init.identity, CpuPlacement::Any).ok();
         }
     }
 

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, Result};
-use rustix::process::Pid;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::futex;
 
 use super::memory::Mapping;
@@ -19,6 +20,38 @@ const STACK_SIZE: usize = 1 << 20;
 pub fn exit(code: u8) -> ! {
     // SAFETY: `_exit` touches no memory of the process.
     unsafe { libc::_exit(code.into()) }
+}
+
+/// Whether an orphan of this process is sure to be reaped. A container's first process may reap none.
+pub fn orphans_are_reaped() -> bool {
+    const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+    rustix::fs::stat(c"/proc/self/ns/pid").is_ok_and(|own| own.st_ino == FIRST_PID_NAMESPACE)
+}
+
+/// As [`exit`], but sooner. The kernel frees a process's memory before it tells the parent, unless
+/// another process shares that memory. So one is left to do that, which holds no file and ends
+/// with this one.
+pub fn exit_before_memory_is_freed(code: u8) -> ! {
+    let leave_one_behind = || {
+        // Other threads keep their descriptors until they are killed.
+        close_range(0, u32::MAX, libc::CLOSE_RANGE_UNSHARE)?;
+        super::signal::Set::ALL.block()?;
+        let own = pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?;
+        let wait = Box::leak(Box::new(move || {
+            let _ = rustix::process::chdir(c"/");
+            let _ = poll(&mut [PollFd::new(&own, PollFlags::IN)], None);
+            0
+        }));
+        let stack = Box::leak(Box::new(Mapping::zeroed(STACK_SIZE)?));
+        // SAFETY: neither the stack nor the closure is ever freed, and the closure uses no lock,
+        // allocation or thread-local.
+        unsafe { share_memory_with(wait, stack, 0) }
+    };
+    if orphans_are_reaped() {
+        // Without it the exit is only slower.
+        let _ = leave_one_behind();
+    }
+    exit(code)
 }
 
 /// Keeps a child from unwinding into the frames that it shares with its parent.
@@ -90,11 +123,21 @@ pub unsafe fn fork_onto_new_stack<F: FnOnce(Range<usize>) -> u8>(
 /// must not leave an `OwnedFd` behind in what it borrows.
 pub fn spawn<F: FnMut() -> u8>(child: &mut F) -> Result<Pid> {
     let stack = Mapping::zeroed(STACK_SIZE)?;
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: CLONE_VFORK suspends this thread until the child has let go of the stack and the closure.
-    let pid = unsafe {
-        libc::clone(borrowing::<F>, stack.end(), flags, std::ptr::from_mut(child).cast())
-    };
+    unsafe { share_memory_with(child, &stack, libc::CLONE_VFORK | libc::SIGCHLD) }
+}
+
+/// # Safety
+///
+/// The caller must leave `child` and `stack` alone for as long as the new process uses them.
+unsafe fn share_memory_with<F: FnMut() -> u8>(
+    child: &mut F,
+    stack: &Mapping,
+    flags: c_int,
+) -> Result<Pid> {
+    let (child, flags) = (std::ptr::from_mut(child).cast(), flags | libc::CLONE_VM);
+    // SAFETY: the caller answers for both.
+    let pid = unsafe { libc::clone(borrowing::<F>, stack.end(), flags, child) };
     Pid::from_raw(checked(pid.into())? as i32).ok_or(Errno::CHILD)
 }
 
@@ -118,7 +161,7 @@ pub fn spawn_sibling<F: FnMut() -> u8>(child: &mut F) -> Result<()> {
 
 extern "C" fn borrowing<F: FnMut() -> u8>(child: *mut c_void) -> c_int {
     let _guard = ExitOnUnwind;
-    // SAFETY: the caller of `clone` passed its exclusive borrow, and waits while this runs.
+    // SAFETY: the caller of `clone` passed its exclusive borrow, which lasts while this runs.
     exit(unsafe { (*child.cast::<F>())() })
 }
 
