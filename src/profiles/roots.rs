@@ -42,30 +42,37 @@ pub struct Roots {
     system: Option<PathBuf>,
     users: Vec<PathBuf>,
     javas: Option<PathBuf>,
-    files: OnceLock<Vec<(&'static str, Vec<u8>)>>,
+    in_pem: OnceLock<[Vec<u8>; 2]>,
+    for_java: OnceLock<Option<Vec<u8>>>,
 }
 
 impl Roots {
     /// Each file's name and content. `authority` is the run's certificate, as DER.
-    pub fn files(&self, authority: &[u8]) -> &[(&'static str, Vec<u8>)] {
-        self.files.get_or_init(|| {
-            let read_whole = |path: &PathBuf| disk::read(path, MAX_TEXT_BYTES).unwrap_or_default();
-            let mut bundle = self.system.as_ref().map(read_whole).unwrap_or_default();
+    pub fn files(&self, authority: &[u8]) -> Vec<(&'static str, &[u8])> {
+        let [bundle, additions] = self.in_pem(authority);
+        let for_java = self.for_java.get_or_init(|| {
+            let stored = read_whole(self.javas.as_ref()?);
+            Some(java_store(&[parse(&stored), parse(additions)].concat()))
+        });
+        let for_java = for_java.as_deref().map(|store| (JAVA_STORE, store));
+        [(BUNDLE, &bundle[..]), (ADDITIONS, additions)].into_iter().chain(for_java).collect()
+    }
+
+    /// All the roots, and those that are not the machine's.
+    pub fn in_pem(&self, authority: &[u8]) -> &[Vec<u8>; 2] {
+        self.in_pem.get_or_init(|| {
+            let mut bundle = self.system.as_deref().map(read_whole).unwrap_or_default();
             let users = Vec::from_iter(self.users.iter().flat_map(|path| read(path)));
             let added = || [authority].into_iter().chain(users.iter().map(Vec::as_slice));
             // A user's file often repeats the machine's, and some clients parse every root for each connection.
             let machines = if users.len() > 1 { parse(&bundle) } else { Vec::new() };
             let machines = BTreeSet::from_iter(machines.iter().map(|der| &der[..]));
-            let new = Vec::from_iter(added().filter(|der| !machines.contains(der)).flat_map(pem));
+            let new =
+                Vec::from_iter(added().filter(|der| !machines.contains(der)).map(pem)).concat();
             bundle.reserve_exact(new.len());
             bundle.splice(..0, new);
-            let java = self.javas.as_ref().map(read_whole).map(|stored| {
-                let all = parse(&stored).into_iter().chain(added().map(CertificateDer::from));
-                (JAVA_STORE, java_store(&Vec::from_iter(all)))
-            });
             // Written anew, since a user's file may also hold a key.
-            let additions = Vec::from_iter(added().flat_map(pem));
-            [(BUNDLE, bundle), (ADDITIONS, additions)].into_iter().chain(java).collect()
+            [bundle, Vec::from_iter(added().map(pem)).concat()]
         })
     }
 }
@@ -112,7 +119,8 @@ pub(super) fn add(ctx: &mut ProfileContext) {
     let trusted = own.into_iter().chain(system.clone()).chain(javas.clone());
     ctx.out.certificates = BTreeSet::from_iter(trusted).into_iter().collect();
     ctx.out.put(&dir, MountKind::Roots, ORIGIN);
-    ctx.out.roots = Some(Arc::new(Roots { system, users, javas, files: OnceLock::new() }));
+    let (in_pem, for_java) = Default::default();
+    ctx.out.roots = Some(Arc::new(Roots { system, users, javas, in_pem, for_java }));
 }
 
 /// A settings file that names roots would shut the authority out, so each of its lines that ends in
@@ -163,9 +171,12 @@ pub fn read_all(paths: &[PathBuf]) -> BTreeSet<Vec<u8>> {
 }
 
 /// A file that cannot be read adds no root, which is only stricter.
+fn read_whole(path: &Path) -> Vec<u8> {
+    disk::read(path, MAX_TEXT_BYTES).unwrap_or_default()
+}
+
 fn read(path: &Path) -> Vec<Vec<u8>> {
-    let bytes = disk::read(path, MAX_TEXT_BYTES).unwrap_or_default();
-    parse(&bytes).iter().map(|der| der.to_vec()).collect()
+    parse(&read_whole(path)).iter().map(|der| der.to_vec()).collect()
 }
 
 /// PEM, or one of Java's stores: without a password, both kinds hold each certificate as it is.

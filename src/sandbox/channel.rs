@@ -68,8 +68,9 @@ pub enum Event {
     Lent,
     /// With the master side of the task's terminal.
     Terminal,
-    /// With the listener of the task's filter, and the probes' granted directory.
-    Listener,
+    /// With the listener of the task's filter, and the probes' granted directory. The task stays
+    /// on this core until it has tried the probes.
+    Listener(Option<usize>),
     /// The host allows no fresh /proc, so the task sees the host's.
     HostProc,
     /// With the directory of the probes' fixtures, and the new root if there is one.

@@ -89,6 +89,11 @@ impl Brokered {
         self.running.begin(Begin { listener: Listener::new(listener), own_tree });
     }
 
+    /// Holds its thread to one core, or lets it go again.
+    pub fn pin(&self, core: Option<usize>) {
+        self.running.pin(core);
+    }
+
     pub fn visitor(&self) -> broker::Visitor<WorkspaceGuard> {
         self.running.visitor.clone()
     }

@@ -149,9 +149,8 @@ impl<'a> Confined<'a> {
         let has_listener = seccomp::has_listener(self.sandbox.handle.init.layers, spec.traced);
         // An error must wait for the listener, since the task would hang on one that is never taken.
         let mut broker = has_listener.then(|| self.start_broker(spec, &variables));
-        // The roots are made while the task confines itself, and written and searched while it
-        // tries the probes.
-        self.sandbox.make_roots();
+        // The roots are made, written and searched while the task confines itself and tries the probes.
+        self.sandbox.prepare_roots();
         let (mut lent, mut of_secrets) = (None, None);
         let probe_secrets = |sandbox: &Sandbox<'_>, lent, step: &mut Step| {
             sandbox.write_roots(lent).map(|()| sandbox.probe_secrets(&variables, argv, step))
@@ -164,8 +163,9 @@ impl<'a> Confined<'a> {
                 (Event::Lent, _) => lent = Some(passed.take_one()?),
                 (Event::Terminal, _) => self.master = Some(passed.take_one()?),
                 (Event::HostProc, _) => done.step.notes.push(HOST_PROC.to_owned()),
-                (Event::Listener, _) => {
+                (Event::Listener(core), _) => {
                     let broker = self.broker.insert(broker.take().ok_or(SetupError::Vanished)??);
+                    broker.pin(core);
                     broker.listen(passed.take_one()?, passed.take_one()?);
                     of_secrets = Some(probe_secrets(&self.sandbox, lent.take(), &mut done.step));
                 }
@@ -173,6 +173,7 @@ impl<'a> Confined<'a> {
                 _ => return Err(SetupError::Vanished),
             }
         };
+        self.broker.iter().for_each(|broker| broker.pin(None));
         let of_secrets =
             of_secrets.unwrap_or_else(|| probe_secrets(&self.sandbox, lent, &mut done.step))?;
         if let Some(fixtures) = &self.fixtures {

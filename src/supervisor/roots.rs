@@ -16,16 +16,19 @@ use crate::sandbox::Layout;
 pub(super) fn files<'a>(
     termination: &Termination,
     layout: &'a Layout,
-) -> io::Result<&'a [(&'static str, Vec<u8>)]> {
-    let Some(roots) = &layout.roots else { return Ok(&[]) };
+) -> io::Result<Vec<(&'static str, &'a [u8])>> {
+    let Some(roots) = &layout.roots else { return Ok(Vec::new()) };
     Ok(roots.files(termination.authority.certificate()?))
 }
 
 impl Sandbox<'_> {
-    /// Does ahead of time most of what [`Self::write_roots`] does, which also reports any error.
-    pub(super) fn make_roots(&self) {
-        if let Some((termination, layout)) = self.termination.as_ref().zip(self.layout.as_ref()) {
-            let _ = files(termination, layout);
+    /// Does a part of [`Self::write_roots`] ahead of time, and leaves any error to it.
+    pub(super) fn prepare_roots(&self) {
+        let roots = self.layout.as_ref().and_then(|layout| layout.roots.as_ref());
+        if let Some((termination, roots)) = self.termination.as_ref().zip(roots) {
+            // The broker's new thread may be waiting for this core.
+            std::thread::yield_now();
+            let _ = termination.authority.certificate().map(|authority| roots.in_pem(authority));
         }
     }
 
@@ -45,7 +48,7 @@ impl Sandbox<'_> {
                 None => Dir::beneath(CWD, &mount.path)?,
             };
             let dir = dir.filled_for(layout.identity);
-            let mut files = files(termination, layout)?.iter();
+            let mut files = files(termination, layout)?.into_iter();
             files.try_for_each(|(name, content)| dir.create(name)?.write_all(content))
         };
         Ok(write().map_err(Error::at(&mount.path))?)

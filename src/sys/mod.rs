@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod calls;
+pub mod cpu;
 pub mod descriptors;
 pub mod detach;
 pub mod invalid_calls;

@@ -43,7 +43,7 @@ use crate::identity::Identity;
 use crate::sandbox::backend::HostTmp;
 use crate::sandbox::layout::Cache;
 use crate::sys::notify::{Listener, Notification, read_memory};
-use crate::sys::{privilege, signal};
+use crate::sys::{cpu, privilege, signal};
 pub use guard::{Caller, Change, Entry, Guard, Readable, Verdict};
 pub use lock::Hold;
 use request::Request;
@@ -277,6 +277,10 @@ impl<G> Running<G> {
     /// If the thread has failed already, the listener is closed.
     pub fn begin(&mut self, begin: Begin) {
         let _ = self.begin.take().map(|sender| sender.send(begin));
+    }
+
+    pub fn pin(&self, core: Option<usize>) {
+        self.thread.iter().for_each(|thread| cpu::pin(thread, core));
     }
 
     /// Ends the thread. An error says why it had ended early.

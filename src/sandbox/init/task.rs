@@ -15,6 +15,7 @@ use crate::sandbox::probe::{ProbeResults, ProbeRunner, Site};
 use crate::sandbox::ruleset::LandlockRuleset;
 use crate::sandbox::spec::{BorrowedCStr, CommandSpec, ExecSpec, List, Stream};
 use crate::sandbox::{probe, seccomp, traced};
+use crate::sys::cpu::Pinned;
 use crate::sys::memory::Mapping;
 use crate::sys::seccomp::install_listening;
 use crate::sys::{privilege, process, signal};
@@ -136,13 +137,15 @@ impl Task<'_> {
         if let Some(runner) = &mut self.runner {
             runner.try_walls();
         }
-        self.install_filters()?;
+        let pinned = self.layers.has(Layer::Broker).then(Pinned::here).flatten();
+        self.install_filters(pinned.as_ref().map(|it| it.core))?;
         probe::die_if_asked(exec);
         match &mut self.runner {
             Some(runner) => runner.report(exec, self.channel),
             None => self.channel.send(&Event::Probed(ProbeResults::default()), &[]),
         }
         .at(Stage::Channel)?;
+        pinned.map_or(Ok(()), Pinned::release).at(Stage::Spawn)?;
         let forked = match self.channel.receive() {
             Ok((Request::Start, _)) => {
                 return Err(Unstarted::NotRun(execute(exec.cwd, exec.argv, exec.envp, &mut None)?));
@@ -170,12 +173,14 @@ impl Task<'_> {
         Ok(())
     }
 
-    fn install_filters(&self) -> std::result::Result<(), Failure> {
+    fn install_filters(&self, core: Option<usize>) -> std::result::Result<(), Failure> {
         let layers = self.layers;
         let announce = |listener: OwnedFd| {
             let granted =
                 self.runner.as_ref().map_or(listener.as_fd(), |runner| runner.granted.as_fd());
-            self.channel.send(&Event::Listener, &[listener.as_fd(), granted]).at(Stage::Channel)
+            self.channel
+                .send(&Event::Listener(core), &[listener.as_fd(), granted])
+                .at(Stage::Channel)
         };
         for filter in seccomp::supplements(layers, self.exec.shown_root) {
             seccomp::install(filter).at(Stage::Seccomp)?;
