@@ -53,6 +53,23 @@ fn no_ref_moves_to_a_commit_that_changes_a_protected_path() {
 }
 
 #[test]
+fn no_merge_takes_a_protected_file_back_past_its_removal() {
+    each_backend(|site| {
+        branches(site);
+        let again = format!(
+            "git branch old && git rm -q {CI} && git commit -qm removed && git checkout -q feat -- {CI} \
+             && git commit -qm again"
+        );
+        outside(site, &again);
+        let merge = |tree| {
+            format!("git branch x $(git commit-tree -p main -p old -m merge {tree}^{{tree}})")
+        };
+        committing(site, &merge("old")).task_failed().says("is protected");
+        committing(site, &merge("main")).succeeded();
+    });
+}
+
+#[test]
 fn a_commit_gains_no_trust_by_a_refs_name_or_behind_a_shallow_one() {
     let shadow = "echo $id > .git/refs/HEAD.lock && mv .git/refs/HEAD.lock .git/refs/HEAD
         git symbolic-ref HEAD refs/heads/unborn";

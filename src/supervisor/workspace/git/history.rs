@@ -117,23 +117,24 @@ impl Edit {
     /// Whether `known` edits, one after another, do the same. That is so when a commit is amended,
     /// rebased, picked or squashed.
     pub fn repeats(&self, known: &[Self]) -> bool {
-        let known: Vec<_> = known.iter().filter(|edit| edit.path == self.path).collect();
-        let (mut reached, mut pending) = (BTreeSet::new(), vec![&self.old]);
-        while let Some(version) = pending.pop() {
-            // A file that was removed and added again starts anew.
-            if version != &self.old && version.starts_with("000000") {
-                continue;
-            }
-            let next = known.iter().filter(|edit| edit.old == *version).map(|edit| &edit.new);
-            pending.extend(next.filter(|version| reached.insert(*version)));
-        }
-        reached.contains(&self.new)
+        // A file that was removed and added again starts anew.
+        self.leads(&self.old, &self.new, known, |version| !version.starts_with("000000"))
     }
 
     /// Whether it only takes `known` edits back, as a merge does that sides with an older commit.
     pub fn undoes(&self, known: &[Self]) -> bool {
-        let back = Self { path: self.path.clone(), old: self.new.clone(), new: self.old.clone() };
-        back.repeats(known) && !self.repeats(known)
+        self.leads(&self.new, &self.old, known, |_| true) && !self.repeats(known)
+    }
+
+    /// Whether `known` edits of its file lead from one version to another, through those that `pass`.
+    fn leads(&self, from: &Version, to: &Version, known: &[Self], pass: fn(&str) -> bool) -> bool {
+        let known: Vec<_> = known.iter().filter(|edit| edit.path == self.path).collect();
+        let (mut reached, mut pending) = (BTreeSet::new(), vec![from]);
+        while let Some(version) = pending.pop() {
+            let next = known.iter().filter(|edit| edit.old == *version).map(|edit| &edit.new);
+            pending.extend(next.filter(|version| reached.insert(*version) && pass(version)));
+        }
+        reached.contains(to)
     }
 }
 
