@@ -112,3 +112,44 @@ for wait in lambda: put('fifo'), lambda: udp.recvfrom(1):
         python(site, &[], code).succeeded().prints("ETIME\nETIME\n");
     });
 }
+
+#[test]
+fn a_signal_interrupts_the_waiting_call_of_only_the_thread_that_takes_it() {
+    const PROGRAM: &str = r#"
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <time.h>
+void ring(int number) {}
+void *spin(void *unused) { for (;;); }
+void *wait_often(void *unused) {
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, 0);
+    for (int left = 30; left && open("fifo", O_WRONLY) < 0 && errno == EINTR; left--);
+    printf("%d\n", errno);
+    return 0;
+}
+int main(void) {
+    timer_t timer; pthread_t other; sigset_t all;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = ring}, 0);
+    mkfifo("fifo", 0600);
+    timer_create(CLOCK_MONOTONIC, 0, &timer);
+    timer_settime(timer, 0, &(struct itimerspec){{0, 10000000}, {0, 10000000}}, 0);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, 0);
+    pthread_create(&other, 0, wait_often, 0);
+    pthread_join(other, 0);
+    sigemptyset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, 0);
+    pthread_create(&other, 0, spin, 0);
+    wait_often(0);
+}"#;
+    each_backend(|site| {
+        site.file("waits.c", PROGRAM).unconfined("cc -pthread -o waits waits.c").succeeded();
+        site.run(&["exec", "--timeout", "2m", "--", "./waits"]).succeeded().prints("4\n4\n");
+    });
+}

@@ -124,20 +124,14 @@ impl Proc {
         *self.own_umask.get_or_init(|| self.umask(std::process::id()))
     }
 
-    /// Whether a signal waits that the kernel has chosen this thread to take. For one to a whole
-    /// process that is the first thread, unless another one caused it.
+    /// Whether the kernel has chosen this thread, whose call was received, to take a signal. Such a
+    /// thread wakes and then waits again, killably, which shows as state `D`.
     pub fn is_signalled(&self, thread: u32) -> Result<bool> {
-        let fields = [("\nSigPnd:\t", 16), ("\nShdPnd:\t", 16), ("\nSigBlk:\t", 16)];
-        let [own, shared, blocked] = self.status(thread, fields)?;
-        let chosen = match self.status(thread, [("\nThreads:\t", 10), ("\nTgid:\t", 10)])? {
-            [1, _] => shared,
-            [_, first] if first == u64::from(thread) => {
-                let caused = [libc::SIGCHLD, libc::SIGPROF, libc::SIGVTALRM, libc::SIGXCPU];
-                caused.iter().fold(shared, |left, signal| left & !(1 << (signal - 1)))
-            }
-            _ => 0,
-        };
-        Ok((own | chosen) & !blocked != 0)
+        let masks = ["\nSigPnd:\t", "\nShdPnd:\t", "\nSigBlk:\t"].map(|label| (label, 16));
+        let [own, shared, blocked] = self.status(thread, masks)?;
+        // The letter is read as a digit.
+        let is_chosen = || self.status(thread, [("\nState:\t", 36)]).map(|[state]| state == 0xd);
+        Ok((own | shared) & !blocked != 0 && is_chosen()?)
     }
 
     /// Each field is a label and a radix. The kernel escapes a newline in the thread's name.
@@ -158,7 +152,7 @@ impl Proc {
         let length = length?;
         let field = |(label, radix): (&str, u32)| {
             let start = memchr::memmem::find(&text[..length], label.as_bytes())? + label.len();
-            let digits = text[start..length].split(|byte| *byte == b'\n').next()?;
+            let digits = text[start..length].split(u8::is_ascii_whitespace).next()?;
             u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok()
         };
         let mut values = [0; N];
