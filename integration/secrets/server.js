@@ -27,7 +27,7 @@ async function echo(request, reply, how) {
 // A file that holds the token, as an index with the token in its URLs does.
 function ranged(request, reply) {
   const text = `${"-".repeat(100)}${TOKEN}${"-".repeat(100)}`;
-  const [, first, last] = request.headers.range?.match(/^bytes=(\d*)-(\d*)$/) ?? [];
+  const [, first, last] = (request.headers.range ?? request.headers["x-range"])?.match(/^bytes=(\d*)-(\d*)$/) ?? [];
   if (first === undefined) return reply.end(text);
   const [start, end] = first ? [+first, Math.min(last || Infinity, text.length - 1)] : [Math.max(text.length - last, 0), text.length - 1];
   if (start > end) return reply.writeHead(416, { "content-range": `bytes */${text.length}` }).end();

@@ -93,6 +93,9 @@ fn a_file_that_holds_the_value_shows_the_placeholder_in_every_range() {
         let answers = "-- 206 bytes 3-4/228 416 bytes */228";
         site.unconfined(&script).succeeded().prints(answers);
         site.brokered(&script).succeeded().prints(answers);
+        let other = "curl -sS -H 'X-Range: bytes=0-111' https://api.test/ranged";
+        site.unconfined(other).says(&TOKEN[..12]);
+        site.brokered(other).says("cannot be searched").never_says(&TOKEN[..12]);
     });
 }
 

@@ -15,7 +15,7 @@ use hyper::{HeaderMap, StatusCode};
 use tokio::time::{Sleep, sleep};
 
 use super::exchange::lists;
-use super::range::{Asked, Window};
+use super::range::{Asked, Window, is_in_bytes};
 use crate::egress::secrets::mask::{Mask, More, Patterns};
 
 /// Deflate expands about a thousand times at most, so this bounds what is held.
@@ -145,8 +145,11 @@ impl Masked {
     /// Masks `head` too, and makes it describe the new body.
     pub fn new(head: &mut Parts, inner: Incoming, reading: &Reading) -> Result<Self, &'static str> {
         let (headers, patterns) = (&mut head.headers, Rc::clone(&reading.patterns));
-        let window = match reading.range.filter(|_| head.status == StatusCode::PARTIAL_CONTENT) {
+        let window = match reading.range {
+            _ if head.status != StatusCode::PARTIAL_CONTENT => Window::ALL,
             Some(range) => range.narrow(&mut head.status, headers).ok_or(OTHER_PART)?,
+            // Some other header asked for it, so it has no margins.
+            None if is_in_bytes(headers) => return Err(OTHER_PART),
             None => Window::ALL,
         };
         let codings = |name| {

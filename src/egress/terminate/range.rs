@@ -1,7 +1,9 @@
 //! A request for part of a file that may hold a secret. A part of the secret could not be found, so
 //! the server is asked for a margin on each side, which is cut off once the reply is masked.
 
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, HeaderValue, RANGE};
+use hyper::header::{
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderValue, RANGE,
+};
 use hyper::{HeaderMap, StatusCode};
 
 /// What the task asked for.
@@ -33,6 +35,12 @@ impl Window {
         (self.skip, self.length) = (self.skip - start, self.length - (end - start));
         bytes.slice(start as usize..end as usize)
     }
+}
+
+/// Whether a partial reply is cut at bytes, and not at rows or pages.
+pub fn is_in_bytes(headers: &HeaderMap) -> bool {
+    let has = |name, start| super::exchange::lists(headers, name).any(|it| it.starts_with(start));
+    has(CONTENT_RANGE, "bytes") || has(CONTENT_TYPE, "multipart/byteranges")
 }
 
 impl Asked {
