@@ -137,8 +137,21 @@ pub fn strip_registry_urls(text: &str) -> Cow<'_, str> {
 /// The values in the queries of a text's URLs that are not known to be names.
 fn query_tokens(text: &str) -> impl Iterator<Item = &str> {
     let urls = text.split("://").skip(1).filter_map(|rest| rest.split(ends_url).next());
-    let pairs = urls.flat_map(|url| url.split(['?', '&', ',', '\'']).skip(1));
-    pairs.filter_map(|pair| pair.split_once('=')).flat_map(|(_, value)| path_tokens(value))
+    let queries = urls.filter_map(|url| url.split_once(['?', '&']));
+    let pairs = queries.flat_map(|(_, query)| query.split(['?', '&', ',', '\'']));
+    // Base64 has slashes inside it and `=` at its end.
+    let values = pairs.map(|pair| match pair.trim_end_matches('=').split_once('=') {
+        Some((name, _)) => &pair[name.len() + 1..],
+        None => pair,
+    });
+    let is_token = |value: &&str| {
+        path_tokens(value).next().is_some()
+            || value.len() >= SHORTEST_TOKEN
+                && !value.contains("${")
+                && !is_plain(value)
+                && !is_placeholder(value)
+    };
+    values.filter(is_token)
 }
 
 fn ends_url(c: char) -> bool {
@@ -229,6 +242,16 @@ mod tests {
     fn a_token_in_a_query_goes_under_any_name() {
         let text = "https://h.test/wheels?code=Zq81mXw0Lp47&page=releases-2026";
         assert_eq!(strip_registry_urls(text), text.replace("Zq81mXw0Lp47", "pinfold00000"));
+        for token in
+            ["Zq81mXw0Lp47Rt65", "Ab3dEf9/Kq81mXw/0Lp47Rt65zz==", "Ab3dEf9/Kq81mXw/0Lp47Rt"]
+        {
+            for text in ["", "code="].map(|name| format!("https://h.test/wheels?{name}{token}")) {
+                assert_eq!(
+                    strip_registry_urls(&text),
+                    text.replace(token, &path_placeholder(token.len()))
+                );
+            }
+        }
     }
 
     #[test]
