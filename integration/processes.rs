@@ -106,6 +106,29 @@ fn a_signal_to_everyone_reaches_only_the_task() {
 }
 
 #[test]
+fn a_task_starts_with_all_of_the_callers_cores() {
+    each_backend(|site| {
+        let script = "grep Cpus_allowed_list /proc/self/status";
+        site.confined(script).succeeded().prints(&site.unconfined(script).succeeded().stdout);
+    });
+}
+
+#[test]
+fn the_caller_is_charged_with_the_tasks_processor_time() {
+    each_backend(|site| {
+        let busy = "perl -e '1 while (times)[0] < 1.1'";
+        let script = format!("TIMEFORMAT=%0U; time \"$0\" exec --quiet -- {busy}");
+        let timed = site
+            .command("bash")
+            .args(["-c", &script])
+            .arg(crate::harness::binary())
+            .ran()
+            .succeeded();
+        assert!(timed.stderr.trim().parse::<u32>().unwrap() >= 1, "{}", timed.stderr);
+    });
+}
+
+#[test]
 fn threads_and_children_can_be_scheduled_and_limited() {
     each_backend(|site| drop(confined(site, &["schedule_inside"]).succeeded()));
 }

@@ -30,6 +30,17 @@ fn the_probe_passes_beside_its_control_and_only_for_a_task_with_a_secret() {
     });
 }
 
+/// A debug build ends an init that allocates.
+#[test]
+fn init_allocates_nothing_where_the_auxiliary_vector_must_be_read_from_proc() {
+    const PR_GET_AUXV: u64 = 0x4155_5856;
+    each_backend(|site| {
+        crate::filter::answering(&[(libc::SYS_prctl, Some((0, PR_GET_AUXV)))], libc::EINVAL, || {
+            site.pinfold(&BROKERED).arg("true").env("TOKEN", TOKEN).ran().succeeded();
+        })
+    });
+}
+
 #[test]
 fn a_task_that_could_read_the_value_does_not_start() {
     each_backend(|site| {

@@ -54,6 +54,7 @@ use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::project::{Project, Selection};
 use crate::supervisor::{RunContext, Warm};
+use crate::sys::process;
 
 /// Runs a repository's declared tasks in a sandbox, and proves on every run that it was alive.
 #[derive(Parser)]
@@ -186,9 +187,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
     if let Err(why) = log::start() {
         return Failure::new(crate::exit::USAGE, why).execute(false).print();
     }
-    let starts_tasks = words
-        .get(1)
-        .is_some_and(|word| word == "run" || word == "up" || word == "exec" || word == "step");
+    let starts_tasks = starts_tasks(&words);
     let inside = crate::agent::shell::is_inside();
     if starts_tasks {
         // The limit also bounds the descriptors that all of a user's runs have in flight together.
@@ -214,12 +213,21 @@ pub fn main(words: Vec<OsString>) -> u8 {
     }
 }
 
-/// Ends the process.
+/// As [`main`], and ends the process.
 #[doc(hidden)]
-pub fn exit(code: u8) -> ! {
+pub fn run_and_exit(words: Vec<OsString>) -> ! {
+    let exit =
+        if starts_tasks(&words) { process::exit_before_memory_is_freed } else { process::exit };
+    let code = main(words);
     // Each command has reported its own failure to write.
     let _ = std::io::Write::flush(&mut std::io::stdout());
-    crate::sys::process::exit_before_memory_is_freed(code)
+    exit(code)
+}
+
+fn starts_tasks(words: &[OsString]) -> bool {
+    words
+        .get(1)
+        .is_some_and(|word| word == "run" || word == "up" || word == "exec" || word == "step")
 }
 
 fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {

@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
@@ -17,6 +18,8 @@ use crate::identity::Id;
 use crate::identity::Identity;
 use crate::sys::{process, wipe};
 
+const BRIEF: Duration = Duration::from_millis(100);
+
 /// A process that is, or is becoming, the init of a sandbox. It holds no grant until it is given a
 /// spec, and ends when its channel closes.
 #[derive(Debug)]
@@ -29,6 +32,7 @@ pub struct Init {
     pub pid: Pid,
     /// Whether someone else will reap it, so that nobody need wait while its namespaces are taken down.
     pub reaped_elsewhere: bool,
+    born: Instant,
     pidfd: OwnedFd,
 }
 
@@ -84,6 +88,8 @@ impl Init {
 
     #[allow(unsafe_code)]
     fn fork(config: LayerConfig, identity: Identity) -> io::Result<Self> {
+        // Before Linux 6.4, rustix allocates when it first reads the auxiliary vector.
+        let _ = (rustix::param::page_size(), sched_getcpu());
         let (channel, theirs) = Channel::pair()?;
         let (LayerConfig { layers, claimed }, mut flags) = (config, 0);
         let late = layers.has(Layer::User);
@@ -116,6 +122,7 @@ impl Init {
             channel,
             pid,
             reaped_elsewhere: false,
+            born: Instant::now(),
             pidfd,
         })
     }
@@ -196,7 +203,8 @@ impl Init {
 
 impl Drop for Init {
     fn drop(&mut self) {
-        if !self.reaped_elsewhere {
+        // Only by waiting does the caller's `time` count the task, which matters more after a while.
+        if !self.reaped_elsewhere || self.born.elapsed() > BRIEF {
             self.finish();
         }
     }

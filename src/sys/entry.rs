@@ -27,5 +27,5 @@ unsafe extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
     // SAFETY: the C library passes `count` C strings.
     let word = |index| unsafe { CStr::from_ptr(*words.add(index)) }.to_bytes().to_vec();
     let words = (0..count as usize).map(word).map(OsString::from_vec).collect();
-    pinfold::cli::exit(pinfold::cli::main(words))
+    pinfold::cli::run_and_exit(words)
 }

@@ -29,8 +29,8 @@ pub fn orphans_are_reaped() -> bool {
 }
 
 /// As [`exit`], but sooner. The kernel frees a process's memory before it tells the parent, unless
-/// another process shares that memory. So one is left to do that, which holds no file and ends
-/// with this one.
+/// another process shares that memory. So one is left to do that, which has none of
+/// its descriptors and ends with it. For that moment the binary cannot be overwritten in place.
 pub fn exit_before_memory_is_freed(code: u8) -> ! {
     let leave_one_behind = || {
         // Other threads keep their descriptors until they are killed.
