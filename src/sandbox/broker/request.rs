@@ -154,6 +154,12 @@ impl<'a> Request<'a> {
                     self.state.domains.keep_ruleset(notification.thread, number, kept);
                 }
             }
+            // The kernel's wall would give a change the wrong reason.
+            Err(Stop::Pass(errno @ (Errno::MFILE | Errno::NFILE)))
+                if self.scope != Scope::Nothing =>
+            {
+                listener.answer(notification, Err(errno))
+            }
             Err(Stop::Pass(_)) if !must_answer => listener.resume(notification),
             Err(stop) => listener.answer(notification, Err(stop.errno())),
         }
