@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -15,7 +16,7 @@ use sha1::{Digest, Sha1};
 use super::MountKind;
 use super::context::ProfileContext;
 use crate::admit::policy::{BuiltIn, Origin};
-use crate::disk::{self, MAX_TEXT_BYTES};
+use crate::disk::{self, Dir, MAX_TEXT_BYTES};
 
 pub const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Certificates);
 const BUNDLE: &str = "all.pem";
@@ -42,37 +43,55 @@ pub struct Roots {
     system: Option<PathBuf>,
     users: Vec<PathBuf>,
     javas: Option<PathBuf>,
-    in_pem: OnceLock<[Vec<u8>; 2]>,
-    for_java: OnceLock<Option<Vec<u8>>>,
+    parts: OnceLock<Parts>,
+    stored: OnceLock<Vec<u8>>,
+}
+
+/// In PEM.
+#[derive(Debug)]
+struct Parts {
+    machines: Vec<u8>,
+    /// The authority and the user's own. They are written anew, since their files may also hold a key.
+    added: Vec<u8>,
+    /// Those of `added` that are not in `machines`.
+    new: Vec<u8>,
 }
 
 impl Roots {
-    /// Each file's name and content. `authority` is the run's certificate, as DER.
-    pub fn files(&self, authority: &[u8]) -> Vec<(&'static str, &[u8])> {
-        let [bundle, additions] = self.in_pem(authority);
-        let for_java = self.for_java.get_or_init(|| {
-            let stored = read_whole(self.javas.as_ref()?);
-            Some(java_store(&[parse(&stored), parse(additions)].concat()))
-        });
-        let for_java = for_java.as_deref().map(|store| (JAVA_STORE, store));
-        [(BUNDLE, &bundle[..]), (ADDITIONS, additions)].into_iter().chain(for_java).collect()
+    /// Does a part of [`Self::write`] ahead of time. `authority` is the run's certificate, as DER.
+    pub fn prepare(&self, authority: &[u8]) {
+        self.parts(authority);
     }
 
-    /// All the roots, and those that are not the machine's.
-    pub fn in_pem(&self, authority: &[u8]) -> &[Vec<u8>; 2] {
-        self.in_pem.get_or_init(|| {
-            let mut bundle = self.system.as_deref().map(read_whole).unwrap_or_default();
+    pub fn write(&self, authority: &[u8], dir: &Dir) -> io::Result<()> {
+        let Parts { machines, added, new } = self.parts(authority);
+        let mut bundle = dir.create(BUNDLE)?;
+        bundle.write_all(new)?;
+        bundle.write_all(machines)?;
+        dir.create(ADDITIONS)?.write_all(added)?;
+        let Some(javas) = &self.javas else { return Ok(()) };
+        let certificates =
+            [parse(self.stored.get_or_init(|| read_whole(javas))), parse(added)].concat();
+        write_java_store(&certificates, BufWriter::with_capacity(32 << 10, dir.create(JAVA_STORE)?))
+    }
+
+    /// All that the files were written from, each with the name of one that has it.
+    pub fn written(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
+        let parts = self.parts.get().into_iter();
+        let parts = parts.flat_map(|it| [(BUNDLE, &it.machines[..]), (ADDITIONS, &it.added)]);
+        parts.chain(self.stored.get().map(|stored| (JAVA_STORE, &stored[..])))
+    }
+
+    fn parts(&self, authority: &[u8]) -> &Parts {
+        self.parts.get_or_init(|| {
+            let machines = self.system.as_deref().map(read_whole).unwrap_or_default();
             let users = Vec::from_iter(self.users.iter().flat_map(|path| read(path)));
             let added = || [authority].into_iter().chain(users.iter().map(Vec::as_slice));
             // A user's file often repeats the machine's, and some clients parse every root for each connection.
-            let machines = if users.len() > 1 { parse(&bundle) } else { Vec::new() };
-            let machines = BTreeSet::from_iter(machines.iter().map(|der| &der[..]));
-            let new =
-                Vec::from_iter(added().filter(|der| !machines.contains(der)).map(pem)).concat();
-            bundle.reserve_exact(new.len());
-            bundle.splice(..0, new);
-            // Written anew, since a user's file may also hold a key.
-            [bundle, Vec::from_iter(added().map(pem)).concat()]
+            let known = if users.len() > 1 { parse(&machines) } else { Vec::new() };
+            let known = BTreeSet::from_iter(known.iter().map(|der| &der[..]));
+            let new = Vec::from_iter(added().filter(|der| !known.contains(der)).map(pem)).concat();
+            Parts { added: Vec::from_iter(added().map(pem)).concat(), new, machines }
         })
     }
 }
@@ -119,8 +138,8 @@ pub(super) fn add(ctx: &mut ProfileContext) {
     let trusted = own.into_iter().chain(system.clone()).chain(javas.clone());
     ctx.out.certificates = BTreeSet::from_iter(trusted).into_iter().collect();
     ctx.out.put(&dir, MountKind::Roots, ORIGIN);
-    let (in_pem, for_java) = Default::default();
-    ctx.out.roots = Some(Arc::new(Roots { system, users, javas, in_pem, for_java }));
+    let (parts, stored) = Default::default();
+    ctx.out.roots = Some(Arc::new(Roots { system, users, javas, parts, stored }));
 }
 
 /// A settings file that names roots would shut the authority out, so each of its lines that ends in
@@ -203,32 +222,32 @@ fn pem(der: &[u8]) -> Vec<u8> {
 }
 
 /// A JKS file, which every Java reads without being told its type or password.
-fn java_store(certificates: &[CertificateDer]) -> Vec<u8> {
+fn write_java_store(certificates: &[CertificateDer], mut file: impl Write) -> io::Result<()> {
     const TRUSTED: u32 = 2;
+    let password: Vec<_> = JAVA_PASSWORD.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let mut digest = Sha1::new().chain_update(password).chain_update("Mighty Aphrodite");
+    let mut write = |bytes: &[u8]| {
+        digest.update(bytes);
+        file.write_all(bytes)
+    };
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
-    let mut store = [0xfeed_feed, 2, certificates.len() as u32].map(u32::to_be_bytes).concat();
-    store.reserve(certificates.iter().map(|der| der.len() + 32).sum());
+    write(&[0xfeed_feed, 2, certificates.len() as u32].map(u32::to_be_bytes).concat())?;
     for (alias, der) in certificates.iter().enumerate() {
         let (date, length) = (0u64.to_be_bytes(), (der.len() as u32).to_be_bytes());
-        for part in [
-            &TRUSTED.to_be_bytes()[..],
-            &text(&alias.to_string()),
-            &date,
-            &text("X.509"),
-            &length,
-            der,
-        ] {
-            store.extend_from_slice(part);
-        }
+        write(
+            &[
+                &TRUSTED.to_be_bytes()[..],
+                &text(&alias.to_string()),
+                &date,
+                &text("X.509"),
+                &length,
+            ]
+            .concat(),
+        )?;
+        write(der)?;
     }
-    let password: Vec<_> = JAVA_PASSWORD.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let digest = Sha1::new()
-        .chain_update(password)
-        .chain_update("Mighty Aphrodite")
-        .chain_update(&store)
-        .finalize();
-    store.extend(digest);
-    store
+    file.write_all(&digest.finalize())?;
+    file.flush()
 }
 
 #[cfg(test)]
@@ -239,7 +258,8 @@ mod tests {
     fn certificates_are_found_in_pem_and_in_a_java_store_however_damaged() {
         let made = rcgen::generate_simple_self_signed(["a".repeat(60), "b".repeat(60)]).unwrap();
         let der = vec![made.cert.der().clone()];
-        let files = [pem(&der[0]), java_store(&der)];
+        let mut files = [pem(&der[0]), Vec::new()];
+        write_java_store(&der, &mut files[1]).unwrap();
         assert!(files.iter().all(|file| parse(file) == der));
         crate::fuzz::bytes(&files, 3000, |bytes| !parse(bytes).is_empty());
     }

@@ -112,7 +112,7 @@ fn files<'a>(termination: &Termination, layout: &'a Layout) -> Vec<Readable<'a>>
                 layout.check_on_host(&path, AccessKind::Read).status == PathStatus::Allowed;
             is_readable.then(|| Readable { name: path.display().to_string(), bytes: bytes.into() })
         });
-    let roots = super::roots::files(termination, layout).into_iter().flatten();
+    let roots = layout.roots.iter().flat_map(|roots| roots.written());
     let roots = roots.map(|(name, bytes)| Readable {
         name: format!("the roots in {name}"),
         bytes: bytes.into(),
