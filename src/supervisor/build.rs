@@ -181,6 +181,9 @@ impl<'a> Sandbox<'a> {
         if let Some(door) = &run.door {
             door.add_to(&mut ctx)?;
         }
+        if let Backend::Landlock(private) = backend {
+            private.make_fixtures(identity).map_err(SetupError::PrivateDirs)?;
+        }
         let layout = Arc::new(Layout::new(ctx, backend)?);
         for rule in layout.rules.all() {
             tracing::debug!(path = ?rule.path, access = ?rule.access, source = %rule.origin, "rule");

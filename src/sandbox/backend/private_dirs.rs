@@ -40,6 +40,8 @@ pub struct PrivateFiles {
 
 pub struct PrivateDirs {
     own: LockedTempDir,
+    dir: Dir,
+    has_fixtures: OnceLock<io::Result<()>>,
     tmp: Arc<SharedTmp>,
     pub(super) layers: Layers,
 }
@@ -64,13 +66,20 @@ impl PrivateDirs {
         let own = take("task")?;
         let dir = Dir::open(own.path())?.filled_for(identity);
         dir.make("home")?;
-        probe::lay_out(&dir.make("probes")?, identity.switched.then_some(identity))?;
-        Ok(Self { own, tmp, layers })
+        Ok(Self { own, dir, tmp, layers, has_fixtures: OnceLock::new() })
     }
 
-    /// Gives rules to the spares that only this task can fill, which needs no layout. Those of
-    /// `/tmp` and `/dev/shm` are among them if it `is_alone` in its run. Otherwise another task's
-    /// file could take one's place in a directory that this one's layout hides.
+    /// Makes the probes' files, or waits for the thread that is making them.
+    pub fn make_fixtures(&self, owner: Identity) -> io::Result<()> {
+        let make =
+            || Ok(probe::lay_out(&self.dir.make("probes")?, owner.switched.then_some(owner))?);
+        let made = self.has_fixtures.get_or_init(make).as_ref().copied();
+        made.map_err(|error| io::Error::new(error.kind(), error.to_string()))
+    }
+
+    /// Makes the fixtures, and gives rules to the spares that only this task can fill, which needs no
+    /// layout. Those of `/tmp` and `/dev/shm` are among them if it `is_alone` in its run. Otherwise
+    /// another task's file could take one's place in a directory that this one's layout hides.
     pub fn stock_up(
         &self,
         host: &Host,
@@ -79,6 +88,7 @@ impl PrivateDirs {
         owner: Identity,
         ruleset: &LandlockRuleset,
     ) -> io::Result<Stock> {
+        self.make_fixtures(owner)?;
         if !self.layers.has(Layer::Broker) || !self.layers.has(Layer::Landlock) {
             return Ok(Stock::default());
         }
