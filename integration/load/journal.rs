@@ -40,10 +40,23 @@ impl Paused {
         code == Some(0)
     }
 
-    /// The numbers of the supervisor's descriptors.
+    /// The numbers of the supervisor's descriptors, once it is at rest and has none for a moment only.
     pub fn descriptors(&self) -> Vec<usize> {
-        let all = fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().flatten();
-        all.map(|entry| entry.file_name().to_string_lossy().parse().unwrap()).collect()
+        let list = |dir| fs::read_dir(format!("/proc/{}/{dir}", self.0.id())).unwrap().flatten();
+        let numbers = || {
+            Vec::from_iter(list("fd").map(|it| it.file_name().to_string_lossy().parse().unwrap()))
+        };
+        let is_busy = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("status"))
+                .is_ok_and(|it| it.contains("State:\tR") || it.contains("State:\tD"))
+        };
+        loop {
+            let first = numbers();
+            if !list("task").any(is_busy) && numbers() == first {
+                return first;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
     }
 
     /// Lets the supervisor open `spare` more, or with `None` as many as the tests can.
