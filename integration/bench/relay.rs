@@ -36,10 +36,11 @@ fn rows_of(table: &mut Table, backend: &str) {
         "mount --bind hosts /etc/hosts && exec setpriv --ambient-caps=-all \"$0\" --relay measure";
     inside.args(["--mount", "sh", "-c", script]).arg(std::env::current_exe().unwrap());
     let ran = inside.env("PINFOLD_UNDER_TEST", binary()).current_dir(&site.workspace).ran();
-    let ([start, speed, added], memory): ([[f64; 2]; 3], f64) =
+    let ([start, with_secret, speed, added], memory): ([[f64; 2]; 4], f64) =
         serde_json::from_value(ran.succeeded().json()).unwrap();
     for (work, unit, [ours, theirs], target) in [
         ("start with a host list", "ms", start, AtMost(0.5, 0.3)),
+        ("start with a secret", "ms", with_secret, AtMost(0.6, 0.5)),
         ("relay throughput", "MB/s", speed, AtLeast(1.5, 2.0)),
         ("time added to a new connection", "ms", added, AtMost(0.7, 0.5)),
     ] {
@@ -70,7 +71,7 @@ pub fn play() -> Option<()> {
     Some(())
 }
 
-fn measure() -> ([[f64; 2]; 3], f64) {
+fn measure() -> ([[f64; 2]; 4], f64) {
     let site = site();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port();
@@ -78,9 +79,14 @@ fn measure() -> ([[f64; 2]; 3], f64) {
     let (host, client) = (format!("{NAME}:{port}"), site.path("client"));
     std::fs::copy(std::env::current_exe().unwrap(), &client).unwrap();
     let pinfold = |argv: &[&str]| site.pinfold(&[&["exec", "--net", &host, "--"], argv].concat());
-    let start = medians(
-        200,
-        [pinfold(&["/bin/true"]), sandlock(&site, port, &["/bin/true"])].map(|it| (it, 0)),
+    let secret = format!("TOKEN@{host}");
+    let mut brokered =
+        site.pinfold(&["exec", "--net", &host, "--secret", &secret, "--", "/bin/true"]);
+    brokered.env("TOKEN", crate::secrets::TOKEN);
+    let [plain, brokered, by_name] = medians(
+        300,
+        [pinfold(&["/bin/true"]), brokered, sandlock(&site, port, &["/bin/true"])]
+            .map(|it| (it, 0)),
     );
 
     let client = |part| [client.to_str().unwrap(), "--relay", part, &host];
@@ -102,7 +108,8 @@ fn measure() -> ([[f64; 2]; 3], f64) {
     holder.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     let memory = peak_memory(holder.id());
     assert!(holder.wait().unwrap().success());
-    ([start, [ours, theirs], [through_ours - direct, through_theirs - direct]], memory)
+    let added = [through_ours - direct, through_theirs - direct];
+    ([[plain, by_name], [brokered, by_name], [ours, theirs], added], memory)
 }
 
 fn sandlock(site: &Fixture, port: u16, argv: &[&str]) -> Command {

@@ -18,7 +18,7 @@ use crate::measure::Target::{AtLeast, AtMost};
 use crate::measure::{Table, installed, medians, site};
 use crate::relay::head;
 
-const TOKEN: &str = "tok_Zq81mXw0Lp47Rt65Vb32Nc9K";
+pub const TOKEN: &str = "tok_Zq81mXw0Lp47Rt65Vb32Nc9K";
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const DOWNLOAD: usize = 1 << 30;
 const ROUNDS: usize = 7;
@@ -71,20 +71,23 @@ pub fn rows(table: &mut Table) {
             "--http-auth",
             "GET localhost/* bearer own",
         ]);
-        sandlock.args(["--", "env", "-u", "SSL_CERT_FILE"]).args(argv);
-        [pinfold(&["--net", &host, "--secret", &secret], &[&["env"], argv].concat()), sandlock]
+        sandlock.arg("--").args(argv);
+        [pinfold(&["--net", &host, "--secret", &secret], argv), sandlock]
     };
     let [ours, theirs] = medians(200, both(&["/bin/true"]).map(|command| (command, 0)));
-    table.compare(
-        "start with a secret",
+    table.beside(
+        "start with a secret for localhost",
         "ms",
         ours,
-        ("sandlock by name", theirs),
-        AtMost(0.6, 0.5),
+        ("sandlock with a credential", theirs),
     );
 
     let url = format!("https://{host}/download");
-    let mut commands = both(&["curl", "-fsS", "-o", "/dev/null", "-w", "%{speed_download}", &url]);
+    // Sandlock adds its authority to the machine's roots, and curl must not be led to others.
+    let curl = ["curl", "-fsS", "-o", "/dev/null", "-w", "%{speed_download}", &url];
+    let [ours, _] = both(&curl);
+    let [_, theirs] = both(&[&["env", "-u", "SSL_CERT_FILE"], &curl[..]].concat());
+    let mut commands = [ours, theirs];
     let speed = |command: &mut Command| command.ran().succeeded().json().as_f64().unwrap() / 1e6;
     // The machine has fast and slow spells, so only figures of one round are compared.
     let mut rounds = [(); ROUNDS].map(|()| commands.each_mut().map(speed));
