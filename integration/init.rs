@@ -191,17 +191,6 @@ fn tox_is_drafted_only_where_its_default_environment_runs_something() {
     }
 }
 
-/// setuptools would copy protected files into the workspace for one.
-#[test]
-fn tox_builds_no_sdist() {
-    for (setting, develops) in [("", true), ("package = sdist", true), ("package = wheel", false)] {
-        let site = Fixture::new();
-        site.file("setup.py", "").file("tox.ini", format!("[testenv]\n{setting}\ncommands = a"));
-        let draft = site.run(&["init", "--dry-run"]).succeeded().stdout.clone();
-        assert_eq!(draft.matches("--develop").count(), if develops { 2 } else { 0 }, "{draft}");
-    }
-}
-
 #[test]
 fn a_ruby_project_whose_gems_are_installed_needs_no_download() {
     both_backends(|site| {

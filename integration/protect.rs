@@ -98,6 +98,46 @@ fn neither_a_link_nor_a_rename_plants_a_protected_path() {
 }
 
 #[test]
+fn setuptools_packs_a_project_with_protected_files() {
+    each_backend(|site| {
+        let files = [".pre-commit-config.yaml", ".vscode/tasks.json", ".envrc", "a/.env.test"];
+        for path in files {
+            site.file(path, format!("{path}\n"));
+        }
+        site.file("setup.py", "import setuptools; setuptools.setup(name='app', version='1.0')")
+            .file("MANIFEST.in", format!("include {}", files.join(" ")))
+            .unconfined("git init -q && git add .")
+            .succeeded();
+        site.confined("/usr/bin/python3 setup.py -q sdist").succeeded();
+        for path in files {
+            let packed = site.unconfined(&format!("tar xOf dist/app-1.0.tar.gz app-1.0/{path}"));
+            packed.succeeded().prints(&format!("{path}\n"));
+        }
+        assert!(!site.has("app-1.0"));
+    });
+}
+
+#[test]
+fn a_release_tree_is_open_only_to_the_task_that_made_it_and_only_under_that_name() {
+    each_backend(|site| {
+        site.file("old-1.0/.mcp.json", "mine").file("tracked/.envrc", "");
+        site.unconfined("git init -q && git add tracked").succeeded();
+        let script = "mkdir new-1.0 plain; for d in new-1.0 old-1.0 plain; do echo x >$d/.mcp.json; done\n\
+                      echo x >new-1.0/.env; echo x >new-1.0/.envrc; mv new-1.0 moved\n\
+                      mv new-1.0/.mcp.json plain; ln new-1.0/.mcp.json plain; rmdir plain; mv -T old-1.0 new-1.0";
+        site.confined(script).task_failed();
+        site.confined("echo y >new-1.0/.mcp.json").task_failed();
+        assert_eq!(
+            [site.read("new-1.0/.mcp.json"), site.read("old-1.0/.mcp.json")],
+            ["x\n", "mine"]
+        );
+        for path in ["plain", "moved", "new-1.0/.env", "new-1.0/.envrc"] {
+            assert!(!site.has(path), "{path}");
+        }
+    });
+}
+
+#[test]
 fn closing_a_dir_does_not_unhide_what_is_in_it() {
     each_backend(|site| {
         site.file("a/token", "hunter2").file("a/open", "seen");

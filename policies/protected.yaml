@@ -74,6 +74,10 @@ exempt: [.git, site-packages]
 # Installers unpack other people's projects here, whole. Secrets are still hidden in them.
 unprotected: [vendor, .terraform]
 
+# The same holds in these, for the task that made one. setuptools and `make dist` copy the project
+# into such a folder, and a source archive unpacks into one.
+release_trees: ["*-[0-9]*.[0-9]*"]
+
 # These hold secrets, and are hidden unless git tracks them. Keys and certificates in general are
 # not listed, because tests make and read them.
 hide:

@@ -47,6 +47,14 @@ struct Builtin {
     shown: Vec<PathBuf>,
     /// Directories that a toolchain fills, though they have no output directory's name.
     exempt: Vec<Vec<Vec<u8>>>,
+    /// Directories in which no built-in name is protected.
+    unprotected: Vec<Vec<Vec<u8>>>,
+}
+
+impl Builtin {
+    fn protects(&self, names: &[&[u8]]) -> bool {
+        !self.unprotected.iter().any(|dir| strip(names, dir).is_some_and(|rest| !rest.is_empty()))
+    }
 }
 
 fn owned_names(path: &Path) -> Vec<Vec<u8>> {
@@ -169,6 +177,7 @@ impl NameRules {
             hide: rule(Access::Hide, BuiltIn::Secrets),
             shown: Vec::new(),
             exempt: Vec::new(),
+            unprotected: Vec::new(),
         };
         Self { builtin: Some(builtin), patterns: Vec::new() }
     }
@@ -202,13 +211,23 @@ impl NameRules {
         }
     }
 
+    /// Lets `tree` hold a copy of the directory that it is in. No built-in name is protected there,
+    /// and the copies of files that are shown are shown too.
+    pub(crate) fn add_release_tree(&mut self, tree: &Path) {
+        let (Some(builtin), Some(project)) = (&mut self.builtin, tree.parent()) else { return };
+        builtin.unprotected.push(owned_names(tree));
+        let shown = builtin.shown.iter().filter_map(|path| path.strip_prefix(project).ok());
+        let copies = Vec::from_iter(shown.map(|rest| tree.join(rest)));
+        self.show(copies);
+    }
+
     /// Calls `each` with every rule that matches exactly the path of these `names`, protections first.
     pub fn matching<'a>(&'a self, names: &[&[u8]], mut each: impl FnMut(Match<'a>)) {
         // No built-in entry is longer than two names.
         if let Some((rules, rest)) = self.in_workspace(names)
             && !builtin::is_exempt(&rest[..rest.len().saturating_sub(2)])
         {
-            if let Some(name) = builtin::protection(rest) {
+            if let Some(name) = builtin::protection(rest).filter(|_| rules.protects(names)) {
                 each(Match { rule: &rules.protect, builtin: Some(name) });
             }
             if let Some(name) = builtin::hiding(rest)
@@ -254,6 +273,15 @@ impl NameRules {
         let inside = dir.join("_");
         let names = pattern::names(&inside);
         self.in_workspace(&names).is_some_and(|(_, rest)| !builtin::is_exempt(rest))
+    }
+
+    /// Whether the built-in protections do.
+    pub fn protect_in(&self, dir: &Path) -> bool {
+        let inside = dir.join("_");
+        let names = pattern::names(&inside);
+        self.in_workspace(&names).is_some_and(|(rules, rest)| {
+            !builtin::is_exempt(rest) && !builtin::is_unprotected(rest) && rules.protects(&names)
+        })
     }
 
     /// Whether some rule spells this directory on the way to what it matches.

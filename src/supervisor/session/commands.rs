@@ -191,7 +191,7 @@ impl Live {
         if let Some(guard) = &commands.guard
             && let Ok(now) = Layout::explain(host, workspace, &grants)
         {
-            let _ = guard.visit(move |guard| guard.protect_as(&now)).recv();
+            let _ = guard.visit(move |guard| guard.rules.protect_as(&now)).recv();
         }
     }
 

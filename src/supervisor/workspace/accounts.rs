@@ -66,9 +66,9 @@ impl WorkspaceGuard {
         if self.accounts.all.len() == 2 {
             step.warnings = self.git.settle();
         }
-        take(&mut self.denials).record(&self.layout, self.rules(), &mut step);
+        take(&mut self.denials).record(&self.layout, self.rules.get(), &mut step);
         self.open_account(0);
-        take(&mut self.denials).record(&self.layout, self.rules(), &mut step);
+        take(&mut self.denials).record(&self.layout, self.rules.get(), &mut step);
         self.accounts.all.remove(index);
         self.open_account(self.accounts.all.len() - 1);
         step

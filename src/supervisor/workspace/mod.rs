@@ -5,6 +5,7 @@ mod by_name;
 mod denials;
 mod git;
 mod late_secrets;
+mod live_rules;
 mod rules;
 
 use std::fs::File;
@@ -17,7 +18,7 @@ use rustix::io::Errno;
 
 use super::SandboxHandle;
 use super::error::SetupError;
-use crate::admit::policy::{Access, AccessKind, BuiltIn, Origin, PathRule, PathRules};
+use crate::admit::policy::{Access, AccessKind, PathRule, PathRules};
 use crate::paths::Within;
 use crate::receipt::{Journal, Step};
 use crate::sandbox::backend::HostTmp;
@@ -31,11 +32,11 @@ use denials::Denials;
 use git::Refusal;
 pub use git::{ByCommit, GitGuard};
 pub use late_secrets::LateSecrets;
+use live_rules::LiveRules;
 
 pub struct WorkspaceGuard {
     layout: Arc<Layout>,
-    /// In a session, the layout's rules with the protections that have come since.
-    tightened: Option<PathRules>,
+    pub rules: LiveRules,
     /// For the probes' own directory, which is in no layout.
     fixtures: PathRules,
     shadows: Option<Shadows>,
@@ -67,7 +68,7 @@ impl WorkspaceGuard {
         let (shadows, late) = shadows.unzip();
         Self {
             late,
-            tightened: None,
+            rules: LiveRules::new(Arc::clone(&layout)),
             layout,
             fixtures,
             shadows,
@@ -96,28 +97,6 @@ impl WorkspaceGuard {
         }
         self.denials.record(&self.layout, &self.layout.rules, step);
         self.failure.map_or(Ok(()), Err)
-    }
-
-    /// Also protects what the host runs by the settings that `now` was made from.
-    pub fn protect_as(&mut self, now: &Layout) {
-        let is_new = |rule: &&PathRule| {
-            // A task may make repositories of its own, and git's guard sees to those.
-            let is_gits = rule.path.iter().any(|name| name == ".git" || name == ".gitmodules");
-            rule.access == Access::Protect
-                && matches!(rule.origin, Origin::BuiltIn(BuiltIn::Obeyed | BuiltIn::Git))
-                && !is_gits
-                && !now.rules.allows(&rule.path, AccessKind::Write)
-                && self.layout.rules.allows(&rule.path, AccessKind::Write)
-        };
-        let new = Vec::from_iter(now.rules.all().iter().filter(is_new).cloned());
-        self.tightened = (!new.is_empty()).then(|| self.layout.rules.clone());
-        if let Some(rules) = &mut self.tightened {
-            rules.extend(new);
-        }
-    }
-
-    fn rules(&self) -> &PathRules {
-        self.tightened.as_ref().unwrap_or(&self.layout.rules)
     }
 
     fn is_fixture(&self, change: &Change) -> bool {
@@ -155,7 +134,9 @@ impl WorkspaceGuard {
         if self.shadows.as_ref().is_some_and(Shadows::is_serving)
             && let Some(late) = &mut self.late
         {
-            for (path, content) in late.find(&self.layout) {
+            let mut secrets = late.find(&self.layout);
+            secrets.retain(|(path, _)| !self.rules.is_tracked_copy(path));
+            for (path, content) in secrets {
                 self.update_shadows(|shadows| shadows.mask(&path, content));
             }
         }
@@ -190,7 +171,7 @@ impl Guard for WorkspaceGuard {
             Some(Ok(verdict)) => return verdict,
             Some(Err(Refusal::Quiet(errno))) => return Verdict::Deny(errno),
             Some(Err(refusal)) => (rules::target(change).path.to_owned(), refusal),
-            None => match rules::check(self.rules(), change) {
+            None => match rules::check(self.rules.get(), change) {
                 Ok(()) => return self.allow(change),
                 Err(refused) => (refused, Refusal::Restricted),
             },
@@ -222,6 +203,9 @@ impl Guard for WorkspaceGuard {
         if let Some(journal) = &self.journal {
             journal.after(change, succeeded);
         }
+        if succeeded {
+            self.rules.follow(change);
+        }
         let made = match change {
             Change::Create { at, .. }
             | Change::Link { to: at, .. }
@@ -248,11 +232,11 @@ impl Guard for WorkspaceGuard {
         if self.gaps.host_tmps.iter().any(is_own) || self.layout.is_in_guarded_cache(path) {
             return true;
         }
-        self.git.may_write(path).unwrap_or_else(|| self.rules().allows(path, AccessKind::Write))
+        self.git.may_write(path).unwrap_or_else(|| self.rules.get().allows(path, AccessKind::Write))
     }
 
     fn is_private(&self, path: &Path) -> bool {
-        self.shadows.is_some() && rules::is_secret(&self.layout.rules, path)
+        self.shadows.is_some() && rules::is_secret(self.rules.get(), path)
     }
 
     fn may_share(&self, path: &Path) -> bool {
@@ -275,6 +259,7 @@ impl Guard for WorkspaceGuard {
     fn read(&mut self, path: &Path) -> Readable {
         if self.gaps.host_tmps.iter().any(|tmp| tmp.owns(path))
             || self.layout.is_in_guarded_cache(path)
+            || self.rules.is_tracked_copy(path)
         {
             return Readable::Real;
         }

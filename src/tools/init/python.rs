@@ -36,13 +36,7 @@ pub fn read(project: &Project, draft: &mut Draft) -> Result<(), Diagnostic> {
         ]
     } else if has_tox_commands(project, &pyproject)? {
         // `setup` runs before each `test`, and installs the package as it is then.
-        let mut run = vec![PYTHON, "-m", "tox", "run", "-e", "py"];
-        // By default tox builds an sdist, for which setuptools copies the project's files into the
-        // workspace. A protected one, such as `.pre-commit-config.yaml`, cannot be made there.
-        if !chooses_tox_package(project) {
-            run.push("--develop");
-        }
-        let tox = |flag| [&run[..], &[flag]].concat();
+        let tox = |flag| vec![PYTHON, "-m", "tox", "run", "-e", "py", flag];
         let install = [PYTHON, "-m", "pip", "install", "tox"];
         test = [tox("--skip-pkg-install"), vec!["--"]].concat();
         let install = Task::new("tox", &install).installs_from("pip");
@@ -190,19 +184,6 @@ fn has_tox_commands(project: &Project, pyproject: &Value) -> Result<bool, Diagno
     let mut texts = files.iter().flatten().map(String::as_str).chain(legacy);
     Ok(texts.any(has_plain_command)
         || tables.into_iter().flatten().any(|it| at(it, &["env_run_base", "commands"]).is_some()))
-}
-
-/// Whether the project tells tox how to install it, in some way other than from an sdist.
-fn chooses_tox_package(project: &Project) -> bool {
-    let chooses = |line: &str| {
-        let Some((key, value)) = line.split_once('=') else { return false };
-        let kind = value.trim().trim_matches(['"', '\'']);
-        let key = key.trim().trim_start_matches("env_run_base.");
-        key == "package"
-            && ["wheel", "editable", "editable-legacy", "external", "skip"].contains(&kind)
-    };
-    let files = ["tox.ini", "tox.toml", "setup.cfg", PYPROJECT].into_iter();
-    files.filter_map(|name| project.text(name).ok()?).any(|text| text.lines().any(chooses))
 }
 
 /// Whether `commands` under `[testenv]` has a line with no condition, such as `lint:`, before it.
