@@ -286,6 +286,11 @@ impl Recorder {
                 if self.tree.is_gits(to) && kind.is_file() {
                     self.sequel.committed = Some((owned(to), Stamp::of(&moved)));
                 }
+                // Cargo makes `target` under a temporary name.
+                if !exchange && matches!(target, Zone::OutputDir(_)) && self.tree.is_all_made(from)
+                {
+                    self.sequel.output = Some(to.to_owned());
+                }
                 let inode = moved.st_ino;
                 return Some(Op::Rename { from: owned(from), to: owned(to), exchange, inode });
             }
@@ -410,12 +415,22 @@ impl Recorder {
         self.watch(changed);
         self.watch(exchanged.and_then(|path| self.tree.find(path)));
         if let Some(path) = output {
-            self.record(Record::Output { path: path.into() });
+            self.begin_output(&path);
         }
         if let (Some((path, is_foreign)), Some(Change::Rename { from, to, .. })) = (arrival, change)
         {
             self.arrive(if self.scope.relative(to.path) == path { to } else { from }, is_foreign);
             self.flush();
+        }
+    }
+
+    /// It is one entry from now on, so what the run has made in it is forgotten.
+    fn begin_output(&mut self, path: &Path) {
+        self.record(Record::Output { path: owned(path) });
+        let names = self.tree.find(path).into_iter().flat_map(|id| self.tree[id].children.keys());
+        for path in Vec::from_iter(names.map(|name| path.join(name))) {
+            self.record(Record::Begin(Op::Remove { path: path.into() }));
+            self.record(Record::Done(true));
         }
     }
 

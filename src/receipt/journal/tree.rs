@@ -126,7 +126,17 @@ impl Tree {
 
     /// What is present, each directory before its entries.
     pub fn preorder(&self) -> Vec<Id> {
-        let (mut order, mut stack) = (Vec::new(), vec![ROOT]);
+        self.subtree(ROOT)
+    }
+
+    /// Whether the run made `path` and all that is known beneath it, and nobody else has changed any.
+    pub fn is_all_made(&self, path: &Path) -> bool {
+        let is_own = |id: &Id| self[*id].is_made() && !self[*id].foreign;
+        self.find(path).is_some_and(|top| self.subtree(top).iter().all(is_own))
+    }
+
+    fn subtree(&self, top: Id) -> Vec<Id> {
+        let (mut order, mut stack) = (Vec::new(), vec![top]);
         while let Some(id) = stack.pop() {
             order.push(id);
             stack.extend(self[id].children.values().rev());

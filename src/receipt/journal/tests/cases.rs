@@ -207,6 +207,27 @@ fn an_output_directory_that_the_run_made_goes_unless_it_was_used_since() -> io::
 }
 
 #[test]
+fn a_directory_that_takes_an_outputs_name_is_one_unless_it_holds_an_old_file() -> io::Result<()> {
+    let fixture = Fixture::new("echo mine >notes");
+    let first = fixture.snapshot();
+    let run = fixture.run();
+    run.mkdir("new")?;
+    run.write("new/tag", "x")?;
+    run.rename("new", "target")?;
+    run.write("target/tag", "y")?;
+    run.write("target/object", "x")?;
+    run.mkdir("new")?;
+    run.rename("notes", "new/notes")?;
+    run.rename("new", "dist")?;
+    run.write("dist/notes", "lost")?;
+    let (id, changes) = run.finish();
+    assert_eq!(listed(&changes), ["Made dist/", "Renamed dist/notes", "Output target/"]);
+    fixture.undo(&id);
+    assert_eq!(fixture.snapshot(), first);
+    Ok(())
+}
+
+#[test]
 fn a_rewritten_file_is_newer_than_what_was_built_from_it() -> io::Result<()> {
     let fixture = Fixture::new("echo 1 >a; echo 1 >b; touch -d 2001-01-01 a b");
     let run = fixture.run();
