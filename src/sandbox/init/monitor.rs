@@ -71,6 +71,10 @@ impl<'a> Monitor<'a> {
             kill_children();
             return end;
         }
+        // A signal to -1 visits every process of the host. A reaper with no child has no descendant.
+        if matches!(rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG), Err(Errno::CHILD)) {
+            return end;
+        }
         self.signal_all(task, libc::SIGKILL);
         let reap = || {
             if self.contained {
