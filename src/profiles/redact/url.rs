@@ -134,13 +134,12 @@ pub fn strip_registry_urls(text: &str) -> Cow<'_, str> {
         .into()
 }
 
-/// The values in the queries of a text's URLs that are not known to be names.
+/// The values after the paths of a text's URLs that are not known to be names.
 fn query_tokens(text: &str) -> impl Iterator<Item = &str> {
     let urls = text.split("://").skip(1).filter_map(|rest| rest.split(ends_url).next());
-    let queries = urls.filter_map(|url| url.split_once(['?', '&']));
-    let pairs = queries.flat_map(|(_, query)| query.split(['?', '&', ',', '\'']));
+    let pairs = urls.flat_map(|url| url.split(['?', '&', ',', '\'', '#']).skip(1));
     // Base64 has slashes inside it and `=` at its end.
-    let values = pairs.map(|pair| match pair.trim_end_matches('=').split_once('=') {
+    let values = pairs.map(|pair| match pair.trim_end_matches(['=', '/']).split_once('=') {
         Some((name, _)) => &pair[name.len() + 1..],
         None => pair,
     });
@@ -251,6 +250,19 @@ mod tests {
                     text.replace(token, &path_placeholder(token.len()))
                 );
             }
+        }
+    }
+
+    #[test]
+    fn a_token_after_the_path_goes_whatever_is_around_it() {
+        let token = "Ab3dEf9Kq81mXw0Lp47Rt65zz";
+        for end in ["?TOKEN==/", "?TOKEN==#x", ",code=TOKEN", "#TOKEN"] {
+            let text = format!("https://h.test/npm{}", end.replace("TOKEN", token));
+            let stripped = strip_registry_urls(&text);
+            assert!(
+                stripped.starts_with("https://h.test/npm") && !stripped.contains(token),
+                "{end}"
+            );
         }
     }
 
