@@ -69,6 +69,8 @@ harmless:
   - pnpm_config_registry
   - PNPM_CONFIG_REGISTRY
   - npm_config_before
+  - npm_config_nodedir    # node-gyp would download the headers instead
+  - NPM_CONFIG_NODEDIR
   - "*_config_minimum_release_age"
   - YARN_NPM_MINIMAL_AGE_GATE
   - YARN_NODE_LINKER

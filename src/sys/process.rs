@@ -22,7 +22,8 @@ pub fn exit(code: u8) -> ! {
     unsafe { libc::_exit(code.into()) }
 }
 
-/// Whether an orphan of this process is sure to be reaped. A container's first process may reap none.
+/// Whether an orphan of this process goes to the machine's init, or to a subreaper that asked for it.
+/// A container's first process may reap none.
 pub fn orphans_are_reaped() -> bool {
     const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
     rustix::fs::stat(c"/proc/self/ns/pid").is_ok_and(|own| own.st_ino == FIRST_PID_NAMESPACE)
