@@ -138,6 +138,41 @@ fn a_release_tree_is_open_only_to_the_task_that_made_it_and_only_under_that_name
 }
 
 #[test]
+fn no_directory_of_the_users_becomes_a_release_tree() {
+    each_backend(|site| {
+        site.file("api-2.0/file", "").file("own-2.0/file", "").dir(".claude/worktrees");
+        site.unconfined("git init -q && git add api-2.0").succeeded();
+        let script = "mv api-2.0 old; mkdir api-2.0 .claude/worktrees/fix-1.2 $(seq -f new-1.%g 100)\n\
+                      mv own-2.0 t; mkdir own-2.0; echo x >own-2.0/.mcp.json; rm own-2.0/.mcp.json; mv -T t own-2.0\n\
+                      for d in api-2.0 own-2.0 .claude/worktrees/* new-*; do echo x >$d/.mcp.json; done; rm new-1.1/.mcp.json";
+        site.confined(script).succeeded();
+        let planted =
+            site.unconfined("find . -name .mcp.json | sed 's/[0-9]//g' | uniq -c | xargs");
+        planted.prints("99 ./new-./.mcp.json\n");
+    });
+}
+
+#[test]
+fn what_the_user_puts_in_the_place_of_a_release_tree_or_its_copy_is_guarded() {
+    each_backend(|site| {
+        site.file(".env.test", "tracked").unconfined("git init -q && git add .").succeeded();
+        let script = "exec 2>/dev/null; mkdir a-1.0 b-1.0; echo x >a-1.0/.mcp.json && cp .env.test b-1.0 && touch made\n\
+                      until test -e replaced; do sleep 0.05; done\n\
+                      echo x >a-1.0/.mcp.json; mv b-1.0/.env.test moved; ln b-1.0/.env.test linked; exit 0";
+        let mut task =
+            site.pinfold(&["exec", "--quiet", "--", "sh", "-c", script]).spawn().unwrap();
+        crate::harness::eventually("the task makes its trees", || site.has("made"));
+        let replace = "mv a-1.0 gone && mkdir a-1.0 && echo mine >a-1.0/.mcp.json \
+                       && echo secret >new && mv new b-1.0/.env.test && touch replaced";
+        site.unconfined(replace).succeeded();
+        assert!(task.wait().unwrap().success());
+        let kept = [site.read("a-1.0/.mcp.json"), site.read("b-1.0/.env.test")];
+        assert_eq!(kept, ["mine\n", "secret\n"]);
+        assert!(!site.has("linked"));
+    });
+}
+
+#[test]
 fn closing_a_dir_does_not_unhide_what_is_in_it() {
     each_backend(|site| {
         site.file("a/token", "hunter2").file("a/open", "seen");

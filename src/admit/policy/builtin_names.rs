@@ -173,19 +173,21 @@ pub fn is_exempt(dir: &[&[u8]]) -> bool {
     dir.iter().any(|name| is_output(name) || FILE.exempt.iter().any(|it| it.as_bytes() == *name))
 }
 
-/// Whether no built-in name is protected in this directory, though secrets are hidden.
-pub fn is_unprotected(dir: &[&[u8]]) -> bool {
-    dir.iter().any(|name| FILE.unprotected.iter().any(|it| it.as_bytes() == *name))
-}
-
-/// Whether packaging tools would give this name to a directory that holds a whole project.
-pub fn is_release_tree(name: &[u8]) -> bool {
-    glob::matches_any(&FILE.release_trees, name)
+/// Whether packaging tools would give this name to a directory that holds a whole project. An agent
+/// host starts in its worktrees, whatever their names.
+pub fn is_release_tree(dir: &[&[u8]]) -> bool {
+    match dir {
+        [.., outer, inner, _] if is_ordinary(outer, inner) => false,
+        [.., name] => glob::matches_any(&FILE.release_trees, name),
+        [] => false,
+    }
 }
 
 pub fn protection(path: &[&[u8]]) -> Option<&'static BuiltinName> {
     let (name, above) = path.split_last()?;
-    PROTECT.find(above, &fold(name)).filter(|_| !is_unprotected(above))
+    let is_unprotected = |dir: &&[u8]| FILE.unprotected.iter().any(|it| it.as_bytes() == *dir);
+    let found = PROTECT.find(above, &fold(name))?;
+    (!above.iter().any(is_unprotected)).then_some(found)
 }
 
 /// Whether `name` is an ordinary directory inside the protected `dir`.

@@ -211,14 +211,15 @@ impl NameRules {
         }
     }
 
-    /// Lets `tree` hold a copy of the directory that it is in. No built-in name is protected there,
-    /// and the copies of files that are shown are shown too.
-    pub(crate) fn add_release_tree(&mut self, tree: &Path) {
-        let (Some(builtin), Some(project)) = (&mut self.builtin, tree.parent()) else { return };
-        builtin.unprotected.push(owned_names(tree));
-        let shown = builtin.shown.iter().filter_map(|path| path.strip_prefix(project).ok());
-        let copies = Vec::from_iter(shown.map(|rest| tree.join(rest)));
-        self.show(copies);
+    /// Makes no built-in name protected inside `dir`.
+    pub(crate) fn unprotect(&mut self, dir: &Path) {
+        if let Some(builtin) = &mut self.builtin {
+            builtin.unprotected.push(owned_names(dir));
+        }
+    }
+
+    pub(crate) fn shows(&self, path: &Path) -> bool {
+        self.builtin.as_ref().is_some_and(|it| it.shown.iter().any(|shown| shown == path))
     }
 
     /// Calls `each` with every rule that matches exactly the path of these `names`, protections first.
@@ -273,15 +274,6 @@ impl NameRules {
         let inside = dir.join("_");
         let names = pattern::names(&inside);
         self.in_workspace(&names).is_some_and(|(_, rest)| !builtin::is_exempt(rest))
-    }
-
-    /// Whether the built-in protections do.
-    pub fn protect_in(&self, dir: &Path) -> bool {
-        let inside = dir.join("_");
-        let names = pattern::names(&inside);
-        self.in_workspace(&names).is_some_and(|(rules, rest)| {
-            !builtin::is_exempt(rest) && !builtin::is_unprotected(rest) && rules.protects(&names)
-        })
     }
 
     /// Whether some rule spells this directory on the way to what it matches.

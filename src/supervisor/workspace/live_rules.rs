@@ -1,32 +1,31 @@
 //! The layout's rules, with what has changed since it was made.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::FileType;
-
-use crate::admit::policy::{
-    Access, AccessKind, BuiltIn, Origin, PathRule, PathRules, builtin_names,
-};
+use super::release_trees::ReleaseTrees;
+use super::rules;
+use crate::admit::policy::{Access, AccessKind, BuiltIn, Origin, PathRule, PathRules};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::Change;
-
-/// Each one lengthens every decision. Beyond this many, the built-in names hold in a new one.
-const MAX_RELEASE_TREES: usize = 64;
 
 pub struct LiveRules {
     layout: Arc<Layout>,
     /// Those that a session has gained.
     protections: Vec<PathRule>,
-    /// Directories such as `app-1.0` that the task has made, to pack a project or unpack one.
-    release_trees: Vec<PathBuf>,
+    pub release_trees: ReleaseTrees,
     /// `None` while the layout's rules hold as they are.
     merged: Option<PathRules>,
 }
 
 impl LiveRules {
     pub fn new(layout: Arc<Layout>) -> Self {
-        Self { layout, protections: Vec::new(), release_trees: Vec::new(), merged: None }
+        Self {
+            layout,
+            protections: Vec::new(),
+            release_trees: ReleaseTrees::default(),
+            merged: None,
+        }
     }
 
     pub fn get(&self) -> &PathRules {
@@ -48,32 +47,17 @@ impl LiveRules {
         self.merge();
     }
 
-    /// Takes note of a change that has been made.
-    pub fn follow(&mut self, change: &Change) {
-        match *change {
-            Change::Create { at, kind: FileType::Directory }
-                if builtin_names::is_release_tree(at.name.as_encoded_bytes())
-                    && self.release_trees.len() < MAX_RELEASE_TREES
-                    && self.get().names().protect_in(at.path) =>
-            {
-                self.release_trees.push(at.path.to_owned());
-            }
-            Change::Remove { at, kind: FileType::Directory }
-            | Change::Rename { from: at, kind: FileType::Directory, .. }
-                if self.release_trees.iter().any(|tree| tree.starts_with(at.path)) =>
-            {
-                self.release_trees.retain(|tree| !tree.starts_with(at.path));
-            }
-            _ => return,
+    /// The error is the path that may not be changed.
+    pub fn check(&mut self, change: &Change) -> Result<(), PathBuf> {
+        if self.release_trees.forget_replaced(change) {
+            self.merge();
         }
-        self.merge();
-    }
-
-    /// Whether `path` has the name of a secret, and is a release tree's copy of a tracked file.
-    pub fn is_tracked_copy(&self, path: &Path) -> bool {
-        !self.release_trees.is_empty()
-            && self.layout.rules.hides(path)
-            && self.get().allows(path, AccessKind::Read)
+        loop {
+            match rules::check(self.get(), change) {
+                Err(refused) if self.release_trees.open_for(&refused, &self.layout) => self.merge(),
+                checked => return checked,
+            }
+        }
     }
 
     fn merge(&mut self) {
@@ -81,7 +65,7 @@ impl LiveRules {
         self.merged = differs.then(|| {
             let mut rules = self.layout.rules.clone();
             rules.extend(self.protections.iter().cloned());
-            self.release_trees.iter().for_each(|tree| rules.names_mut().add_release_tree(tree));
+            self.release_trees.lift(rules.names_mut());
             rules
         });
     }

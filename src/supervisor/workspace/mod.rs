@@ -6,6 +6,7 @@ mod denials;
 mod git;
 mod late_secrets;
 mod live_rules;
+mod release_trees;
 mod rules;
 
 use std::fs::File;
@@ -135,7 +136,7 @@ impl WorkspaceGuard {
             && let Some(late) = &mut self.late
         {
             let mut secrets = late.find(&self.layout);
-            secrets.retain(|(path, _)| !self.rules.is_tracked_copy(path));
+            secrets.retain(|(path, _)| !self.rules.release_trees.is_copy(path));
             for (path, content) in secrets {
                 self.update_shadows(|shadows| shadows.mask(&path, content));
             }
@@ -171,7 +172,7 @@ impl Guard for WorkspaceGuard {
             Some(Ok(verdict)) => return verdict,
             Some(Err(Refusal::Quiet(errno))) => return Verdict::Deny(errno),
             Some(Err(refusal)) => (rules::target(change).path.to_owned(), refusal),
-            None => match rules::check(self.rules.get(), change) {
+            None => match self.rules.check(change) {
                 Ok(()) => return self.allow(change),
                 Err(refused) => (refused, Refusal::Restricted),
             },
@@ -204,7 +205,7 @@ impl Guard for WorkspaceGuard {
             journal.after(change, succeeded);
         }
         if succeeded {
-            self.rules.follow(change);
+            self.rules.release_trees.follow(change);
         }
         let made = match change {
             Change::Create { at, .. }
@@ -259,7 +260,7 @@ impl Guard for WorkspaceGuard {
     fn read(&mut self, path: &Path) -> Readable {
         if self.gaps.host_tmps.iter().any(|tmp| tmp.owns(path))
             || self.layout.is_in_guarded_cache(path)
-            || self.rules.is_tracked_copy(path)
+            || self.rules.release_trees.is_copy(path)
         {
             return Readable::Real;
         }

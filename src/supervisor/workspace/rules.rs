@@ -50,6 +50,15 @@ pub fn target<'a>(change: &Change<'a>) -> Entry<'a> {
     }
 }
 
+/// The other name that a change has.
+pub fn source<'a>(change: &Change<'a>) -> Option<Entry<'a>> {
+    match *change {
+        Change::Rename { from, .. } => Some(from),
+        Change::Link { from, .. } => from,
+        _ => None,
+    }
+}
+
 /// Whether `path` is hidden only for having the usual name of a secret.
 pub fn is_secret(rules: &PathRules, path: &Path) -> bool {
     let decision = rules.decide(path, AccessKind::Read);
