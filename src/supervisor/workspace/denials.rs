@@ -21,7 +21,10 @@ impl Denials {
     /// `reason` is for a denial that no grant would lift.
     pub fn add(&mut self, path: &Path, change: &Change, caller: &Caller, reason: Option<String>) {
         let target = path.display().to_string();
-        if self.listed.iter().any(|denial| denial.target == target) {
+        // Python caches what it imports, and `git status` refreshes the index, when they can.
+        let incidental = super::git::only_refreshes(change, caller)
+            || path.iter().any(|name| name == "__pycache__");
+        if !is_news(&mut self.listed, &target, incidental) {
             return;
         } else if self.listed.len() == MAX_LISTED {
             self.overflowed = true;
@@ -33,9 +36,6 @@ impl Denials {
             Change::Rename { to, .. } if path.starts_with(to.path) => Operation::Replace,
             Change::Remove { .. } | Change::Rename { .. } => Operation::Remove,
         };
-        // Python caches what it imports, and `git status` refreshes the index, when they can.
-        let incidental = super::git::only_refreshes(change, caller)
-            || path.iter().any(|name| name == "__pycache__");
         let (operation, program) = (Some(operation), caller.program());
         self.listed.push(Denial {
             operation,
@@ -52,8 +52,11 @@ impl Denials {
     }
 
     pub fn record(self, layout: &Layout, rules: &PathRules, step: &mut Step) {
-        let is_new = |denial: &Denial| !step.denials.iter().any(|old| old.target == denial.target);
-        step.denials.extend(Vec::from_iter(self.listed.into_iter().filter(is_new)));
+        for denial in self.listed {
+            if is_news(&mut step.denials, &denial.target, denial.incidental) {
+                step.denials.push(denial);
+            }
+        }
         step.denials.iter_mut().for_each(|denial| name_rule(rules, denial));
         if self.overflowed {
             step.notes.push(format!("only the first {MAX_LISTED} denied writes are listed"));
@@ -65,6 +68,12 @@ impl Denials {
             ));
         }
     }
+}
+
+/// Each target is listed once. An incidental denial gives way to one that is not.
+fn is_news(listed: &mut Vec<Denial>, target: &str, incidental: bool) -> bool {
+    listed.retain(|old| incidental || !old.incidental || old.target != target);
+    listed.iter().all(|old| old.target != target)
 }
 
 fn name_rule(rules: &PathRules, denial: &mut Denial) {
