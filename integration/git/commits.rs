@@ -112,6 +112,37 @@ fn only_a_task_that_can_reach_a_remote_is_taken_to_have_fetched() {
 }
 
 #[test]
+fn a_new_worktree_or_clone_takes_commits_though_it_lacks_protected_files() {
+    for make in ["git worktree add -q -b new tree", "git clone -q . tree"] {
+        each_backend(|site| {
+            branches(site);
+            outside(site, "git switch -q feat");
+            let commit = "cd tree && git status -s && echo x >>a && git commit -qam first \
+                          && git switch -qc next && echo y >b && git add -A && git commit -qm second";
+            let ran = committing(site, &format!("{make} && {commit}")).succeeded().prints("");
+            assert!(!site.has("tree/.vscode"));
+            assert_eq!(outside(site, "git -C tree diff --name-only HEAD~2 HEAD"), "a\nb\n");
+            for advice in ran.stderr.split('`').filter(|part| part.starts_with("git -C tree")) {
+                outside(site, advice);
+            }
+            assert!(site.has("tree/.vscode"));
+            assert_eq!(
+                outside(site, "git -C tree status -s; git -C tree ls-files -v | sed /^H/d"),
+                ""
+            );
+        });
+    }
+}
+
+#[test]
+fn a_refresh_of_the_index_does_not_hide_the_grant_that_a_commit_needs() {
+    each_backend(|site| {
+        branches(site);
+        site.confined("echo x >>a; git status -s; git add a").task_failed().says("--git commit");
+    });
+}
+
+#[test]
 fn a_switch_leaves_protected_files_stale_says_so_and_commits_none_of_them() {
     each_backend(|site| {
         branches(site);

@@ -21,7 +21,7 @@ mod settings;
 mod staging;
 mod worktrees;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -60,6 +60,8 @@ pub struct GitGuard {
     /// Files that are written in place. Each stays empty while the task writes to an unnamed one.
     deferred: Vec<(Place, File)>,
     placeholders: Vec<(PathBuf, FileId)>,
+    /// The protected files that a checkout believes it has made, until it installs its index.
+    unwritten: HashSet<PathBuf>,
     after: After,
     /// What the change in hand removes or renames.
     leaving: Option<FileId>,
@@ -107,6 +109,7 @@ impl GitGuard {
             made: HashMap::new(),
             deferred: Vec::new(),
             placeholders: Vec::new(),
+            unwritten: HashSet::new(),
             after: After::Nothing,
             leaving: None,
             thread: 0,
@@ -188,7 +191,7 @@ impl GitGuard {
         let has_ended = |made: &Made| !Path::new(&format!("/proc/{}", made.thread)).exists();
         let lines = self.clear_up(has_ended);
         self.made.retain(|id, made| FileId::of(&made.path) == Some(*id));
-        (self.placeholders, self.notes) = Default::default();
+        (self.placeholders, self.unwritten, self.notes) = Default::default();
         lines
     }
 

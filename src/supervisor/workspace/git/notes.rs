@@ -10,8 +10,8 @@ const MAX_NAMED: usize = 10;
 
 #[derive(Default)]
 pub struct Notes {
-    /// Protected files, with the version that the index had at first and the one that it has now.
-    pub stale: BTreeMap<PathBuf, (Option<Version>, Option<Version>)>,
+    /// By the top of each working tree.
+    pub checkouts: BTreeMap<PathBuf, Checkout>,
     pub unstaged: BTreeSet<PathBuf>,
     /// Files that stayed empty, and why.
     pub empty: BTreeMap<PathBuf, String>,
@@ -19,24 +19,51 @@ pub struct Notes {
     pub committed: bool,
 }
 
-impl Notes {
-    pub fn lines(&self, workspace: &Path, signs: bool) -> Vec<String> {
+/// The protected files that git could not write in one working tree.
+#[derive(Default)]
+pub struct Checkout {
+    /// With the version that the index had at first and the one that it has now.
+    pub stale: BTreeMap<PathBuf, (Option<Version>, Option<Version>)>,
+    /// Absent, and marked so in the index.
+    pub skipped: BTreeSet<PathBuf>,
+}
+
+impl Checkout {
+    fn lines(&self, workspace: &Path, top: &Path) -> Vec<String> {
+        let (git, base) = match top.strip_prefix(workspace).map(Path::to_string_lossy) {
+            Ok(inside) if !inside.is_empty() => (quoted(["git", "-C", &inside]), top),
+            _ => ("git".to_owned(), workspace),
+        };
         let stale = |is_tracked: bool| {
-            let stale = self.stale.iter();
-            let stale =
-                stale.filter(|(_, (first, now))| first != now && now.is_some() == is_tracked);
-            list(workspace, stale.map(|(path, _)| path))
+            self.stale.iter().filter_map(move |(path, (first, now))| {
+                let is_stale = first != now && !self.skipped.contains(path);
+                (is_stale && now.is_some() == is_tracked).then_some(path)
+            })
         };
         let mut lines = Vec::new();
-        lines.extend(stale(true).map(|paths| {
+        lines.extend(list(base, stale(true)).map(|paths| {
             format!(
                 "git has checked out another version of protected files, which stay as they were; \
-                 review it with `git diff -R`, and refresh them with `git restore -- {paths}`"
+                 review it with `{git} diff -R`, and refresh them with `{git} restore -- {paths}`"
             )
         }));
-        lines.extend(stale(false).map(|paths| {
+        lines.extend(list(workspace, stale(false)).map(|paths| {
             format!("git no longer tracks these protected files, which stay until you remove them: {paths}")
         }));
+        lines.extend(list(base, self.skipped.iter()).map(|paths| {
+            format!(
+                "git's checkout left out protected files; to have them, run \
+                 `{git} update-index --no-skip-worktree -- {paths}` and `{git} restore -- {paths}` outside"
+            )
+        }));
+        lines
+    }
+}
+
+impl Notes {
+    pub fn lines(&self, workspace: &Path, signs: bool) -> Vec<String> {
+        let checkouts = self.checkouts.iter().filter(|(top, _)| top.is_dir());
+        let mut lines = Vec::from_iter(checkouts.flat_map(|(top, it)| it.lines(workspace, top)));
         lines.extend(list(workspace, self.unstaged.iter()).map(|paths| {
             format!(
                 "a task cannot stage a protected path or a new submodule, so git left out {paths}"

@@ -1,6 +1,6 @@
 //! What becomes of an index that a task installs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -18,6 +18,7 @@ impl GitGuard {
         ensure(entries.iter().all(Entry::is_in_worktree), Refusal::Malformed)?;
         let top = self.worktree(place).ok_or(Refusal::OtherWorktree)?;
         if place.owner == Owner::Task {
+            self.skip_unwritten(&top, &mut entries);
             let mut gitlinks = entries.iter().filter(|entry| entry.is_gitlink());
             return match gitlinks.find(|entry| !self.guards(&top.join(entry.path()))) {
                 Some(entry) => Err(Refusal::Gitlink(top.join(entry.path()))),
@@ -32,7 +33,8 @@ impl GitGuard {
             ),
         };
         self.put_back(&top, &old, &mut entries)?;
-        take_marks_off(&top, &old, &mut entries);
+        self.take_marks_off(&top, &old, &mut entries);
+        self.skip_unwritten(&top, &mut entries);
         let modified = self.distrust(&top, &old, &mut entries, written);
         Ok(Checked { content: Index::of(&entries, hash)?.bytes, modified: Some(modified) })
     }
@@ -132,10 +134,47 @@ impl GitGuard {
             if old.is_empty() && now.as_ref().is_some_and(|it| self.has_version(top, path, it)) {
                 continue;
             }
-            let versions = self.notes.stale.entry(top.join(path));
+            let checkout = self.notes.checkouts.entry(top.to_owned()).or_default();
+            let versions = checkout.stale.entry(top.join(path));
             versions.or_insert_with(|| (before(), None)).1 = now;
         }
         Ok(())
+    }
+
+    /// Leaves only the marks that were there.
+    fn take_marks_off(&self, top: &Path, old: &[Entry], new: &mut [Entry]) {
+        let is_sparse =
+            old.iter().any(|it| it.marks.skip && !self.layout.is_restricted(&top.join(it.path())));
+        for entry in new {
+            entry.marks = match find(old, entry) {
+                Some(Entry { marks, .. }) => Marks {
+                    assume: marks.assume && entry.marks.assume,
+                    skip: marks.skip && entry.marks.skip,
+                },
+                // A sparse checkout leaves new files out.
+                None if is_sparse && !exists(&top.join(entry.path())) => {
+                    Marks { assume: false, ..entry.marks }
+                }
+                None => Marks::default(),
+            };
+        }
+    }
+
+    /// In a working tree other than the workspace's, git would take a file that it could not make for a
+    /// deleted one, and `git commit -a` would be refused.
+    fn skip_unwritten(&mut self, top: &Path, entries: &mut [Entry]) {
+        let unwritten =
+            HashSet::<_>::from_iter(self.unwritten.extract_if(|path| path.starts_with(top)));
+        if unwritten.is_empty() || self.repository().is_some_and(|it| it.top == top) {
+            return;
+        }
+        for entry in entries {
+            let path = top.join(entry.path());
+            if unwritten.contains(&path) && !exists(&path) {
+                entry.marks.skip = true;
+                self.notes.checkouts.entry(top.to_owned()).or_default().skipped.insert(path);
+            }
+        }
     }
 }
 
@@ -145,22 +184,4 @@ fn seconds(time: SystemTime) -> u64 {
 
 fn find<'a>(sorted: &'a [Entry], like: &Entry) -> Option<&'a Entry> {
     sorted.binary_search_by(|entry| entry.key().cmp(&like.key())).ok().map(|at| &sorted[at])
-}
-
-/// Leaves only the user's marks.
-fn take_marks_off(top: &Path, old: &[Entry], new: &mut [Entry]) {
-    let is_sparse = old.iter().any(|it| it.marks.skip);
-    for entry in new {
-        entry.marks = match find(old, entry) {
-            Some(Entry { marks, .. }) => Marks {
-                assume: marks.assume && entry.marks.assume,
-                skip: marks.skip && entry.marks.skip,
-            },
-            // A sparse checkout leaves new files out.
-            None if is_sparse && !exists(&top.join(entry.path())) => {
-                Marks { assume: false, ..entry.marks }
-            }
-            None => Marks::default(),
-        };
-    }
 }
