@@ -236,6 +236,9 @@ fn go_builds_from_the_hosts_modules_and_from_its_own_downloads() {
         uses("first");
         site.unconfined("go mod tidy").succeeded();
         let before = site.fingerprint("go");
+        site.confined("go mod edit -go=1.18 && go mod edit -go=1.19")
+            .succeeded()
+            .never_says("was denied");
         site.setup_and_test("go", "go get example.test/second@v1.6.0", "go run .");
         site.run(&["run", "test"]).succeeded().says("first");
         site.run(&["run", "setup"]).succeeded();

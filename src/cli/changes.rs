@@ -52,7 +52,8 @@ pub fn label(context: &Context, id: &str) -> String {
     }
 }
 
-pub const NO_RUN: &str = "No run that is still on record has changed this workspace.";
+pub const NO_RUN: &str = "No run that is still on record has changed this workspace. With no \
+    contract, a run's workspace is the directory in which it started.";
 pub const UNENDED: &str =
     "The run has no recorded end: it goes on, was killed, or could not record all that it did.";
 

@@ -125,7 +125,7 @@ fn describe(
     };
     if !outputs.is_empty() {
         text.line(format_args!(
-            "Output folders are not kept, and stay as they are: {}",
+            "Output folders are not kept, so these were not put back: {}",
             outputs.join(" ")
         ));
     }

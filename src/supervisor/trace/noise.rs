@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path};
 
+use crate::admit::policy::{BuiltIn, Origin};
+use crate::profiles::MountKind;
 use crate::sandbox::Layout;
 use crate::sandbox::traced::Use;
 
@@ -46,8 +48,18 @@ pub fn of_path(path: &Path, purpose: Use, layout: &Layout) -> Noise {
         Use::Look => true,
         Use::Run => on_path(),
         Use::Open | Use::Connect => is_setting(),
-        // `git status` refreshes the index when it can.
-        _ => path.ends_with("index.lock"),
+        // `git status` refreshes the index when it can, and Go locks its cache.
+        _ => path.ends_with("index.lock") || is_in_lent_cache(path, layout),
     };
     if doubtful { Noise::Doubtful } else { Noise::None }
+}
+
+/// One of the user's, which the task reads under its own home.
+fn is_in_lent_cache(path: &Path, layout: &Layout) -> bool {
+    layout.mounts.iter().any(|mount| match (&mount.kind, &mount.origin) {
+        (MountKind::Host { source, .. }, Origin::BuiltIn(BuiltIn::Toolchain(_))) => {
+            *source != mount.path && path.starts_with(&mount.path)
+        }
+        _ => false,
+    })
 }
