@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use rustix::io::Result;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// The calling thread stays on `core` until [`Pinned::release`].
+/// The calling thread, and any child of it, stays on `core` until it calls [`Pinned::release`].
 pub struct Pinned {
     pub core: usize,
     allowed: CpuSet,
@@ -20,7 +20,7 @@ impl Pinned {
         sched_setaffinity(None, &only(core)).ok().map(|()| Self { core, allowed })
     }
 
-    pub fn release(self) -> Result<()> {
+    pub fn release(&self) -> Result<()> {
         sched_setaffinity(None, &self.allowed)
     }
 }

@@ -23,6 +23,7 @@ use super::loopback;
 use super::probe::ProbeRunner;
 use super::ruleset::{self, LandlockRuleset};
 use super::spec::{BaseSpec, ExecSpec, List, Op, SandboxSpec};
+use crate::sys::cpu::Pinned;
 use crate::sys::memory::Mapping;
 use crate::sys::{privilege, process, signal};
 use monitor::Monitor;
@@ -97,6 +98,8 @@ fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
         let supervisor = passed.take_one().at(Stage::Fixtures)?;
         runner.set_targets(exec.host_targets, supervisor).at(Stage::Fixtures)?;
     }
+    // Init waits meanwhile, and the supervisor has work for the other core.
+    let pinned = layers.has(Layer::Broker).then(Pinned::here).flatten();
     let mut task = Task {
         layers,
         exec: &exec,
@@ -104,6 +107,7 @@ fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
         rules: &rules,
         runner: runner.as_mut(),
         channel,
+        pinned: pinned.as_ref(),
     };
     let mut unstarted = None;
     let pid = process::spawn(&mut || {
@@ -113,6 +117,8 @@ fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
     })
     .at(Stage::Spawn)?;
     set_not_dumpable().at(Stage::Identity)?;
+    // A failure only makes init slower.
+    let _ = pinned.map(|it| it.release());
     // A pipe's reader sees its end only when init has let go too.
     drop((streams, runner, rules));
     if matches!(

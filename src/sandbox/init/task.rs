@@ -124,6 +124,7 @@ pub struct Task<'a> {
     pub rules: &'a LandlockRuleset,
     pub runner: Option<&'a mut ProbeRunner>,
     pub channel: &'a Channel,
+    pub pinned: Option<&'a Pinned>,
 }
 
 impl Task<'_> {
@@ -137,15 +138,14 @@ impl Task<'_> {
         if let Some(runner) = &mut self.runner {
             runner.try_walls();
         }
-        let pinned = self.layers.has(Layer::Broker).then(Pinned::here).flatten();
-        self.install_filters(pinned.as_ref().map(|it| it.core))?;
+        self.install_filters()?;
         probe::die_if_asked(exec);
         match &mut self.runner {
             Some(runner) => runner.report(exec, self.channel),
             None => self.channel.send(&Event::Probed(ProbeResults::default()), &[]),
         }
         .at(Stage::Channel)?;
-        pinned.map_or(Ok(()), Pinned::release).at(Stage::Spawn)?;
+        self.pinned.map_or(Ok(()), Pinned::release).at(Stage::Spawn)?;
         let forked = match self.channel.receive() {
             Ok((Request::Start, _)) => {
                 return Err(Unstarted::NotRun(execute(exec.cwd, exec.argv, exec.envp, &mut None)?));
@@ -173,8 +173,8 @@ impl Task<'_> {
         Ok(())
     }
 
-    fn install_filters(&self, core: Option<usize>) -> std::result::Result<(), Failure> {
-        let layers = self.layers;
+    fn install_filters(&self) -> std::result::Result<(), Failure> {
+        let (layers, core) = (self.layers, self.pinned.map(|it| it.core));
         let announce = |listener: OwnedFd| {
             let granted =
                 self.runner.as_ref().map_or(listener.as_fd(), |runner| runner.granted.as_fd());
