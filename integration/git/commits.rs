@@ -122,6 +122,7 @@ fn a_new_worktree_or_clone_takes_commits_though_it_lacks_protected_files() {
             let ran = committing(site, &format!("{make} && {commit}")).succeeded().prints("");
             assert!(!site.has("tree/.vscode"));
             assert_eq!(outside(site, "git -C tree diff --name-only HEAD~2 HEAD"), "a\nb\n");
+            assert_eq!(outside(site, "git -C tree status -s"), " D .vscode/settings.json\n");
             for advice in ran.stderr.split('`').filter(|part| part.starts_with("git -C tree")) {
                 outside(site, advice);
             }

@@ -11,9 +11,6 @@ use crate::admit::policy::{PathRule, Priority};
 use crate::glob::matches_any;
 use crate::sandbox::broker::{Caller, Change, Verdict};
 
-/// More protected files than any repository has.
-const MAX_UNWRITTEN: usize = 4096;
-
 impl GitGuard {
     /// Call it for a change that is about to be denied. What it allows is an empty directory or
     /// file, which goes again when the task ends.
@@ -35,8 +32,8 @@ impl GitGuard {
             // The caller goes on to make files in the one, and to look at the other.
             Change::Create { kind: FileType::Directory, .. } => {}
             Change::Create { kind: FileType::RegularFile, .. } if installs => {}
-            Change::Create { at, .. } if self.unwritten.len() < MAX_UNWRITTEN => {
-                self.unwritten.insert(at.path.to_owned());
+            Change::Create { at, .. } => {
+                self.unwritten.add(at.path);
                 return Some(Verdict::Discard);
             }
             _ => return Some(Verdict::Discard),

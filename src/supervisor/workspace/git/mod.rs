@@ -19,9 +19,10 @@ mod remotes;
 mod rules;
 mod settings;
 mod staging;
+mod unwritten;
 mod worktrees;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -36,6 +37,7 @@ pub use self::place::ByCommit;
 use self::place::{Owner, Place};
 pub use self::refusal::Refusal;
 use self::rules::{Kind, is_listed, rules};
+use self::unwritten::Unwritten;
 use crate::admit::policy::{AccessKind, Grants, PathRule, Priority};
 use crate::disk;
 use crate::paths::Within;
@@ -60,8 +62,7 @@ pub struct GitGuard {
     /// Files that are written in place. Each stays empty while the task writes to an unnamed one.
     deferred: Vec<(Place, File)>,
     placeholders: Vec<(PathBuf, FileId)>,
-    /// The protected files that a checkout believes it has made, until it installs its index.
-    unwritten: HashSet<PathBuf>,
+    unwritten: Unwritten,
     after: After,
     /// What the change in hand removes or renames.
     leaving: Option<FileId>,
@@ -109,7 +110,7 @@ impl GitGuard {
             made: HashMap::new(),
             deferred: Vec::new(),
             placeholders: Vec::new(),
-            unwritten: HashSet::new(),
+            unwritten: Unwritten::default(),
             after: After::Nothing,
             leaving: None,
             thread: 0,
@@ -183,7 +184,7 @@ impl GitGuard {
 
     /// Call it when no process of the task is left. Returns what the user must be told.
     pub fn finish(mut self) -> Vec<String> {
-        self.clear_up(|_| true)
+        [self.clear_up(|_| true), self.unmark()].concat()
     }
 
     /// As [`Self::finish`], between a session's commands. Git may go on in the background.
@@ -191,7 +192,7 @@ impl GitGuard {
         let has_ended = |made: &Made| !Path::new(&format!("/proc/{}", made.thread)).exists();
         let lines = self.clear_up(has_ended);
         self.made.retain(|id, made| FileId::of(&made.path) == Some(*id));
-        (self.placeholders, self.unwritten, self.notes) = Default::default();
+        (self.placeholders, self.notes) = Default::default();
         lines
     }
 

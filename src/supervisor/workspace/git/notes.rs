@@ -52,8 +52,8 @@ impl Checkout {
         }));
         lines.extend(list(base, self.skipped.iter()).map(|paths| {
             format!(
-                "git's checkout left out protected files; to have them, run \
-                 `{git} update-index --no-skip-worktree -- {paths}` and `{git} restore -- {paths}` outside"
+                "git's checkout left out protected files, which count as deleted once this sandbox ends; \
+                 get them outside with `{git} restore --ignore-skip-worktree-bits -- {paths}`"
             )
         }));
         lines

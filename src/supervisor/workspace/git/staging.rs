@@ -1,6 +1,6 @@
 //! What becomes of an index that a task installs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -18,7 +18,7 @@ impl GitGuard {
         ensure(entries.iter().all(Entry::is_in_worktree), Refusal::Malformed)?;
         let top = self.worktree(place).ok_or(Refusal::OtherWorktree)?;
         if place.owner == Owner::Task {
-            self.skip_unwritten(&top, &mut entries);
+            self.mark_unwritten(&top, &place.private, hash, &mut entries);
             let mut gitlinks = entries.iter().filter(|entry| entry.is_gitlink());
             return match gitlinks.find(|entry| !self.guards(&top.join(entry.path()))) {
                 Some(entry) => Err(Refusal::Gitlink(top.join(entry.path()))),
@@ -34,7 +34,7 @@ impl GitGuard {
         };
         self.put_back(&top, &old, &mut entries)?;
         self.take_marks_off(&top, &old, &mut entries);
-        self.skip_unwritten(&top, &mut entries);
+        self.mark_unwritten(&top, &place.private, hash, &mut entries);
         let modified = self.distrust(&top, &old, &mut entries, written);
         Ok(Checked { content: Index::of(&entries, hash)?.bytes, modified: Some(modified) })
     }
@@ -157,23 +157,6 @@ impl GitGuard {
                 }
                 None => Marks::default(),
             };
-        }
-    }
-
-    /// In a working tree other than the workspace's, git would take a file that it could not make for a
-    /// deleted one, and `git commit -a` would be refused.
-    fn skip_unwritten(&mut self, top: &Path, entries: &mut [Entry]) {
-        let unwritten =
-            HashSet::<_>::from_iter(self.unwritten.extract_if(|path| path.starts_with(top)));
-        if unwritten.is_empty() || self.repository().is_some_and(|it| it.top == top) {
-            return;
-        }
-        for entry in entries {
-            let path = top.join(entry.path());
-            if unwritten.contains(&path) && !exists(&path) {
-                entry.marks.skip = true;
-                self.notes.checkouts.entry(top.to_owned()).or_default().skipped.insert(path);
-            }
         }
     }
 }
