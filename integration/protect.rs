@@ -113,6 +113,9 @@ fn setuptools_packs_a_project_with_protected_files() {
             let packed = site.unconfined(&format!("tar xOf dist/app-1.0.tar.gz app-1.0/{path}"));
             packed.succeeded().prints(&format!("{path}\n"));
         }
+        let edit = "mkdir app-1.0 && cp -r a app-1.0 && sed -i s/a/b/ app-1.0/a/.env.test \
+                    && cat app-1.0/a/.env.test && rm -r app-1.0";
+        site.confined(edit).succeeded().prints("b/.env.test\n");
         assert!(!site.has("app-1.0"));
     });
 }
@@ -141,10 +144,12 @@ fn a_release_tree_is_open_only_to_the_task_that_made_it_and_only_under_that_name
 fn no_directory_of_the_users_becomes_a_release_tree() {
     each_backend(|site| {
         site.file("api-2.0/file", "").file("own-2.0/file", "").dir(".claude/worktrees");
-        site.unconfined("git init -q && git add api-2.0").succeeded();
-        let script = "mv api-2.0 old; mkdir api-2.0 .claude/worktrees/fix-1.2 $(seq -f new-1.%g 100)\n\
+        site.file("sub/api-2.0/file", "");
+        site.unconfined("git init -q && git add api-2.0 && cd sub && git init -q && git add .")
+            .succeeded();
+        let script = "mv api-2.0 old; mv sub/api-2.0 older; mkdir api-2.0 sub/api-2.0 .claude/worktrees/fix-1.2 $(seq -f new-1.%g 100)\n\
                       mv own-2.0 t; mkdir own-2.0; echo x >own-2.0/.mcp.json; rm own-2.0/.mcp.json; mv -T t own-2.0\n\
-                      for d in api-2.0 own-2.0 .claude/worktrees/* new-*; do echo x >$d/.mcp.json; done; rm new-1.1/.mcp.json";
+                      for d in api-2.0 sub/api-2.0 own-2.0 .claude/worktrees/* new-*; do echo x >$d/.mcp.json; done; rm new-1.1/.mcp.json";
         site.confined(script).succeeded();
         let planted =
             site.unconfined("find . -name .mcp.json | sed 's/[0-9]//g' | uniq -c | xargs");

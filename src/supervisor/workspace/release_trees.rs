@@ -26,7 +26,7 @@ pub struct ReleaseTrees {
     made: HashMap<PathBuf, FileId>,
     /// Those in which the built-in protections are lifted.
     open: VecDeque<PathBuf>,
-    /// The task's copies of tracked files that have the name of a secret. `None` until it is made.
+    /// The task's copies of tracked files that have the name of a secret. `None` while absent.
     copies: HashMap<PathBuf, Option<FileId>>,
 }
 
@@ -56,7 +56,7 @@ impl ReleaseTrees {
             self.made.insert(at.path.to_owned(), id);
         }
         for (path, id) in &mut self.copies {
-            if id.is_none() && path.is_within(rules::target(change).path) {
+            if path.is_within(rules::target(change).path) {
                 *id = FileId::of(path);
             }
         }
@@ -75,7 +75,7 @@ impl ReleaseTrees {
 
     /// Returns whether a tree has lifted one more rule for the `refused` path.
     pub fn open_for(&mut self, refused: &Path, layout: &Layout) -> bool {
-        let above = refused.ancestors().skip(1);
+        let above = refused.ancestors().skip(1).filter(|dir| dir.is_within(&layout.workspace));
         let Some(tree) = above.filter(|dir| is_made(&self.made, dir)).last() else { return false };
         if self.open.iter().any(|open| open == tree) {
             let inside = refused.strip_prefix(tree).unwrap_or(refused);
@@ -84,7 +84,7 @@ impl ReleaseTrees {
                 && self.copies.insert(refused.to_owned(), None).is_none();
         }
         // The task could have put its own in the place of one that the user works in.
-        if layout.git.as_ref().is_some_and(|git| may_track(&git.repository, tree)) {
+        if may_be_tracked(tree, layout) {
             self.made.remove(tree);
             return false;
         }
@@ -96,6 +96,13 @@ impl ReleaseTrees {
 
 fn is_made(made: &HashMap<PathBuf, FileId>, dir: &Path) -> bool {
     made.get(dir).is_some_and(|id| FileId::of(dir) == Some(*id))
+}
+
+fn may_be_tracked(dir: &Path, layout: &Layout) -> bool {
+    let mut above = dir.ancestors().skip(1).take_while(|top| *top != layout.workspace);
+    let nested =
+        |top| Repository::at(top).map_or(true, |it| it.is_some_and(|it| may_track(&it, dir)));
+    above.any(nested) || layout.git.as_ref().is_some_and(|git| may_track(&git.repository, dir))
 }
 
 fn may_track(repository: &Repository, dir: &Path) -> bool {
