@@ -5,6 +5,7 @@ use std::path::Path;
 
 use rustix::fs::FileType;
 
+use super::files::FileId;
 use super::rules::{is_listed, rules};
 use super::{After, GitGuard};
 use crate::admit::policy::{PathRule, Priority};
@@ -15,6 +16,12 @@ impl GitGuard {
     /// Call it for a change that is about to be denied. What it allows is an empty directory or
     /// file, which goes again when the task ends.
     pub fn excuse(&mut self, change: &Change, caller: &Caller) -> Option<Verdict> {
+        if let Change::Remove { at, kind: FileType::Directory } = change
+            && let Some(id) = FileId::of(at.path)
+            && self.placeholders.contains(&(at.path.to_owned(), id))
+        {
+            return Some(Verdict::Allow);
+        }
         let paths = super::paths(change);
         let installs = paths.iter().all(|path| is_listed(&rules().hook_paths, path))
             && arguments(caller).iter().take(3).any(|it| matches_any(&rules().installers, it));
