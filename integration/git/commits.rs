@@ -136,6 +136,38 @@ fn a_new_worktree_or_clone_takes_commits_though_it_lacks_protected_files() {
 }
 
 #[test]
+fn merges_and_rebases_work_beside_a_stale_file_and_in_a_new_worktree() {
+    for script in [
+        "git switch -q feat && git merge -q --no-edit side",
+        "git switch -q side && git rebase -q feat",
+        "git worktree add -q tree side && cd tree && git merge -q --no-edit feat",
+        "git worktree add -q tree feat && cd tree && git rebase -q side",
+    ] {
+        each_backend(|site| {
+            branches(site);
+            let side = "git switch -qc side && echo x >>a && ln -s a link && git add . \
+                        && git commit -qm side && git switch -q main";
+            outside(site, side);
+            let listed = format!("{script} && git status -s && git diff --name-only main HEAD");
+            committing(site, &listed)
+                .succeeded()
+                .prints(&format!("{CI}\n.vscode/settings.json\na\nlink\n"));
+        });
+    }
+}
+
+#[test]
+fn a_worktree_or_clone_can_be_removed_by_the_command_that_made_it() {
+    each_backend(|site| {
+        branches(site);
+        let script = "git worktree add -q tree feat && git worktree remove tree \
+                      && git clone -q -b feat . copy && rm -rf copy";
+        committing(site, script).succeeded().never_says("protected");
+        assert!(!site.has("tree") && !site.has("copy"));
+    });
+}
+
+#[test]
 fn a_refresh_of_the_index_does_not_hide_the_grant_that_a_commit_needs() {
     each_backend(|site| {
         branches(site);
@@ -219,6 +251,24 @@ fn a_cleaned_or_hidden_file_never_shows_as_changed_and_is_never_committed() {
         assert_eq!(outside(site, "git ls-files -v | cut -c1 | uniq"), "H\n");
         assert!(site.read(".npmrc").contains("SECRET"));
     });
+}
+
+#[test]
+fn a_task_cannot_hide_an_edit_in_a_file_that_is_older_than_a_stale_one() {
+    let edit = "echo b >a && touch -d 2001-01-01 a";
+    for hide in [
+        format!("touch -d 2001-01-01 a && git add a && {edit}"),
+        format!(
+            "touch -d 2001-01-01 a && cat .git/index >own && GIT_INDEX_FILE=own git add a && {edit} \
+             && cp own .git/index.lock && rm own && mv .git/index.lock .git/index"
+        ),
+    ] {
+        each_backend(|site| {
+            branches(site);
+            committing(site, &format!("git switch -q feat && {hide}")).succeeded();
+            assert_eq!(outside(site, "git status -s a"), " M a\n");
+        });
+    }
 }
 
 #[test]

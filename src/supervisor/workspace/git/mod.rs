@@ -19,6 +19,7 @@ mod remotes;
 mod rules;
 mod settings;
 mod staging;
+mod stat_cache;
 mod unwritten;
 mod worktrees;
 

@@ -44,7 +44,7 @@ impl Checkout {
         lines.extend(list(base, stale(true)).map(|paths| {
             format!(
                 "git has checked out another version of protected files, which stay as they were; \
-                 review it with `{git} diff -R`, and refresh them with `{git} restore -- {paths}`"
+                 review it outside with `{git} diff -R`, and refresh them with `{git} restore -- {paths}`"
             )
         }));
         lines.extend(list(workspace, stale(false)).map(|paths| {

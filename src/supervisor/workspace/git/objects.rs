@@ -65,11 +65,17 @@ pub fn version_of(path: &Path, hash: Hash) -> io::Result<Version> {
     if !exists(path) {
         return Ok(format!("000000 {}", "00".repeat(hash.length())));
     }
-    let file = disk::open(path)?;
+    let version = |mode: &str, length: u64, content: &mut dyn Read| {
+        let header = format!("blob {length}\0");
+        Ok(format!("{mode} {}", hex(&hash.of(header.as_bytes().chain(content))?)))
+    };
+    if let Ok(target) = path.read_link() {
+        let mut target = target.as_os_str().as_encoded_bytes();
+        return version("120000", target.len() as u64, &mut target);
+    }
+    let mut file = disk::open(path)?;
     let found = file.metadata()?;
-    let mode = if found.mode() & 0o100 == 0 { "100644" } else { "100755" };
-    let header = format!("blob {}\0", found.len());
-    Ok(format!("{mode} {}", hex(&hash.of(header.as_bytes().chain(file))?)))
+    version(if found.mode() & 0o100 == 0 { "100644" } else { "100755" }, found.len(), &mut file)
 }
 
 /// Sets the file's times to now, whatever the task asked for.

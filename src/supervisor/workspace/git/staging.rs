@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use super::GitGuard;
 use super::files::{self, Checked, exists};
@@ -37,48 +37,6 @@ impl GitGuard {
         self.mark_unwritten(&top, &place.private, hash, &mut entries);
         let modified = self.distrust(&top, &old, &mut entries, written);
         Ok(Checked { content: Index::of(&entries, hash)?.bytes, modified: Some(modified) })
-    }
-
-    /// The size and times in an entry that the task wrote could hide an edit. Git does not trust
-    /// them for a file that is as new as the index, so this returns a time for the index that is
-    /// no later than theirs, nor than the time at which the `old` one was `written`.
-    fn distrust(
-        &self,
-        top: &Path,
-        old: &[Entry],
-        new: &mut [Entry],
-        written: SystemTime,
-    ) -> SystemTime {
-        // To git, an index of time zero has no time. And a stale file must be older than the
-        // index, or git inside would read it.
-        let mut earliest = 1;
-        for entry in new.iter_mut() {
-            let before = find(old, entry);
-            if (before != Some(entry) || entry.is_stale())
-                && self.layout.keeps_from_commits(entry.path())
-                && !self.is_as_on_disk(top, entry.path(), &entry.version())
-            {
-                match before.filter(|before| before.is_same_version(entry)) {
-                    Some(before) => entry.clone_from(before),
-                    None => entry.forget_stat(),
-                }
-                if entry.is_stale()
-                    && let Ok(file) = top.join(entry.path()).symlink_metadata()
-                {
-                    earliest = earliest.max(
-                        seconds(file.modified().unwrap_or(UNIX_EPOCH).min(SystemTime::now())) + 1,
-                    );
-                }
-            }
-        }
-        let mut time = seconds(written).max(earliest);
-        for entry in new {
-            let modified = entry.modified_seconds().into();
-            if modified >= seconds(written) || find(old, entry) != Some(entry) {
-                if modified < earliest { entry.forget_stat() } else { time = time.min(modified) }
-            }
-        }
-        UNIX_EPOCH + Duration::from_secs(time)
     }
 
     /// A protected path or a new submodule is staged only in a version that trusted history holds,
@@ -130,13 +88,14 @@ impl GitGuard {
         self.notes.unstaged.extend(refused.iter().map(|path| top.join(path)));
         for (path, now) in stale {
             let before = || old.iter().find(|it| it.path() == path).map(Entry::version);
-            // A new worktree gets its protected files.
-            if old.is_empty() && now.as_ref().is_some_and(|it| self.has_version(top, path, it)) {
-                continue;
+            // What is protected only at the workspace's root is written in another worktree.
+            let is_written = now.as_ref().is_some_and(|it| self.has_version(top, path, it));
+            let stale = &mut self.notes.checkouts.entry(top.to_owned()).or_default().stale;
+            if is_written {
+                stale.remove(&top.join(path));
+            } else {
+                stale.entry(top.join(path)).or_insert_with(|| (before(), None)).1 = now;
             }
-            let checkout = self.notes.checkouts.entry(top.to_owned()).or_default();
-            let versions = checkout.stale.entry(top.join(path));
-            versions.or_insert_with(|| (before(), None)).1 = now;
         }
         Ok(())
     }
@@ -161,10 +120,6 @@ impl GitGuard {
     }
 }
 
-fn seconds(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
-}
-
-fn find<'a>(sorted: &'a [Entry], like: &Entry) -> Option<&'a Entry> {
+pub(super) fn find<'a>(sorted: &'a [Entry], like: &Entry) -> Option<&'a Entry> {
     sorted.binary_search_by(|entry| entry.key().cmp(&like.key())).ok().map(|at| &sorted[at])
 }
