@@ -144,6 +144,8 @@ fn merges_and_rebases_work_beside_a_stale_file_and_in_a_new_worktree() {
         "git worktree add -q tree feat && cd tree && git rebase -q side",
     ] {
         each_backend(|site| {
+            site.file(".gitattributes", "*.bat eol=crlf\n*.yml eol=crlf\n")
+                .file("run.bat", "x\r\n");
             branches(site);
             let side = "git switch -qc side && echo x >>a && ln -s a link && git add . \
                         && git commit -qm side && git switch -q main";
@@ -154,6 +156,22 @@ fn merges_and_rebases_work_beside_a_stale_file_and_in_a_new_worktree() {
                 .prints(&format!("{CI}\n.vscode/settings.json\na\nlink\n"));
         });
     }
+}
+
+#[test]
+fn no_mark_outlasts_a_task_that_moves_its_clone_or_resets_an_earlier_worktree() {
+    each_backend(|site| {
+        branches(site);
+        committing(site, "git worktree add -q tree feat").succeeded();
+        let again = "cd tree && git reset -q --hard && echo x >>a && git commit -qam a";
+        committing(site, again).succeeded();
+        committing(site, "git clone -q -b feat . copy && rmdir copy/.vscode && mv copy moved")
+            .succeeded();
+        assert_eq!(
+            outside(site, "for d in tree moved; do git -C $d ls-files -v; done | sed /^H/d"),
+            ""
+        );
+    });
 }
 
 #[test]

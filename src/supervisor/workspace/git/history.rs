@@ -94,6 +94,13 @@ impl History {
         Ok(Some(NewEdits { own, merged }))
     }
 
+    /// The id that `git add` would give each of these files of the working tree `top`.
+    pub fn blob_ids(&self, top: &Path, paths: &[&Path]) -> Result<Vec<String>, Refusal> {
+        let words = [Path::new("-C"), top, Path::new("hash-object"), Path::new("--")];
+        let ids = self.run(words.iter().chain(paths).map(|word| word.as_os_str()))?;
+        Ok(String::from_utf8_lossy(&ids).lines().map(str::to_owned).collect())
+    }
+
     /// What trusted commits did to `paths`, and perhaps to others.
     pub fn known_edits(&self, paths: &[&Path]) -> Result<Vec<Edit>, Refusal> {
         if paths.is_empty() {

@@ -156,6 +156,9 @@ impl GitGuard {
         {
             self.record(path, made.thread);
         }
+        if let Change::Rename { from, to, kind: FileType::Directory, .. } = change {
+            self.unwritten.moved(from.path, to.path);
+        }
         match after {
             After::Nothing | After::RemoveOnFailure(_) => {}
             After::Record => self.record(path, self.thread),

@@ -34,8 +34,8 @@ impl GitGuard {
         };
         self.put_back(&top, &old, &mut entries)?;
         self.take_marks_off(&top, &old, &mut entries);
-        self.mark_unwritten(&top, &place.private, hash, &mut entries);
         let modified = self.distrust(&top, &old, &mut entries, written);
+        self.mark_unwritten(&top, &place.private, hash, &mut entries);
         Ok(Checked { content: Index::of(&entries, hash)?.bytes, modified: Some(modified) })
     }
 
@@ -89,7 +89,8 @@ impl GitGuard {
         for (path, now) in stale {
             let before = || old.iter().find(|it| it.path() == path).map(Entry::version);
             // What is protected only at the workspace's root is written in another worktree.
-            let is_written = now.as_ref().is_some_and(|it| self.has_version(top, path, it));
+            let entry = changed.iter().find(|entry| entry.path() == path);
+            let is_written = entry.is_some_and(|entry| self.match_files(top, &[entry]) == [true]);
             let stale = &mut self.notes.checkouts.entry(top.to_owned()).or_default().stale;
             if is_written {
                 stale.remove(&top.join(path));

@@ -8,6 +8,7 @@ use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::GitGuard;
 use super::files::{self, exists};
@@ -16,6 +17,8 @@ use crate::profiles::git::{Entry, Hash, Index};
 
 /// More protected files than any repository has.
 const MAX_PENDING: usize = 4096;
+/// With another git, such as an editor's, that has the lock.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Unwritten {
@@ -30,6 +33,13 @@ impl Unwritten {
         if self.pending.len() < MAX_PENDING {
             self.pending.insert(path.to_owned());
         }
+    }
+
+    pub fn moved(&mut self, from: &Path, to: &Path) {
+        let follow = |(index, marks): (PathBuf, _)| {
+            (index.strip_prefix(from).map(|rest| to.join(rest)).unwrap_or(index), marks)
+        };
+        self.marked = std::mem::take(&mut self.marked).into_iter().map(follow).collect();
     }
 }
 
@@ -77,7 +87,17 @@ fn unmark(path: &Path, hash: Hash, marked: &HashSet<Vec<u8>>, owner: Identity) -
     const LOCK: &str = "index.lock";
     let (dir, name) = files::parent(path)?;
     let dir = dir.filled_for(owner);
-    let mut lock = dir.create(LOCK)?;
+    let began = Instant::now();
+    let mut lock = loop {
+        match dir.create(LOCK) {
+            Err(error)
+                if error.kind() == io::ErrorKind::AlreadyExists && began.elapsed() < PATIENCE =>
+            {
+                std::thread::sleep(PATIENCE / 100);
+            }
+            lock => break lock?,
+        }
+    };
     let mut install = || {
         let old = path.symlink_metadata()?;
         let mut entries = Index::read(path, hash)?.entries().ok_or(io::ErrorKind::InvalidData)?;
