@@ -1,7 +1,8 @@
 //! When something runs out or is broken, a run ends in a clear error. It is never unconfined,
 //! unrecorded, or weaker than the host's best.
 
-use crate::harness::{Fixture, Run, RunResult, User, binary};
+use crate::filter::has_namespaces;
+use crate::harness::{Fixture, Run, RunResult, User, binary, lacks_namespaces};
 use crate::stand::{LoadRig, each_stand};
 
 /// Runs `script`, which starts Pinfold once, and then `mend`. The run succeeds, or fails for one of
@@ -95,8 +96,11 @@ fn with_too_few_processes() {
 
 #[test]
 fn with_namespaces_used_up_a_run_does_not_go_on_without_them() {
+    if lacks_namespaces("there are none to use up") {
+        return;
+    }
     let site = Fixture::new();
-    let stand = LoadRig::new(&site, true);
+    let stand = LoadRig::new(&site, has_namespaces());
     // The limit is that of a new user namespace, and the inner `unshare` uses up one.
     let rationed = |most: usize| {
         let limit = format!("echo {most} >/proc/sys/user/max_ipc_namespaces");
@@ -154,7 +158,7 @@ fn with_a_read_only_state_dir() {
 #[test]
 fn with_a_damaged_state_dir() {
     let site = Fixture::new();
-    let stand = LoadRig::new(&site, true);
+    let stand = LoadRig::new(&site, has_namespaces());
     let state = stand.disk.join("XDG_STATE_HOME").display().to_string();
     let found = stand.shell(&format!("cp -a {state} ../outside/whole; find {state} -mindepth 1"));
     for path in found.succeeded().stdout.lines() {
@@ -219,7 +223,7 @@ tasks:
 #[test]
 fn a_flood_with_no_line_end_passes_through_in_bounded_memory() {
     let site = Fixture::new();
-    let stand = LoadRig::new(&site, true);
+    let stand = LoadRig::new(&site, has_namespaces());
     site.contract("tasks: {a: {run: 'true'}, b: {run: head -c 64M /dev/zero, depends_on: [a]}}");
     for jobs in [1, 2] {
         let run = format!("prlimit --data={} pinfold run b -j {jobs} >../outside/log", 32 << 20);

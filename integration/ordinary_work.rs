@@ -318,6 +318,9 @@ for path in [tempfile.gettempdir() + '/own.sock', f'/tmp/meet-{sys.argv[2]}.sock
 
 #[test]
 fn var_tmp_is_private_when_home_lies_in_it() {
+    if crate::harness::lacks_namespaces("only a mount puts another directory at that path") {
+        return;
+    }
     each_user(|site| {
         let project = site.home.join("project");
         let script = "made=$(mktemp -p /var/tmp) && test -f $made && printf %s $made";

@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 
 use serde_json::Value;
 
-use crate::filter::without_namespaces;
+use crate::filter::{namespaces_are_off, without_namespaces};
 use crate::harness::{Fixture, Run, RunResult, binary, each_user, eventually, is_root, unshare};
 
 /// Adds one byte to `out/runs`: a dot, or `X` if it got at anything that it should not have.
@@ -38,7 +38,9 @@ pub struct LoadRig<'a> {
 
 /// Runs `test` as each user, with namespaces and without.
 pub fn each_tier(test: impl Fn(&Fixture, bool) + Sync) {
-    each_user(|site| test(site, true));
+    if !namespaces_are_off() {
+        each_user(|site| test(site, true));
+    }
     eprintln!("without namespaces");
     without_namespaces(|| each_user(|site| test(site, false)));
 }
