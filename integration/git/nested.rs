@@ -11,7 +11,8 @@ fn a_task_makes_uses_and_removes_repositories_of_its_own() {
             cd one; ln -s x link; git add .; git commit -qm own; git push -q ../bare.git HEAD:main
             git gc -q; git config core.symlinks && exit 1; cd ..
             git clone -q -b main bare.git two; git clone -q --bare two three; mv two moved
-            cp -r moved copy; git -C copy pull -q; git -C copy log --format=%s; git -C three fsck
+            cp -r moved copy; rm copy/.git/index; cat moved/.git/index >copy/.git/index; git -C copy ls-files >/dev/null
+            git -C copy pull -q; git -C copy log --format=%s; git -C three fsck
             cd ${TMPDIR:-/tmp}; git init -q; git config core.pager x; cd - > /dev/null; cd ..; rm -rf t";
         site.confined(script).succeeded().prints("own\n").never_says("error");
         assert!(!site.has("t"));

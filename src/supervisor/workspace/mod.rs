@@ -301,6 +301,7 @@ impl Guard for WorkspaceGuard {
     }
 
     fn starting_program(&mut self) {
+        self.git.install_deferred();
         self.mask_late_secrets();
     }
 

@@ -26,6 +26,7 @@ mod worktrees;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -48,6 +49,7 @@ use crate::sandbox::Layout;
 use crate::sandbox::broker::{Caller, Change, Verdict};
 use crate::supervisor::RunContext;
 use crate::supervisor::confined_git::Git;
+use crate::sys::lease::has_writer;
 
 /// `Verdict::Deny` comes with what the receipt says of it.
 pub type Decision = Result<Verdict, Refusal>;
@@ -229,15 +231,16 @@ impl GitGuard {
         lines
     }
 
-    /// Installs what the task has written to each deferred file, once that passes.
-    fn install_deferred(&mut self) {
+    /// Installs what the task has written to each deferred file, once it is closed and passes.
+    pub fn install_deferred(&mut self) {
         for (place, file) in std::mem::take(&mut self.deferred) {
+            let is_open = has_writer(file.as_fd()) == Ok(true);
             let content = files::read_unnamed(&file).unwrap_or_default();
             let path = place.path();
             if !path.symlink_metadata().is_ok_and(|it| it.len() == 0) {
                 continue;
             }
-            if content.is_empty() || place.kind() == Kind::Gitdir {
+            if is_open || content.is_empty() || place.kind() == Kind::Gitdir {
                 self.deferred.push((place, file));
                 continue;
             }
