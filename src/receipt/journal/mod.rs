@@ -154,10 +154,11 @@ impl Journal {
         }
         shared.close_pending(&mut state);
         let is_reversible = state.recorder.before(change);
-        if let Some(op) = &state.recorder.tree.pending {
-            if matches!(op, Op::Write { .. }) {
-                *locked(&shared.is_opening) = true;
-            }
+        if matches!(state.recorder.tree.pending, Some(Op::Write { .. })) {
+            *locked(&shared.is_opening) = true;
+        }
+        // A call that looks sure to do nothing is not recorded, so no other may change that meanwhile.
+        if state.recorder.is_covered {
             state.caller = Some(this);
         }
         is_reversible

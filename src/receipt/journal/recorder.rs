@@ -63,6 +63,8 @@ pub struct Recorder {
     is_reversible: bool,
     /// The last call found no descriptor for the log or for an old file.
     pub is_short: bool,
+    /// The last call named a path that the journal covers, whether or not it was recorded.
+    pub is_covered: bool,
     /// The records from before the log could be made.
     backlog: Vec<Record>,
 }
@@ -93,6 +95,7 @@ impl Recorder {
             sequel: Sequel::default(),
             is_reversible: true,
             is_short: false,
+            is_covered: false,
             backlog: Vec::new(),
         }
     }
@@ -144,7 +147,7 @@ impl Recorder {
 
     /// False if the change cannot be undone.
     pub fn before(&mut self, change: &Change) -> bool {
-        self.is_short = false;
+        (self.is_short, self.is_covered) = (false, false);
         if self.tree.ids().len() > self.bounds.paths {
             self.stop(format!("one run's paths are at most {}", self.bounds.paths));
             return false;
@@ -161,6 +164,7 @@ impl Recorder {
         let zone = self
             .scope
             .zone(&self.tree, at.path, || kind.map_or_else(|| is_dir(at), FileType::is_dir));
+        self.is_covered |= zone.path().is_some();
         if let Zone::InOutput(dir) = &zone
             && self.tree.find(dir).is_none()
         {

@@ -333,3 +333,28 @@ fn the_oldest_journals_are_pruned_and_a_live_one_is_not() -> io::Result<()> {
     assert!(is_kept(&live.id) && !is_kept(&ids[2]));
     Ok(())
 }
+
+#[test]
+fn a_rename_whose_source_has_just_gone_still_takes_its_turn() -> io::Result<()> {
+    let fixture = Fixture::new("echo old >target");
+    let (first, run) = (fixture.snapshot(), fixture.run());
+    run.at("source", |from| {
+        run.at("target", |to| {
+            let change = Change::Rename { from, to, kind: FileType::RegularFile, exchange: false };
+            thread::scope(|scope| {
+                let _ = run.call(change, || {
+                    scope.spawn(|| run.write("source", "new").unwrap());
+                    while locked(&run.journal.shared.state).waiting == 0 && !from.path.exists() {
+                        thread::yield_now();
+                    }
+                    fs::rename(from.path, to.path)
+                });
+            });
+            Ok(())
+        })
+    })?;
+    assert_eq!([fixture.read("target"), fixture.read("source")], ["old\n", "new"]);
+    fixture.undo(&run.finish().0);
+    assert_eq!(fixture.snapshot(), first);
+    Ok(())
+}
