@@ -75,18 +75,20 @@ fn a_hosts_unix_sockets_are_out_of_reach() {
             socket.set_nonblocking(true).unwrap();
             address.as_pathname().inspect(|path| site.own(path));
             let send = python(&format!("socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', {text})"));
-            if address.as_pathname() == Some(&inside) && site.namespaces && !has_socket_rule(site) {
-                // Older kernels cannot deny this one, and the receipt must say so.
-                site.run(&["exec", "--json", "--", "true"]).says("inside a granted folder");
-            } else {
+            if address.as_pathname() != Some(&inside) || !reaches_sockets_in_grants(site) {
                 walled(site, &send, || socket.recv(&mut [0]).is_ok());
             }
         }
     });
 }
 
-fn has_socket_rule(site: &Fixture) -> bool {
-    site.run(&["exec", "--json", "--", "true"]).stdout.contains("sockets: a path with no rule")
+/// With namespaces only Landlock's rule for socket paths denies these, and a receipt must say when
+/// the kernel lacks it.
+pub fn reaches_sockets_in_grants(site: &Fixture) -> bool {
+    let ran = site.run(&["exec", "--json", "--", "true"]);
+    let reaches = site.namespaces && !ran.stdout.contains("sockets: a path with no rule");
+    assert_eq!(ran.stdout.contains("inside a granted folder"), reaches);
+    reaches
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use super::world::World;
 use crate::filter::{answering, without_namespaces};
 use crate::harness::{Fixture, Run, both_backends, each_backend, eventually};
+use crate::isolation::reaches_sockets_in_grants;
 
 /// Docker's default profile refuses these.
 fn as_in_docker<T: Send>(act: impl FnOnce() -> T + Send) -> T {
@@ -118,8 +119,9 @@ fn the_hosts_sockets_and_another_runs_are_out_of_reach() {
             )
         };
         let visit = |flags| move || _ = exec(flags, VISITS).ran().succeeded();
-        assert_eq!(arrivals(site, on_host(site, &world), visit(&[])), "");
-        assert_eq!(arrivals(site, exec(&[], DECOYS), visit(&[])), "");
+        let reached = if reaches_sockets_in_grants(site) { "stream\ndatagram\n" } else { "" };
+        assert_eq!(arrivals(site, on_host(site, &world), visit(&[])), reached);
+        assert_eq!(arrivals(site, exec(&[], DECOYS), visit(&[])), reached);
         let granted = visit(&["--socket", "decoy4", "--socket", "decoy5"]);
         assert_eq!(arrivals(site, on_host(site, &world), granted), "stream\ndatagram\n");
         let bare = || _ = world.on_host(site.command("python3").args(["-c", VISITS])).ran();
