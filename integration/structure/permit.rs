@@ -38,6 +38,13 @@ fn errors<'a>(copy: &Path, bodies: impl IntoIterator<Item = &'a str>) -> Vec<(u6
     let functions: String = bodies.into_iter().enumerate().map(function).collect();
     fs::write(copy.join("src/planted.rs"), format!("{PRELUDE}{functions}")).unwrap();
     let mut cargo = Command::new(env!("CARGO"));
+    // The build script of `ring` watches these, so the next `cargo test` would build much again.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|it| text.starts_with(it)) {
+            cargo.env_remove(&name);
+        }
+    }
     // As a test, it shares its checked dependencies with `cargo clippy --all-targets`.
     cargo.args(["check", "--lib", "--profile=test", "--offline", "--message-format=json"]);
     let output = cargo.arg("--target-dir=../..").current_dir(copy).output().unwrap();
