@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::filter::{has_namespaces, heed_the_switch, namespaces_are_off, without_namespaces};
 
 #[path = "old_landlock.rs"]
-mod old_landlock;
+pub mod old_landlock;
 
 /// Who runs Pinfold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::Stdio;
 
+use crate::harness::old_landlock::kernel_abi;
 use crate::harness::{Fixture, Run, User, binary, each_backend, each_user, lacks_namespaces};
 
 fn python(code: &str) -> String {
@@ -86,7 +87,7 @@ fn a_hosts_unix_sockets_are_out_of_reach() {
 /// the kernel lacks it.
 pub fn reaches_sockets_in_grants(site: &Fixture) -> bool {
     let ran = site.run(&["exec", "--json", "--", "true"]);
-    let reaches = site.namespaces && !ran.stdout.contains("sockets: a path with no rule");
+    let reaches = site.namespaces && kernel_abi() < 9;
     assert_eq!(ran.stdout.contains("inside a granted folder"), reaches);
     reaches
 }

@@ -12,9 +12,13 @@ use libc::{SIGTRAP, ptrace};
 const ABI: u64 = 4;
 const VERSION: u64 = 1;
 
-pub fn kernel_has_scopes() -> bool {
+pub fn kernel_abi() -> libc::c_long {
     // SAFETY: with this flag the kernel requires a null pointer.
-    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) >= 6 }
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) }
+}
+
+pub fn kernel_has_scopes() -> bool {
+    kernel_abi() >= 6
 }
 
 /// The command keeps its process id. The tracer is its child, and ends with it.
