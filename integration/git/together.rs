@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{committing, outside, repository};
+use super::{committing, inside, outside, repository};
 use crate::harness::{Fixture, each_backend, eventually};
 
 #[test]
@@ -21,6 +21,33 @@ fn each_side_sees_what_the_other_has_staged_and_committed() {
         });
         let wanted = "last\n\nstaged\noutside\n\nours\ntheirs\ninside\n\na\n";
         assert_eq!(outside(site, "git log -3 --name-only --format=%s"), wanted);
+    });
+}
+
+#[test]
+fn no_ref_goes_back_or_missing_while_git_outside_packs_them() {
+    const READER: &str = r#"touch sub/ready; last=0
+        until [ -e sub/done ]; do
+            for name in main topic/deep origin/main v1; do
+                now=$(git log -1 --format=%s $name --) || exit
+                [ $name != main ] || { [ $now -ge $last ] || exit 1; last=$now; }
+            done
+        done; git log -1 --format=%s"#;
+    const PACKER: &str = "for n in $(seq 40); do git commit -q --allow-empty -m $n
+        for ref in heads/topic/deep remotes/origin/main tags/v1; do git update-ref refs/$ref HEAD; done
+        sleep 0.01; git pack-refs --all; done; touch sub/done";
+    each_backend(|site| {
+        repository(site);
+        let refs = "git commit -q --allow-empty -m 0 && git branch topic/deep && git tag v1 \
+            && git update-ref refs/remotes/origin/main HEAD";
+        outside(site, refs);
+        std::thread::scope(|scope| {
+            let readers = ["read", "commit"]
+                .map(|git| scope.spawn(move || inside(site, &site.workspace, git, READER)));
+            eventually("a reader started", || site.has("sub/ready"));
+            outside(site, PACKER);
+            readers.into_iter().for_each(|it| _ = it.join().unwrap().succeeded().prints("40\n"));
+        });
     });
 }
 

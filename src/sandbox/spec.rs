@@ -212,6 +212,10 @@ impl<'a, T: Deserialize<'a>> Iterator for List<'a, T> {
 pub struct Encoded(Vec<u8>);
 
 impl Encoded {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn push(&mut self, item: &impl Serialize) {
         let bytes = postcard::to_extend(item, std::mem::take(&mut self.0));
         self.0 = bytes.expect("a vector grows to fit");

@@ -191,9 +191,11 @@ impl Compiler<'_> {
             Readable::Real if kind == FileType::Directory && path.ends_with(".git") && brokered => {
                 Shown::Shadow
             }
-            Readable::Real => {
-                Shown::Real { writable: !brokered && layout.rules.allows(path, AccessKind::Write) }
+            Readable::Real if !brokered && layout.rules.allows(path, AccessKind::Write) => {
+                Shown::Real { writable: true }
             }
+            Readable::Real if layout.is_among_refs(path) => show_ref(path, kind),
+            Readable::Real => Shown::Real { writable: false },
             Readable::Copy(content) => Shown::Copy(content),
             Readable::Absent | Readable::Denied => Shown::Absent,
         };
@@ -249,6 +251,19 @@ impl Compiler<'_> {
         let Ok(inside) = dir.strip_prefix(&self.host.home) else { return false };
         let name = inside.as_os_str().as_bytes();
         !name.is_empty() && !name.starts_with(b".") && self.layout.workspace.is_within(dir)
+    }
+}
+
+/// `packed-refs` arrives late, so a ref's own file must leave late too. A copy is cheaper than a mount.
+fn show_ref(path: &Path, kind: FileType) -> Shown {
+    const MAX_BYTES: u64 = 4096;
+    if kind.is_dir() {
+        return Shown::Shadow;
+    }
+    match kind.is_file().then(|| crate::disk::read(path, MAX_BYTES)) {
+        Some(Ok(content)) => Shown::Copy(content),
+        Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => Shown::Absent,
+        _ => Shown::Real { writable: false },
     }
 }
 

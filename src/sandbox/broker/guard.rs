@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
+use super::resolve::inode;
 use crate::sandbox::backend::spares::Spares;
 
 /// A name in a real directory of the host. `path` is absolute and holds no symlink, and `dir` is
@@ -84,6 +85,13 @@ impl Caller {
         let program = fs::read_link(format!("/proc/{}/exe", self.thread)).ok()?;
         Some(program.file_name()?.to_string_lossy().into_owned())
     }
+
+    /// Whether it runs another program than this one. The task's first process does not, until its
+    /// `execve` has succeeded.
+    pub fn has_started(&self) -> bool {
+        let program = |of: &str| rustix::fs::stat(format!("/proc/{of}/exe")).map(|it| inode(&it));
+        matches!((program(&self.thread.to_string()), program("self")), (Ok(a), Ok(b)) if a != b)
+    }
 }
 
 pub trait Guard: Send {
@@ -119,7 +127,7 @@ pub trait Guard: Send {
     /// What stands in for a file outside the trees, when the broker serves reads.
     fn copy_outside(&self, path: &Path) -> Option<&[u8]>;
     /// Before an `execve` goes on.
-    fn starting_program(&mut self);
+    fn starting_program(&mut self, caller: &Caller);
     /// Polled beside the listener.
     fn events(&self) -> Option<BorrowedFd<'_>>;
     fn on_event(&mut self);

@@ -124,7 +124,7 @@ impl<'a> Request<'a> {
             return None;
         }
         if matches!(notification.call, libc::SYS_execve | libc::SYS_execveat) {
-            self.guard.starting_program();
+            self.guard.starting_program(&Caller { thread: notification.thread });
         }
         let edit = call::decode_edit(notification);
         // Another thread could change what these calls mean, and no wall would stop the result.

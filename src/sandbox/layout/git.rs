@@ -109,6 +109,15 @@ impl Layout {
             || self.rules.leads_to_restricted(&whole)
     }
 
+    /// Whether `path` is a git directory's `refs`, or is in it.
+    pub(in crate::sandbox) fn is_among_refs(&self, path: &Path) -> bool {
+        let is_gits = |dir: &Path| {
+            dir.iter().any(|name| name == ".git")
+                || self.git.as_ref().is_some_and(|git| dir.is_within(&git.repository.common))
+        };
+        path.ancestors().any(|dir| dir.ends_with("refs") && is_gits(dir))
+    }
+
     /// The files of the git directory that the task may have to see in another form.
     pub(in crate::sandbox) fn git_copies(&self) -> &[PathBuf] {
         self.git.as_ref().map_or(&[], |git| &git.copies)

@@ -218,17 +218,29 @@ impl Shadows {
         if is_first && !self.connect(!woken)? {
             return Ok(self.link.set_alarm(Some(Instant::now() + FIRST_LOOK))?);
         }
-        let complete = self.link.read_events(|watch, heard, name| {
-            self.trees.iter_mut().for_each(|tree| tree.hear(watch, heard, name));
-        })?;
-        let look_at_all = is_first || !complete || (woken && self.next_look <= Instant::now());
-        if !woken && !look_at_all && !self.trees.iter().any(Tree::has_heard) {
-            return Ok(());
+        // A removal is found in one round and shown in the next.
+        for is_first_round in [true, false] {
+            let complete = self.link.read_events(|watch, heard, name| {
+                self.trees.iter_mut().for_each(|tree| tree.hear(watch, heard, name));
+            })?;
+            let is_due = is_first_round && (is_first || woken && self.next_look <= Instant::now());
+            let has_work = || self.trees.iter().any(Tree::has_work);
+            if !woken && complete && !is_due && !has_work() {
+                break;
+            }
+            self.catch_up(is_due || !complete, index)?;
+            if !self.trees.iter().any(Tree::has_work) {
+                break;
+            }
         }
+        Ok(())
+    }
+
+    fn catch_up(&mut self, look_at_all: bool, index: &mut usize) -> io::Result<()> {
         let mut alarms = Vec::new();
-        for tree in &mut self.trees {
+        for (at, tree) in self.trees.iter_mut().enumerate() {
+            *index = at;
             alarms.extend(tree.catch_up(look_at_all, &mut self.link)?);
-            *index += 1;
         }
         if look_at_all {
             self.next_look =

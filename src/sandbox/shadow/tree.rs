@@ -2,6 +2,9 @@
 //!
 //! An event only says where to look. What is shown always follows from the host's entry as it is
 //! now, so a lost or late event is made good by looking again.
+//!
+//! A name goes only after all that happened before its removal is shown. Git relies on that order
+//! when it copies a ref into `packed-refs` and then removes the ref's own file.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -53,6 +56,8 @@ pub struct Tree {
     holds: Holds,
     watches: HashMap<i32, PathBuf>,
     heard: Changes,
+    /// What is shown but gone, and whether events have been read since that was found.
+    gone: BTreeMap<PathBuf, bool>,
     real: Dir,
     show: Show,
     /// Whom root lists directories for.
@@ -80,6 +85,7 @@ impl Tree {
             holds: Holds::default(),
             watches: HashMap::new(),
             heard: Changes::new(),
+            gone: BTreeMap::new(),
             were_shadows: HashSet::new(),
             real,
             show,
@@ -92,15 +98,26 @@ impl Tree {
 
     /// Reconciles the skeleton before the task starts, and returns what init is to mount.
     pub fn build(&mut self) -> io::Result<Encoded> {
-        let (mut dirs, mut pending) = (Encoded::default(), vec![PathBuf::from(TOP)]);
+        let mut dirs = Encoded::default();
         self.insert(TOP.into(), Node { real: self.real.stat(TOP)?, shown: Shown::Shadow })?;
-        while let Some(dir) = pending.pop() {
-            let left = self.skeleton.view.child(&dir)?.entries()?;
-            let mut left: HashMap<_, _> = left.into_iter().map(|it| (it.name, it.kind)).collect();
-            let mut binds = Encoded::default();
-            for path in self.list(&dir, None)? {
+        self.build_dir(TOP.as_ref(), &mut dirs)?;
+        Ok(dirs)
+    }
+
+    fn build_dir(&mut self, dir: &Path, dirs: &mut Encoded) -> io::Result<()> {
+        let left = self.skeleton.view.child(dir)?.entries()?;
+        let mut left: HashMap<_, _> = left.into_iter().map(|it| (it.name, it.kind)).collect();
+        let mut binds = Encoded::default();
+        // What has gone from a subdirectory by the time it is listed may have moved up here.
+        for is_first in [true, false] {
+            let mut has_descended = false;
+            for path in self.list(dir, None)? {
+                if !is_first && self.nodes.contains_key(&path) {
+                    continue;
+                }
                 let Some(node) = self.look(&path)? else { continue };
-                let name = path.file_name().unwrap_or_default();
+                let (name, is_shadow) =
+                    (path.file_name().unwrap_or_default(), node.shown == Shown::Shadow);
                 self.skeleton.reuse(&path, left.remove(name), &node.real, &node.shown)?;
                 match node.shown {
                     Shown::Real { writable } => binds.push(&Bind {
@@ -109,16 +126,25 @@ impl Tree {
                         inode: node.real.st_ino,
                         writable,
                     }),
-                    Shown::Shadow => pending.push(path.clone()),
+                    Shown::Shadow => {}
                     _ => self.skeleton.mirror(&path, &node.real)?,
                 }
-                self.insert(path, node)?;
+                self.insert(path.clone(), node)?;
+                if is_shadow {
+                    self.build_dir(&path, dirs)?;
+                    has_descended = true;
+                }
             }
-            left.keys().try_for_each(|name| self.skeleton.remove(&dir.join(name)))?;
-            self.skeleton.mirror(&dir, &self.nodes[&dir].real)?;
-            dirs.push(&DirSpec { path: BorrowedCStr(&text(&dir)), binds: List::of(&binds) });
+            if !has_descended {
+                break;
+            }
         }
-        Ok(dirs)
+        left.keys().try_for_each(|name| self.skeleton.remove(&dir.join(name)))?;
+        self.skeleton.mirror(dir, &self.nodes[dir].real)?;
+        if !binds.is_empty() {
+            dirs.push(&DirSpec { path: BorrowedCStr(&text(dir)), binds: List::of(&binds) });
+        }
+        Ok(())
     }
 
     /// Unless `as_listed`, entries changed between the listing and init's mounts.
@@ -166,12 +192,14 @@ impl Tree {
         self.holds.next()
     }
 
-    pub fn has_heard(&self) -> bool {
-        !self.heard.is_empty()
+    pub fn has_work(&self) -> bool {
+        !self.heard.is_empty() || !self.gone.is_empty()
     }
 
-    /// Acts on what was heard and on what is due, and returns when more will be.
+    /// Acts on what was heard and on what is due, and returns when more will be. Events must have
+    /// been read since the last call.
     pub fn catch_up(&mut self, look_at_all: bool, link: &mut Link) -> io::Result<Option<Instant>> {
+        self.gone.values_mut().for_each(|has_waited| *has_waited = true);
         let heard = std::mem::take(&mut self.heard);
         self.update(heard, link)?;
         if look_at_all {
@@ -179,7 +207,14 @@ impl Tree {
         }
         let due = self.holds.due();
         self.update(due.into_iter().map(|path| (path, ReadFlags::empty())).collect(), link)?;
-        Ok(self.skeleton.collect(Instant::now())?.into_iter().chain(self.holds.next()).min())
+        let (waited, fresh): (BTreeMap<_, _>, _) =
+            std::mem::take(&mut self.gone).into_iter().partition(|(_, has_waited)| *has_waited);
+        self.gone = fresh;
+        waited.keys().try_for_each(|path| self.hide(path))?;
+        let now = Instant::now();
+        let alarms =
+            [self.skeleton.collect(now)?, self.holds.next(), self.has_work().then_some(now)];
+        Ok(alarms.into_iter().flatten().min())
     }
 
     fn update(&mut self, mut changes: Changes, link: &mut Link) -> io::Result<()> {
@@ -189,7 +224,9 @@ impl Tree {
 
     /// An entry keeps its mount, so that a working directory or an open file there still has a path.
     fn follow_renames(&mut self, changes: &mut Changes) -> io::Result<()> {
-        let shown = changes.keys().filter_map(|path| Some((self.id_shown(path)?, path.clone())));
+        // A removed file's number is soon another's.
+        let kept = changes.iter().filter(|(_, heard)| !heard.contains(ReadFlags::DELETE));
+        let shown = kept.filter_map(|(path, _)| Some((self.id_shown(path)?, path.clone())));
         let mut gone: HashMap<_, _> =
             shown.filter(|(old, path)| self.id_on_host(path) != Some(*old)).collect();
         if gone.is_empty() {
@@ -209,6 +246,7 @@ impl Tree {
                 && to.parent().is_some_and(|dir| self.is_shadow(dir))
                 && let Some(moved) = self.look(&to)?
                 && moved.shown == self.nodes[&from].shown
+                && !matches!(moved.shown, Shown::Copy(_))
                 // If it cannot be moved, it is mounted afresh.
                 && self.skeleton.rename(&from, &to).is_ok()
             {
@@ -243,7 +281,13 @@ impl Tree {
         }
         // If every try loses a race with a writer, that writer's next event brings another.
         for _ in 0..RETRIES {
-            let Some(new) = self.look(path)? else { return self.hide(path) };
+            let Some(new) = self.look(path)? else {
+                if self.nodes.contains_key(path) {
+                    self.gone.entry(path.to_owned()).or_insert(false);
+                }
+                return Ok(());
+            };
+            path.ancestors().for_each(|exists| _ = self.gone.remove(exists));
             let is_mount = matches!(new.shown, Shown::Real { .. });
             match self.nodes.get(path) {
                 Some(old)
@@ -479,6 +523,6 @@ fn can_enter(task: Identity, dir: &Stat) -> bool {
 fn too_many() -> io::Error {
     io::Error::other(format!(
         "it and the folders that lead to its hidden files have more than {MAX_ENTRIES} entries; \
-         move most of them into a subfolder"
+         move most of them into a subfolder, or run `git pack-refs --all` if they are refs"
     ))
 }

@@ -300,7 +300,14 @@ impl Guard for WorkspaceGuard {
         self.mask_late_secrets();
     }
 
-    fn starting_program(&mut self) {
+    fn starting_program(&mut self, caller: &Caller) {
+        // Git would act on an old `HEAD`, so it cannot wait for the shadows' first look.
+        if self.layout.git.as_ref().is_some_and(|git| git.commits)
+            && self.shadows.as_ref().is_some_and(|shadows| !shadows.is_serving())
+            && caller.has_started()
+        {
+            self.update_shadows(|shadows| shadows.sync(None, false));
+        }
         self.git.install_deferred();
         self.mask_late_secrets();
     }
