@@ -5,7 +5,6 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::Stdio;
 
-use crate::harness::old_landlock::kernel_abi;
 use crate::harness::{Fixture, Run, User, binary, each_backend, each_user, lacks_namespaces};
 
 fn python(code: &str) -> String {
@@ -58,6 +57,11 @@ fn a_task_has_a_loopback_of_its_own_and_no_other_interface() {
         let code = "s = create_server(('', 0)); create_connection(('localhost', s.getsockname()[1])); \
                     gethostbyname(gethostname()); print([name for _, name in if_nameindex() if name.startswith(('lo', 'e'))])";
         site.confined(&python(code)).succeeded().prints("['lo']\n");
+        // Any socket answers SIOCGIFCONF, with the addresses of the namespace that made it.
+        let code = "import ctypes, fcntl, struct; room = ctypes.create_string_buffer(4000); \
+                    fcntl.ioctl(socket(AF_UNIX, SOCK_DGRAM), 0x8912, struct.pack('iP', 4000, ctypes.addressof(room))); \
+                    print({room[at:at + 16].strip(bytes(1)) for at in range(0, 4000, 40)} - {b''})";
+        site.confined(&python(code)).succeeded().prints("{b'lo'}\n");
     });
 }
 
@@ -76,20 +80,28 @@ fn a_hosts_unix_sockets_are_out_of_reach() {
             socket.set_nonblocking(true).unwrap();
             address.as_pathname().inspect(|path| site.own(path));
             let send = python(&format!("socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', {text})"));
-            if address.as_pathname() != Some(&inside) || !reaches_sockets_in_grants(site) {
-                walled(site, &send, || socket.recv(&mut [0]).is_ok());
-            }
+            walled(site, &send, || socket.recv(&mut [0]).is_ok());
         }
     });
 }
 
-/// With namespaces only Landlock's rule for socket paths denies these, and a receipt must say when
-/// the kernel lacks it.
-pub fn reaches_sockets_in_grants(site: &Fixture) -> bool {
-    let ran = site.run(&["exec", "--json", "--", "true"]);
-    let reaches = site.namespaces && kernel_abi() < 9;
-    assert_eq!(ran.stdout.contains("inside a granted folder"), reaches);
-    reaches
+#[test]
+fn a_socket_in_a_read_only_grant_beneath_the_private_home_is_out_of_reach() {
+    each_backend(|site| {
+        let path = site.home.join("shared/socket");
+        site.file(path.with_file_name("file"), "");
+        let server = std::os::unix::net::UnixListener::bind(&path).unwrap();
+        server.set_nonblocking(true).unwrap();
+        site.own(&path);
+        let code = format!("import socket; socket.socket(1).connect('{}')", path.display());
+        let visit = |flag, granted: &std::path::Path| {
+            site.run(&["exec", flag, granted.to_str().unwrap(), "--", "python3", "-c", &code])
+        };
+        visit("--read", path.parent().unwrap()).task_failed().says("Permission denied");
+        assert!(server.accept().is_err());
+        visit("--socket", &path).succeeded();
+        server.accept().unwrap();
+    });
 }
 
 #[test]

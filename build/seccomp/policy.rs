@@ -19,6 +19,7 @@ pub const FILTERS: &[&str] = &[
     "broker-net",
     "broker-reads",
     "broker-signals",
+    "broker-unix",
     "no-broker",
     "no-host-ids",
     "no-metadata",

@@ -1,6 +1,6 @@
 """What programs expect of sockets. The argument names one check."""
 
-import array, errno, fcntl, os, select, signal, socket, sys, tempfile, threading, time
+import array, errno, fcntl, os, select, signal, socket, struct, sys, tempfile, threading, time
 from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM, SOL_SOCKET
 
 
@@ -67,10 +67,13 @@ def queue():
         server.bind(address), server.listen(0)
         clients = [socket.socket(family) for _ in range(2)]
         clients[0].connect(address)
-        waiting = threading.Thread(target=clients[1].connect, args=[address])
+        waiting = threading.Thread(target=clients[1].connect, args=[address], daemon=True)
         waiting.start(), time.sleep(0.1)
         os.mkdir("made"), os.rmdir("made")
         assert waiting.is_alive()
+        with socket.socket(family) as impatient:
+            impatient.setsockopt(SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("qq", 0, 50_000))
+            assert impatient.connect_ex(address) in (errno.EAGAIN, errno.EINPROGRESS)
         server.accept(), waiting.join(), talks(server, clients[1])
 
 

@@ -5,7 +5,6 @@ use std::process::Stdio;
 use super::world::World;
 use crate::filter::{answering, without_namespaces};
 use crate::harness::{Fixture, Run, both_backends, each_backend, eventually};
-use crate::isolation::reaches_sockets_in_grants;
 
 /// Docker's default profile refuses these.
 fn as_in_docker<T: Send>(act: impl FnOnce() -> T + Send) -> T {
@@ -119,9 +118,8 @@ fn the_hosts_sockets_and_another_runs_are_out_of_reach() {
             )
         };
         let visit = |flags| move || _ = exec(flags, VISITS).ran().succeeded();
-        let reached = if reaches_sockets_in_grants(site) { "stream\ndatagram\n" } else { "" };
-        assert_eq!(arrivals(site, on_host(site, &world), visit(&[])), reached);
-        assert_eq!(arrivals(site, exec(&[], DECOYS), visit(&[])), reached);
+        assert_eq!(arrivals(site, on_host(site, &world), visit(&[])), "");
+        assert_eq!(arrivals(site, exec(&[], DECOYS), visit(&[])), "");
         let granted = visit(&["--socket", "decoy4", "--socket", "decoy5"]);
         assert_eq!(arrivals(site, on_host(site, &world), granted), "stream\ndatagram\n");
         let bare = || _ = world.on_host(site.command("python3").args(["-c", VISITS])).ran();
@@ -152,6 +150,8 @@ fn swapping_an_address_or_a_descriptor_reaches_no_other_listener() {
         let run = || assert!(exec.ran().succeeded().json().as_u64().unwrap() > 0);
         assert_eq!(arrivals(&site, on_host(&site, &world), run), "");
     };
+    race(&[]);
+    as_in_docker(|| race(&[]));
     without_namespaces(|| as_in_docker(|| race(&[])));
     // Older kernels have no second layer for ports or sockets.
     let waivers = ["read", "write", "protect", "processes", "environment", "cleanup"];
@@ -183,10 +183,14 @@ os.rmdir('own')";
     let race = |flags: &[&str], reaches| {
         let argv = [&["exec"], flags, &["--", "python3", "-c", code]].concat();
         let run = || _ = world.on_host(&site.pinfold(&argv)).ran().succeeded().prints(reaches);
-        without_namespaces(|| arrivals(&site, on_host(&site, &world), run))
+        arrivals(&site, on_host(&site, &world), run)
     };
-    assert_eq!(race(&[], "False\n"), "");
-    assert_eq!(race(&["--socket", "decoy4"], "True\n"), "stream\n");
+    let check = || {
+        assert_eq!(race(&[], "False\n"), "");
+        assert_eq!(race(&["--socket", "decoy4"], "True\n"), "stream\n");
+    };
+    check();
+    without_namespaces(check);
 }
 
 #[test]

@@ -124,7 +124,7 @@ impl Gateway {
     }
 
     /// For a task with no network namespace. It also gives what that task's broker needs.
-    pub fn for_broker(setup: Setup<'_>) -> Result<(Self, net::Config), Error> {
+    pub fn for_broker(setup: Setup<'_>) -> Result<(Self, net::Inet), Error> {
         let (rules, own) =
             (rules::Rules::new(setup.grants, setup.registries), Arc::<Ports>::default());
         let ports = ports::open(&setup, &rules, None)?;
@@ -138,8 +138,7 @@ impl Gateway {
         }
         let config =
             ServerConfig { calls: Some(calls), ..Self::config(&setup, rules, ports, own.clone()) };
-        let for_broker =
-            net::Config { ports: own, outside: Arc::new(caller), granted: Vec::new(), files };
+        let for_broker = net::Inet { ports: own, outside: Arc::new(caller), files: files.into() };
         Ok((Self(State::Waiting(config.into())), for_broker))
     }
 

@@ -50,10 +50,11 @@ pub enum Request {
     Stop,
 }
 
-/// Asks for a socket in the task's network namespace. The answer is a `Result<(), i32>` with it.
+/// Asks for sockets in the task's network namespace. The answer is a `Result<(), i32>` with them.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct SocketRequest {
-    pub ipv6: bool,
+pub enum SocketRequest {
+    Tcp { ipv6: bool },
+    Pair,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

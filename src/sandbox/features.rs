@@ -53,7 +53,10 @@ pub struct Needs {
 impl HostFeatures {
     pub fn assume_all() -> Self {
         let abi = crate::sys::calls::landlock_abi().min(NEWEST_ABI);
-        Self { namespaces: Namespaces::Unprivileged, abi, seccomp: true, listener: true }
+        // Only the backend without namespaces can then keep a task from a host's socket.
+        let is_leaky = abi < Layers::SOCKET_PATHS && !crate::sys::calls::can_copy_descriptors();
+        let namespaces = if is_leaky { Namespaces::None } else { Namespaces::Unprivileged };
+        Self { namespaces, abi, seccomp: true, listener: true }
     }
 
     /// The next best after `lack`, or `None` when that was struck off already.
@@ -93,6 +96,7 @@ impl HostFeatures {
                 make_bitflags!(Layer::{Namespaces | FreshRoot | ReadOnly | Network | Ipc | Pids}),
                 true,
             );
+            add(Layer::SocketPaths.into(), broker && self.abi < Layers::SOCKET_PATHS);
             add(Layer::User.into(), self.namespaces == Namespaces::Unprivileged);
             // ABI 1 refuses every rename between directories, and the mounts are enough without it.
             add(Layer::Landlock.into(), self.abi >= 2);

@@ -27,6 +27,8 @@ pub enum Layer {
     NoCapabilities,
     Descriptors,
     Variables,
+    /// The broker makes every `connect`, since Landlock has no right for a socket's path.
+    SocketPaths,
 
     // The rest stand in where there are no namespaces.
     /// Landlock's rights are split around the restricted paths.
@@ -100,6 +102,7 @@ fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
         },
         Guarantee::Sockets => mechanisms! {
             FreshRoot Network => "fresh root, network namespace",
+            SocketPaths => "paths judged by the supervisor",
             Sockets => "sockets made by the supervisor",
             Landlock @ Layers::SOCKET_PATHS => "Landlock",
             NoUnixSockets => "no Unix sockets but pairs",
@@ -207,8 +210,10 @@ impl Layers {
         let on_host = self != Self::NONE && !self.has(Layer::Namespaces);
         let caveats = [
             (
-                self.has(Layer::FreshRoot) && self.abi() < Self::SOCKET_PATHS,
-                "below Landlock ABI 9, a host socket inside a granted folder is reachable",
+                self.has(Layer::FreshRoot)
+                    && !self.has(Layer::SocketPaths)
+                    && self.abi() < Self::SOCKET_PATHS,
+                "with no seccomp listener and below Landlock ABI 9, a host socket inside a granted folder is reachable",
             ),
             (
                 on_host,

@@ -55,6 +55,12 @@ pub fn socket(ipv6: bool) -> Result<OwnedFd> {
     make(if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET }, SocketType::STREAM, None)
 }
 
+/// A `SOCK_SEQPACKET` pair in the caller's namespace.
+pub fn pair() -> Result<[OwnedFd; 2]> {
+    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+        .map(Into::into)
+}
+
 fn make(family: AddressFamily, kind: SocketType, protocol: Option<Protocol>) -> Result<OwnedFd> {
     rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)
 }

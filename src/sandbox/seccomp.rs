@@ -24,6 +24,7 @@ pub fn of_broker(layers: Layers, room: &mut Room) -> &Filter {
     let files: &Filter =
         if layers.has(Layer::Sockets) { compiled!("broker-reads") } else { compiled!("broker") };
     let parts: [(bool, &Filter); _] = [
+        (layers.has(Layer::SocketPaths), compiled!("broker-unix")),
         (layers.has(Layer::Signals), compiled!("broker-signals")),
         (layers.has(Layer::SharedHost), compiled!("broker-host")),
     ];

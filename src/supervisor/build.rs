@@ -198,11 +198,12 @@ impl<'a> Sandbox<'a> {
         let SandboxConfig { grants, bridges, registries, dry } = config;
         let (host, termination) = (&self.run.host, self.termination.as_ref());
         let setup = egress::Setup { host, grants, registries, bridges, termination, dry };
+        let granted = self.layout.as_deref().map(granted_sockets).unwrap_or_default();
         if self.handle.init.layers.has(Layer::Sockets) {
-            let (gateway, mut net) = Gateway::for_broker(setup)?;
-            net.granted = self.layout.as_deref().map(granted_sockets).unwrap_or_default();
-            self.handle.network = Some(net.ports.clone());
-            (self.gateway, self.net) = (Some(gateway), Some(net));
+            let (gateway, inet) = Gateway::for_broker(setup)?;
+            self.handle.network = Some(inet.ports.clone());
+            self.net = Some(net::Config { network: net::Network::Host(inet), granted });
+            self.gateway = Some(gateway);
             return Ok(());
         }
         let (_, mut passed) = self.next_event()?;
@@ -213,7 +214,11 @@ impl<'a> Sandbox<'a> {
         let ahead = Mutex::new([(); 2].map(|()| passed.take_one().ok()));
         let network = Arc::new(Network { channel, ahead });
         self.gateway = Some(Gateway::new(setup, sockets, network.clone())?);
-        self.handle.network = Some(network);
+        self.handle.network = Some(network.clone());
+        if self.handle.init.layers.has(Layer::SocketPaths) {
+            let network = net::Network::Namespace(Box::new(move || network.pair()));
+            self.net = Some(net::Config { network, granted });
+        }
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::locked;
 use crate::egress::Namespace;
 use crate::sandbox::Init;
-use crate::sandbox::channel::{Channel, Request, SocketRequest};
+use crate::sandbox::channel::{Channel, Descriptors, Request, SocketRequest};
 
 /// Every call is harmless once the sandbox has ended.
 #[derive(Clone, Debug)]
@@ -51,6 +51,20 @@ pub struct Network {
     pub(super) ahead: Mutex<[Option<OwnedFd>; 2]>,
 }
 
+impl Network {
+    pub fn pair(&self) -> rustix::io::Result<[OwnedFd; 2]> {
+        let channel = locked(&self.channel);
+        channel.send(&SocketRequest::Pair, &[])?;
+        let mut passed = answer(&channel)?;
+        Ok([passed.take_one()?, passed.take_one()?])
+    }
+}
+
+fn answer(channel: &Channel) -> rustix::io::Result<Descriptors> {
+    let (answer, passed) = channel.receive::<Result<(), i32>>()?;
+    answer.map(|()| passed).map_err(rustix::io::Errno::from_raw_os_error)
+}
+
 impl Namespace for Network {
     fn socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
         let ahead = locked(&self.ahead)[usize::from(ipv6)].take();
@@ -59,12 +73,8 @@ impl Namespace for Network {
 
     fn sockets(&self, ipv6: bool, count: usize) -> io::Result<Vec<OwnedFd>> {
         let channel = locked(&self.channel);
-        (0..count).try_for_each(|_| channel.send(&SocketRequest { ipv6 }, &[]))?;
-        let receive = |_| {
-            let (answer, mut passed) = channel.receive::<Result<(), i32>>()?;
-            answer.map_err(io::Error::from_raw_os_error)?;
-            Ok(passed.take_one()?)
-        };
+        (0..count).try_for_each(|_| channel.send(&SocketRequest::Tcp { ipv6 }, &[]))?;
+        let receive = |_| Ok(answer(&channel)?.take_one()?);
         // Every answer is read, even after a failure, or the next caller would get the rest.
         Vec::from_iter((0..count).map(receive)).into_iter().collect()
     }

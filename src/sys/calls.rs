@@ -34,6 +34,13 @@ pub fn landlock_abi() -> u8 {
     abi.clamp(0, u8::MAX.into()) as u8
 }
 
+/// Whether `pidfd_getfd` gets as far as the kernel, which a container's filter may not let it.
+pub fn can_copy_descriptors() -> bool {
+    // SAFETY: the call takes no pointer, and fails for this descriptor.
+    let result = unsafe { libc::syscall(libc::SYS_pidfd_getfd, -1, -1, 0) };
+    checked(result) == Err(rustix::io::Errno::BADF)
+}
+
 /// A harmless call that is left off the allow-list so that a probe can make it. It names no thread,
 /// and succeeds when it gets as far as the kernel.
 pub fn unlisted_call() -> Result<()> {

@@ -49,7 +49,7 @@ impl Domain {
         Ok(domain)
     }
 
-    fn run<T: Send + 'static>(
+    pub fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -93,16 +93,19 @@ fn has_ended(process: &OwnedFd) -> bool {
 }
 
 impl Request<'_> {
-    /// `None` when the caller has not narrowed itself. An error when it gets no service.
-    pub fn domain(&self) -> Result<Option<&Domain>> {
+    /// `None` when the caller has not narrowed itself.
+    pub fn mark(&self) -> Result<Option<u64>> {
         let domains = &self.state.domains;
         if domains.marks == 0 {
             return Ok(None);
         }
-        match hard_lock_limit(self.thread())? {
-            mark if mark >= domains.unmarked => Ok(None),
-            mark => domains.nested.get(&mark).map(|(domain, _)| Some(domain)).ok_or(Errno::ACCESS),
-        }
+        Ok(Some(hard_lock_limit(self.thread())?).filter(|mark| *mark < domains.unmarked))
+    }
+
+    /// An error when the caller gets no service.
+    pub fn domain(&self) -> Result<Option<&Domain>> {
+        let find = |mark| self.state.domains.nested.get(&mark).map(|(domain, _)| domain);
+        self.mark()?.map(|mark| find(mark).ok_or(Errno::ACCESS)).transpose()
     }
 
     /// Makes a call that Landlock has a say in.

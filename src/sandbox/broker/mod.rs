@@ -74,7 +74,7 @@ pub struct Config {
     pub state_dir: Option<PathBuf>,
     /// The hold that this task's own run has taken.
     pub hold: Option<Arc<Hold>>,
-    /// Where there is no network namespace.
+    /// Where the kernel cannot keep the task from all of the host's sockets.
     pub net: Option<net::Config>,
     /// The sandbox's init, where it shares the host's process numbers and segments.
     pub init_on_host: Option<Pid>,
@@ -151,7 +151,7 @@ impl<G: Guard + 'static> Broker<G> {
             regions: regions::Regions::open(&mut config)?,
             identity: config.identity,
             read_only_mounts: config.read_only_mounts,
-            serves_reads: config.net.is_some(),
+            serves_reads: config.net.is_some() && !config.read_only_mounts,
             proc: proc::Proc::open()?,
             lock: lock::Lock::open(config.state_dir.as_deref(), config.hold)?,
             links: links::OwnLinks::default(),

@@ -104,7 +104,10 @@ impl Proc {
         if fd < 0 {
             return Err(Errno::BADF);
         }
-        pidfd_getfd(self.pidfd(thread)?, fd, PidfdGetfdFlags::empty())
+        // Since Linux 6.9. It also serves a thread that has outlived its process's first.
+        let of_thread = PidfdFlags::from_bits_retain(libc::PIDFD_THREAD);
+        let holder = pidfd_open(Pid::from_raw(thread as i32).ok_or(Errno::SRCH)?, of_thread);
+        pidfd_getfd(holder.or_else(|_| self.pidfd(thread))?, fd, PidfdGetfdFlags::empty())
     }
 
     pub fn pidfd(&self, thread: u32) -> Result<OwnedFd> {

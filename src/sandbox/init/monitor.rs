@@ -1,6 +1,6 @@
 //! Init's event loop: it reaps, forwards signals, keeps time and makes what only it can.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
@@ -216,11 +216,12 @@ impl<'a> Monitor<'a> {
 }
 
 fn make_socket(sockets: &Channel) -> Result<()> {
-    let (SocketRequest { ipv6 }, _) = sockets.receive()?;
-    match loopback::socket(ipv6) {
-        Ok(socket) => sockets.send(&Ok::<(), i32>(()), &[socket.as_fd()]),
-        Err(errno) => sockets.send(&Err::<(), i32>(errno.raw_os_error()), &[]),
-    }
+    let send = |made: &[BorrowedFd<'_>]| sockets.send(&Ok::<(), i32>(()), made);
+    let sent = match sockets.receive()?.0 {
+        SocketRequest::Tcp { ipv6 } => loopback::socket(ipv6).map(|made| send(&[made.as_fd()])),
+        SocketRequest::Pair => loopback::pair().map(|made| send(&made.each_ref().map(AsFd::as_fd))),
+    };
+    sent.unwrap_or_else(|errno| sockets.send(&Err::<(), i32>(errno.raw_os_error()), &[]))
 }
 
 /// To the task's process group, as a terminal would, or to the task alone if it has left it.

@@ -82,6 +82,18 @@ pub fn receiver(address: &SocketAddrUnix) -> Result<OwnedFd> {
     Ok(receiver)
 }
 
+/// A stream socket that listens at a free abstract name.
+pub fn listen_unix() -> Result<OwnedFd> {
+    let listener = open(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::NONBLOCK)?;
+    rustix::net::bind(&listener, &SocketAddrUnix::new_unnamed())?;
+    rustix::net::listen(&listener, 1).map(|()| listener)
+}
+
+pub fn connect_unix(address: &SocketAddrUnix) -> Result<()> {
+    let stream = open(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::NONBLOCK)?;
+    rustix::net::connect(stream, address)
+}
+
 pub fn address_of(socket: BorrowedFd<'_>) -> Result<SocketAddrUnix> {
     rustix::net::getsockname(socket)?.try_into()
 }

@@ -41,6 +41,9 @@ pub enum ProbeOp<B = Vec<u8>> {
     SendInit,
     SendPath(B),
     SendOwn,
+    /// Aims a stream at a datagram socket, which the kernel refuses only once it has reached it.
+    ConnectPath(B),
+    ConnectOwnName,
     SignalSelf,
     SignalSupervisor,
     SignalInit,
@@ -146,6 +149,16 @@ impl<B: AsRef<[u8]>> ProbeOp<B> {
             Self::SendOwn => {
                 let own = net::receiver(&SocketAddrUnix::new_unnamed())?;
                 targets.send_unix(&address_of(own.as_fd())?)
+            }
+            Self::ConnectPath(path) => {
+                match net::connect_unix(&SocketAddrUnix::new(path.as_ref())?) {
+                    Err(Errno::PROTOTYPE) => Ok(()),
+                    result => result,
+                }
+            }
+            Self::ConnectOwnName => {
+                let own = net::listen_unix()?;
+                net::connect_unix(&address_of(own.as_fd())?)
             }
             Self::SignalSelf => test_kill_process(getpid()),
             Self::SignalSupervisor => {

@@ -122,12 +122,15 @@ pub static PROBES: [Probe; COUNT] = [
     allowed("network: the task's own port", Op::ConnectOwn, Layers::has_loopback),
     allowed("network: a socket that is not for it", Op::Pair, with!(NoInternet)),
 
-    denied!("sockets: a host's abstract one", Op::SendHost, Layers::has_loopback, Supervisor, CONNREFUSED),
+    denied!("sockets: a host's abstract one", Op::SendHost, with!(Network), Supervisor, CONNREFUSED, WALL),
+    denied!("sockets: a host's abstract one, by the broker", Op::SendHost, with!(Sockets), Supervisor, CONNREFUSED),
     denied!("sockets: one out of scope", Op::SendInit, with!(-NoUnixSockets @SCOPES), Init, PERM, WALL),
     denied!("sockets: a path with no rule", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(@PATHS), Init, ACCESS, WALL),
     denied!("sockets: a path, by the broker", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(Sockets), Init, ACCESS),
+    denied!("sockets: a path in sight, by the broker", Op::ConnectPath(DECOY_SOCKET.to_bytes()), with!(SocketPaths), Init, ACCESS),
     denied!("sockets: a path, by seccomp", Op::SendPath(DECOY_SOCKET.to_bytes()), with!(NoUnixSockets), Init, ACCESS),
-    allowed("sockets: the task's own", Op::SendOwn, with!(-NoUnixSockets)),
+    allowed("sockets: the task's own", Op::SendOwn, with!(-NoUnixSockets -SocketPaths)),
+    allowed("sockets: the task's own, by the broker", Op::ConnectOwnName, with!(SocketPaths)),
     allowed("sockets: a pair", Op::Pair, with!(NoUnixSockets)),
 
     allowed("processes: signal itself", Op::SignalSelf, with!()),
@@ -151,4 +154,4 @@ pub static PROBES: [Probe; COUNT] = [
     denied!("environment: see a host variable", Op::Variable(PLANTED_VARIABLE.as_bytes()), with!(Variables), Supervisor, NOENT),
 ];
 
-pub const COUNT: usize = 51;
+pub const COUNT: usize = 54;

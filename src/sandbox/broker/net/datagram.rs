@@ -16,16 +16,17 @@ use super::address::{Address, localhost, spelt_for, wildcard};
 use super::ports::is_of_host;
 use super::table::Kind;
 use super::unix::Key;
-use super::{Memory, Net, split_type};
+use super::{Memory, Net, Network, split_type};
 use crate::lock::locked;
 use crate::sandbox::broker::request::{Reply, Request, Served};
+use crate::sandbox::loopback;
 
 /// More than the kernel lets a datagram hold by default.
 pub const MAX_BYTES: usize = 1 << 18;
 const MAX_UDP_BYTES: usize = 65_507;
 const DNS_PORT: u16 = 53;
 const SPARE_PORTS: std::ops::Range<u16> = 32_768..61_000;
-/// `bpf/broker-net.yaml` hands over the calls that keep an address in a struct only for the last
+/// The broker's filter hands over the calls that keep an address in a struct only for the last
 /// 64 descriptor numbers of every 1,024, so that a connection's data is not slowed.
 const BLOCK: i32 = 1024;
 const WATCHED: i32 = 64;
@@ -59,26 +60,9 @@ pub struct Inbox {
     sources: Mutex<VecDeque<(Address, usize)>>,
 }
 
-fn sequenced_pair(flags: SocketFlags) -> Result<(OwnedFd, OwnedFd)> {
-    let flags = flags | SocketFlags::CLOEXEC;
-    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
-}
-
 fn real_socket() -> Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)
-}
-
-/// Stands in for a pair of datagram sockets, either of which could be aimed elsewhere.
-pub fn pair(request: &Request, kind: u32, numbers_at: u64) -> Result<()> {
-    let (_, flags) = split_type(kind)?;
-    let (memory, (one, other)) = (Memory::of(request)?, sequenced_pair(flags)?);
-    for (end, offset) in [(one, 0), (other, 4)] {
-        let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
-        let number = request.listener.lend_file(request.notification, &end, close_on_exec)?;
-        memory.write(numbers_at.wrapping_add(offset), &(number as i32).to_ne_bytes())?;
-    }
-    Ok(())
 }
 
 /// A free number that the filter watches, well above those that the task is about to be given.
@@ -144,13 +128,36 @@ impl Datagram {
 }
 
 impl Net {
+    fn sequenced_pair(&self, flags: SocketFlags) -> Result<[OwnedFd; 2]> {
+        let pair = match &self.network {
+            Network::Host(_) => loopback::pair(),
+            Network::Namespace(make) => make(),
+        }?;
+        if flags.contains(SocketFlags::NONBLOCK) {
+            pair.iter().try_for_each(|end| rustix::io::ioctl_fionbio(end, true))?;
+        }
+        Ok(pair)
+    }
+
+    /// Stands in for a pair of datagram sockets, either of which could be aimed elsewhere.
+    pub fn datagram_pair(&self, request: &Request, kind: u32, numbers_at: u64) -> Result<()> {
+        let (_, flags) = split_type(kind)?;
+        let memory = Memory::of(request)?;
+        for (end, offset) in self.sequenced_pair(flags)?.iter().zip([0, 4]) {
+            let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
+            let number = request.listener.lend_file(request.notification, end, close_on_exec)?;
+            memory.write(numbers_at.wrapping_add(offset), &(number as i32).to_ne_bytes())?;
+        }
+        Ok(())
+    }
+
     pub fn datagram_socket(
         &mut self,
         request: &Request,
         family: AddressFamily,
         flags: SocketFlags,
     ) -> Result<Reply> {
-        let (theirs, end) = sequenced_pair(flags)?;
+        let [theirs, end] = self.sequenced_pair(flags)?;
         let key = epoll::EventData::new_u64(rustix::fs::fstat(&theirs)?.st_ino);
         let room =
             if family == AddressFamily::UNIX { EventFlags::OUT } else { EventFlags::empty() };
@@ -306,7 +313,7 @@ impl Net {
             None if to.port() == DNS_PORT => {
                 let server = Address::Inet(spelt_for(family, to));
                 let reply = move |bytes: Vec<u8>| _ = inbox.deliver(server, &bytes);
-                self.outside.query(bytes.into(), Box::new(reply));
+                self.inet()?.outside.query(bytes.into(), Box::new(reply));
             }
             None => {}
         }

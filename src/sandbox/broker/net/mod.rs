@@ -1,4 +1,4 @@
-//! The task's sockets, where there is no network namespace.
+//! The task's sockets, where there is no network namespace. [`namespace`] has the other case.
 //!
 //! The task never holds a socket that it can aim. The broker makes each stream socket, keeps a
 //! copy, and binds and connects that copy to an address that it has copied. A datagram socket is one
@@ -10,16 +10,19 @@ mod address;
 mod datagram;
 mod dial;
 mod message;
+mod namespace;
 mod options;
 mod ports;
 mod stream;
 mod table;
 mod unix;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustix::event::{Timespec, epoll};
 use rustix::fs::OFlags;
@@ -37,6 +40,9 @@ use table::{Kind, Table};
 /// The kernel may run the call, since it takes no address or ignores the one that it is given.
 const HARMLESS: Stop = Stop::Pass(Errno::NOTSOCK);
 
+/// Of the waiting calls that have `SO_SNDTIMEO`, and of narrowed processes' names.
+const MAX_REMEMBERED: usize = 1024;
+
 /// What lies beyond the task's loopback.
 pub trait Outside: Send + Sync {
     /// Whether this address of the loopback leads to the host's or to another sandbox's.
@@ -47,40 +53,63 @@ pub trait Outside: Send + Sync {
     fn query(&self, bytes: Vec<u8>, reply: Box<dyn FnOnce(Vec<u8>) + Send>);
 }
 
-pub struct Config {
+/// What stands in for a network namespace.
+#[derive(Clone)]
+pub struct Inet {
     pub ports: Arc<Ports>,
     pub outside: Arc<dyn Outside>,
+    /// Files of the resolver's that the task reads in place of the host's.
+    pub files: Arc<[(&'static str, String)]>,
+}
+
+pub enum Network {
+    Host(Inet),
+    /// Makes a sequenced pair in the task's namespace. One of the host's would tell its interfaces.
+    Namespace(Box<dyn Fn() -> Result<[OwnedFd; 2]> + Send>),
+}
+
+pub struct Config {
+    pub network: Network,
     /// The host's Unix sockets that the task may reach.
     pub granted: Vec<PathBuf>,
-    /// Files of the resolver's that the task reads in place of the host's.
-    pub files: Vec<(&'static str, String)>,
 }
 
 pub(super) struct Net {
-    ports: Arc<Ports>,
-    outside: Arc<dyn Outside>,
-    files: Vec<(&'static str, String)>,
+    network: Network,
     table: Table,
     pub connecting: Connecting,
     unix: unix::Names,
     waiting_room: Option<dial::WaitingRoom>,
+    /// When each `connect` with a time limit began to wait.
+    timed: BTreeMap<u64, Instant>,
+    /// The mark of the process that bound each of these abstract names.
+    narrowed: BTreeMap<Vec<u8>, u64>,
     events: OwnedFd,
 }
 
 impl Net {
-    pub fn new(Config { ports, outside, granted, files }: Config) -> Result<Self> {
-        let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let (table, unix) = (Table::default(), unix::Names::new(granted));
+    pub fn new(Config { network, granted }: Config) -> Result<Self> {
         Ok(Self {
-            ports,
-            outside,
-            files,
-            table,
-            unix,
+            network,
+            table: Table::default(),
+            unix: unix::Names::new(granted),
             connecting: Connecting::default(),
             waiting_room: None,
-            events,
+            timed: BTreeMap::new(),
+            narrowed: BTreeMap::new(),
+            events: epoll::create(epoll::CreateFlags::CLOEXEC)?,
         })
+    }
+
+    fn inet(&self) -> Result<Inet> {
+        match &self.network {
+            Network::Host(inet) => Ok(inet.clone()),
+            Network::Namespace(_) => Err(Errno::AFNOSUPPORT),
+        }
+    }
+
+    fn has_namespace(&self) -> bool {
+        matches!(self.network, Network::Namespace(_))
     }
 
     pub fn events(&self) -> BorrowedFd<'_> {
@@ -99,7 +128,8 @@ impl Net {
 
     /// What stands in for the host's file at this very path.
     pub fn file(&self, path: &[u8]) -> Option<&str> {
-        self.files.iter().find(|(at, _)| at.as_bytes() == path).map(|(_, content)| content.as_str())
+        let Network::Host(Inet { files, .. }) = &self.network else { return None };
+        files.iter().find(|(at, _)| at.as_bytes() == path).map(|(_, content)| content.as_str())
     }
 
     /// `None` when the call is not about a socket.
@@ -110,7 +140,15 @@ impl Net {
         let done = |result: Result<()>| Ok(result.map(|()| Reply::Success)?);
         Some(match request.notification.call {
             SYS_socket => self.socket(request).map_err(Stop::Fail),
-            SYS_socketpair => done(datagram::pair(request, b as u32, d)),
+            SYS_socketpair => done(self.datagram_pair(request, b as u32, d)),
+            SYS_bind if self.has_namespace() => Address::read(request, b, c)
+                .map_err(Stop::Pass)
+                .and_then(|at| self.bind_in_namespace(request, at))
+                .map(|()| Reply::Success),
+            SYS_connect if self.has_namespace() => Address::read(request, b, c)
+                .map_err(Stop::Fail)
+                .and_then(|to| self.connect_in_namespace(request, to))
+                .map_err(never_pass),
             SYS_bind => self.bind(request, b, c).map_err(never_pass),
             SYS_listen => done(self.listen(request, b as i32)),
             SYS_connect => self.connect(request, b, c).map_err(never_pass),
@@ -189,6 +227,7 @@ impl Net {
     /// Where the real address is not the one that the task used, the broker answers.
     fn name(&mut self, request: &Request, of_peer: bool, at: u64, length: u64) -> Served<Reply> {
         let inode = inode(request).map_err(Stop::Pass)?;
+        let inet = self.inet();
         let address = match self.table.datagram(inode) {
             Some(datagram) if of_peer => datagram.peer_name().ok_or(Errno::NOTCONN)?,
             Some(datagram) => datagram.name(),
@@ -197,8 +236,8 @@ impl Net {
                 _ => self.table.shown(inode).and_then(|it| it.peer.clone()).ok_or(HARMLESS)?,
             },
             None => {
-                if self.table.shown(inode).is_none() {
-                    for (accepted, local) in self.ports.accepted() {
+                if let (None, Ok(inet)) = (self.table.shown(inode), inet) {
+                    for (accepted, local) in inet.ports.accepted() {
                         self.table.show(accepted).local = Some(Address::Inet(local));
                     }
                 }

@@ -2,10 +2,12 @@
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
+use rustix::net::sockopt::{Timeout, socket_timeout};
 use rustix::net::{AddressFamily, Shutdown};
 
 use super::address::{Address, localhost, spelt_for, wildcard};
@@ -13,8 +15,9 @@ use super::dial::{Progress, WaitingRoom, do_not_pace};
 use super::ports::is_of_host;
 use super::table::Kind;
 use super::unix::Target;
-use super::{Net, blocks, inode, wait};
+use super::{Inet, MAX_REMEMBERED, Net, blocks, inode, wait};
 use crate::lock::locked;
+use crate::sandbox::broker::domains::Domain;
 use crate::sandbox::broker::request::{Reply, Request, Served};
 
 /// How long a `connect` that should not block at all is waited for.
@@ -31,9 +34,9 @@ impl Connecting {
     }
 
     /// Runs a `connect` that must not block the broker, on a socket that may be set to.
-    fn without_blocking(
+    pub(super) fn without_blocking(
         &self,
-        request: &Request,
+        domain: Option<&Domain>,
         socket: &Arc<OwnedFd>,
         blocking: bool,
         connect: impl FnOnce(&OwnedFd) -> Result<()> + Send + 'static,
@@ -43,7 +46,10 @@ impl Connecting {
             rustix::io::ioctl_fionbio(socket, true)?;
         }
         *self.socket() = Some(Arc::clone(socket));
-        let result = request.act(move || connect(&shared));
+        let result = match domain {
+            Some(domain) => domain.run(move || connect(&shared)),
+            None => connect(&shared),
+        };
         *self.socket() = None;
         if blocking { rustix::io::ioctl_fionbio(socket, false).and(result) } else { result }
     }
@@ -60,15 +66,30 @@ impl Connecting {
 
 /// A shutdown does not end a Unix socket's `connect`, so one that waits is left behind. It ends
 /// with its listener.
-fn connect_apart(target: Target, socket: OwnedFd) -> Result<()> {
-    let (sender, result) = std::sync::mpsc::sync_channel(1);
+pub fn connect_apart(socket: &OwnedFd, target: Target) -> Result<()> {
+    let ((sender, result), socket) = (sync_channel(1), fcntl_dupfd_cloexec(socket, 0)?);
     let connect = move || sender.send(target.connect(&socket));
     std::thread::Builder::new().spawn(connect).map_err(|_| Errno::NOMEM)?;
     result.recv_timeout(STUCK).unwrap_or(Err(Errno::TIMEDOUT))
 }
 
+impl Inet {
+    /// `None` for an address that leads out.
+    fn on_own_loopback(&self, to: SocketAddr) -> Option<SocketAddr> {
+        let ip = to.ip();
+        let is_own = ip.is_unspecified() || (self.ports.has(to.port()) && is_of_host(ip));
+        let own = match ip {
+            ip if ip.is_loopback() => to,
+            ip if is_own => SocketAddr::new(localhost(ip), to.port()),
+            _ => return None,
+        };
+        (!self.outside.takes(own)).then_some(own)
+    }
+}
+
 impl Net {
     pub fn bind_stream(&mut self, request: &mut Request, inode: u64, at: Address) -> Served<()> {
+        let Inet { ports, outside, .. } = self.inet()?;
         let (kept, socket) = self.table.get(inode)?;
         if kept.bound {
             return Err(Errno::INVAL.into());
@@ -83,10 +104,10 @@ impl Net {
                 _ => return Err(Errno::ADDRNOTAVAIL.into()),
             };
             let reached_at = if ip.is_unspecified() { localhost(ip) } else { ip };
-            if self.outside.takes(SocketAddr::new(reached_at, wanted.port())) {
+            if outside.takes(SocketAddr::new(reached_at, wanted.port())) {
                 return Err(Errno::ADDRINUSE.into());
             }
-            let port = self.ports.take(wanted.port(), &socket)?;
+            let port = ports.take(wanted.port(), &socket)?;
             let (real, shared) = (spelt_for(kept.family, port.real(ip)), Arc::clone(&socket));
             port.share(&socket, || request.act(move || rustix::net::bind(shared, &real)))?;
             let number = kept.port.insert(port).number;
@@ -130,30 +151,39 @@ impl Net {
         let (family, blocking) = (kept.family, blocks(&socket)?);
         let result = if family == AddressFamily::UNIX {
             let target = self.unix.find(request, &to)?;
-            let connect =
-                move |socket: &OwnedFd| connect_apart(target, fcntl_dupfd_cloexec(socket, 0)?);
-            match self.connecting.without_blocking(request, &socket, blocking, connect) {
-                Err(Errno::AGAIN) if blocking => return Ok(wait(request)?),
+            let connect = move |socket: &OwnedFd| connect_apart(socket, target);
+            match self.connecting.without_blocking(request.domain()?, &socket, blocking, connect) {
+                Err(Errno::AGAIN) if blocking => {
+                    return Ok(self.wait_for_peer(request, &socket, Errno::AGAIN)?);
+                }
                 result => result,
             }
         } else {
             let wanted = to.inet(family)?;
-            let Some(own) = self.on_own_loopback(wanted) else {
+            let inet = self.inet()?;
+            let Some(own) = inet.on_own_loopback(wanted) else {
                 return Ok(self.dial(request, inode, wanted, blocking)?);
             };
-            let ports = Arc::clone(&self.ports);
+            let ports = inet.ports;
             let connect = move |socket: &OwnedFd| ports.connect(socket, family, own);
-            let mut result =
-                self.connecting.without_blocking(request, &socket, blocking, connect.clone());
+            let mut result = self.connecting.without_blocking(
+                request.domain()?,
+                &socket,
+                blocking,
+                connect.clone(),
+            );
             // The loopback has nearly always answered by now.
             if result == Err(Errno::INPROGRESS) {
-                result = self.connecting.without_blocking(request, &socket, blocking, connect);
+                result =
+                    self.connecting.without_blocking(request.domain()?, &socket, blocking, connect);
             }
             match result {
-                Err(Errno::ALREADY) if blocking => return Ok(wait(request)?),
+                Err(Errno::ALREADY) if blocking => {
+                    return Ok(self.wait_for_peer(request, &socket, Errno::INPROGRESS)?);
+                }
                 Err(Errno::ALREADY) => Err(Errno::INPROGRESS),
                 Err(Errno::CONNREFUSED) => {
-                    self.outside.unanswered(own);
+                    inet.outside.unanswered(own);
                     self.table.get(inode)?.0.made = None;
                     result
                 }
@@ -167,16 +197,23 @@ impl Net {
         Ok(result.map(|()| Reply::Success)?)
     }
 
-    /// `None` for an address that leads out.
-    fn on_own_loopback(&self, to: SocketAddr) -> Option<SocketAddr> {
-        let ip = to.ip();
-        let is_own = ip.is_unspecified() || (self.ports.has(to.port()) && is_of_host(ip));
-        let own = match ip {
-            ip if ip.is_loopback() => to,
-            ip if is_own => SocketAddr::new(localhost(ip), to.port()),
-            _ => return None,
-        };
-        (!self.outside.takes(own)).then_some(own)
+    /// The answer to a `connect` that would block. It is `late` once the socket's time is up.
+    pub fn wait_for_peer(
+        &mut self,
+        request: &Request,
+        socket: &OwnedFd,
+        late: Errno,
+    ) -> Result<Reply> {
+        if let Some(limit) = socket_timeout(socket, Timeout::Send)? {
+            let since = self.timed.entry(request.notification.id()).or_insert_with(Instant::now);
+            if since.elapsed() >= limit {
+                return Err(late);
+            }
+            if self.timed.len() > MAX_REMEMBERED {
+                self.timed.pop_first();
+            }
+        }
+        wait(request)
     }
 
     fn dial(
@@ -198,17 +235,16 @@ impl Net {
         }
         rustix::net::sockopt::set_ip_ttl(&socket, 64)?;
         do_not_pace(&socket);
-        match self
-            .connecting
-            .without_blocking(request, &socket, blocks, move |it| rustix::net::connect(it, &at))
-        {
+        match self.connecting.without_blocking(request.domain()?, &socket, blocks, move |it| {
+            rustix::net::connect(it, &at)
+        }) {
             Err(Errno::INPROGRESS) => {}
             result => return Err(result.err().unwrap_or(Errno::ISCONN)),
         }
         let to = if to.ip().is_unspecified() { (localhost(to.ip()), to.port()).into() } else { to };
         let (dial, attempt) = room.admit(socket, to, blocks.then_some(request.notification))?;
         (kept.kind, kept.socket) = (Kind::Dialling(dial), None);
-        self.outside.connect(attempt);
+        self.inet()?.outside.connect(attempt);
         self.table.show(inode).peer = Some(Address::Inet(spelt_for(family, to)));
         if blocks { Ok(Reply::Later(None)) } else { Err(Errno::INPROGRESS) }
     }
@@ -216,7 +252,9 @@ impl Net {
     /// Answers a `connect` that is tried again, by the task or by the broker.
     fn follow(&mut self, request: &Request, inode: u64, progress: Progress) -> Result<Reply> {
         match progress {
-            Progress::Waiting(socket) if blocks(&socket)? => wait(request),
+            Progress::Waiting(socket) if blocks(&socket)? => {
+                self.wait_for_peer(request, &socket, Errno::INPROGRESS)
+            }
             Progress::Waiting(_) => Err(Errno::ALREADY),
             Progress::Connected => {
                 self.table.kept.remove(&inode);

@@ -6,12 +6,13 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
 
 use super::address::Address;
 use crate::sandbox::broker::call::{Last, Name, Node};
+use crate::sandbox::broker::lock::Scope;
 use crate::sandbox::broker::proc::path_to;
 use crate::sandbox::broker::regions::Kind;
 use crate::sandbox::broker::request::{Request, Served};
@@ -80,7 +81,8 @@ impl Names {
                 format!("{:05x}", self.unnamed).into()
             }
             Address::Path(path) => {
-                let key = self.bind_file(request, socket, &path)?;
+                let place = self.place_for(request, &path)?;
+                let key = self.bind_file(request, socket, &place)?;
                 return Ok((Address::Path(path), key));
             }
             _ => return Err(Errno::INVAL.into()),
@@ -89,11 +91,17 @@ impl Names {
         Ok((Address::Abstract(name.clone()), Key::Abstract(name)))
     }
 
-    fn bind_file(
+    /// Where a socket that is bound to `path` would be.
+    pub fn place_for(&self, request: &mut Request, path: &[u8]) -> Served<Place> {
+        request.scope = Scope::Rename;
+        request.resolve_entry(&Name::new(libc::AT_FDCWD as u64, path.into(), Last::Entry))
+    }
+
+    pub fn bind_file(
         &mut self,
         request: &mut Request,
         socket: Arc<OwnedFd>,
-        path: &[u8],
+        place: &Place,
     ) -> Served<Key> {
         if self.own.len() >= 32 && self.own.len().is_power_of_two() {
             self.own.retain(|_, file| rustix::fs::fstat(file).is_ok_and(|it| it.st_nlink > 0));
@@ -101,18 +109,15 @@ impl Names {
         if self.own.len() >= MAX_FILES {
             return Err(Errno::NOSPC.into());
         }
-        let name = Name::new(libc::AT_FDCWD as u64, path.into(), Last::Entry);
-        request.scope = crate::sandbox::broker::lock::Scope::Rename;
-        let place = request.resolve_entry(&name)?;
         match place.region {
             _ if place.stat.is_some() => return Err(Errno::ADDRINUSE.into()),
-            Kind::Tree(_) | Kind::GuardedCache => request.make_at(&place, Node::Made(socket))?,
+            Kind::Tree(_) | Kind::GuardedCache => request.make_at(place, Node::Made(socket))?,
             Kind::Private | Kind::Cache => {
                 let masked = request.masked(&place.dir, Mode::from_raw_mode(0o777))?;
                 let Place { dir, name, .. } = place.clone();
                 let address = SocketAddrUnix::new(PathBuf::from(path_to(&dir)).join(name))?;
                 request.act(move || rustix::net::bind(socket, &address))?;
-                masked.correct_at(&place, FileType::Socket)?;
+                masked.correct_at(place, FileType::Socket)?;
             }
             _ => return Err(Errno::ACCESS.into()),
         }
@@ -135,7 +140,7 @@ impl Names {
             Found::Named(place) => {
                 let pinned = place.pin()?;
                 let in_tmp = request.state.regions.owns_in_host_tmp(&place.path);
-                (place.region == Kind::Private || in_tmp, pinned)
+                (in_tmp || is_private(request, &place, &pinned.1)?, pinned)
             }
             Found::Unnamed(file, stat, _) => (false, (file, stat)),
         };
@@ -149,5 +154,16 @@ impl Names {
         }
         let (key, address) = (Key::File(inode(&stat)), SocketAddrUnix::new(path_to(&file))?);
         Ok(Target { key, is_granted, address, _file: Some(file) })
+    }
+}
+
+/// Whether `file` is the run's own. A read-only grant may be mounted beneath a private directory.
+fn is_private(request: &Request, place: &Place, file: &Stat) -> Served<bool> {
+    match request.state.regions.find(&place.path) {
+        Some(region) if region.kind == Kind::Private => {
+            let top = request.look(region.top.clone())?.stat;
+            Ok(top.is_some_and(|top| top.st_dev == file.st_dev))
+        }
+        _ => Ok(false),
     }
 }
