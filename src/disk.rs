@@ -46,6 +46,10 @@ pub fn has_no_symlinks(path: &Path) -> io::Result<bool> {
     }
 }
 
+pub fn kind_of(stat: &fs::Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
 pub fn has_no_dotdot(path: &Path) -> bool {
     !path.as_os_str().as_bytes().split(|byte| *byte == b'/').any(|step| step == b"..")
 }

@@ -1,9 +1,10 @@
 //! Tasks and a person in one checkout.
 
+use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
 use super::{committing, inside, outside, repository};
-use crate::harness::{Fixture, each_backend, eventually};
+use crate::harness::{Fixture, Run, User, binary, each_backend, eventually, is_root};
 
 #[test]
 fn each_side_sees_what_the_other_has_staged_and_committed() {
@@ -49,6 +50,36 @@ fn no_ref_goes_back_or_missing_while_git_outside_packs_them() {
             readers.into_iter().for_each(|it| _ = it.join().unwrap().succeeded().prints("40\n"));
         });
     });
+}
+
+#[test]
+fn a_ref_that_is_written_in_place_reads_back_at_once() {
+    each_backend(|site| {
+        repository(site);
+        let script =
+            "id=$(git rev-parse HEAD); for n in $(seq 50); do echo $id > .git/refs/heads/p$n
+            read back < .git/refs/heads/p$n; [ \"$back\" = $id ] || exit 1; done";
+        site.run(&["exec", "--write", ".git", "--", "sh", "-c", script]).succeeded();
+    });
+}
+
+#[test]
+fn root_lends_a_task_no_ref_that_its_user_cannot_read() {
+    if !is_root() {
+        return;
+    }
+    let site = Fixture::of(User::Ordinary);
+    repository(&site);
+    let path = site.path(".git/refs/heads/roots");
+    std::fs::write(&path, "private").unwrap();
+    let read = |mode| {
+        std::fs::set_permissions(&path, std::fs::Permissions::from_mode(mode)).unwrap();
+        let mut as_root = std::process::Command::new(binary());
+        as_root.env_clear().env("HOME", &site.outside).current_dir(&site.workspace);
+        as_root.args(["exec", "--", "/bin/cat", ".git/refs/heads/roots"]).ran()
+    };
+    read(0o644).succeeded().prints("private");
+    read(0o600).task_failed().prints("");
 }
 
 /// One round of the worker `$1`. Workers share an index, so each stages and commits under a lock,

@@ -45,6 +45,18 @@ fn unix_sockets_work_by_path_by_name_and_in_pairs() {
 }
 
 #[test]
+fn a_socket_can_have_the_name_of_a_secret_in_a_shadow() {
+    let site = Fixture::new();
+    if site.namespaces {
+        let code =
+            "import socket; server = socket.socket(1); server.bind('.env.sock'); server.listen()
+socket.socket(1).connect('.env.sock')";
+        site.run(&["exec", "--", "python3", "-c", code]).succeeded();
+        assert!(!site.has(".env.sock"));
+    }
+}
+
+#[test]
 fn a_waiting_connection_holds_up_no_other_call() {
     check("queue");
 }

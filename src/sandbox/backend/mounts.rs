@@ -10,9 +10,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::FileType;
+use rustix::fs::Stat;
 
 use crate::admit::policy::AccessKind;
+use crate::disk::{self, kind_of};
 use crate::host::Host;
 use crate::paths::Within;
 use crate::profiles::{self, Mount, MountKind, Right};
@@ -186,15 +187,15 @@ impl Compiler<'_> {
         }
         let (layout, shadowed, brokered) =
             (Arc::clone(self.layout), Arc::clone(&self.shadowed), self.brokered);
-        let show = move |path: &Path, kind| match layout.readable(path, kind) {
-            _ if kind.is_dir() && shadowed.contains(path) => Shown::Shadow,
-            Readable::Real if kind == FileType::Directory && path.ends_with(".git") && brokered => {
+        let show = move |path: &Path, real: &Stat| match layout.readable(path, kind_of(real)) {
+            _ if kind_of(real).is_dir() && shadowed.contains(path) => Shown::Shadow,
+            Readable::Real if kind_of(real).is_dir() && path.ends_with(".git") && brokered => {
                 Shown::Shadow
             }
             Readable::Real if !brokered && layout.rules.allows(path, AccessKind::Write) => {
                 Shown::Real { writable: true }
             }
-            Readable::Real if layout.is_among_refs(path) => show_ref(path, kind),
+            Readable::Real if layout.is_among_refs(path) => show_ref(&layout, path, real),
             Readable::Real => Shown::Real { writable: false },
             Readable::Copy(content) => Shown::Copy(content),
             Readable::Absent | Readable::Denied => Shown::Absent,
@@ -255,12 +256,16 @@ impl Compiler<'_> {
 }
 
 /// `packed-refs` arrives late, so a ref's own file must leave late too. A copy is cheaper than a mount.
-fn show_ref(path: &Path, kind: FileType) -> Shown {
+fn show_ref(layout: &Layout, path: &Path, real: &Stat) -> Shown {
     const MAX_BYTES: u64 = 4096;
-    if kind.is_dir() {
+    if kind_of(real).is_dir() {
         return Shown::Shadow;
     }
-    match kind.is_file().then(|| crate::disk::read(path, MAX_BYTES)) {
+    // A copy would be the task's own to read, and would lag behind a write in place.
+    let is_readable = real.st_uid == layout.identity.user.outside || real.st_mode & 0o44 == 0o44;
+    let is_copied =
+        kind_of(real).is_file() && is_readable && !layout.rules.allows(path, AccessKind::Write);
+    match is_copied.then(|| disk::read(path, MAX_BYTES)) {
         Some(Ok(content)) => Shown::Copy(content),
         Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => Shown::Absent,
         _ => Shown::Real { writable: false },

@@ -17,6 +17,7 @@ use super::guard::Entry;
 use super::proc;
 use super::regions::Kind;
 use super::request::{Request, Served, Stop};
+pub use crate::disk::kind_of;
 use crate::disk::open_without_links;
 use crate::paths::Within;
 
@@ -48,10 +49,6 @@ pub enum Ending {
     Slash,
     Dot,
     DotDot,
-}
-
-pub fn kind_of(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
 }
 
 pub fn inode(stat: &Stat) -> (u64, u64) {

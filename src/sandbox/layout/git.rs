@@ -109,13 +109,16 @@ impl Layout {
             || self.rules.leads_to_restricted(&whole)
     }
 
-    /// Whether `path` is a git directory's `refs`, or is in it.
+    /// Whether `path` is a git directory's `refs`, or is in it no deeper than people name refs.
     pub(in crate::sandbox) fn is_among_refs(&self, path: &Path) -> bool {
+        const MAX_DEPTH: usize = 16;
         let is_gits = |dir: &Path| {
             dir.iter().any(|name| name == ".git")
                 || self.git.as_ref().is_some_and(|git| dir.is_within(&git.repository.common))
         };
-        path.ancestors().any(|dir| dir.ends_with("refs") && is_gits(dir))
+        let top =
+            path.ancestors().enumerate().filter(|(_, it)| it.ends_with("refs") && is_gits(it));
+        top.last().is_some_and(|(depth, _)| depth <= MAX_DEPTH)
     }
 
     /// The files of the git directory that the task may have to see in another form.

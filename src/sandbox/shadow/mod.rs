@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{CWD, FileType, OFlags};
+use rustix::fs::{CWD, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::channel::Channel;
@@ -38,10 +38,11 @@ const MAX_ENTRIES: usize = 50_000;
 const MAX_TREES: usize = 64;
 /// Watching starts this late, or with the task's first change, so the shortest tasks are spared it.
 const FIRST_LOOK: Duration = Duration::from_millis(5);
-/// Between looks when inotify has no instance or watch left.
-const POLL: Duration = Duration::from_millis(50);
-/// Between looks for what inotify cannot report, such as another machine's change on NFS.
-const SLOW_POLL: Duration = Duration::from_secs(1);
+/// Between looks when inotify has no instance or watch left: the least time, and the least multiple
+/// of the time that a look takes.
+const POLL: (Duration, u32) = (Duration::from_millis(50), 4);
+/// The same between looks for what inotify cannot report, such as another machine's change on NFS.
+const SLOW_POLL: (Duration, u32) = (Duration::from_secs(1), 200);
 
 /// What a task sees of one entry of a shadow.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,7 +104,7 @@ impl Shadows {
         host: &Host,
         layout: &Layout,
         top: &Path,
-        show: impl Fn(&Path, FileType) -> Shown + Send + 'static,
+        show: impl Fn(&Path, &Stat) -> Shown + Send + 'static,
     ) -> Result<Step, Error> {
         let index = self.trees.len();
         let build = || {
@@ -237,14 +238,14 @@ impl Shadows {
     }
 
     fn catch_up(&mut self, look_at_all: bool, index: &mut usize) -> io::Result<()> {
-        let mut alarms = Vec::new();
+        let (mut alarms, began) = (Vec::new(), Instant::now());
         for (at, tree) in self.trees.iter_mut().enumerate() {
             *index = at;
             alarms.extend(tree.catch_up(look_at_all, &mut self.link)?);
         }
         if look_at_all {
-            self.next_look =
-                Instant::now() + if self.link.is_watching() { SLOW_POLL } else { POLL };
+            let (least, rest) = if self.link.is_watching() { SLOW_POLL } else { POLL };
+            self.next_look = Instant::now() + least.max(began.elapsed() * rest);
         }
         Ok(self.link.set_alarm(alarms.into_iter().chain([self.next_look]).min())?)
     }

@@ -35,7 +35,7 @@ const TOP: &str = ".";
 
 /// Where to look, and what was heard about each place.
 type Changes = BTreeMap<PathBuf, ReadFlags>;
-pub type Show = Box<dyn Fn(&Path, FileType) -> Shown + Send>;
+pub type Show = Box<dyn Fn(&Path, &Stat) -> Shown + Send>;
 
 struct Node {
     real: Stat,
@@ -219,7 +219,8 @@ impl Tree {
 
     fn update(&mut self, mut changes: Changes, link: &mut Link) -> io::Result<()> {
         self.follow_renames(&mut changes)?;
-        changes.iter().try_for_each(|(path, heard)| self.refresh(path, *heard, link))
+        // Backwards, so that a new branch in `refs` comes before the `HEAD` that names it.
+        changes.iter().rev().try_for_each(|(path, heard)| self.refresh(path, *heard, link))
     }
 
     /// An entry keeps its mount, so that a working directory or an open file there still has a path.
@@ -412,7 +413,7 @@ impl Tree {
         let mut shown = match path.file_name() {
             None => Shown::Shadow,
             Some(name) if name.as_encoded_bytes() == STAGE_IN_VIEW.to_bytes() => return Ok(None),
-            Some(_) => (self.show)(&self.on_host(path), kind),
+            Some(_) => (self.show)(&self.on_host(path), &real),
         };
         if shown == Shown::Shadow {
             self.were_shadows.insert(id(&real));

@@ -121,7 +121,7 @@ impl Names {
             }
             _ => return Err(Errno::ACCESS.into()),
         }
-        let (file, stat) = place.pin()?;
+        let (file, stat) = pin(request, place)?;
         self.own.insert(inode(&stat), file);
         Ok(Key::File(inode(&stat)))
     }
@@ -138,7 +138,7 @@ impl Names {
         let name = Name::new(libc::AT_FDCWD as u64, path.clone(), Last::Follow);
         let (is_of_run, (file, stat)) = match request.resolve(&name)? {
             Found::Named(place) => {
-                let pinned = place.pin()?;
+                let pinned = pin(request, &place)?;
                 let in_tmp = request.state.regions.owns_in_host_tmp(&place.path);
                 (in_tmp || is_private(request, &place, &pinned.1)?, pinned)
             }
@@ -155,6 +155,16 @@ impl Names {
         let (key, address) = (Key::File(inode(&stat)), SocketAddrUnix::new(path_to(&file))?);
         Ok(Target { key, is_granted, address, _file: Some(file) })
     }
+}
+
+/// A socket with the name of a secret is only in the task's view.
+fn pin(request: &Request, place: &Place) -> Served<(OwnedFd, Stat)> {
+    if !request.guard.is_private(&place.path) {
+        return Ok(place.pin()?);
+    }
+    let path = place.path.strip_prefix("/").unwrap_or(&place.path);
+    let file = crate::disk::open_without_links(request.root()?, path, OFlags::PATH)?;
+    Ok(rustix::fs::fstat(&file).map(|stat| (file, stat))?)
 }
 
 /// Whether `file` is the run's own. A read-only grant may be mounted beneath a private directory.
