@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
-use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::sched_getcpu;
 
 use super::base_mounts;
 use super::channel::{Channel, Request};
@@ -16,6 +16,7 @@ use super::ruleset::LandlockRuleset;
 use super::spec::{BaseSpec, Encoded, List};
 use crate::identity::Id;
 use crate::identity::Identity;
+use crate::sys::cpu::Cores;
 use crate::sys::{process, wipe};
 
 const BRIEF: Duration = Duration::from_millis(100);
@@ -33,6 +34,7 @@ pub struct Init {
     /// Whether someone else will reap it, so that nobody need wait while its namespaces are taken down.
     pub reaped_elsewhere: bool,
     born: Instant,
+    cores: Cores,
     pidfd: OwnedFd,
 }
 
@@ -64,7 +66,7 @@ impl Init {
     ) -> Result<Self, SpawnError> {
         let mut init = Self::fork(config, identity).map_err(SpawnError::Fork)?;
         if core == CpuPlacement::Another {
-            init.migrate_to_other_cpu().map_err(|errno| SpawnError::Fork(errno.into()))?;
+            init.keep_off_this_cpu();
         }
         let caller = crate::host::caller();
         if config.layers.has(Layer::User) {
@@ -92,7 +94,7 @@ impl Init {
         let _ = (rustix::param::page_size(), sched_getcpu());
         let (channel, theirs) = Channel::pair()?;
         let (LayerConfig { layers, claimed }, mut flags) = (config, 0);
-        let late = layers.has(Layer::User);
+        let (late, cores) = (layers.has(Layer::User), Cores::of_caller());
         for (wanted, flag) in [
             (layers.has(Layer::User), libc::CLONE_NEWUSER),
             (layers.has(Layer::Namespaces), libc::CLONE_NEWNS),
@@ -108,7 +110,7 @@ impl Init {
             let wipe = |statics: List<'_, _>| unsafe { wipe::all_but(statics, stack.clone()) };
             // SAFETY: the child never returns into the frames that own the other descriptors.
             match unsafe { process::close_all_but(theirs.as_fd()) } {
-                Ok(()) => super::init::main(&theirs, config, &wipe),
+                Ok(()) => super::init::main(&theirs, config, cores, &wipe),
                 Err(_) => 125,
             }
         };
@@ -123,21 +125,14 @@ impl Init {
             pid,
             reaped_elsewhere: false,
             born: Instant::now(),
+            cores,
             pidfd,
         })
     }
 
-    /// The scheduler often queues a new process behind its parent while another core is idle. Init
-    /// is barred from this core just long enough to be moved, so the task inherits every core.
-    pub fn migrate_to_other_cpu(&self) -> rustix::io::Result<()> {
-        let Ok(allowed) = sched_getaffinity(None) else { return Ok(()) };
-        let mut others = allowed;
-        others.unset(sched_getcpu());
-        match sched_setaffinity(Some(self.pid), &others) {
-            Ok(()) => sched_setaffinity(Some(self.pid), &allowed),
-            // There is no other core, or the host forbids the move.
-            Err(_) => Ok(()),
-        }
+    /// For when both have work to do. The task gets every core back before its program starts.
+    pub fn keep_off_this_cpu(&self) {
+        self.cores.keep_off(Some(self.pid), sched_getcpu());
     }
 
     /// Says which ids of the host exist in the user namespace.

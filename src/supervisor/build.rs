@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Barrier, Mutex, MutexGuard};
 use std::thread;
 
+use rustix::thread::sched_getcpu;
+
 use super::error::SetupError;
 use super::handle::{Network, SandboxHandle};
 use super::secrets::{self, TaskSecrets};
@@ -22,11 +24,11 @@ use crate::sandbox::backend::{PrivateDirs, landlock};
 use crate::sandbox::broker::net;
 use crate::sandbox::channel::{Channel, Descriptors, Event, Request};
 use crate::sandbox::layers::Layer;
-use crate::sandbox::probe;
-use crate::sandbox::probe::PLANTED_VARIABLE;
+use crate::sandbox::probe::{self, Fixtures, PLANTED_VARIABLE};
 use crate::sandbox::shadow::Shadows;
 use crate::sandbox::spec::{BorrowedCStr, Encoded, List, Op, SandboxSpec};
 use crate::sandbox::{Backend, Init, Layout, loopback};
+use crate::sys::cpu::Cores;
 use crate::sys::wipe;
 
 /// What a sandbox is built from, beside its layers.
@@ -51,6 +53,8 @@ pub struct Sandbox<'a> {
     pub gaps: landlock::Gaps,
     /// Where the task finds the probes' files.
     pub fixtures: PathBuf,
+    /// The supervisor's own, if there was a core to make them ahead of time.
+    pub host_fixtures: Option<Fixtures>,
     pub gateway: Option<Gateway>,
     /// For a broker that makes the task's sockets.
     pub net: Option<net::Config>,
@@ -81,6 +85,7 @@ impl<'a> Sandbox<'a> {
             shadows: None,
             gaps: landlock::Gaps::default(),
             fixtures: std::path::Path::new("/").join(&*probe::DIR.to_string_lossy()),
+            host_fixtures: None,
             gateway: None,
             net: None,
             termination: None,
@@ -88,30 +93,11 @@ impl<'a> Sandbox<'a> {
             post_run: PostRun::default(),
             backend: None,
         };
-        if !grants.unconfined {
+        if grants.unconfined {
+            sandbox.send_spec()?;
+        } else {
             sandbox.lay_out(config.dry, secrets)?;
         }
-        let fixtures = sandbox.backend.as_ref().and_then(Backend::fixtures);
-        sandbox.fixtures = fixtures.clone().unwrap_or(sandbox.fixtures);
-        let fixtures = fixtures.map(c_string).transpose()?;
-        let for_shadows;
-        (sandbox.shadows, for_shadows) = sandbox.steps.shadows.take().unzip();
-        // A spawner is a copy of init that commands can read.
-        let statics = (secrets::are_in_memory() || run.lasts()).then(|| {
-            let mut encoded = Encoded::default();
-            wipe::statics().iter().for_each(|range| encoded.push(range));
-            encoded
-        });
-        let spec = SandboxSpec {
-            wipe_all_but: statics.as_ref().map(List::of),
-            ops: List::of(&sandbox.steps.ops),
-            fixtures: fixtures.as_ref().map(BorrowedCStr::from),
-            shadows: for_shadows.is_some(),
-        };
-        let earlier_tmp =
-            sandbox.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
-        let passed = for_shadows.as_ref().map(OwnedFd::as_fd).into_iter().chain(earlier_tmp);
-        sandbox.send(Request::Build, &spec, &Vec::from_iter(passed))?;
         if let Some((backend, layout)) = sandbox.backend.as_ref().zip(sandbox.layout.as_ref()) {
             backend.add_remaining_rules(layout, &sandbox.handle.init.rules)?;
         }
@@ -119,6 +105,30 @@ impl<'a> Sandbox<'a> {
             sandbox.connect_network(config)?;
         }
         Ok(sandbox)
+    }
+
+    fn send_spec(&mut self) -> Result<(), SetupError> {
+        let layers = self.handle.init.layers;
+        let is_on_host = !self.grants.unconfined && !layers.has(Layer::Namespaces);
+        let fixtures = is_on_host.then(|| c_string(self.fixtures.clone())).transpose()?;
+        let for_shadows;
+        (self.shadows, for_shadows) = self.steps.shadows.take().unzip();
+        // A spawner is a copy of init that commands can read.
+        let statics = (secrets::are_in_memory() || self.run.lasts()).then(|| {
+            let mut encoded = Encoded::default();
+            wipe::statics().iter().for_each(|range| encoded.push(range));
+            encoded
+        });
+        let spec = SandboxSpec {
+            wipe_all_but: statics.as_ref().map(List::of),
+            ops: List::of(&self.steps.ops),
+            fixtures: fixtures.as_ref().map(BorrowedCStr::from),
+            shadows: for_shadows.is_some(),
+        };
+        let earlier_tmp = self.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
+        let passed = for_shadows.as_ref().map(OwnedFd::as_fd).into_iter().chain(earlier_tmp);
+        self.handle.init.keep_off_this_cpu();
+        self.send(Request::Build, &spec, &Vec::from_iter(passed))
     }
 
     fn lay_out(&mut self, dry: bool, secrets: Option<TaskSecrets>) -> Result<(), SetupError> {
@@ -139,16 +149,33 @@ impl<'a> Sandbox<'a> {
                 self.steps = mounts::compile(&run.host, &layout, init.layers, tmp, |ops| {
                     init.hand_over(Request::Mount, &List::<Op>::of(ops), earlier.as_slice()).is_ok()
                 })?;
+                self.send_spec()?;
                 layout
             }
             // Init has nothing to mount, which leaves a core for the spares.
             Backend::Landlock(private) => {
                 let may_write = grants.paths.allows(&run.workspace, AccessKind::Write);
                 let written = may_write.then_some(&*run.workspace);
-                let stock_up =
-                    || private.stock_up(&run.host, written, run.single, init.identity, &init.rules);
-                beside(stock_up, |stock| {
+                let ahead = || {
+                    let stock = private.stock_up(
+                        &run.host,
+                        written,
+                        run.single,
+                        init.identity,
+                        &init.rules,
+                    );
+                    (stock, Fixtures::new(&run.host, &run.workspace, init.claimed))
+                };
+                self.fixtures = private.fixtures();
+                beside(ahead, |wait| {
                     let layout = self.make_layout(&backend, dry, secrets)?;
+                    // Init does its twins meanwhile. No rule on what they move changes a probe.
+                    self.send_spec()?;
+                    let stock = || {
+                        let (stock, fixtures) = wait();
+                        self.host_fixtures = fixtures.ok();
+                        stock
+                    };
                     self.gaps = landlock::apply(&run.host, &layout, &init.rules, private, stock)?;
                     Ok::<_, SetupError>(layout)
                 })??
@@ -268,11 +295,18 @@ fn beside<S: Send, M>(
     side: impl FnOnce() -> S + Send,
     main: impl FnOnce(Box<dyn FnOnce() -> S + '_>) -> M,
 ) -> std::io::Result<M> {
-    let started = Barrier::new(2);
-    thread::scope(|scope| {
-        let helper = thread::Builder::new().spawn_scoped(scope, || (started.wait(), side()).1)?;
-        // The scheduler often queues a new thread behind its parent, but wakes one on an idle core.
+    let (started, cores, here) = (Barrier::new(2), Cores::of_caller(), sched_getcpu());
+    let side = || {
+        cores.keep_off(None, here);
         started.wait();
+        side()
+    };
+    thread::scope(|scope| {
+        let helper = thread::Builder::new().spawn_scoped(scope, side)?;
+        // A new thread may be queued behind its parent, and can leave only once it runs.
+        let pinned = cores.pin_here();
+        started.wait();
+        drop(pinned);
         Ok(main(Box::new(|| helper.join().unwrap_or_else(|panic| resume_unwind(panic)))))
     })
 }

@@ -24,7 +24,9 @@ use crate::sandbox::{CpuPlacement, Init, SpawnError};
 /// until a run gives them a spec.
 #[derive(Debug)]
 pub struct Warm {
-    init: Result<Init, SetupError>,
+    init: Option<Init>,
+    /// Without what was found missing meanwhile.
+    features: HostFeatures,
     reaped_elsewhere: bool,
 }
 
@@ -92,27 +94,32 @@ impl RunContext {
     /// The workspace is not known yet, so its owner is taken to be the current directory's. A wrong
     /// guess or a failure only means that the first job starts its own.
     pub fn warm() -> Warm {
-        let layers = HostFeatures::assume_all().layers(Needs::default(), &[]);
-        let identity = Identity::in_dir(crate::host::caller(), Path::new("."), true);
-        let init = identity.map_err(SetupError::from).and_then(|identity| {
-            Ok(Init::start(
-                LayerConfig { layers, claimed: layers },
-                identity,
-                CpuPlacement::Another,
-            )?)
-        });
-        Warm { init, reaped_elsewhere: false }
+        let start = |features: HostFeatures| {
+            let layers = features.layers(Needs::default(), &[]);
+            let identity =
+                Identity::in_dir(crate::host::caller(), Path::new("."), layers.has(Layer::User))?;
+            let config = LayerConfig { layers, claimed: layers };
+            Ok::<_, SetupError>(Init::start(config, identity, CpuPlacement::Another)?)
+        };
+        let mut features = HostFeatures::assume_all();
+        loop {
+            let init = start(features);
+            match init.as_ref().err().and_then(|error| features.without(error.missing()?)) {
+                Some(fewer) => features = fewer,
+                None => return Warm { init: init.ok(), features, reaped_elsewhere: false },
+            }
+        }
     }
 
     pub fn new(host: &Host, workspace: &Path, settings: Settings) -> Self {
         let reaped_elsewhere = settings.warm.as_ref().is_some_and(|warm| warm.reaped_elsewhere);
-        let (warm, assume_all) = (settings.warm.map(|warm| warm.init), HostFeatures::assume_all());
-        let missing = warm.as_ref().and_then(|warm| warm.as_ref().err()?.missing());
+        let features =
+            settings.warm.as_ref().map_or_else(HostFeatures::assume_all, |it| it.features);
         let mut host = host.clone();
         host.variables.insert(PLANTED_VARIABLE.into(), "planted".into());
         let prepares_next = !settings.single || settings.spare.is_some();
         let spare = settings.spare.unwrap_or_default();
-        if let Some(Ok(init)) = warm {
+        if let Some(init) = settings.warm.and_then(|warm| warm.init) {
             *locked(&spare.0) = Some(init);
         }
         Self {
@@ -130,9 +137,7 @@ impl RunContext {
                 .map_or_else(|| SignalRouter::new(settings.signals).into(), |cancel| cancel.0),
             tmp: Mutex::new(None),
             tmp_on_host: Mutex::new(None),
-            features: Mutex::new(
-                missing.and_then(|missing| assume_all.without(missing)).unwrap_or(assume_all),
-            ),
+            features: Mutex::new(features),
             secrets: Default::default(),
             spare,
             prepares_next,
@@ -185,7 +190,7 @@ impl RunContext {
                 == (config.layers, config.claimed, identity)
         };
         let spare = locked(&self.spare.0).take_if(fits);
-        spare.iter().try_for_each(Init::migrate_to_other_cpu)?;
+        spare.iter().for_each(Init::keep_off_this_cpu);
         let start = || self.start_init(config, identity, CpuPlacement::Another);
         Ok(Arc::new(spare.map_or_else(start, Ok)?))
     }

@@ -49,6 +49,9 @@ impl EventLoop<'_> {
             door.mounted();
         }
         let end = self.until_the_end(step_paths);
+        if end.is_ok() {
+            self.handle.init.keep_off_this_cpu();
+        }
         self.run.signal_router.forget(&self.handle);
         if end.is_err() {
             self.handle.init.finish();

@@ -26,6 +26,7 @@ use crate::sandbox::layers::Layers;
 use crate::sandbox::probe::{self, Fixtures, ProbeOp};
 use crate::sandbox::spec::{BorrowedCStr, Encoded, ExecSpec, List};
 use crate::sandbox::{Backend, seccomp};
+use crate::sys::cpu::Cores;
 use crate::verdict::{Graded, Verdict};
 
 pub const HOST_PROC: &str = "this host masks a part of /proc, so the task sees the host's own: host \
@@ -54,17 +55,19 @@ pub struct Probed<'a>(Confined<'a>);
 impl<'a> Sandbox<'a> {
     /// `ops` are for [`Confined::try_probes`].
     pub fn spawn(
-        self,
+        mut self,
         exec: Exec<'a>,
         ops: &[ProbeOp],
         done: &mut Finished,
     ) -> Result<Confined<'a>, SetupError> {
+        let ahead = self.host_fixtures.take();
         let (run, init, step) = (self.run, &*self.handle.init, &mut done.step);
         let requests = run.live.as_ref().and_then(|live| live.spawners_end());
         let input = requests.as_ref().map_or(exec.input, |socket| Input::Socket(socket.as_fd()));
         let mut streams = Streams::arrange(input, exec.output, init.identity)?;
-        let fixtures = (init.claimed != Layers::NONE)
-            .then(|| Fixtures::new(&run.host, &run.workspace, init.claimed));
+        let fixtures = (init.claimed != Layers::NONE).then(|| {
+            ahead.map_or_else(|| Fixtures::new(&run.host, &run.workspace, init.claimed), Ok)
+        });
         let fixtures = fixtures.transpose().map_err(SetupError::Fixtures)?;
         let mut variables = environment(self.variables(), &exec);
         set_typed(&mut variables, &run.variables, self.grants)?;
@@ -149,6 +152,7 @@ impl<'a> Confined<'a> {
         let has_listener = seccomp::has_listener(self.sandbox.handle.init.layers, spec.traced);
         // An error must wait for the listener, since the task would hang on one that is never taken.
         let mut broker = has_listener.then(|| self.start_broker(spec, &variables));
+        let pinned = Cores::of_caller().pin_here();
         // The roots are made, written and searched while the task confines itself and tries the probes.
         self.sandbox.prepare_roots();
         let (mut lent, mut of_secrets) = (None, None);
@@ -173,6 +177,7 @@ impl<'a> Confined<'a> {
                 _ => return Err(SetupError::Vanished),
             }
         };
+        drop(pinned);
         self.broker.iter().for_each(|broker| broker.pin(None));
         let of_secrets =
             of_secrets.unwrap_or_else(|| probe_secrets(&self.sandbox, lent, &mut done.step))?;

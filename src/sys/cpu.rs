@@ -1,27 +1,53 @@
-//! Keeps two threads that take turns on one core. Otherwise each turn wakes an idle core, which
-//! takes longer than most turns do.
+//! Says where the threads of a start run. The scheduler often wakes one behind its waker while another
+//! core is idle, and wakes an idle core for threads that only take turns, which takes longer than
+//! most turns do. A host that forbids all this is only slower.
 
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 
 use rustix::io::Result;
+use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// The calling thread, and any child of it, stays on `core` until it calls [`Pinned::release`].
+/// The cores that a thread was allowed.
+#[derive(Clone, Copy, Debug)]
+pub struct Cores(Option<CpuSet>);
+
+impl Cores {
+    pub fn of_caller() -> Self {
+        Self(sched_getaffinity(None).ok())
+    }
+
+    /// Holds `thread`, or the caller, to all of these but `core`, if there is another.
+    pub fn keep_off(self, thread: Option<Pid>, core: usize) {
+        if let Some(mut others) = self.0.filter(|_| core < CpuSet::MAX_CPU) {
+            others.unset(core);
+            let _ = sched_setaffinity(thread, &others);
+        }
+    }
+
+    /// Holds the calling thread, and any child of it, to the core that it is on.
+    pub fn pin_here(self) -> Option<Pinned> {
+        let (allowed, core) = (self.0?, sched_getcpu());
+        sched_setaffinity(None, &only(core)).ok().map(|()| Pinned { core, allowed })
+    }
+}
+
 pub struct Pinned {
     pub core: usize,
     allowed: CpuSet,
 }
 
 impl Pinned {
-    /// `None` where the host does not allow it, which is only slower.
-    pub fn here() -> Option<Self> {
-        let (allowed, core) = (sched_getaffinity(None).ok()?, sched_getcpu());
-        sched_setaffinity(None, &only(core)).ok().map(|()| Self { core, allowed })
-    }
-
     pub fn release(&self) -> Result<()> {
         sched_setaffinity(None, &self.allowed)
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // A failure only makes the thread slower.
+        let _ = self.release();
     }
 }
 

@@ -6,6 +6,7 @@
 //! entries gets its own.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
@@ -89,7 +90,7 @@ pub fn apply(
         {
             let home = Dir::open(&holder.path).map_err(Error::at(&holder.path))?;
             let inside = mount.path.strip_prefix(&holder.path).unwrap_or(&mount.path);
-            populate(home.filled_for(layout.identity), inside, &mount.kind)
+            populate(home.filled_for(layout.identity), inside, &mount.kind, ruleset)
                 .map_err(Error::at(&mount.path))?;
         }
     }
@@ -101,6 +102,9 @@ pub fn apply(
         };
         allow().map_err(Error::at(dir))?;
     }
+    Dir::open(private.own())
+        .and_then(|own| free_later(own, ruleset))
+        .map_err(Error::at(private.own()))?;
     let (mut gaps, stock) = (Gaps::default(), stock().map_err(Error::at(private.own()))?);
     if brokered {
         let (mut split, fixtures) = (splitter.split_for_read, private.fixtures());
@@ -196,21 +200,24 @@ impl Splitter<'_> {
     }
 }
 
-fn make_dirs(top: Dir, path: &Path) -> io::Result<Dir> {
-    let mut names = path.components().filter(|step| matches!(step, Component::Normal(_)));
-    names.try_fold(top, |parent, name| parent.make(name))
+/// A rule holds its inode until the kernel frees the task's domain, in the background. The end of a run
+/// then need not wait for a removed directory's block, which takes long on a disk that discards them.
+fn free_later(dir: Dir, ruleset: &LandlockRuleset) -> io::Result<Dir> {
+    Ok(ruleset.allow_known(dir.as_fd(), Right::List, true).map(|()| dir)?)
 }
 
 /// A link stands in for each mount.
-fn populate(home: Dir, path: &Path, item: &MountKind) -> io::Result<()> {
+fn populate(home: Dir, path: &Path, item: &MountKind, ruleset: &LandlockRuleset) -> io::Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    let parent = make_dirs(home, parent)?;
+    let make = |parent: Dir, name: &OsStr| free_later(parent.make(name)?, ruleset);
+    let names = parent.components().filter(|step| matches!(step, Component::Normal(_)));
+    let parent = names.map(Component::as_os_str).try_fold(home, make)?;
     match item {
         MountKind::File(content) => parent.create(name)?.write_all(content),
         MountKind::Link(target) | MountKind::Host { source: target, .. } => {
             parent.link(name, target)
         }
-        MountKind::Dir | MountKind::Roots => parent.make(name).map(drop),
+        MountKind::Dir | MountKind::Roots => make(parent, name).map(drop),
         _ => Ok(()),
     }
 }

@@ -9,7 +9,7 @@ pub mod split_dirs;
 mod temp_dir;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use host_tmp::HostTmp;
 pub use private_dirs::{PrivateDirs, PrivateFiles, SharedTmp, Stock};
@@ -64,11 +64,6 @@ impl Backend {
             ctx.find_protected()?;
         }
         Ok(ctx)
-    }
-
-    /// Where the supervisor has laid out the probes' files, when there is no root to hold them.
-    pub fn fixtures(&self) -> Option<PathBuf> {
-        self.private_dirs().map(PrivateDirs::fixtures)
     }
 
     pub fn private_files(&self) -> Option<PrivateFiles> {

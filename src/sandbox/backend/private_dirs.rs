@@ -115,7 +115,8 @@ impl PrivateDirs {
         self.own.path()
     }
 
-    pub(super) fn fixtures(&self) -> PathBuf {
+    /// Where the probes' files are, since there is no root to hold them.
+    pub fn fixtures(&self) -> PathBuf {
         self.own().join("probes")
     }
 

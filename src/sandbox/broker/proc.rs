@@ -65,7 +65,8 @@ impl Proc {
     /// Where a descriptor or the working directory is, in the task's view.
     pub fn path(&self, thread: u32, fd: i32) -> Result<PathBuf> {
         match self.read_own_link(thread, fd) {
-            Err(Errno::NOENT | Errno::ACCESS) => name_of(&self.handle(thread, fd)?),
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            Err(Errno::ACCESS) => name_of(&self.handle(thread, fd)?),
             path => path,
         }
     }

@@ -23,7 +23,7 @@ use super::loopback;
 use super::probe::ProbeRunner;
 use super::ruleset::{self, LandlockRuleset};
 use super::spec::{BaseSpec, ExecSpec, List, Op, SandboxSpec};
-use crate::sys::cpu::Pinned;
+use crate::sys::cpu::Cores;
 use crate::sys::memory::Mapping;
 use crate::sys::{privilege, process, signal};
 use monitor::Monitor;
@@ -37,8 +37,8 @@ type Result<T> = std::result::Result<T, Failure>;
 type Wipe<'a> = &'a dyn Fn(List<'_, Range<usize>>) -> rustix::io::Result<()>;
 
 /// Init's whole life. Every descriptor but `channel` is already closed.
-pub fn main(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> u8 {
-    match run(channel, config, wipe) {
+pub fn main(channel: &Channel, config: LayerConfig, cores: Cores, wipe: Wipe<'_>) -> u8 {
+    match run(channel, config, cores, wipe) {
         Ok(()) => 0,
         Err(failure) => {
             channel.try_send(&Event::Failed(failure));
@@ -47,7 +47,7 @@ pub fn main(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> u8 {
     }
 }
 
-fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
+fn run(channel: &Channel, config: LayerConfig, cores: Cores, wipe: Wipe<'_>) -> Result<()> {
     let layers = config.layers;
     detach().at(Stage::Spawn)?;
     let sockets = isolate(channel, layers)?;
@@ -99,7 +99,7 @@ fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
         runner.set_targets(exec.host_targets, supervisor).at(Stage::Fixtures)?;
     }
     // Init waits meanwhile, and the supervisor has work for the other core.
-    let pinned = layers.has(Layer::Broker).then(Pinned::here).flatten();
+    let pinned = cores.pin_here();
     let mut task = Task {
         layers,
         exec: &exec,
@@ -117,8 +117,7 @@ fn run(channel: &Channel, config: LayerConfig, wipe: Wipe<'_>) -> Result<()> {
     })
     .at(Stage::Spawn)?;
     set_not_dumpable().at(Stage::Identity)?;
-    // A failure only makes init slower.
-    let _ = pinned.map(|it| it.release());
+    drop(pinned);
     // A pipe's reader sees its end only when init has let go too.
     drop((streams, runner, rules));
     if matches!(

@@ -181,9 +181,9 @@ impl Net {
         }
         let inode = inode(request).map_err(Stop::Pass)?;
         self.table.datagram(inode).ok_or(HARMLESS)?;
-        if let Some(kept) = self.table.kept.get_mut(&inode) {
-            let process = request.state.proc.process(request.thread())?;
-            kept.holder = (process, request.notification.arguments[0] as i32);
+        let (thread, fd) = (request.thread(), request.notification.arguments[0] as i32);
+        if let Some(kept) = self.table.kept.get_mut(&inode).filter(|it| it.holder != (thread, fd)) {
+            kept.holder = (request.state.proc.process(thread)?, fd);
         }
         Ok(inode)
     }

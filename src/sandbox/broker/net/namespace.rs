@@ -65,6 +65,11 @@ impl Net {
                 Box::new(move |socket| connect_apart(socket, target))
             }
             Address::Abstract(ref name) => direct(SocketAddrUnix::new_abstract_name(name)?),
+            // The loopback has nearly always answered by the second try.
+            Address::Inet(at) if blocking => Box::new(move |socket| match connect(socket, &at) {
+                Err(Errno::INPROGRESS) => connect(socket, &at),
+                result => result,
+            }),
             Address::Inet(at) => direct(at),
             // Only the kernel: the broker has capabilities in the namespace, and the task has none.
             Address::Netlink => direct(SocketAddrNetlink::new(0, 0)),
