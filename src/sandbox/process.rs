@@ -33,6 +33,8 @@ pub struct Init {
     pub pid: Pid,
     /// Whether someone else will reap it, so that nobody need wait while its namespaces are taken down.
     pub reaped_elsewhere: bool,
+    /// Whether a broker could read the calls of its task.
+    pub is_readable: bool,
     born: Instant,
     cores: Cores,
     pidfd: OwnedFd,
@@ -72,6 +74,8 @@ impl Init {
         if config.layers.has(Layer::User) {
             init.map(caller).map_err(SpawnError::Map)?;
         }
+        // Before it changes its user, after which a container's root could not read it.
+        init.is_readable = super::broker::can_read(init.pid);
         init.rules = LandlockRuleset::new(config.layers).map_err(SpawnError::Landlock)?;
         let ops = if config.layers.has(Layer::Namespaces) {
             base_mounts::steps(caller.0 == 0)
@@ -124,6 +128,7 @@ impl Init {
             channel,
             pid,
             reaped_elsewhere: false,
+            is_readable: false,
             born: Instant::now(),
             cores,
             pidfd,

@@ -15,7 +15,6 @@ use crate::egress::{Bridge, Registry};
 use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::receipt::Step;
-use crate::sandbox::broker;
 use crate::sandbox::features::{HostFeatures, Needs};
 use crate::sandbox::layers::{Layer, LayerConfig, Layers};
 
@@ -119,7 +118,7 @@ impl RunContext {
         let secrets = self.secrets_of(grants, &found, claimed.gives(Guarantee::Network), dry)?;
         let (registries, init) =
             (reachable(grants, &found), self.init(LayerConfig { layers, claimed })?);
-        let outcome = if layers.has(Layer::Broker) && !broker::can_read(init.pid) {
+        let outcome = if layers.has(Layer::Broker) && !init.is_readable {
             Err(SetupError::NoBroker)
         } else {
             let config = SandboxConfig { grants, bridges, registries: &registries, dry };

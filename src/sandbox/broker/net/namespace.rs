@@ -16,6 +16,8 @@ use super::stream::connect_apart;
 use super::{HARMLESS, MAX_REMEMBERED, Net, blocks, inode};
 use crate::sandbox::broker::request::{Reply, Request, Served, Stop};
 
+type Connect = Box<dyn FnOnce(&OwnedFd) -> Result<()> + Send>;
+
 impl Net {
     pub fn bind_in_namespace(&mut self, request: &mut Request, at: Address) -> Served<()> {
         if let Some(inode) = self.stand_in(request) {
@@ -59,7 +61,7 @@ impl Net {
         }
         let socket = copy(request)?;
         let blocking = blocks(&socket)?;
-        let attempt: Box<dyn FnOnce(&OwnedFd) -> Result<()> + Send> = match to {
+        let attempt: Connect = match to {
             Address::Path(_) => {
                 let target = self.unix.find(request, &to)?;
                 Box::new(move |socket| connect_apart(socket, target))
@@ -101,7 +103,7 @@ impl Net {
     }
 }
 
-fn direct(to: impl Into<SocketAddrAny>) -> Box<dyn FnOnce(&OwnedFd) -> Result<()> + Send> {
+fn direct(to: impl Into<SocketAddrAny>) -> Connect {
     let to = to.into();
     Box::new(move |socket| connect(socket, &to))
 }
