@@ -187,3 +187,16 @@ fn a_segment_goes_even_when_the_supervisor_is_killed() {
     assert!(was_listed);
     eventually("the segment goes", || !is_listed());
 }
+
+#[test]
+fn every_program_gets_the_cores_that_pinfold_had() {
+    const CORES: &str = "grep Cpus_allowed: /proc/self/status";
+    each_backend(|site| {
+        let all = site.unconfined(CORES).succeeded().stdout;
+        let task = |name, needs| format!("  {name}: {{run: '{CORES}', depends_on: [{needs}]}}\n");
+        site.contract(&format!("tasks:\n{}{}", task("a", ""), task("b", "a")));
+        site.run(&["run", "b"]).succeeded().prints(&all.repeat(2));
+        site.run(&["run", "b", "--unconfined"]).succeeded().prints(&all.repeat(2));
+        site.run(&["exec", "--agent", "--", "sh", "-c", CORES]).succeeded().prints(&all);
+    });
+}

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
+use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, Barrier, Mutex, MutexGuard};
 use std::thread;
 
@@ -18,7 +19,7 @@ use crate::admit::policy::{AccessKind, Grants};
 use crate::contract::Destination;
 use crate::egress::{self, Bridge, Gateway, Termination};
 use crate::host::Env;
-use crate::profiles::{MountKind, PostRun, Right};
+use crate::profiles::{self, MountKind, PostRun, Right};
 use crate::sandbox::backend::mounts::{self, Steps, Tmp};
 use crate::sandbox::backend::{PrivateDirs, landlock};
 use crate::sandbox::broker::net;
@@ -156,7 +157,9 @@ impl<'a> Sandbox<'a> {
             Backend::Landlock(private) => {
                 let may_write = grants.paths.allows(&run.workspace, AccessKind::Write);
                 let written = may_write.then_some(&*run.workspace);
-                let ahead = || {
+                let (to_helper, layouts) = sync_channel::<Arc<Layout>>(1);
+                let init = &*init;
+                let ahead = move || {
                     let stock = private.stock_up(
                         &run.host,
                         written,
@@ -164,17 +167,20 @@ impl<'a> Sandbox<'a> {
                         init.identity,
                         &init.rules,
                     );
-                    (stock, Fixtures::new(&run.host, &run.workspace, init.claimed))
+                    let fixtures = Fixtures::new(&run.host, &run.workspace, init.claimed);
+                    let allow_etc = |it: Arc<_>| landlock::allow_etc(&it, &init.rules, init.layers);
+                    (stock, fixtures, layouts.recv().map_or(Ok(()), allow_etc))
                 };
                 self.fixtures = private.fixtures();
                 beside(ahead, |wait| {
+                    // The helper must not wait for a layout that an error has prevented.
+                    let to_helper = to_helper;
                     let layout = self.make_layout(&backend, dry, secrets)?;
-                    // Init does its twins meanwhile. No rule on what they move changes a probe.
-                    self.send_spec()?;
+                    let _ = to_helper.send(Arc::clone(&layout));
                     let stock = || {
-                        let (stock, fixtures) = wait();
+                        let (stock, fixtures, etc) = wait();
                         self.host_fixtures = fixtures.ok();
-                        stock
+                        etc.and(stock.map_err(profiles::Error::at(private.own())))
                     };
                     self.gaps = landlock::apply(&run.host, &layout, &init.rules, private, stock)?;
                     Ok::<_, SetupError>(layout)
@@ -210,6 +216,8 @@ impl<'a> Sandbox<'a> {
         }
         if let Backend::Landlock(private) = backend {
             private.make_fixtures(identity).map_err(SetupError::PrivateDirs)?;
+            // Init does its twins meanwhile. No rule on what they move changes a probe.
+            self.send_spec()?;
         }
         let layout = Arc::new(Layout::new(ctx, backend)?);
         for rule in layout.rules.all() {

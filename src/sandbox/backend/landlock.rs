@@ -23,7 +23,7 @@ use crate::host::Host;
 use crate::profiles::{Error, MountKind, Right};
 use crate::sandbox::Layout;
 use crate::sandbox::broker::Readable;
-use crate::sandbox::layers::Layer;
+use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::layout::{etc, is_host_tree, is_writable_tree};
 use crate::sandbox::ruleset::LandlockRuleset;
 
@@ -50,21 +50,11 @@ pub fn apply(
     layout: &Layout,
     ruleset: &LandlockRuleset,
     private: &PrivateDirs,
-    stock: impl FnOnce() -> io::Result<Stock>,
+    stock: impl FnOnce() -> Result<Stock, Error>,
 ) -> Result<Gaps, Error> {
     super::make_missing(layout)?;
     let brokered = private.layers.has(Layer::Broker);
-    let mut split_for_read = layout.dirs_above(|mount| layout.withholds(mount));
-    if brokered || split_for_read.contains(&layout.workspace) {
-        split_for_read.extend(layout.dirs_at_risk());
-    }
-    let mut split_for_write = layout.dirs_above(|mount| !is_writable_tree(mount));
-    if !brokered {
-        split_for_write.extend(layout.dirs_at_risk());
-    }
-    let listed = Listed::default();
-    let mut splitter =
-        Splitter { layout, ruleset, split_for_read, split_for_write, brokered, listed };
+    let mut splitter = Splitter::new(layout, ruleset, brokered);
     for mount in &layout.mounts {
         let granted = match &mount.kind {
             MountKind::Host { source, .. } if brokered && layout.is_brokered(mount) => {
@@ -94,18 +84,10 @@ pub fn apply(
                 .map_err(Error::at(&mount.path))?;
         }
     }
-    if !layout.etc.is_empty() {
-        let dir = Path::new(etc::DIR);
-        let mut allow = || {
-            let handle = open_without_links(CWD, dir, OFlags::PATH)?;
-            splitter.allow_entries(&handle, dir, &layout.etc, Right::Read)
-        };
-        allow().map_err(Error::at(dir))?;
-    }
     Dir::open(private.own())
         .and_then(|own| free_later(own, ruleset))
         .map_err(Error::at(private.own()))?;
-    let (mut gaps, stock) = (Gaps::default(), stock().map_err(Error::at(private.own()))?);
+    let (mut gaps, stock) = (Gaps::default(), stock()?);
     if brokered {
         let (mut split, fixtures) = (splitter.split_for_read, private.fixtures());
         split.retain(|dir| !dir.starts_with(&fixtures));
@@ -124,7 +106,40 @@ pub fn apply(
     Ok(gaps)
 }
 
-impl Splitter<'_> {
+/// Adds the rules that [`apply`] leaves out, for the entries of /etc that root's task may read.
+pub fn allow_etc(layout: &Layout, ruleset: &LandlockRuleset, layers: Layers) -> Result<(), Error> {
+    if layout.etc.is_empty() {
+        return Ok(());
+    }
+    let dir = Path::new(etc::DIR);
+    let allow = || {
+        let handle = open_without_links(CWD, dir, OFlags::PATH)?;
+        let mut splitter = Splitter::new(layout, ruleset, layers.has(Layer::Broker));
+        splitter.allow_entries(&handle, dir, &layout.etc, Right::Read)
+    };
+    allow().map_err(Error::at(dir))
+}
+
+impl<'a> Splitter<'a> {
+    fn new(layout: &'a Layout, ruleset: &'a LandlockRuleset, brokered: bool) -> Self {
+        let mut split_for_read = layout.dirs_above(|mount| layout.withholds(mount));
+        if brokered || split_for_read.contains(&layout.workspace) {
+            split_for_read.extend(layout.dirs_at_risk());
+        }
+        let mut split_for_write = layout.dirs_above(|mount| !is_writable_tree(mount));
+        if !brokered {
+            split_for_write.extend(layout.dirs_at_risk());
+        }
+        Self {
+            layout,
+            ruleset,
+            split_for_read,
+            split_for_write,
+            brokered,
+            listed: Listed::default(),
+        }
+    }
+
     /// Grants `right` on `path`, and beneath it wherever the rules do.
     fn allow(&mut self, path: &Path, right: Right, may_split: bool) -> io::Result<()> {
         let top = open_without_links(CWD, path, OFlags::PATH)?;

@@ -111,7 +111,7 @@ impl PrivateDirs {
         PrivateFiles { dirs, host_tmps: self.tmp.host_tmps.get().cloned().unwrap_or_default() }
     }
 
-    pub(super) fn own(&self) -> &Path {
+    pub fn own(&self) -> &Path {
         self.own.path()
     }
 

@@ -145,8 +145,10 @@ impl Task<'_> {
             None => self.channel.send(&Event::Probed(ProbeResults::default()), &[]),
         }
         .at(Stage::Channel)?;
+        // Only afterwards, or it could be woken behind the supervisor.
+        let request = self.channel.receive();
         self.pinned.map_or(Ok(()), Pinned::release).at(Stage::Spawn)?;
-        let forked = match self.channel.receive() {
+        let forked = match request {
             Ok((Request::Start, _)) => {
                 return Err(Unstarted::NotRun(execute(exec.cwd, exec.argv, exec.envp, &mut None)?));
             }
