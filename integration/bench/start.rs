@@ -156,6 +156,19 @@ pub fn at_scale(table: &mut Table) {
         ("empty", empty),
         AtMost(1.1, 1.0),
     );
+    loose_refs(table);
+}
+
+fn loose_refs(table: &mut Table) {
+    let script = "git init -q && git -c user.name=a -c user.email=a@example.test commit -q --allow-empty -m a
+        seq 1000 | sed 's|.*|create refs/remotes/origin/b& HEAD|' | git update-ref --stdin";
+    let sites = ["", " && git pack-refs --all"].map(|then| {
+        let site = site();
+        site.contract(NOOP).unconfined(&format!("{script}{then}")).succeeded();
+        site
+    });
+    let [loose, packed] = medians(RUNS, sites.each_ref().map(noop));
+    table.beside("start with 1,000 loose refs", "ms", loose, ("packed", packed));
 }
 
 /// With refusals, since they start no sandbox.
