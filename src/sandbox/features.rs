@@ -53,9 +53,9 @@ pub struct Needs {
 impl HostFeatures {
     pub fn assume_all() -> Self {
         let abi = crate::sys::calls::landlock_abi().min(NEWEST_ABI);
-        // Only the backend without namespaces can then keep a task from a host's socket.
-        let is_leaky = abi < Layers::SOCKET_PATHS && !crate::sys::calls::can_copy_descriptors();
-        let namespaces = if is_leaky { Namespaces::None } else { Namespaces::Unprivileged };
+        // With namespaces, the broker binds and connects copies of the task's own sockets.
+        let can_copy = crate::sys::calls::can_copy_descriptors();
+        let namespaces = if can_copy { Namespaces::Unprivileged } else { Namespaces::None };
         Self { namespaces, abi, seccomp: true, listener: true }
     }
 
