@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::filter::Use;
 use crate::filter::{answering, without_namespaces};
+use crate::harness::old_landlock::kernel_abi;
 use crate::harness::{Fixture, RunResult, each_backend, each_user, lacks_namespaces};
 
 fn run(site: &Fixture) -> RunResult {
@@ -72,7 +73,9 @@ fn a_layer_that_silently_does_nothing_is_caught() {
             assert!(!site.has("marker") && receipt["execution_started"] == false, "{receipt}");
             // With no filter the broker's controls fail too, and Landlock denies what a writable mount lets by.
             let spoils_more = [libc::SYS_seccomp, libc::SYS_mount_setattr].contains(&uses[0].0);
-            let status = if spoils_more { "invalid" } else { "unsound" };
+            // In the wrong root, a broker that judges sockets' paths cannot find its probe's.
+            let misleads = uses[0].0 == libc::SYS_pivot_root && kernel_abi() < 9;
+            let status = if spoils_more || misleads { "invalid" } else { "unsound" };
             assert_eq!(receipt["status"], status, "{receipt}");
             assert!(failed_cases(&receipt).contains(&probe), "{probe}: {receipt}");
         }

@@ -12,7 +12,7 @@ use libc::{SIGTRAP, ptrace};
 const ABI: u64 = 4;
 const VERSION: u64 = 1;
 
-fn kernel_abi() -> libc::c_long {
+pub fn kernel_abi() -> libc::c_long {
     // SAFETY: with this flag the kernel requires a null pointer.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) }
 }
