@@ -38,11 +38,11 @@ const MAX_ENTRIES: usize = 50_000;
 const MAX_TREES: usize = 64;
 /// Watching starts this late, or with the task's first change, so the shortest tasks are spared it.
 const FIRST_LOOK: Duration = Duration::from_millis(5);
-/// Between looks when inotify has no instance or watch left: the least time, and the least multiple
-/// of the time that a look takes.
-const POLL: (Duration, u32) = (Duration::from_millis(50), 4);
-/// The same between looks for what inotify cannot report, such as another machine's change on NFS.
-const SLOW_POLL: (Duration, u32) = (Duration::from_secs(1), 200);
+/// Between looks when inotify has no instance or watch left.
+const POLL: Duration = Duration::from_millis(50);
+/// Between looks for what inotify cannot report, such as another machine's change on NFS. The search
+/// for late secrets wakes by the same alarm.
+const SLOW_POLL: Duration = Duration::from_secs(1);
 
 /// What a task sees of one entry of a shadow.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -238,14 +238,14 @@ impl Shadows {
     }
 
     fn catch_up(&mut self, look_at_all: bool, index: &mut usize) -> io::Result<()> {
-        let (mut alarms, began) = (Vec::new(), Instant::now());
+        let mut alarms = Vec::new();
         for (at, tree) in self.trees.iter_mut().enumerate() {
             *index = at;
             alarms.extend(tree.catch_up(look_at_all, &mut self.link)?);
         }
         if look_at_all {
-            let (least, rest) = if self.link.is_watching() { SLOW_POLL } else { POLL };
-            self.next_look = Instant::now() + least.max(began.elapsed() * rest);
+            self.next_look =
+                Instant::now() + if self.link.is_watching() { SLOW_POLL } else { POLL };
         }
         Ok(self.link.set_alarm(alarms.into_iter().chain([self.next_look]).min())?)
     }
