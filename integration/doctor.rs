@@ -45,7 +45,9 @@ fn a_missing_guarantee_is_a_finding_until_it_is_waived() {
         site.contract("checks: [{name: c, kind: precondition, run: touch out/ran}]\n").dir("out");
         site.run(&["doctor"]).exits(1).says("MISSING").says("--waive syscalls").says("not tried");
         assert!(!site.has("out/ran"));
-        site.run(&["doctor", "--waive", "syscalls"]).succeeded().says("is waived");
+        site.run(&["doctor", "--waive", "syscalls", "--waive", "sockets"])
+            .succeeded()
+            .says("is waived");
         assert!(site.has("out/ran"));
     });
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use serde_json::Value;
 
 use crate::filter::{answering, without_namespaces};
+use crate::harness::old_landlock::kernel_abi;
 use crate::harness::{
     Fixture, ORDINARY_ID, Run, User, binary, each_backend, each_user, is_root, lacks_namespaces,
 };
@@ -207,7 +208,9 @@ fn a_host_without_seccomp_needs_a_waiver() {
         each_user(|site| {
             site.confined("touch marker").exits(125).says("--waive syscalls");
             assert!(!site.has("marker"));
-            assert_eq!(waived(&guarantees(site, &["--waive", "syscalls"])), ["syscalls"]);
+            let given = guarantees(site, &["--waive", "syscalls", "--waive", "sockets"]);
+            let lost = if kernel_abi() < 9 { &["sockets", "syscalls"][..] } else { &["syscalls"] };
+            assert_eq!(waived(&given), lost);
         })
     });
 }

@@ -1,6 +1,11 @@
 //! A host with namespaces and no seccomp listener to be had: mounts alone guard the workspace.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+
 use crate::filter::answering;
+use crate::harness::old_landlock::kernel_abi;
 use crate::harness::{Fixture, Run, binary, each_user, lacks_namespaces};
 use crate::shadows::beside;
 
@@ -71,6 +76,30 @@ fn write_narrows_the_workspace() {
             ["gen/out/made", "src/a", "gen/b"].map(|it| site.read(it)),
             ["x\n", "old\n", "old\n"]
         );
+    });
+}
+
+#[test]
+fn a_hosts_socket_in_the_workspace_is_out_of_reach() {
+    const VISIT: &str = "import socket; socket.socket(socket.AF_UNIX).connect('run/host')";
+    without_listener(|site| {
+        let host = UnixListener::bind(site.dir("run").path("run/host")).unwrap();
+        host.set_nonblocking(true).unwrap();
+        fs::set_permissions(site.path("run/host"), Permissions::from_mode(0o777)).unwrap();
+        let visit = |flags: &[&str]| {
+            let ran = site.run(&[&["exec"], flags, &["--", "python3", "-c", VISIT]].concat());
+            (ran, host.accept().is_ok())
+        };
+        let (ran, arrived) = visit(&[]);
+        ran.task_failed();
+        assert!(!arrived);
+        if kernel_abi() < 9 {
+            let (ran, arrived) = visit(&["--socket", "run/host"]);
+            ran.exits(125).says("--waive sockets").says("seccomp listener");
+            assert!(!arrived);
+        }
+        assert!(visit(&["--socket", "run/host", "--waive", "sockets"]).1);
+        site.run(&["prove", "--knock-out"]).succeeded();
     });
 }
 

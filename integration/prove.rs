@@ -382,9 +382,10 @@ fn a_guarantee_that_the_host_lacks_is_invalid_until_it_is_waived() {
     }
     answering(&[(libc::SYS_seccomp, None)], libc::ENOSYS, || {
         let site = Fixture::new();
-        let waived = proves_and_knocks_out(&site, &["--waive", "syscalls"]);
+        let waivers = ["--waive", "syscalls", "--waive", "sockets"];
+        let waived = proves_and_knocks_out(&site, &waivers);
         assert_eq!(waived["guarantees"]["syscalls"], "waived");
-        site.run(&["prove", "--waive", "syscalls"]).says("syscalls: neither enforced nor tried");
+        site.run(&[&["prove"], &waivers[..]].concat()).says("syscalls: neither enforced nor tried");
         assert!(
             case(&proof(&site, &[], "INVALID"), "the sandbox is built")
                 .1

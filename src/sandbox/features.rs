@@ -90,6 +90,8 @@ impl HostFeatures {
         let broker = self.seccomp && self.listener;
         let protects = broker || keeps(Guarantee::Protect);
         add(Layer::Broker.into(), broker);
+        let unix = self.abi >= Layers::SOCKET_PATHS || wants.sockets || !keeps(Guarantee::Sockets);
+        add(Layer::NoUnixSockets.into(), self.seccomp && !broker && !unix);
         if self.namespaces != Namespaces::None {
             add(Layer::Shadows.into(), protects);
             add(
@@ -102,7 +104,6 @@ impl HostFeatures {
             add(Layer::Landlock.into(), self.abi >= 2);
             return Layers::new(set, self.abi);
         }
-        let unix = self.abi >= Layers::SOCKET_PATHS || wants.sockets || !keeps(Guarantee::Sockets);
         add(Layer::Landlock.into(), self.abi >= 1);
         add(Layer::SplitRules.into(), self.abi >= 1 && protects);
         add(Layer::Scope.into(), self.abi >= Layers::SCOPES);
@@ -111,17 +112,18 @@ impl HostFeatures {
         add(Layer::SharedHost.into(), self.seccomp);
         add(Layer::Sockets.into(), broker);
         add(Layer::NoInternet.into(), self.seccomp && !broker && !wants.network);
-        add(Layer::NoUnixSockets.into(), self.seccomp && !broker && !unix);
         add(Layer::NoMetadata.into(), self.seccomp && !broker && keeps(Guarantee::Metadata));
         Layers::new(set, self.abi)
     }
 
     /// The one change to this host that would give it the most of what it lacks.
     pub fn fix(self) -> &'static str {
-        if self.seccomp {
-            namespace_fix()
-        } else {
+        if !self.seccomp {
             "use a kernel and a container runtime that allow seccomp filters"
+        } else if self.namespaces != Namespaces::None && !self.listener {
+            "run this where no other program has the seccomp listener, as WSL's mirrored networking does"
+        } else {
+            namespace_fix()
         }
     }
 }
@@ -189,6 +191,20 @@ mod tests {
         for abi in 0..=NEWEST_ABI {
             assert_eq!(missing(Namespaces::Unprivileged, abi, wants, &Guarantee::ALL), []);
         }
+    }
+
+    #[test]
+    fn with_no_listener_an_old_landlock_costs_the_unix_sockets_or_the_guarantee() {
+        let gives = |abi, sockets, waived: &[Guarantee]| {
+            let namespaces = Namespaces::Unprivileged;
+            let host = HostFeatures { namespaces, abi, seccomp: true, listener: false };
+            let layers = host.layers(Needs { sockets, ..Needs::default() }, waived);
+            (layers.gives(Sockets), layers.has(Layer::NoUnixSockets))
+        };
+        assert_eq!(gives(8, false, &[]), (true, true));
+        assert_eq!(gives(8, true, &[]), (false, false));
+        assert_eq!(gives(8, false, &[Sockets]), (false, false));
+        assert_eq!(gives(9, true, &[]), (true, false));
     }
 
     #[test]

@@ -101,8 +101,9 @@ fn mechanisms(guarantee: Guarantee) -> &'static [Mechanism] {
             NoInternet => "no internet sockets",
         },
         Guarantee::Sockets => mechanisms! {
-            FreshRoot Network => "fresh root, network namespace",
-            SocketPaths => "paths judged by the supervisor",
+            // A host's socket can lie in a granted folder, so the namespaces are not enough.
+            FreshRoot Network SocketPaths => "fresh root, network namespace, paths judged by the supervisor",
+            FreshRoot Network Landlock @ Layers::SOCKET_PATHS => "fresh root, network namespace",
             Sockets => "sockets made by the supervisor",
             Landlock @ Layers::SOCKET_PATHS => "Landlock",
             NoUnixSockets => "no Unix sockets but pairs",
@@ -210,12 +211,6 @@ impl Layers {
         let on_host = self != Self::NONE && !self.has(Layer::Namespaces);
         let caveats = [
             (
-                self.has(Layer::FreshRoot)
-                    && !self.has(Layer::SocketPaths)
-                    && self.abi() < Self::SOCKET_PATHS,
-                "with no seccomp listener and below Landlock ABI 9, a host socket inside a granted folder is reachable",
-            ),
-            (
                 on_host,
                 "this host gives no namespaces: host command lines and file names are visible; `pinfold doctor` has the fix",
             ),
@@ -237,7 +232,7 @@ impl Layers {
             ),
             (
                 self.has(Layer::NoUnixSockets),
-                "with no namespaces and no seccomp listener this kernel lets the task have no Unix socket but a pair; `--waive sockets` allows them",
+                "with no seccomp listener this kernel lets the task have no Unix socket but a pair; `--waive sockets` allows them",
             ),
             (
                 self.has(Layer::NoMetadata),

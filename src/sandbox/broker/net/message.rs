@@ -175,7 +175,7 @@ impl Net {
     }
 
     /// Any other socket is a stream or netlink, and the kernel can have the call.
-    fn datagram_of(&mut self, request: &Request) -> Served<u64> {
+    pub fn datagram_of(&mut self, request: &Request) -> Served<u64> {
         if self.table.datagrams().next().is_none() {
             return Err(HARMLESS);
         }

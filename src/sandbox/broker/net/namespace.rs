@@ -13,14 +13,15 @@ use rustix::net::{SocketAddrAny, SocketAddrUnix, connect, connect_unspec};
 
 use super::address::Address;
 use super::stream::connect_apart;
-use super::{HARMLESS, MAX_REMEMBERED, Net, blocks, inode};
+use super::unix::place_for;
+use super::{HARMLESS, MAX_REMEMBERED, Net, blocks};
 use crate::sandbox::broker::request::{Reply, Request, Served, Stop};
 
 type Connect = Box<dyn FnOnce(&OwnedFd) -> Result<()> + Send>;
 
 impl Net {
     pub fn bind_in_namespace(&mut self, request: &mut Request, at: Address) -> Served<()> {
-        if let Some(inode) = self.stand_in(request) {
+        if let Ok(inode) = self.datagram_of(request) {
             return self.bind_datagram(request, inode, at);
         }
         let path = match at {
@@ -29,7 +30,7 @@ impl Net {
             Address::Unnamed => return self.bind_name(request, None),
             _ => return Err(HARMLESS),
         };
-        let place = self.unix.place_for(request, &path).map_err(|it| Stop::Pass(it.errno()))?;
+        let place = place_for(request, &path).map_err(|it| Stop::Pass(it.errno()))?;
         if !place.region.is_tree() && !place.region.is_cache() {
             return Err(HARMLESS);
         }
@@ -56,7 +57,7 @@ impl Net {
     }
 
     pub fn connect_in_namespace(&mut self, request: &Request, to: Address) -> Served<Reply> {
-        if let Some(inode) = self.stand_in(request) {
+        if let Ok(inode) = self.datagram_of(request) {
             return self.connect_datagram(request, inode, to);
         }
         let socket = copy(request)?;
@@ -95,11 +96,6 @@ impl Net {
             }
             result => Ok(result.map(|()| Reply::Success)?),
         }
-    }
-
-    fn stand_in(&mut self, request: &Request) -> Option<u64> {
-        self.table.datagrams().next()?;
-        inode(request).ok().filter(|inode| self.table.datagram(*inode).is_some())
     }
 }
 

@@ -81,7 +81,7 @@ impl Names {
                 format!("{:05x}", self.unnamed).into()
             }
             Address::Path(path) => {
-                let place = self.place_for(request, &path)?;
+                let place = place_for(request, &path)?;
                 let key = self.bind_file(request, socket, &place)?;
                 return Ok((Address::Path(path), key));
             }
@@ -89,12 +89,6 @@ impl Names {
         };
         rustix::net::bind(socket, &self.on_host(&name)?)?;
         Ok((Address::Abstract(name.clone()), Key::Abstract(name)))
-    }
-
-    /// Where a socket that is bound to `path` would be.
-    pub fn place_for(&self, request: &mut Request, path: &[u8]) -> Served<Place> {
-        request.scope = Scope::Rename;
-        request.resolve_entry(&Name::new(libc::AT_FDCWD as u64, path.into(), Last::Entry))
     }
 
     pub fn bind_file(
@@ -155,6 +149,12 @@ impl Names {
         let (key, address) = (Key::File(inode(&stat)), SocketAddrUnix::new(path_to(&file))?);
         Ok(Target { key, is_granted, address, _file: Some(file) })
     }
+}
+
+/// Where a socket that is bound to `path` would be.
+pub fn place_for(request: &mut Request, path: &[u8]) -> Served<Place> {
+    request.scope = Scope::Rename;
+    request.resolve_entry(&Name::new(libc::AT_FDCWD as u64, path.into(), Last::Entry))
 }
 
 /// A socket with the name of a secret is only in the task's view.
