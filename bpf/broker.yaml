@@ -1,4 +1,4 @@
-# Stacked last on task.yaml. It hands the broker every call that could change a granted tree.
+# The last part of a task's filter. It hands the broker every call that could change a granted tree.
 version: 1
 otherwise: allow
 

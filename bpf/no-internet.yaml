@@ -1,4 +1,4 @@
-# Stacked on task.yaml when there is no network namespace. Landlock's port rules would not do: they
+# Joined to task.yaml when there is no network namespace. Landlock's port rules would not do: they
 # ignore addresses.
 version: 1
 otherwise: allow

@@ -1,4 +1,4 @@
-# In place of brokered-metadata.yaml when an enclosing filter has the one seccomp listener.
+# In place of the broker's metadata calls when there are no namespaces and no seccomp listener.
 version: 1
 otherwise: allow
 

@@ -1,4 +1,4 @@
-# Stacked on task.yaml when neither the broker nor Landlock ABI 9 keeps host sockets out of reach.
+# Joined to task.yaml when neither the broker nor Landlock ABI 9 keeps host sockets out of reach.
 version: 1
 otherwise: allow
 

@@ -1,4 +1,4 @@
-# Stacked on task.yaml when there are no namespaces. It closes what an IPC namespace and read-only
+# Joined to task.yaml when there are no namespaces. It closes what an IPC namespace and read-only
 # mounts would have closed, and neither Landlock nor the broker sees.
 version: 1
 otherwise: allow

@@ -1,4 +1,4 @@
-# Stacked on task.yaml when root starts a task and no user namespace can show it another uid.
+# Joined to task.yaml when root starts a task and no user namespace can show it another uid.
 version: 1
 otherwise: allow
 

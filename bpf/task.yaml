@@ -218,7 +218,7 @@ rules:
     then: ENOSYS
     reason: a filter cannot read flags that lie in memory; callers fall back to clone
   - calls: [openat2]
-    then: notify # which is ENOSYS unless a later filter has a listener
+    then: notify # which is ENOSYS with no listener
     reason: a filter cannot read flags that lie in memory, so only the broker can make this call
   - calls: [io_uring_setup, io_uring_enter, io_uring_register]
     then: ENOSYS

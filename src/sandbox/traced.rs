@@ -8,7 +8,6 @@ use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_L
 use libc::{SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, sock_filter};
 
 use super::seccomp::Filter;
-use crate::sys::seccomp::install_listening;
 
 const LOAD: u32 = BPF_LD | BPF_ABS;
 const AND: u32 = BPF_ALU | BPF_AND;
@@ -25,7 +24,7 @@ const ARGUMENTS: u32 = 16;
 const NATIVE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
 /// Every program tries this and falls back. A reported call can fail with EINTR, and they would not
 /// fall back from that.
-const UNREPORTED: i64 = libc::SYS_clone3;
+pub const UNREPORTED: i64 = libc::SYS_clone3;
 
 /// What a call does with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,31 +110,25 @@ const RENAME_AT: i64 = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 /// Room for a joined filter, since init cannot allocate.
 pub type Room = [sock_filter; 768];
 pub const ROOM: Room = [instruction(BPF_RET, 0, 0, 0); _];
+pub const ALLOW: sock_filter = instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0);
 
 const fn instruction(code: u32, k: u32, jt: usize, jf: usize) -> sock_filter {
     sock_filter { code: code as u16, jt: jt as u8, jf: jf as u8, k }
 }
 
-/// Installs the traced form of `own` and the broker's filter as one, and sends its listener to the
-/// supervisor.
-pub fn install(own: &Filter, broker: &Filter) -> rustix::io::Result<std::os::fd::OwnedFd> {
-    let mut room = ROOM;
-    install_listening(derive(own, broker, &mut room))
-}
-
-fn derive<'a>(own: &Filter, broker: &Filter, room: &'a mut Room) -> &'a Filter {
+/// The traced form of `own`.
+pub fn reporting(own: &Filter) -> impl Iterator<Item = sock_filter> {
     let answer = |value| instruction(BPF_RET, value, 0, 0);
     let on = |call: i64, then| [instruction(IF_EQUAL, call as u32, 0, 1), then];
-    let reporting = |each: &sock_filter| match (u32::from(each.code), each.k) {
+    let reported = move |each: &sock_filter| match (u32::from(each.code), each.k) {
         (BPF_RET, value) if refusal(value).is_some() => answer(SECCOMP_RET_USER_NOTIF),
         _ => *each,
     };
-    let program = going_on(broker)
-        .chain([instruction(LOAD, NUMBER, 0, 0)])
-        .chain(PATHS.iter().flat_map(|(call, ..)| on(*call, answer(SECCOMP_RET_USER_NOTIF))))
+    [instruction(LOAD, NUMBER, 0, 0)]
+        .into_iter()
+        .chain(PATHS.iter().flat_map(move |(call, ..)| on(*call, answer(SECCOMP_RET_USER_NOTIF))))
         .chain(on(UNREPORTED, answer(SECCOMP_RET_ERRNO | libc::ENOSYS as u32)))
-        .chain(own.iter().map(reporting));
-    fill(room, program)
+        .chain(own.iter().map(reported))
 }
 
 /// A filter in which what is allowed goes on to the instructions that follow it.
@@ -146,11 +139,6 @@ pub fn going_on(filter: &Filter) -> impl Iterator<Item = sock_filter> {
         }
         _ => *each,
     })
-}
-
-pub fn fill(room: &mut Room, program: impl Iterator<Item = sock_filter>) -> &Filter {
-    let length = program.enumerate().map(|(index, each)| room[index] = each).count();
-    &room[..length]
 }
 
 /// The errno in a filter's answer.
@@ -179,31 +167,4 @@ pub fn ask(filter: &Filter, call: i64, arguments: [u64; 6]) -> u32 {
         }
     }
     libc::SECCOMP_RET_KILL_PROCESS
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::sandbox::layers::Layers;
-    use crate::sandbox::seccomp::{FILTER, of_broker};
-
-    #[test]
-    fn tracing_allows_nothing_more_and_reports_only_paths_and_refusals() {
-        let (mut room, mut random) = (ROOM, fastrand::Rng::with_seed(1));
-        let mut joined = ROOM;
-        let broker = of_broker(Layers::new(enumflags2::BitFlags::ALL, 0), &mut joined);
-        let traced = derive(FILTER, broker, &mut room);
-        for call in (0..1024).chain(0x4000_0000..0x4000_0400).cycle().take(100_000) {
-            let arguments = [(); 6].map(|()| random.u64(..) >> random.u8(..64));
-            let [own, of_broker] = [FILTER, broker].map(|it| ask(it, call, arguments));
-            let wanted = match call {
-                _ if of_broker != libc::SECCOMP_RET_ALLOW => of_broker,
-                UNREPORTED => own,
-                _ if refusal(own).is_some() => SECCOMP_RET_USER_NOTIF,
-                _ if PATHS.iter().any(|path| path.0 == call) => SECCOMP_RET_USER_NOTIF,
-                _ => own,
-            };
-            assert_eq!(ask(traced, call, arguments), wanted, "{call} {arguments:x?}");
-        }
-    }
 }

@@ -14,7 +14,8 @@ use crate::sandbox::layers::{Layer, Layers};
 use crate::sandbox::probe::{ProbeResults, ProbeRunner, Site};
 use crate::sandbox::ruleset::LandlockRuleset;
 use crate::sandbox::spec::{BorrowedCStr, CommandSpec, ExecSpec, List, Stream};
-use crate::sandbox::{probe, seccomp, traced};
+use crate::sandbox::traced::ROOM;
+use crate::sandbox::{probe, seccomp};
 use crate::sys::cpu::Pinned;
 use crate::sys::memory::Mapping;
 use crate::sys::seccomp::install_listening;
@@ -138,7 +139,7 @@ impl Task<'_> {
         if let Some(runner) = &mut self.runner {
             runner.try_walls();
         }
-        self.install_filters()?;
+        self.install_filter()?;
         probe::die_if_asked(exec);
         match &mut self.runner {
             Some(runner) => runner.report(exec, self.channel),
@@ -159,7 +160,7 @@ impl Task<'_> {
         Err(Unstarted::Forked(forked.at(Stage::Spawn)?))
     }
 
-    /// None of these can be undone. The filters come last, so that they need not allow the others.
+    /// None of these can be undone. The filter comes last, so that it need not allow the others.
     fn confine(&self) -> std::result::Result<(), Failure> {
         let layers = self.layers;
         if layers.has(Layer::Descriptors) {
@@ -175,31 +176,24 @@ impl Task<'_> {
         Ok(())
     }
 
-    fn install_filters(&self) -> std::result::Result<(), Failure> {
-        let (layers, core) = (self.layers, self.pinned.map(|it| it.core));
-        let announce = |listener: OwnedFd| {
-            let granted =
-                self.runner.as_ref().map_or(listener.as_fd(), |runner| runner.granted.as_fd());
-            self.channel
-                .send(&Event::Listener(core), &[listener.as_fd(), granted])
-                .at(Stage::Channel)
-        };
-        for filter in seccomp::supplements(layers, self.exec.shown_root) {
-            seccomp::install(filter).at(Stage::Seccomp)?;
+    fn install_filter(&self) -> std::result::Result<(), Failure> {
+        let (&ExecSpec { shown_root, setgid_workspace, traced, .. }, mut room) = (self.exec, ROOM);
+        let variant = seccomp::Variant { shown_root, setgid_workspace, traced };
+        let Some(filter) = seccomp::join(self.layers, variant, &mut room) else { return Ok(()) };
+        if !seccomp::has_listener(self.layers, traced) {
+            return seccomp::install(filter).at(Stage::Seccomp);
         }
-        let mut room = traced::ROOM;
-        let of_broker = seccomp::of_broker(layers, &mut room);
-        if layers.has(Layer::Seccomp) {
-            let filter = seccomp::of_task(self.exec.setgid_workspace);
-            if self.exec.traced {
-                return announce(traced::install(filter, of_broker).at(Stage::Trace)?);
+        let listener = match install_listening(filter) {
+            failed @ Err(_) if traced => failed.at(Stage::Trace),
+            // Loading it with no listener shows which of the two the host lacks.
+            failed @ Err(_) => {
+                seccomp::install(filter).at(Stage::Seccomp).and(failed.at(Stage::Listener))
             }
-            seccomp::install(filter).at(Stage::Seccomp)?;
-        }
-        if layers.has(Layer::Broker) {
-            announce(install_listening(of_broker).at(Stage::Listener)?)?;
-        }
-        Ok(())
+            Ok(listener) => Ok(listener),
+        }?;
+        let granted = self.runner.as_ref().map_or(listener.as_fd(), |it| it.granted.as_fd());
+        let event = Event::Listener(self.pinned.map(|it| it.core));
+        self.channel.send(&event, &[listener.as_fd(), granted]).at(Stage::Channel)
     }
 }
 
