@@ -138,12 +138,17 @@ impl GrantFlags {
 }
 
 impl Exec {
-    /// `--session ID -- CMD…` with no other flag. Building the parser would be a tenth of its time.
-    pub fn in_session(words: &[OsString]) -> Option<Self> {
-        let [flag, id, dashes, command @ ..] = words else { return None };
-        let id = id.to_str().filter(|id| !id.starts_with('-'))?;
-        (flag == "--session" && dashes == "--" && !command.is_empty()).then(|| Self {
-            session: Some(id.into()),
+    /// `[--session ID] -- CMD…` with no other flag, which spares a start the building of the parser.
+    pub fn plain(words: &[OsString]) -> Option<Self> {
+        let (session, rest) = match words {
+            [flag, id, rest @ ..] if flag == "--session" => {
+                (Some(id.to_str().filter(|id| !id.starts_with('-'))?.into()), rest)
+            }
+            _ => (None, words),
+        };
+        let (dashes, command) = rest.split_first()?;
+        (dashes == "--" && !command.is_empty()).then(|| Self {
+            session,
             command: command.to_vec(),
             ..Self::default()
         })

@@ -192,6 +192,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
     if starts_tasks {
         // The limit also bounds the descriptors that all of a user's runs have in flight together.
         crate::sys::descriptors::raise_limit();
+        crate::sys::descriptors::make_room();
     }
     let builds_nothing = |word: &OsString| {
         let name = word.as_encoded_bytes().split(|byte| *byte == b'=').next();
@@ -233,7 +234,7 @@ fn starts_tasks(words: &[OsString]) -> bool {
 fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
     if let [_, name, rest @ ..] = words
         && name == "exec"
-        && let Some(exec) = exec::Exec::in_session(rest)
+        && let Some(exec) = exec::Exec::plain(rest)
     {
         return Ok(Cli { command: Command::Exec(exec.into()), global: Global::default() });
     }
@@ -326,7 +327,7 @@ mod tests {
         Cli::command().debug_assert();
     }
 
-    /// `Exec::in_session` takes each flag that is not given to be empty.
+    /// `Exec::plain` takes each flag that is not given to be empty.
     #[test]
     fn no_flag_of_exec_has_a_default_of_its_own() {
         let mut all = Cli::command();

@@ -15,6 +15,13 @@ pub fn raise_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
+/// Grows the table of descriptors to what a start needs. Once there is a second thread, each growth
+/// waits milliseconds for the kernel's readers.
+pub fn make_room() {
+    // Without it a start is only slower.
+    let _ = rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stderr(), 255);
+}
+
 /// Undoes [`raise_limit`] in a forked child. Neither allocates nor waits.
 pub fn restore_limit() -> rustix::io::Result<()> {
     ORIGINAL.get().map_or(Ok(()), |original| setrlimit(Resource::Nofile, *original))
