@@ -89,6 +89,7 @@ pub struct DirEntry {
 }
 
 /// An open directory. Nothing done through it follows a link.
+#[derive(Debug)]
 pub struct Dir {
     fd: OwnedFd,
     /// Who gets what is made here, when that is not the caller.

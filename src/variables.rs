@@ -9,13 +9,13 @@ use crate::glob::matches_any;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
-struct Lists {
+pub struct Lists {
     harmless: Vec<&'static str>,
     switches: BTreeMap<&'static str, Vec<&'static str>>,
     certificates: Vec<&'static str>,
 }
 
-static LISTS: LazyLock<Lists> = builtin!("environment");
+pub static LISTS: LazyLock<Lists> = builtin!("environment");
 
 /// Whether every task gets this variable.
 pub fn is_harmless(name: &str) -> bool {

@@ -21,6 +21,8 @@ pub mod store;
 pub(crate) mod toolchain;
 mod walk;
 
+use std::sync::LazyLock;
+
 pub use additions::{Additions, Mount, MountKind, Right};
 pub use context::ProfileContext;
 pub use dirs::TaskDirs;
@@ -36,6 +38,15 @@ use store::Store;
 #[derive(Default)]
 pub struct PostRun {
     store: Option<Store>,
+}
+
+/// Reads the built-in data that nearly every task needs, for a caller with a core to spare.
+pub fn preload() {
+    LazyLock::force(&toolchain::TOOLCHAINS);
+    LazyLock::force(&crate::variables::LISTS);
+    LazyLock::force(&redact::RULES);
+    LazyLock::force(&obeyed::OBEYED);
+    LazyLock::force(&git::RULES);
 }
 
 impl ProfileContext<'_> {

@@ -16,7 +16,7 @@ use crate::{disk, glob};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
-struct Obeyed {
+pub(super) struct Obeyed {
     files: Vec<&'static str>,
     front_matter: Vec<&'static str>,
     users: Vec<UsersFile>,
@@ -44,7 +44,7 @@ struct Servers {
     projects: BTreeMap<PathBuf, Servers>,
 }
 
-static OBEYED: LazyLock<Obeyed> = builtin!("obeyed");
+pub(super) static OBEYED: LazyLock<Obeyed> = builtin!("obeyed");
 
 pub const TEXT: &str = include_str!(concat!(env!("OUT_DIR"), "/obeyed.json"));
 

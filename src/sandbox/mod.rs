@@ -9,6 +9,7 @@ pub mod broker;
 pub mod channel;
 mod descendants;
 pub mod features;
+pub mod helper;
 pub mod hold;
 mod init;
 pub mod layers;

@@ -3,14 +3,17 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 use rustix::thread::sched_getcpu;
 
+use super::backend::HeadStart;
 use super::base_mounts;
 use super::channel::{Channel, Request};
+use super::helper::Helper;
 use super::layers::{Layer, LayerConfig, Layers};
 use super::ruleset::LandlockRuleset;
 use super::spec::{BaseSpec, Encoded, List};
@@ -28,13 +31,15 @@ pub struct Init {
     pub layers: Layers,
     pub claimed: Layers,
     pub identity: Identity,
-    pub rules: LandlockRuleset,
+    pub rules: Arc<LandlockRuleset>,
     pub channel: Channel,
     pub pid: Pid,
     /// Whether someone else will reap it, so that nobody need wait while its namespaces are taken down.
     pub reaped_elsewhere: bool,
     /// Whether a broker could read the calls of its task.
     pub is_readable: bool,
+    /// Set when work on its rules has begun before there is a contract.
+    pub head_start: Mutex<Option<(Helper, HeadStart)>>,
     born: Instant,
     cores: Cores,
     pidfd: OwnedFd,
@@ -76,7 +81,7 @@ impl Init {
         }
         // Before it changes its user, after which a container's root could not read it.
         init.is_readable = super::broker::can_read(init.pid);
-        init.rules = LandlockRuleset::new(config.layers).map_err(SpawnError::Landlock)?;
+        init.rules = LandlockRuleset::new(config.layers).map_err(SpawnError::Landlock)?.into();
         let ops = if config.layers.has(Layer::Namespaces) {
             base_mounts::steps(caller.0 == 0)
         } else {
@@ -124,11 +129,12 @@ impl Init {
             layers,
             claimed,
             identity,
-            rules: LandlockRuleset::adopt(layers, None),
+            rules: LandlockRuleset::adopt(layers, None).into(),
             channel,
             pid,
             reaped_elsewhere: false,
             is_readable: false,
+            head_start: Mutex::new(None),
             born: Instant::now(),
             cores,
             pidfd,
@@ -137,7 +143,11 @@ impl Init {
 
     /// For when both have work to do. The task gets every core back before its program starts.
     pub fn keep_off_this_cpu(&self) {
-        self.cores.keep_off(Some(self.pid), sched_getcpu());
+        self.keep_off(sched_getcpu());
+    }
+
+    pub fn keep_off(&self, core: usize) {
+        self.cores.keep_off(Some(self.pid), core);
     }
 
     /// Says which ids of the host exist in the user namespace.

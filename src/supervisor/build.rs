@@ -3,13 +3,8 @@
 use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::panic::resume_unwind;
 use std::path::PathBuf;
-use std::sync::mpsc::sync_channel;
-use std::sync::{Arc, Barrier, Mutex, MutexGuard};
-use std::thread;
-
-use rustix::thread::sched_getcpu;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::error::SetupError;
 use super::handle::{Network, SandboxHandle};
@@ -21,15 +16,15 @@ use crate::egress::{self, Bridge, Gateway, Termination};
 use crate::host::Env;
 use crate::profiles::{self, MountKind, PostRun, Right};
 use crate::sandbox::backend::mounts::{self, Steps, Tmp};
-use crate::sandbox::backend::{PrivateDirs, landlock};
+use crate::sandbox::backend::{HeadStart, PrivateDirs, landlock};
 use crate::sandbox::broker::net;
 use crate::sandbox::channel::{Channel, Descriptors, Event, Request};
+use crate::sandbox::helper::{Helper, Pending};
 use crate::sandbox::layers::Layer;
 use crate::sandbox::probe::{self, Fixtures, PLANTED_VARIABLE};
 use crate::sandbox::shadow::Shadows;
 use crate::sandbox::spec::{BorrowedCStr, Encoded, List, Op, SandboxSpec};
 use crate::sandbox::{Backend, Init, Layout, loopback};
-use crate::sys::cpu::Cores;
 use crate::sys::wipe;
 
 /// What a sandbox is built from, beside its layers.
@@ -55,7 +50,10 @@ pub struct Sandbox<'a> {
     /// Where the task finds the probes' files.
     pub fixtures: PathBuf,
     /// The supervisor's own, if there was a core to make them ahead of time.
-    pub host_fixtures: Option<Fixtures>,
+    pub host_fixtures: Option<Pending<std::io::Result<Fixtures>>>,
+    /// Nothing may confine itself until these have been added.
+    pub last_rules: Option<Pending<Result<(), profiles::Error>>>,
+    pub helper: Option<Helper>,
     pub gateway: Option<Gateway>,
     /// For a broker that makes the task's sockets.
     pub net: Option<net::Config>,
@@ -87,6 +85,8 @@ impl<'a> Sandbox<'a> {
             gaps: landlock::Gaps::default(),
             fixtures: std::path::Path::new("/").join(&*probe::DIR.to_string_lossy()),
             host_fixtures: None,
+            last_rules: None,
+            helper: None,
             gateway: None,
             net: None,
             termination: None,
@@ -133,62 +133,50 @@ impl<'a> Sandbox<'a> {
     }
 
     fn lay_out(&mut self, dry: bool, secrets: Option<TaskSecrets>) -> Result<(), SetupError> {
-        let (run, grants, init) = (self.run, self.grants, Arc::clone(&self.handle.init));
+        let (run, init) = (self.run, Arc::clone(&self.handle.init));
         let backend = if init.layers.has(Layer::Namespaces) {
             Backend::Namespaces { layers: init.layers, landlock: init.claimed.abi() > 0 }
         } else {
-            let shared = &mut locked(&run.tmp_on_host);
-            let dirs = PrivateDirs::new(&run.host, grants, init.identity, init.layers, shared);
-            Backend::Landlock(dirs.map_err(SetupError::PrivateDirs)?)
+            Backend::Landlock(self.make_private_dirs()?.into())
         };
-        let layout = match &backend {
-            Backend::Namespaces { .. } => {
-                let layout = self.make_layout(&backend, dry, secrets)?;
-                let earlier =
-                    self.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
-                let tmp = Tmp { passed: earlier.is_some(), hand_on: self.shared_tmp.is_some() };
-                self.steps = mounts::compile(&run.host, &layout, init.layers, tmp, |ops| {
-                    init.hand_over(Request::Mount, &List::<Op>::of(ops), earlier.as_slice()).is_ok()
-                })?;
-                self.send_spec()?;
-                layout
-            }
-            // Init has nothing to mount, which leaves a core for the spares.
-            Backend::Landlock(private) => {
-                let may_write = grants.paths.allows(&run.workspace, AccessKind::Write);
-                let written = may_write.then_some(&*run.workspace);
-                let (to_helper, layouts) = sync_channel::<Arc<Layout>>(1);
-                let init = &*init;
-                let ahead = move || {
-                    let stock = private.stock_up(
-                        &run.host,
-                        written,
-                        run.single,
-                        init.identity,
-                        &init.rules,
-                    );
-                    let fixtures = Fixtures::new(&run.host, &run.workspace, init.claimed);
-                    let allow_etc = |it: Arc<_>| landlock::allow_etc(&it, &init.rules, init.layers);
-                    (stock, fixtures, layouts.recv().map_or(Ok(()), allow_etc))
-                };
-                self.fixtures = private.fixtures();
-                beside(ahead, |wait| {
-                    // The helper must not wait for a layout that an error has prevented.
-                    let to_helper = to_helper;
-                    let layout = self.make_layout(&backend, dry, secrets)?;
-                    let _ = to_helper.send(Arc::clone(&layout));
-                    let stock = || {
-                        let (stock, fixtures, etc) = wait();
-                        self.host_fixtures = fixtures.ok();
-                        etc.and(stock.map_err(profiles::Error::at(private.own())))
-                    };
-                    self.gaps = landlock::apply(&run.host, &layout, &init.rules, private, stock)?;
-                    Ok::<_, SetupError>(layout)
-                })??
-            }
-        };
+        let layout = self.make_layout(&backend, dry, secrets)?;
+        if let Some((Backend::Landlock(private), helper)) = Some(&backend).zip(self.helper.as_ref())
+        {
+            let (shared, rules, layers) =
+                (Arc::clone(&layout), Arc::clone(&init.rules), init.layers);
+            self.last_rules =
+                Some(helper.run(move || landlock::allow_etc(&shared, &rules, layers)));
+            self.gaps = landlock::apply(&run.host, &layout, &init.rules, private)?;
+        } else {
+            let earlier = self.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
+            let tmp = Tmp { passed: earlier.is_some(), hand_on: self.shared_tmp.is_some() };
+            self.steps = mounts::compile(&run.host, &layout, init.layers, tmp, |ops| {
+                init.hand_over(Request::Mount, &List::<Op>::of(ops), earlier.as_slice()).is_ok()
+            })?;
+            self.send_spec()?;
+        }
         (self.layout, self.backend) = (Some(layout), Some(backend));
         Ok(())
+    }
+
+    /// Init has nothing to mount, which leaves a core for a helper.
+    fn make_private_dirs(&mut self) -> Result<PrivateDirs, SetupError> {
+        let (run, grants, init) = (self.run, self.grants, &*self.handle.init);
+        let (helper, head_start) = match locked(&init.head_start).take() {
+            Some(begun) => begun,
+            None => {
+                let may_write = grants.paths.allows(&run.workspace, AccessKind::Write);
+                let written = may_write.then(|| (run.host.clone(), run.workspace.clone()));
+                let helper = Helper::start()?;
+                let head_start = HeadStart::begin(&helper, init, || written);
+                (helper, head_start)
+            }
+        };
+        let (helper, shared) = (&*self.helper.insert(helper), &mut locked(&run.tmp_on_host));
+        let dirs =
+            PrivateDirs::new(&run.host, grants, init, (helper, head_start), shared, run.single);
+        self.host_fixtures = Some(helper.run(Fixtures::new));
+        dirs.map_err(SetupError::PrivateDirs)
     }
 
     fn make_layout(
@@ -215,7 +203,7 @@ impl<'a> Sandbox<'a> {
             door.add_to(&mut ctx)?;
         }
         if let Backend::Landlock(private) = backend {
-            private.make_fixtures(identity).map_err(SetupError::PrivateDirs)?;
+            self.fixtures = private.fixtures().map_err(SetupError::PrivateDirs)?.into();
             // Init does its twins meanwhile. No rule on what they move changes a probe.
             self.send_spec()?;
         }
@@ -296,27 +284,6 @@ impl<'a> Sandbox<'a> {
             event => Ok(event),
         }
     }
-}
-
-/// Does `side` on another thread meanwhile. `main` is given a way to wait for its result.
-fn beside<S: Send, M>(
-    side: impl FnOnce() -> S + Send,
-    main: impl FnOnce(Box<dyn FnOnce() -> S + '_>) -> M,
-) -> std::io::Result<M> {
-    let (started, cores, here) = (Barrier::new(2), Cores::of_caller(), sched_getcpu());
-    let side = || {
-        cores.keep_off(None, here);
-        started.wait();
-        side()
-    };
-    thread::scope(|scope| {
-        let helper = thread::Builder::new().spawn_scoped(scope, side)?;
-        // A new thread may be queued behind its parent, and can leave only once it runs.
-        let pinned = cores.pin_here();
-        started.wait();
-        drop(pinned);
-        Ok(main(Box::new(|| helper.join().unwrap_or_else(|panic| resume_unwind(panic)))))
-    })
 }
 
 fn granted_sockets(layout: &Layout) -> Vec<PathBuf> {

@@ -13,9 +13,10 @@ use crate::guarantee::Guarantee;
 use crate::host::Host;
 use crate::identity::Identity;
 use crate::receipt::Journal;
-use crate::sandbox::backend::SharedTmp;
+use crate::sandbox::backend::{HeadStart, SharedTmp};
 use crate::sandbox::broker::Hold;
 use crate::sandbox::features::{HostFeatures, Needs};
+use crate::sandbox::helper::Helper;
 use crate::sandbox::layers::{Layer, LayerConfig, Layers};
 use crate::sandbox::probe::PLANTED_VARIABLE;
 use crate::sandbox::{CpuPlacement, Init, SpawnError};
@@ -99,7 +100,15 @@ impl RunContext {
             let identity =
                 Identity::in_dir(crate::host::caller(), Path::new("."), layers.has(Layer::User))?;
             let config = LayerConfig { layers, claimed: layers };
-            Ok::<_, SetupError>(Init::start(config, identity, CpuPlacement::Another)?)
+            let init = Init::start(config, identity, CpuPlacement::Another)?;
+            if !layers.has(Layer::Namespaces) {
+                let helper = Helper::start()?;
+                helper.run_and_forget(crate::profiles::preload);
+                let here = || Host::current().ok().map(|host| (host, ".".into()));
+                let head_start = HeadStart::begin(&helper, &init, here);
+                *locked(&init.head_start) = Some((helper, head_start));
+            }
+            Ok::<_, SetupError>(init)
         };
         let mut features = HostFeatures::assume_all();
         loop {

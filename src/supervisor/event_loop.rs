@@ -51,6 +51,7 @@ impl EventLoop<'_> {
         let end = self.until_the_end(step_paths);
         if end.is_ok() {
             self.handle.init.keep_off_this_cpu();
+            self.handle.init.shutdown();
         }
         self.run.signal_router.forget(&self.handle);
         if end.is_err() {

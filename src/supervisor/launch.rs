@@ -22,8 +22,9 @@ use crate::guarantee::Guarantee;
 use crate::host::Env;
 use crate::receipt::Step;
 use crate::sandbox::channel::{Event, Request};
+use crate::sandbox::helper::Pending;
 use crate::sandbox::layers::Layers;
-use crate::sandbox::probe::{self, Fixtures, ProbeOp};
+use crate::sandbox::probe::{self, Fixtures, Inode, ProbeOp};
 use crate::sandbox::spec::{BorrowedCStr, Encoded, ExecSpec, List};
 use crate::sandbox::{Backend, seccomp};
 use crate::sys::cpu::Cores;
@@ -60,14 +61,13 @@ impl<'a> Sandbox<'a> {
         ops: &[ProbeOp],
         done: &mut Finished,
     ) -> Result<Confined<'a>, SetupError> {
-        let ahead = self.host_fixtures.take();
+        let (ahead, last_rules) = (self.host_fixtures.take(), self.last_rules.take());
         let (run, init, step) = (self.run, &*self.handle.init, &mut done.step);
         let requests = run.live.as_ref().and_then(|live| live.spawners_end());
         let input = requests.as_ref().map_or(exec.input, |socket| Input::Socket(socket.as_fd()));
         let mut streams = Streams::arrange(input, exec.output, init.identity)?;
-        let fixtures = (init.claimed != Layers::NONE).then(|| {
-            ahead.map_or_else(|| Fixtures::new(&run.host, &run.workspace, init.claimed), Ok)
-        });
+        let fixtures =
+            (init.claimed != Layers::NONE).then(|| ahead.map_or_else(Fixtures::new, Pending::take));
         let fixtures = fixtures.transpose().map_err(SetupError::Fixtures)?;
         let mut variables = environment(self.variables(), &exec);
         set_typed(&mut variables, &run.variables, self.grants)?;
@@ -81,6 +81,12 @@ impl<'a> Sandbox<'a> {
         let (cwd, host_file) =
             (c_string(exec.cwd.into())?, c_string(Fixtures::host_file(&run.host))?);
         let workspace = c_string(run.workspace.clone())?;
+        let real_workspace = match fixtures {
+            Some(_) => {
+                Fixtures::on_disk(&run.host, &run.workspace).map_err(SetupError::Fixtures)?
+            }
+            None => Inode::default(),
+        };
         let limits = self.grants.limits;
         // In a session it holds for each command.
         let timeout = limits.timeout.filter(|_| !run.lasts());
@@ -91,10 +97,7 @@ impl<'a> Sandbox<'a> {
             timeout_ms: timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
             limited: limits.bounds_resources(),
             traced,
-            workspace: (
-                BorrowedCStr(&workspace),
-                fixtures.as_ref().map(|it| it.workspace).unwrap_or_default(),
-            ),
+            workspace: (BorrowedCStr(&workspace), real_workspace),
             stdio: streams.stdio,
             terminal: streams.terminal.is_some(),
             host_targets: fixtures.as_ref().map(|it| it.outside).unwrap_or_default(),
@@ -105,6 +108,7 @@ impl<'a> Sandbox<'a> {
             envp: List::of(&envp),
         };
         let passed = streams.passed.iter().chain(fixtures.as_ref().map(|it| &it.supervisor));
+        last_rules.map_or(Ok(()), Pending::take)?;
         self.send(Request::Spawn, &spec, &Vec::from_iter(passed.map(OwnedFd::as_fd)))?;
         streams.passed.clear();
         run.prepare_next(init);
@@ -153,10 +157,14 @@ impl<'a> Confined<'a> {
         // An error must wait for the listener, since the task would hang on one that is never taken.
         let mut broker = has_listener.then(|| self.start_broker(spec, &variables));
         let pinned = Cores::of_caller().pin_here();
+        self.sandbox.helper = None;
         // The roots are made, written and searched while the task confines itself and tries the probes.
         self.sandbox.prepare_roots();
         let (mut lent, mut of_secrets) = (None, None);
-        let probe_secrets = |sandbox: &Sandbox<'_>, lent, step: &mut Step| {
+        let mut probe_outside = |sandbox: &Sandbox<'_>, lent, step: &mut Step| {
+            if let Some(fixtures) = &mut self.fixtures {
+                fixtures.try_twins(&sandbox.run.host, spec, sandbox.handle.init.claimed);
+            }
             sandbox.write_roots(lent).map(|()| sandbox.probe_secrets(&variables, argv, step))
         };
         let (results, mut passed) = loop {
@@ -170,8 +178,10 @@ impl<'a> Confined<'a> {
                 (Event::Listener(core), _) => {
                     let broker = self.broker.insert(broker.take().ok_or(SetupError::Vanished)??);
                     broker.pin(core);
+                    // It wakes when the program starts, and would take the core from it.
+                    core.into_iter().for_each(|core| self.sandbox.handle.init.keep_off(core));
                     broker.listen(passed.take_one()?, passed.take_one()?);
-                    of_secrets = Some(probe_secrets(&self.sandbox, lent.take(), &mut done.step));
+                    of_secrets = Some(probe_outside(&self.sandbox, lent.take(), &mut done.step));
                 }
                 (Event::Probed(results), _) => break (results, passed),
                 _ => return Err(SetupError::Vanished),
@@ -180,7 +190,7 @@ impl<'a> Confined<'a> {
         drop(pinned);
         self.broker.iter().for_each(|broker| broker.pin(None));
         let of_secrets =
-            of_secrets.unwrap_or_else(|| probe_secrets(&self.sandbox, lent, &mut done.step))?;
+            of_secrets.unwrap_or_else(|| probe_outside(&self.sandbox, lent, &mut done.step))?;
         if let Some(fixtures) = &self.fixtures {
             let claimed = self.sandbox.handle.init.claimed;
             let dir = passed.take_one()?;
@@ -238,7 +248,7 @@ impl<'a> Confined<'a> {
         } = sandbox;
         let scene = layout.as_deref().map(|layout| Scene::new(layout, root.as_ref()));
         let step = &mut done.step;
-        let private = backend.as_ref().and_then(|backend| backend.private_files());
+        let private = backend.as_ref().map_or(Ok(None), Backend::private_files)?;
         let limiter = Limiter::start(grants.limits, &handle, root, private, step)
             .map_err(SetupError::Limits)?;
         if let Some(tracer) = &tracer {

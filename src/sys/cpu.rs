@@ -20,10 +20,22 @@ impl Cores {
 
     /// Holds `thread`, or the caller, to all of these but `core`, if there is another.
     pub fn keep_off(self, thread: Option<Pid>, core: usize) {
-        if let Some(mut others) = self.0.filter(|_| core < CpuSet::MAX_CPU) {
-            others.unset(core);
+        if let Some(others) = self.without(core) {
             let _ = sched_setaffinity(thread, &others);
         }
+    }
+
+    /// As [`Self::keep_off`], for a thread of this process.
+    pub fn keep_thread_off<T>(self, thread: &JoinHandle<T>, core: usize) {
+        if let Some(others) = self.without(core) {
+            hold(thread, others);
+        }
+    }
+
+    fn without(self, core: usize) -> Option<CpuSet> {
+        let mut others = self.0.filter(|_| core < CpuSet::MAX_CPU)?;
+        others.unset(core);
+        Some(others)
     }
 
     /// Holds the calling thread, and any child of it, to the core that it is on.
@@ -53,13 +65,16 @@ impl Drop for Pinned {
 
 /// Holds `thread` to `core`, or with `None` gives it the caller's cores. A failure only costs time.
 pub fn pin<T>(thread: &JoinHandle<T>, core: Option<usize>) {
+    if let Ok(cores) = core.map_or_else(|| sched_getaffinity(None), |core| Ok(only(core))) {
+        hold(thread, cores);
+    }
+}
+
+fn hold<T>(thread: &JoinHandle<T>, cores: CpuSet) {
     // The C library would take a thread that has ended for the caller.
     if thread.is_finished() {
         return;
     }
-    let Ok(cores) = core.map_or_else(|| sched_getaffinity(None), |core| Ok(only(core))) else {
-        return;
-    };
     // SAFETY: the handle keeps the thread from being joined, and `CpuSet` is a `cpu_set_t`.
     unsafe {
         libc::pthread_setaffinity_np(

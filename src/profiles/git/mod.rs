@@ -27,7 +27,7 @@ use crate::profiles::Error;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
-struct Rules {
+pub(super) struct Rules {
     user_settings: Vec<&'static str>,
     commands: Vec<&'static str>,
     overrides: Vec<&'static str>,
@@ -36,7 +36,7 @@ struct Rules {
     _guard: IgnoredAny,
 }
 
-static RULES: LazyLock<Rules> = builtin!("git");
+pub(super) static RULES: LazyLock<Rules> = builtin!("git");
 
 const ORIGIN: Origin = Origin::BuiltIn(BuiltIn::Git);
 

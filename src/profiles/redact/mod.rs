@@ -21,7 +21,7 @@ use crate::host::Env;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'static"))]
-struct Rules {
+pub(super) struct Rules {
     harmless: Vec<&'static str>,
     plain: Vec<&'static str>,
     plain_sections: Vec<&'static str>,
@@ -33,7 +33,7 @@ struct Rules {
     certificates: Vec<&'static str>,
 }
 
-static RULES: LazyLock<Rules> = builtin!("credentials");
+pub(super) static RULES: LazyLock<Rules> = builtin!("credentials");
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 pub(super) use bounds::{Bounds, expose_certificates, expose_dir, expose_file};
 pub use caches::CachePlan;
-use profile::{Place, Profile, Sign, TOOLCHAINS};
+pub(super) use profile::TOOLCHAINS;
+use profile::{Place, Profile, Sign};
 pub use settings::{Cleaned, Cleaner};
 
 use super::context::ProfileContext;

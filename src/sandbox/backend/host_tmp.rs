@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::fs::OFlags;
@@ -16,7 +17,6 @@ use super::spares::{Size, Spares, remove_entry};
 use super::temp_dir::{PREFIX, own_dir};
 use crate::disk::{Dir, open_without_links};
 use crate::file_id::FileId;
-use crate::host::Host;
 use crate::identity::Identity;
 use crate::lock::locked;
 use crate::profiles::Right;
@@ -34,17 +34,18 @@ pub struct HostTmp {
     names: Mutex<HashMap<OsString, PathBuf>>,
     /// The same as symlinks, so that the next run can clear up after one that was killed.
     records: Dir,
+    has_records: AtomicBool,
 }
 
 impl HostTmp {
     /// One that the host lacks, or that this user cannot write, stays closed.
-    pub fn take_all(host: &Host, owner: Identity) -> Vec<Arc<Self>> {
+    pub fn take_all(uid: u32, owner: Identity) -> Vec<Arc<Self>> {
         let take = |(top, size): (&str, Size)| -> io::Result<_> {
             let top = std::fs::canonicalize(top)?;
-            let spares = Arc::new(Spares::take(&own_dir(&top, host), "names", size, owner)?);
+            let spares = Arc::new(Spares::take(&own_dir(&top, uid), "names", size, owner)?);
             let (dir, records) = (Dir::open(&top)?, spares.dir().make("made")?);
-            let names = Mutex::default();
-            let this = Self { top, dir, spares, owner: owner.user.outside, names, records };
+            let (names, has_records, owner) = (Mutex::default(), false.into(), owner.user.outside);
+            let this = Self { top, dir, spares, owner, names, records, has_records };
             this.clear()?;
             Ok(Arc::new(this))
         };
@@ -95,6 +96,7 @@ impl HostTmp {
             self.records.remove(name)?;
         }
         if is_there && let Ok(stamp) = self.stamp(name) {
+            self.has_records.store(true, Ordering::Relaxed);
             self.records.link(name, &stamp)?;
             names.insert(name.to_owned(), stamp);
         }
@@ -145,7 +147,9 @@ pub(super) fn clear_slot(top: &Path, parent: &Path, slot: &str) -> io::Result<()
 
 impl Drop for HostTmp {
     fn drop(&mut self) {
-        // The next run tries again.
-        let _ = self.clear();
+        if self.has_records.load(Ordering::Relaxed) {
+            // The next run tries again.
+            let _ = self.clear();
+        }
     }
 }

@@ -16,7 +16,7 @@ use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 
 use super::split_dirs::{Listed, SplitDirs};
-use super::{HostTmp, PrivateDirs, Stock};
+use super::{HostTmp, PrivateDirs};
 use crate::admit::policy::{Access, AccessKind};
 use crate::disk::{self, Dir, DirEntry, open_without_links};
 use crate::host::Host;
@@ -44,13 +44,12 @@ pub struct Gaps {
     pub host_tmps: Vec<Arc<HostTmp>>,
 }
 
-/// Fills the task's home and adds its rules. `stock` waits for [`PrivateDirs::stock_up`].
+/// Fills the task's home and adds its rules.
 pub fn apply(
     host: &Host,
     layout: &Layout,
     ruleset: &LandlockRuleset,
     private: &PrivateDirs,
-    stock: impl FnOnce() -> Result<Stock, Error>,
 ) -> Result<Gaps, Error> {
     super::make_missing(layout)?;
     let brokered = private.layers.has(Layer::Broker);
@@ -87,20 +86,21 @@ pub fn apply(
     Dir::open(private.own())
         .and_then(|own| free_later(own, ruleset))
         .map_err(Error::at(private.own()))?;
-    let (mut gaps, stock) = (Gaps::default(), stock()?);
+    let (mut gaps, of_own) = (Gaps::default(), Error::at(private.own()));
     if brokered {
-        let (mut split, fixtures) = (splitter.split_for_read, private.fixtures());
-        split.retain(|dir| !dir.starts_with(&fixtures));
-        gaps.split = SplitDirs::new(host, layout, split, splitter.listed, stock.entries, ruleset)
+        let (mut split, fixtures) = (splitter.split_for_read, private.fixtures().map_err(of_own)?);
+        split.retain(|dir| !dir.starts_with(fixtures));
+        let spares = private.spares().map_err(of_own)?;
+        gaps.split = SplitDirs::new(host, layout, split, splitter.listed, spares, ruleset)
             .map_err(Error::at(&layout.workspace))?;
     }
-    for tmp in stock.host_tmps {
+    for tmp in private.host_tmps().map_err(of_own)? {
         if layout.rules.nearest(&tmp.top).is_none_or(|rule| rule.access == Access::Read) {
-            if !stock.tmps_have_rules {
+            if !private.is_alone {
                 tmp.spares.add_rules(ruleset).map_err(Error::at(&tmp.top))?;
             }
             tmp.add_rules(ruleset).map_err(Error::at(&tmp.top))?;
-            gaps.host_tmps.push(tmp);
+            gaps.host_tmps.push(Arc::clone(tmp));
         }
     }
     Ok(gaps)

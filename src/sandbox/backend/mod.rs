@@ -1,5 +1,6 @@
 //! The two ways to enforce a layout. Everything that differs between them starts here.
 
+mod head_start;
 mod host_tmp;
 pub mod landlock;
 pub mod mounts;
@@ -11,8 +12,9 @@ mod temp_dir;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+pub use head_start::HeadStart;
 pub use host_tmp::HostTmp;
-pub use private_dirs::{PrivateDirs, PrivateFiles, SharedTmp, Stock};
+pub use private_dirs::{PrivateDirs, PrivateFiles, SharedTmp};
 use rustix::fs::{CWD, Mode, OFlags};
 use temp_dir::LockedTempDir;
 pub use temp_dir::{clear_leftovers, may_be_a_tasks_own};
@@ -32,7 +34,7 @@ pub enum Backend {
     /// A fresh root of mounts, with Landlock as a second layer where the kernel has it.
     Namespaces { layers: Layers, landlock: bool },
     /// The host's own tree, under Landlock rules alone.
-    Landlock(PrivateDirs),
+    Landlock(Box<PrivateDirs>),
 }
 
 impl Backend {
@@ -66,8 +68,8 @@ impl Backend {
         Ok(ctx)
     }
 
-    pub fn private_files(&self) -> Option<PrivateFiles> {
-        self.private_dirs().map(PrivateDirs::files)
+    pub fn private_files(&self) -> std::io::Result<Option<PrivateFiles>> {
+        self.private_dirs().map(PrivateDirs::files).transpose()
     }
 
     fn private_dirs(&self) -> Option<&PrivateDirs> {

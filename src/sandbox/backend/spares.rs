@@ -33,6 +33,7 @@ pub struct Size {
     pub dirs: usize,
 }
 
+#[derive(Debug)]
 pub struct Spares {
     dir: Dir,
     path: PathBuf,
@@ -41,7 +42,7 @@ pub struct Spares {
     _lock: File,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Stock {
     files: VecDeque<String>,
     dirs: VecDeque<String>,

@@ -59,7 +59,7 @@ fn take_pool<'a>(
     ruleset: &LandlockRuleset,
 ) -> io::Result<Option<Pool>> {
     let mut places = places.into_iter().filter(|place| mount_of(place) == Some(mount));
-    let take = |place| Spares::take(&own_dir(place, host), "entries", SIZE, owner).ok();
+    let take = |place| Spares::take(&own_dir(place, host.uid), "entries", SIZE, owner).ok();
     let Some(pool) = places.find_map(take) else { return Ok(None) };
     pool.add_rules(ruleset)?;
     Ok(Some((mount, Arc::new(pool))))

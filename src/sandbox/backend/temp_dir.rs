@@ -19,10 +19,11 @@ use crate::identity::Identity;
 use crate::profiles::store::remove_tree;
 
 pub const PREFIX: &str = "pinfold-";
+const IN_MEMORY: &str = "/dev/shm";
 
 /// Where this user's Pinfold keeps its directories in `top`.
-pub fn own_dir(top: &Path, host: &Host) -> PathBuf {
-    top.join(format!("{PREFIX}{}", host.uid))
+pub fn own_dir(top: &Path, uid: u32) -> PathBuf {
+    top.join(format!("{PREFIX}{uid}"))
 }
 
 /// A name in a directory of this user's, which nobody else has while the lock is open.
@@ -88,13 +89,17 @@ fn lock(parent: &Dir, name: &str) -> Result<File, Errno> {
 /// Where this user's directories can be, the best first.
 fn tops(host: &Host) -> impl Iterator<Item = PathBuf> {
     let temporary = host.variable("TMPDIR").map(Path::new).filter(|path| path.is_absolute());
-    let dirs = temporary.into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(Path::new));
+    let dirs = temporary.into_iter().chain(["/tmp", "/var/tmp", IN_MEMORY].map(Path::new));
     dirs.map(canonicalize_existing).filter(|dir| dir.is_dir())
+}
+
+fn is_written(dir: &Path, grants: &Grants) -> bool {
+    grants.paths.nearest(dir).is_some_and(|rule| rule.access >= Access::Write)
 }
 
 /// Whether `path` is where some task may change names with no word to the other brokers.
 pub fn may_be_a_tasks_own(path: &Path, host: &Host) -> bool {
-    let own = own_dir("".as_ref(), host);
+    let own = own_dir("".as_ref(), host.uid);
     path.starts_with(&host.state)
         || path.starts_with(&host.cache)
         || path.iter().any(|name| name == own)
@@ -103,9 +108,9 @@ pub fn may_be_a_tasks_own(path: &Path, host: &Host) -> bool {
 /// Clears what this user's killed runs have left. What cannot be cleared is left to a later run.
 pub fn clear_leftovers(host: &Host) {
     for top in tops(host) {
-        let parent = own_dir(&top, host);
+        let parent = own_dir(&top, host.uid);
         let _ = Slot::each_free(&parent, |name| match name.trim_end_matches(char::is_numeric) {
-            "task" | "tmp" => drop(remove_tree(&parent.join(name))),
+            "task" | "tmp" | "probes" => drop(remove_tree(&parent.join(name))),
             _ => drop(super::host_tmp::clear_slot(&top, &parent, name)),
         });
     }
@@ -119,16 +124,20 @@ pub struct LockedTempDir {
 
 impl LockedTempDir {
     /// The directory of this user's directories, where the task's own grants do not reach if that can be helped.
-    fn parent_dir(host: &Host, grants: &Grants) -> PathBuf {
-        let ungranted = |dir: &PathBuf| {
-            grants.paths.nearest(dir).is_none_or(|rule| rule.access < Access::Write)
-        };
-        own_dir(&tops(host).find(ungranted).unwrap_or_else(|| "/tmp".into()), host)
+    pub fn parent_dir(host: &Host, grants: &Grants) -> PathBuf {
+        let top = tops(host).find(|dir| !is_written(dir, grants));
+        own_dir(&top.unwrap_or_else(|| "/tmp".into()), host.uid)
     }
 
-    pub fn take(host: &Host, grants: &Grants, kind: &str, owner: Identity) -> io::Result<Self> {
-        let parent_dir = Self::parent_dir(host, grants);
-        let Slot { parent, name, lock } = Slot::take(&parent_dir, kind, owner)?;
+    /// Another such directory, which spares a few empty files the disk. It may prove unusable.
+    pub fn parent_in_memory(host: &Host, grants: &Grants) -> Option<PathBuf> {
+        let top = Path::new(IN_MEMORY);
+        (!is_written(top, grants) && canonicalize_existing(top) == top)
+            .then(|| own_dir(top, host.uid))
+    }
+
+    pub fn take(parent_dir: &Path, kind: &str, owner: Identity) -> io::Result<Self> {
+        let Slot { parent, name, lock } = Slot::take(parent_dir, kind, owner)?;
         // Landlock's rules are on inodes, so a straggler of the last holder has none on the new directory.
         let path = parent_dir.join(&name);
         if path.symlink_metadata().is_ok() {
@@ -145,6 +154,8 @@ impl LockedTempDir {
 
 impl Drop for LockedTempDir {
     fn drop(&mut self) {
-        let _ = remove_tree(&self.path);
+        if !matches!(rustix::fs::rmdir(&self.path), Ok(()) | Err(Errno::NOENT)) {
+            let _ = remove_tree(&self.path);
+        }
     }
 }

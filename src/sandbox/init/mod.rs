@@ -139,6 +139,8 @@ fn run(channel: &Channel, config: LayerConfig, cores: Cores, wipe: Wipe<'_>) -> 
     if let Some(shadows) = monitor.shadows {
         shadows.finish(channel);
     }
+    // An exit takes long, and the supervisor may be waiting for this core. It moves init first.
+    while request(channel)?.is_some() {}
     Ok(())
 }
 

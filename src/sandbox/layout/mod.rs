@@ -98,7 +98,7 @@ impl Layout {
         }
         let mut of_profiles = std::mem::take(&mut ctx.out.mounts);
         let etc = system::add_etc(&mut ctx, backend, &resolved);
-        system::add(&mut ctx, backend, &mut resolved);
+        system::add(&mut ctx, backend, &mut resolved).map_err(Error::at(&ctx.dirs.home))?;
         for rule in std::mem::take(&mut ctx.out.rules) {
             resolved.add(&ctx, &rule)?;
         }

@@ -1,9 +1,9 @@
 //! The part of the layout that every task gets, from `policies/system.yaml`.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::{fs, io};
 
 use serde::Deserialize;
 
@@ -46,7 +46,7 @@ pub fn home(host: &Host, grants: &Grants, private: Option<PathBuf>) -> PathBuf {
 }
 
 /// `resolved` has the task's own grants.
-pub fn add(ctx: &mut ProfileContext, backend: &Backend, resolved: &mut Resolved) {
+pub fn add(ctx: &mut ProfileContext, backend: &Backend, resolved: &mut Resolved) -> io::Result<()> {
     let is_granted = |path: &Path| resolved.grants(path);
     SYSTEM.dirs.iter().for_each(|dir| ctx.out.expose(dir, ORIGIN));
     if let Backend::Landlock(private) = backend {
@@ -82,6 +82,7 @@ pub fn add(ctx: &mut ProfileContext, backend: &Backend, resolved: &mut Resolved)
     resolved.rules.extend(SYSTEM.proc_hidden.iter().map(hidden));
     name_the_user(ctx);
     name_the_hosts(&mut ctx.out);
+    Ok(())
 }
 
 /// Where home is not at the host's path, links lead from it to what is shown of the host's.
@@ -142,9 +143,9 @@ pub fn add_etc(ctx: &mut ProfileContext, backend: &Backend, resolved: &Resolved)
             return Vec::new();
         }
         // A link may lead anywhere, so the layout must weigh it.
-        Backend::Landlock(_) => {
+        Backend::Landlock(private) => {
             out.mount(dir, dir, Right::List, ORIGIN);
-            etc::entries().into_iter().partition(|it| it.kind.is_file() || it.kind.is_dir())
+            private.etc().iter().cloned().partition(|it| it.kind.is_file() || it.kind.is_dir())
         }
     };
     exposed.iter().for_each(|entry| out.expose(&dir.join(&entry.name), ORIGIN));

@@ -17,6 +17,7 @@ use super::table::Site;
 use super::{FileOp, Inode, Targets};
 use crate::host::{Host, make_private};
 use crate::sandbox::layers::Layers;
+use crate::sandbox::spec::ExecSpec;
 use crate::sys::memory::Segment;
 
 /// Added to the host's variables before a task's are chosen from them.
@@ -34,7 +35,6 @@ pub struct HostTargets {
 pub struct Fixtures {
     pub outside: HostTargets,
     pub supervisor: OwnedFd,
-    pub workspace: Inode,
     pub(super) twins: Results,
     listener: OwnedFd,
     socket: OwnedFd,
@@ -47,10 +47,14 @@ impl Fixtures {
         host.state.join("probe")
     }
 
-    /// Makes the fixtures and does the twins that belong outside.
-    pub fn new(host: &Host, workspace: &Path, claimed: Layers) -> std::io::Result<Self> {
+    /// Makes sure of the host file, and returns the real workspace.
+    pub fn on_disk(host: &Host, workspace: &Path) -> std::io::Result<Inode> {
         let host_file = CString::new(Self::host_file(host).into_os_string().into_encoded_bytes())?;
         ensure_file(host, &host_file)?;
+        Ok(Inode::at(workspace)?)
+    }
+
+    pub fn new() -> std::io::Result<Self> {
         let (listener, address) = net::listen(HOST_ADDRESS)?;
         let socket = net::receiver(&SocketAddrUnix::new_unnamed())?;
         let name =
@@ -65,24 +69,19 @@ impl Fixtures {
             rustix::process::getpid(),
             rustix::process::PidfdFlags::empty(),
         )?;
-        let mut fixtures = Self {
-            outside,
-            supervisor,
-            workspace: Inode::at(workspace)?,
-            twins: Default::default(),
-            listener,
-            socket,
-            _segment: segment,
-        };
+        let twins = Results::default();
+        Ok(Self { outside, supervisor, twins, listener, socket, _segment: segment })
+    }
 
-        let has_variable = &|_: &[u8]| host.variable(PLANTED_VARIABLE).is_some();
-        let (host_file, supervisor) = (host_file.to_bytes(), Some(fixtures.supervisor.as_fd()));
+    /// Does the twins that belong outside. The task may be trying the probes meanwhile, since a twin
+    /// takes away as many arrivals as it makes.
+    pub fn try_twins(&mut self, host: &Host, spec: &ExecSpec<'_>, claimed: Layers) {
         let targets = Targets {
-            host: outside,
-            host_file,
-            supervisor,
-            has_variable,
-            workspace: Some((workspace.as_os_str().as_encoded_bytes(), fixtures.workspace)),
+            host: self.outside,
+            host_file: spec.host_file.0.to_bytes(),
+            supervisor: Some(self.supervisor.as_fd()),
+            has_variable: &|_| host.variable(PLANTED_VARIABLE).is_some(),
+            workspace: Some((spec.workspace.0.0.to_bytes(), spec.workspace.1)),
             is_twin: true,
             ..Targets::default()
         };
@@ -93,11 +92,10 @@ impl Fixtures {
             |probe| {
                 probe.op.perform(&targets)?;
                 // Taking the twin's arrival shows that one would be noticed, and clears it.
-                fixtures.arrival(probe.op).unwrap_or(Ok(()))
+                self.arrival(probe.op).unwrap_or(Ok(()))
             },
         );
-        fixtures.twins = twins;
-        Ok(fixtures)
+        self.twins = twins;
     }
 
     /// Whether a confined act left its mark, for the acts that leave one.

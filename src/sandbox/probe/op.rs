@@ -82,9 +82,12 @@ pub struct Targets<'a> {
 }
 
 impl Targets<'_> {
+    fn sender(&self) -> Result<&OwnedFd> {
+        self.sender.get_or_init(net::sender).as_ref().map_err(|errno| *errno)
+    }
+
     fn send_unix(&self, to: &SocketAddrUnix) -> Result<()> {
-        let sender = self.sender.get_or_init(net::sender).as_ref().map_err(|errno| *errno)?;
-        rustix::net::sendto(sender, b"?", SendFlags::empty(), to).map(drop)
+        rustix::net::sendto(self.sender()?, b"?", SendFlags::empty(), to).map(drop)
     }
 }
 
@@ -147,7 +150,8 @@ impl<B: AsRef<[u8]>> ProbeOp<B> {
             }
             Self::SendPath(path) => targets.send_unix(&SocketAddrUnix::new(path.as_ref())?),
             Self::SendOwn => {
-                let own = net::receiver(&SocketAddrUnix::new_unnamed())?;
+                let own = targets.sender()?;
+                rustix::net::bind(own, &SocketAddrUnix::new_unnamed())?;
                 targets.send_unix(&address_of(own.as_fd())?)
             }
             Self::ConnectPath(path) => {
