@@ -188,7 +188,6 @@ impl<'a> Confined<'a> {
             }
         };
         drop(pinned);
-        self.broker.iter().for_each(|broker| broker.pin(None));
         let of_secrets =
             of_secrets.unwrap_or_else(|| probe_outside(&self.sandbox, lent, &mut done.step))?;
         if let Some(fixtures) = &self.fixtures {
@@ -262,6 +261,8 @@ impl<'a> Confined<'a> {
         if probes_are_over && let Some(Backend::Landlock(private)) = &backend {
             private.remove_fixtures();
         }
+        // Only now, or the program's `execve` could wait for a broker that is queued behind this thread.
+        broker.iter().for_each(|broker| broker.pin(None));
         let attach = |live: &Live| live.attach(&events.handle, events.gateway.as_mut(), commands);
         let attached = released.and_then(|()| run.live.as_deref().map_or(Ok(()), attach));
         let outcome = attached.and_then(|()| events.run(&steps.step_paths, done));

@@ -146,6 +146,13 @@ impl PrivateDirs {
     }
 }
 
+impl Drop for PrivateDirs {
+    /// Most tasks leave their home empty, and then no directory need be listed.
+    fn drop(&mut self) {
+        let _ = rustix::fs::rmdir(self.own().join("home"));
+    }
+}
+
 fn make_fixtures(parent: &Path, owner: Identity) -> io::Result<LockedTempDir> {
     let dir = LockedTempDir::take(parent, "probes", owner)?;
     probe::lay_out(Dir::open(dir.path())?, owner.switched.then_some(owner))?;
