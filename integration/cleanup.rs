@@ -133,6 +133,24 @@ fn a_signal_reaches_the_task_and_ends_the_run() {
 }
 
 #[test]
+fn a_signal_before_the_start_ends_the_run_with_a_receipt() {
+    each_kernel(|site| {
+        site.confined("true").succeeded();
+        let ledger = fs::File::open(site.host().state.join("ledger/head")).unwrap();
+        ledger.lock().unwrap();
+        let supervisor = start(site, &["exec", "--", "touch", "started"]);
+        eventually("it waits for the ledger", || {
+            let open = fs::read_dir(format!("/proc/{}/fd", supervisor.id())).unwrap().flatten();
+            open.flat_map(|fd| fd.path().read_link()).any(|path| path.ends_with("ledger/head"))
+        });
+        kill_process(Pid::from_child(&supervisor), Signal::TERM).unwrap();
+        ledger.unlock().unwrap();
+        RunResult::from(supervisor.wait_with_output().unwrap()).exits(143).says("receipt");
+        assert!(!site.has("started"));
+    });
+}
+
+#[test]
 fn exit_codes_are_a_shells() {
     each_kernel(|site| {
         site.confined("exit 42").exits(42);

@@ -8,6 +8,7 @@ use std::thread::{Builder, JoinHandle};
 use rustix::thread::sched_getcpu;
 
 use crate::sys::cpu::{self, Cores};
+use crate::sys::signal;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -28,10 +29,12 @@ impl Helper {
     pub fn start() -> io::Result<Self> {
         let ((jobs, queue), cores, here) = (channel::<Job>(), Cores::of_caller(), sched_getcpu());
         // It may be queued behind its parent or take the core from it, so both send it away.
-        let thread = Builder::new().spawn(move || {
+        let work = move || {
             cores.keep_off(None, here);
             queue.into_iter().for_each(|job| job());
-        })?;
+        };
+        // The supervisor may not have blocked its signals yet, and one would kill it through this thread.
+        let thread = signal::Set::ALL.blocked_during(|| Builder::new().spawn(work))??;
         cores.keep_thread_off(&thread, here);
         Ok(Self { jobs, thread })
     }

@@ -199,6 +199,8 @@ impl RunContext {
                 == (config.layers, config.claimed, identity)
         };
         let spare = locked(&self.spare.0).take_if(fits);
+        // One with a head start would hold its spares for the whole run.
+        locked(&self.spare.0).take_if(|unfit| !unfit.layers.has(Layer::Namespaces));
         spare.iter().for_each(Init::keep_off_this_cpu);
         let start = || self.start_init(config, identity, CpuPlacement::Another);
         Ok(Arc::new(spare.map_or_else(start, Ok)?))

@@ -20,7 +20,7 @@ const OWN_JOB: i32 = 0;
 pub struct Signals(OwnedFd);
 
 impl Signals {
-    /// Call this before any thread starts, since threads inherit the mask.
+    /// Threads inherit the mask, so any that has started already must block every signal itself.
     pub fn take_over() -> io::Result<Self> {
         let wanted = INTERRUPTS.into_iter().chain([SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH]);
         // Under nohup, a hang-up is meant to reach nobody.

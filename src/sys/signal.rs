@@ -23,11 +23,17 @@ impl Set {
     }
 
     pub fn block(self) -> Result<()> {
-        self.mask(libc::SIG_BLOCK)
+        self.mask(libc::SIG_BLOCK).map(drop)
     }
 
     pub fn unblock(self) -> Result<()> {
-        self.mask(libc::SIG_UNBLOCK)
+        self.mask(libc::SIG_UNBLOCK).map(drop)
+    }
+
+    /// Blocks these during `act`. A thread that it starts keeps them blocked.
+    pub fn blocked_during<T>(self, act: impl FnOnce() -> T) -> Result<T> {
+        let (before, result) = (self.mask(libc::SIG_BLOCK)?, act());
+        before.mask(libc::SIG_SETMASK).map(|_| result)
     }
 
     /// Whether one of these has arrived while it was blocked.
@@ -38,12 +44,14 @@ impl Set {
         pending & self.0 != 0
     }
 
-    fn mask(self, how: i32) -> Result<()> {
-        // SAFETY: the set is as long as the size that is passed, and no old set is asked for.
+    /// Returns what was blocked before.
+    fn mask(self, how: i32) -> Result<Self> {
+        let mut old = 0u64;
+        // SAFETY: both sets are as long as the size that is passed.
         checked(unsafe {
-            libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const self.0, 0usize, 8usize)
-        })
-        .map(drop)
+            libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const self.0, &raw mut old, 8usize)
+        })?;
+        Ok(Self(old))
     }
 
     /// A descriptor that is readable while one of these signals is blocked and pending.
