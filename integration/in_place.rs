@@ -123,6 +123,21 @@ fn home_is_empty_on_every_run_and_tmp_is_shared_within_one() {
 }
 
 #[test]
+fn a_rule_on_shared_memory_takes_effect_and_leaves_the_probes_alone() {
+    const SCRIPT: &str = r#"mount -t tmpfs none /dev/shm
+        (until test -e ready; do sleep 0.01; done; echo late >/dev/shm/new; mv /dev/shm/new /dev/shm/late) &
+        "$0" exec --timeout 60s --read /dev/shm -- sh -c \
+            'touch ready; until test -e /dev/shm/late; do sleep 0.01; done; cat /dev/shm/late'
+        touch ready; wait; "$0" exec --policy ../policy.yaml -- cat /dev/shm/late"#;
+    in_place(|site| {
+        let mut command =
+            site.file("../policy.yaml", "deny: {read: [/dev/shm]}").command("unshare");
+        command.env("TMPDIR", &site.outside).args(["-Urm", "sh", "-c", SCRIPT]).arg(binary());
+        command.ran().task_failed().prints("late\n");
+    });
+}
+
+#[test]
 fn root_runs_a_task_as_the_workspaces_owner() {
     let (site, home) = (Fixture::new(), Fixture::of(User::Root));
     site.dir("out");

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FlockOperation, Mode, OFlags, openat};
 use rustix::io::Errno;
 
-use crate::admit::policy::{Access, Grants};
+use crate::admit::policy::{Access, AccessKind, Grants, PathStatus};
 use crate::disk::Dir;
 use crate::host::{Host, canonicalize_existing};
 use crate::identity::Identity;
@@ -93,10 +93,6 @@ fn tops(host: &Host) -> impl Iterator<Item = PathBuf> {
     dirs.map(canonicalize_existing).filter(|dir| dir.is_dir())
 }
 
-fn is_written(dir: &Path, grants: &Grants) -> bool {
-    grants.paths.nearest(dir).is_some_and(|rule| rule.access >= Access::Write)
-}
-
 /// Whether `path` is where some task may change names with no word to the other brokers.
 pub fn may_be_a_tasks_own(path: &Path, host: &Host) -> bool {
     let own = own_dir("".as_ref(), host.uid);
@@ -125,15 +121,19 @@ pub struct LockedTempDir {
 impl LockedTempDir {
     /// The directory of this user's directories, where the task's own grants do not reach if that can be helped.
     pub fn parent_dir(host: &Host, grants: &Grants) -> PathBuf {
-        let top = tops(host).find(|dir| !is_written(dir, grants));
-        own_dir(&top.unwrap_or_else(|| "/tmp".into()), host.uid)
+        let ungranted = |dir: &PathBuf| {
+            grants.paths.nearest(dir).is_none_or(|rule| rule.access < Access::Write)
+        };
+        own_dir(&tops(host).find(ungranted).unwrap_or_else(|| "/tmp".into()), host.uid)
     }
 
-    /// Another such directory, which spares a few empty files the disk. It may prove unusable.
+    /// Another such directory, which spares a few empty files the disk, unless the task's rules
+    /// speak of it. It may prove unusable.
     pub fn parent_in_memory(host: &Host, grants: &Grants) -> Option<PathBuf> {
-        let top = Path::new(IN_MEMORY);
-        (!is_written(top, grants) && canonicalize_existing(top) == top)
-            .then(|| own_dir(top, host.uid))
+        let (top, dir) = (Path::new(IN_MEMORY), own_dir(IN_MEMORY.as_ref(), host.uid));
+        let is_ruled = grants.paths.decide(&dir, AccessKind::Read).status != PathStatus::Outside
+            || grants.devices.iter().any(|granted| dir.starts_with(&granted.value));
+        (!is_ruled && canonicalize_existing(top) == top).then_some(dir)
     }
 
     pub fn take(parent_dir: &Path, kind: &str, owner: Identity) -> io::Result<Self> {
