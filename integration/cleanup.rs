@@ -1,12 +1,17 @@
 //! The `cleanup` guarantee, signals, exit codes and the timeout.
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open, pidfd_send_signal,
+};
 
+use crate::filter::without_namespaces;
 use crate::harness::{Fixture, Run, RunResult, each_kernel, eventually};
 
 /// How many processes have this site's home in their environment: supervisors, inits and tasks.
@@ -132,17 +137,54 @@ fn a_signal_reaches_the_task_and_ends_the_run() {
     });
 }
 
+/// Starts a run, which has forked its init and waits until the returned file is unlocked.
+fn held_at_the_ledger(site: &Fixture, args: &[&str]) -> (Child, fs::File) {
+    site.run(&["exec", "--unconfined", "--", "true"]).succeeded();
+    let ledger = fs::File::open(site.host().state.join("ledger/head")).unwrap();
+    ledger.lock().unwrap();
+    let supervisor = start(site, args);
+    eventually("it waits for the ledger", || has_open(&supervisor, "ledger/head"));
+    (supervisor, ledger)
+}
+
+fn has_open(process: &Child, name: &str) -> bool {
+    let open = fs::read_dir(format!("/proc/{}/fd", process.id())).into_iter().flatten().flatten();
+    open.flat_map(|fd| fd.path().read_link()).any(|path| path.ends_with(name))
+}
+
+#[test]
+fn the_init_of_a_failed_start_leaves_the_next_runs_probes_alone() {
+    let with_init_stopped = |site: &Fixture| {
+        let (supervisor, ledger) = held_at_the_ledger(site, &["exec", "--", "true"]);
+        let child = site.command("pgrep").arg(format!("-P{}", supervisor.id())).ran().succeeded();
+        let init = Pid::from_raw(child.stdout.trim().parse().unwrap()).unwrap();
+        let init = pidfd_open(init, PidfdFlags::empty()).unwrap();
+        pidfd_send_signal(&init, Signal::STOP).unwrap();
+        ledger.unlock().unwrap();
+        (supervisor, init)
+    };
+    let resume = |(supervisor, init): (Child, OwnedFd)| {
+        pidfd_send_signal(&init, Signal::CONT).unwrap();
+        poll(&mut [PollFd::new(&init, PollFlags::IN)], None).unwrap();
+        RunResult::from(supervisor.wait_with_output().unwrap())
+    };
+    without_namespaces(|| {
+        let (broken, sound) = (Fixture::new(), Fixture::new());
+        // What a protected name leads to cannot be found, and init has had its spec by then.
+        let failed = with_init_stopped(broken.link(".vscode", ".vscode"));
+        let ledger = broken.host().state.join("ledger/000000000001.jsonl");
+        eventually("it has failed", || fs::read_to_string(&ledger).unwrap().lines().count() == 4);
+        let next = with_init_stopped(&sound);
+        eventually("the next waits for its probes", || has_open(&next.0, "brokers.lock"));
+        resume(failed).exits(125);
+        resume(next).succeeded();
+    });
+}
+
 #[test]
 fn a_signal_before_the_start_ends_the_run_with_a_receipt() {
     each_kernel(|site| {
-        site.confined("true").succeeded();
-        let ledger = fs::File::open(site.host().state.join("ledger/head")).unwrap();
-        ledger.lock().unwrap();
-        let supervisor = start(site, &["exec", "--", "touch", "started"]);
-        eventually("it waits for the ledger", || {
-            let open = fs::read_dir(format!("/proc/{}/fd", supervisor.id())).unwrap().flatten();
-            open.flat_map(|fd| fd.path().read_link()).any(|path| path.ends_with("ledger/head"))
-        });
+        let (supervisor, ledger) = held_at_the_ledger(site, &["exec", "--", "touch", "started"]);
         kill_process(Pid::from_child(&supervisor), Signal::TERM).unwrap();
         ledger.unlock().unwrap();
         RunResult::from(supervisor.wait_with_output().unwrap()).exits(143).says("receipt");

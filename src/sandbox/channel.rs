@@ -24,7 +24,7 @@ pub enum Request {
     Prepare,
     /// With the first of the steps, ahead of the rest, and the run's /tmp if there is one.
     Mount,
-    /// With a [`SandboxSpec`](super::spec::SandboxSpec), and the run's /tmp if there is one.
+    /// With a [`SandboxSpec`](super::spec::SandboxSpec), and the descriptors that it speaks of.
     Build,
     /// With an [`ExecSpec`](super::spec::ExecSpec), the passed streams and a pidfd of the supervisor.
     Spawn,

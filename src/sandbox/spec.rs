@@ -1,7 +1,7 @@
 //! Everything that init is to do, in a form that it can read without allocating. Init is forked
 //! before the contract is read, so this reaches it as bytes.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -33,8 +33,8 @@ pub struct BaseSpec<'a> {
 pub struct SandboxSpec<'a> {
     #[serde(borrow)]
     pub ops: List<'a, Op<'a>>,
-    /// Where the supervisor has laid out the probes' files, when there is no root to hold them.
-    pub fixtures: Option<BorrowedCStr<'a>>,
+    /// Whether the directory of the probes' files comes with it, since there is no root to hold them.
+    pub fixtures: bool,
     /// Whether a channel for shadow directories comes with it.
     pub shadows: bool,
     /// Set when the supervisor has held a secret: the only part of its memory that init keeps.
@@ -152,12 +152,6 @@ pub enum Op<'a> {
 /// A C string that borrows from the spec's bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct BorrowedCStr<'a>(pub &'a CStr);
-
-impl<'a> From<&'a CString> for BorrowedCStr<'a> {
-    fn from(text: &'a CString) -> Self {
-        Self(text)
-    }
-}
 
 impl Serialize for BorrowedCStr<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -12,6 +12,7 @@ use super::secrets::{self, TaskSecrets};
 use super::{RunContext, locked};
 use crate::admit::policy::{AccessKind, Grants};
 use crate::contract::Destination;
+use crate::disk::Dir;
 use crate::egress::{self, Bridge, Gateway, Termination};
 use crate::host::Env;
 use crate::profiles::{self, MountKind, PostRun, Right};
@@ -23,7 +24,7 @@ use crate::sandbox::helper::{Helper, Pending};
 use crate::sandbox::layers::Layer;
 use crate::sandbox::probe::{self, Fixtures, PLANTED_VARIABLE};
 use crate::sandbox::shadow::Shadows;
-use crate::sandbox::spec::{BorrowedCStr, Encoded, List, Op, SandboxSpec};
+use crate::sandbox::spec::{Encoded, List, Op, SandboxSpec};
 use crate::sandbox::{Backend, Init, Layout, loopback};
 use crate::sys::wipe;
 
@@ -111,7 +112,8 @@ impl<'a> Sandbox<'a> {
     fn send_spec(&mut self) -> Result<(), SetupError> {
         let layers = self.handle.init.layers;
         let is_on_host = !self.grants.unconfined && !layers.has(Layer::Namespaces);
-        let fixtures = is_on_host.then(|| c_string(self.fixtures.clone())).transpose()?;
+        // Init may outlive a run that fails, and the path is then another run's.
+        let fixtures = is_on_host.then(|| Dir::open(&self.fixtures)).transpose()?;
         let for_shadows;
         (self.shadows, for_shadows) = self.steps.shadows.take().unzip();
         // A spawner is a copy of init that commands can read.
@@ -123,11 +125,12 @@ impl<'a> Sandbox<'a> {
         let spec = SandboxSpec {
             wipe_all_but: statics.as_ref().map(List::of),
             ops: List::of(&self.steps.ops),
-            fixtures: fixtures.as_ref().map(BorrowedCStr::from),
+            fixtures: fixtures.is_some(),
             shadows: for_shadows.is_some(),
         };
         let earlier_tmp = self.shared_tmp.as_deref().and_then(Option::as_ref).map(OwnedFd::as_fd);
         let passed = for_shadows.as_ref().map(OwnedFd::as_fd).into_iter().chain(earlier_tmp);
+        let passed = passed.chain(fixtures.as_ref().map(Dir::as_fd));
         self.handle.init.keep_off_this_cpu();
         self.send(Request::Build, &spec, &Vec::from_iter(passed))
     }

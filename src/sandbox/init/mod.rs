@@ -83,8 +83,9 @@ fn run(channel: &Channel, config: LayerConfig, cores: Cores, wipe: Wipe<'_>) -> 
     if let Some(root) = &mut root {
         mount(root, spec.ops, &mut step, &rules, shadows.as_ref(), &mut passed, channel)?;
         root.enter().at(Stage::Root)?;
-    } else if let Some(dir) = spec.fixtures {
-        runner = Some(ProbeRunner::on_host(dir.0, config.claimed).at(Stage::Fixtures)?);
+    } else if spec.fixtures {
+        let dir = passed.take_one().at(Stage::Channel)?;
+        runner = Some(ProbeRunner::new(dir, config.claimed).at(Stage::Fixtures)?);
     }
     let mut monitor = Monitor::new(layers, channel, sockets).at(Stage::Spawn)?;
     monitor.wait_for_request();

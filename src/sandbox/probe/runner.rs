@@ -90,13 +90,8 @@ impl ProbeRunner {
         Ok(Self { root: Some(rustix::io::fcntl_dupfd_cloexec(&root.dir, 0)?), ..runner })
     }
 
-    /// Uses the fixtures that the supervisor has laid out and made rules for.
-    pub fn on_host(dir: &CStr, claimed: Layers) -> Result<Self> {
-        Self::new(open_path_nofollow(CWD, dir)?, claimed)
-    }
-
-    /// Does init's twins, and leaves the directory as the working directory.
-    fn new(dir: OwnedFd, claimed: Layers) -> Result<Self> {
+    /// Does init's twins on the fixtures in `dir`, and leaves that as the working directory.
+    pub fn new(dir: OwnedFd, claimed: Layers) -> Result<Self> {
         rustix::process::fchdir(&dir)?;
         let abstract_socket = receiver(&SocketAddrUnix::new_unnamed())?;
         rustix::io::fcntl_setfd(&abstract_socket, FdFlags::empty())?;
