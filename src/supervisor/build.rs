@@ -143,8 +143,8 @@ impl<'a> Sandbox<'a> {
             Backend::Landlock(self.make_private_dirs()?.into())
         };
         let layout = self.make_layout(&backend, dry, secrets)?;
-        if let Some((Backend::Landlock(private), helper)) = Some(&backend).zip(self.helper.as_ref())
-        {
+        if let Backend::Landlock(private) = &backend {
+            let helper = self.helper.as_ref().ok_or(SetupError::Vanished)?;
             let (shared, rules, layers) =
                 (Arc::clone(&layout), Arc::clone(&init.rules), init.layers);
             self.last_rules =
