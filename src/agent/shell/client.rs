@@ -15,8 +15,8 @@ use crate::agent::channel::{self, Message, Reply};
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
     #[error(
-        "this agent's shell has no channel to Pinfold ({0}). The channel needs namespaces, a \
-         seccomp listener or Landlock ABI 9; with none of them, give the agent `pinfold mcp`"
+        "this agent's shell has no channel to Pinfold ({0}). The channel needs a seccomp \
+         listener, Landlock ABI 9 or `--waive sockets`; with none of them, give the agent `pinfold mcp`"
     )]
     Connect(io::Error),
     #[error(transparent)]
